@@ -118,7 +118,8 @@ class Board:
             initrd.write_bytes(initramfs(self.build("tests/boards/init.c"), commands, files))
             machine, console = MACHINES[self.arch]
             command = [
-                "timeout", str(timeout), *machine.split(), "-accel", "tcg", "-smp", str(self.cpus),
+                "timeout", "--foreground", str(timeout), *machine.split(),
+                "-accel", "tcg", "-smp", str(self.cpus),
                 "-m", str(RAM_MB), "-machine", "memory-backend=ram", "-object",
                 f"memory-backend-file,id=ram,size={RAM_MB}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
