@@ -1,0 +1,52 @@
+# The front door; CMake does the building.
+#   SANITIZE=1   build and test under ASan and UBSan, in build/sanitize
+#   TESTS=...    what to give pytest, such as 'tests/cli/test_record.py -k exit'
+#   ARCHS=...    the agents to build        KERNEL=path   the image that test-boards boots
+#   BENCH=...    the benchmarks to run
+BUILD := build$(if $(SANITIZE),/sanitize)
+PYTEST := STINT_BUILD=$(BUILD) /usr/bin/python3 -m pytest
+CMAKE_OPTIONS := -G Ninja -DSTINT_WERROR=ON -DSTINT_SANITIZE=$(if $(SANITIZE),ON,OFF) \
+	$(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache)
+
+.PHONY: all test-programs demo test test-boards agents bench lint clean
+.NOTPARALLEL:
+
+all: $(BUILD)/build.ninja
+	@cmake --build $(BUILD)
+
+$(BUILD)/build.ninja:
+	@tools/setup build
+	@cmake -S . -B $(BUILD) $(CMAKE_OPTIONS) >/dev/null
+
+test-programs: all
+	@cmake --build $(BUILD) --target test-programs
+
+demo: all
+	@examples/demo $(BUILD)
+
+test:
+	@tools/setup test
+	@$(MAKE) --no-print-directory test-programs
+	@$(PYTEST) $(or $(TESTS),tests --ignore=tests/boards)
+
+test-boards:
+	@tools/setup test boards
+	@$(MAKE) --no-print-directory test-programs
+	@$(PYTEST) $(or $(TESTS),tests/boards)
+
+agents:
+	@tools/setup build zig
+	@tools/build-agents $(ARCHS)
+
+bench:
+	@tools/setup test boards bench
+	@$(MAKE) --no-print-directory test-programs
+	@/usr/bin/python3 bench/run.py $(BENCH)
+
+lint:
+	@tools/setup test lint
+	@$(MAKE) --no-print-directory test-programs
+	@tools/lint
+
+clean:
+	rm -rf build

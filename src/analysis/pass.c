@@ -1,0 +1,116 @@
+#include "analysis/pass.h"
+
+#include "trace/reader.h"
+
+#include <string.h>
+
+void (*pass_progress)(double share);
+
+static void pass_interval(void *self, const struct interval *interval)
+{
+    const struct pass *pass = self;
+    const struct selection *selection = pass->selection;
+    struct interval clipped;
+    if (!selection_has_thread(selection, interval->thread))
+        return;
+    if (interval->begin_ns < selection->begin_ns) {
+        if (interval->end_ns <= selection->begin_ns)
+            return;
+        clipped = *interval;
+        clipped.begin_ns = selection->begin_ns;
+        clipped.begin_uncertainty_ns = 0;
+        interval = &clipped;
+    }
+    for (unsigned left = pass->interval_takers; left; left &= left - 1) {
+        const struct visitor *visitor = &pass->visitors[__builtin_ctz(left)];
+        visitor->interval(visitor->self, interval);
+    }
+}
+
+static void pass_irq(void *self, const struct irq_span *span)
+{
+    const struct pass *pass = self;
+    struct irq_span clipped = *span;
+    clipped.begin_ns = MAX(span->begin_ns, pass->selection->begin_ns);
+    for (unsigned i = 0; i < pass->visitor_count && clipped.begin_ns <= clipped.end_ns; i++)
+        if (pass->visitors[i].irq)
+            pass->visitors[i].irq(pass->visitors[i].self, &clipped);
+}
+
+void pass_init(struct pass *pass, const struct selection *selection)
+{
+    *pass = (struct pass){.selection = selection};
+    state_init(&pass->state, selection->catalog,
+               &(struct state_observer){pass, pass_interval, pass_irq});
+}
+
+void pass_add(struct pass *pass, struct visitor visitor)
+{
+    g_assert(pass->visitor_count < PASS_MOST_VISITORS);
+    uint16_t bit = (uint16_t)(1U << pass->visitor_count);
+    pass->visitors[pass->visitor_count++] = visitor;
+    if (visitor.interval)
+        pass->interval_takers |= bit;
+    for (int kind = 1; visitor.event && kind < KIND_LIMIT; kind++)
+        if (!visitor.kinds || strchr((const char *)visitor.kinds, kind))
+            pass->takers[kind] |= bit;
+}
+
+static inline void take(struct pass *pass, const struct event *event, bool in_range)
+{
+    const struct thread *thread = state_apply(&pass->state, event);
+    if (event->kind == KIND_LOSS && in_range) {
+        pass->lost += MAX(event->as.loss.count, 1);
+        pass->lost_classes |= (unsigned)event->as.loss.classes;
+    }
+    for (unsigned left = pass->takers[event->kind]; left; left &= left - 1) {
+        const struct visitor *visitor = &pass->visitors[__builtin_ctz(left)];
+        visitor->event(visitor->self, event, thread,
+                       in_range && selection_has_thread(pass->selection, thread));
+    }
+}
+
+void pass_put(struct pass *pass, const struct event *event)
+{
+    take(pass, event, true);
+}
+
+/* False at the end of the range. */
+static bool take_batch(struct pass *pass, const struct trace_reader *reader, size_t count)
+{
+    uint64_t begin_ns = pass->selection->begin_ns;
+    uint64_t end_ns = pass->selection->end_ns;
+    for (const struct event *event = reader->batch; event < reader->batch + count; event++) {
+        if (event->time_ns > end_ns)
+            return false;
+        take(pass, event, event->time_ns >= begin_ns);
+    }
+    return !pass->stopped;
+}
+
+void pass_run(struct pass *pass)
+{
+    enum {
+        BATCHES_BETWEEN_REPORTS = 1024
+    };
+    const struct selection *selection = pass->selection;
+    g_autofree struct trace_reader *reader = g_new(struct trace_reader, 1);
+    trace_reader_init(reader, selection->trace, pass->from_start ? 0 : selection->begin_ns);
+    for (size_t count, batches = 1;
+         (count = trace_reader_next(reader)) && take_batch(pass, reader, count); batches++)
+        if (pass_progress && batches % BATCHES_BETWEEN_REPORTS == 0)
+            pass_progress((double)reader->next_chunk / selection->trace->chunks->len);
+    trace_reader_free(reader);
+    if (pass_progress)
+        pass_progress(1);
+
+    state_cut(&pass->state, selection->end_ns);
+    for (unsigned i = 0; i < pass->visitor_count; i++)
+        if (pass->visitors[i].end)
+            pass->visitors[i].end(pass->visitors[i].self);
+}
+
+void pass_free(struct pass *pass)
+{
+    state_free(&pass->state);
+}

@@ -1,0 +1,154 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool file_write_all(int fd, const void *bytes, size_t size)
+{
+    for (const char *at = bytes; size;) {
+        ssize_t written = write(fd, at, size);
+        if (written < 0 && errno != EINTR)
+            return false;
+        if (written > 0) {
+            at += written;
+            size -= (size_t)written;
+        }
+    }
+    return true;
+}
+
+static void close_keeping_errno(int fd)
+{
+    int cause = errno;
+    close(fd);
+    errno = cause;
+}
+
+ssize_t file_read_text(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    ssize_t length = read(fd, text, size - 1);
+    close_keeping_errno(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return length;
+}
+
+bool file_read_all(const char *path, struct buffer *content)
+{
+    enum {
+        STEP = 4096
+    };
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length;
+    content->size = 0;
+    while ((length = read(fd, buffer_room(content, STEP), STEP)) > 0)
+        content->size += (size_t)length;
+    content->bytes[content->size] = '\0';
+    close_keeping_errno(fd);
+    return length == 0;
+}
+
+static char *with_suffix(const char *path, const char *suffix)
+{
+    size_t size = strlen(path) + strlen(suffix) + 1;
+    char *name = memory_new(size, 1);
+    snprintf(name, size, "%s%s", path, suffix);
+    return name;
+}
+
+/* Devices and pipes cannot be replaced. Links count only in /dev, where users cannot plant them. */
+static bool is_written_in_place(const char *path)
+{
+    struct stat status;
+    if (strncmp(path, "/dev/fd/", 8) == 0 || strcmp(path, "/dev/stdout") == 0)
+        return true;
+    return lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode);
+}
+
+int file_create_trace(const char *path, struct error *error)
+{
+    int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
+    if (!is_written_in_place(path)) {
+        char *previous = with_suffix(path, ".old");
+        bool kept = rename(path, previous) == 0 || errno == ENOENT ||
+                    error_set_errno(error, "cannot keep %s as %s", path, previous);
+        free(previous);
+        if (!kept)
+            return -1;
+        flags |= O_CREAT | O_EXCL;
+    }
+    int fd = open(path, flags, 0600);
+    if (fd < 0)
+        error_set_errno(error, "cannot write %s", path);
+    return fd;
+}
+
+int file_take_stdout(void)
+{
+    int fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    return fd;
+}
+
+bool staged_file_open(struct staged_file *file, const char *path, mode_t mode, struct error *error)
+{
+    int fd;
+    memset(file, 0, sizeof *file);
+    file->path = path;
+    if (strcmp(path, "-") == 0) {
+        fd = dup(STDOUT_FILENO);
+    } else if (is_written_in_place(path)) {
+        fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    } else {
+        mode_t mask = umask(0);
+        umask(mask);
+        file->temporary = with_suffix(path, ".XXXXXX");
+        fd = mkstemp(file->temporary);
+        if (fd >= 0)
+            fchmod(fd, mode & ~mask);
+    }
+    if (fd < 0) {
+        error_set_errno(error, "cannot write %s", path);
+        free(file->temporary);
+        file->temporary = NULL;
+        return false;
+    }
+    file->stream = fdopen(fd, "w");
+    if (!file->stream)
+        abort();
+    return true;
+}
+
+bool staged_file_commit(struct staged_file *file, struct error *error)
+{
+    bool written = fflush(file->stream) == 0 && !ferror(file->stream);
+    written = fclose(file->stream) == 0 && written;
+    file->stream = NULL;
+    if (written && (!file->temporary || rename(file->temporary, file->path) == 0)) {
+        free(file->temporary);
+        file->temporary = NULL;
+        return true;
+    }
+    error_set_errno(error, "cannot write %s", file->path);
+    staged_file_discard(file);
+    return false;
+}
+
+void staged_file_discard(struct staged_file *file)
+{
+    if (file->stream)
+        fclose(file->stream);
+    if (file->temporary)
+        unlink(file->temporary);
+    free(file->temporary);
+    file->stream = NULL;
+    file->temporary = NULL;
+}

@@ -1,0 +1,136 @@
+#include "base/options.h"
+
+#include "base/duration.h"
+#include "base/memory.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_OPTIONS = 96,
+    FIRST_LONG_ONLY = 256, /* getopt's codes for options without a letter */
+};
+
+static struct given {
+    const struct option_spec *spec;
+    const char *text;
+} * given;
+static size_t given_count;
+
+void options_add(struct option_tables *options, const struct option_spec *table)
+{
+    assert(options->count < COUNT_OF(options->tables));
+    if (table)
+        options->tables[options->count++] = table;
+}
+
+static bool store_number(const char *text, unsigned *value, struct error *error)
+{
+    char *end;
+    errno = 0;
+    unsigned long number = strtoul(text, &end, 10);
+    if (*text < '0' || *text > '9' || *end || errno || number > INT_MAX)
+        return error_set(error, "'%s' is not a whole number from 0 to %d", text, INT_MAX);
+    *value = (unsigned)number;
+    return true;
+}
+
+static bool store(const struct option_spec *spec, const char *text, struct error *error)
+{
+    struct option_list *list = spec->value;
+    given = memory_resize(given, given_count + 1, sizeof *given);
+    given[given_count].spec = spec;
+    given[given_count++].text = text;
+    switch (spec->type) {
+    case OPTION_FLAG:
+        *(bool *)spec->value = true;
+        break;
+    case OPTION_TEXT:
+        *(const char **)spec->value = text;
+        break;
+    case OPTION_LIST:
+        list->items = memory_resize(list->items, list->count + 2, sizeof *list->items);
+        list->items[list->count++] = text;
+        list->items[list->count] = NULL;
+        break;
+    case OPTION_NUMBER:
+        return store_number(text, spec->value, error);
+    case OPTION_DURATION:
+        return duration_parse(text, spec->value, error);
+    }
+    return true;
+}
+
+/* The tables as getopt_long wants them. */
+struct getopt_tables {
+    const struct option_spec *specs[MOST_OPTIONS];
+    struct option longs[MOST_OPTIONS + 1];
+    char letters[2 * MOST_OPTIONS + 3];
+    size_t count;
+};
+
+static void add_for_getopt(struct getopt_tables *tables, const struct option_spec *spec)
+{
+    size_t at = tables->count++;
+    assert(at < MOST_OPTIONS);
+    tables->specs[at] = spec;
+    tables->longs[at].name = spec->name;
+    tables->longs[at].has_arg = spec->type == OPTION_FLAG ? no_argument : required_argument;
+    tables->longs[at].val = spec->letter ? spec->letter : FIRST_LONG_ONLY + (int)at;
+    if (spec->letter) {
+        char *end = strchr(tables->letters, '\0');
+        end[0] = spec->letter;
+        end[1] = spec->type == OPTION_FLAG ? '\0' : ':';
+    }
+}
+
+static const struct option_spec *spec_of(const struct getopt_tables *tables, int code)
+{
+    for (size_t i = 0; i < tables->count; i++)
+        if (tables->longs[i].val == code)
+            return tables->specs[i];
+    return NULL;
+}
+
+int options_parse(const struct option_tables *options, int argc, char **argv,
+                  bool operands_end_options, struct error *error)
+{
+    struct getopt_tables tables;
+    memset(&tables, 0, sizeof tables);
+    memcpy(tables.letters, operands_end_options ? "+:" : ":", 2);
+    for (size_t i = 0; i < options->count; i++)
+        for (const struct option_spec *spec = options->tables[i]; spec->name; spec++)
+            add_for_getopt(&tables, spec);
+
+    for (int code; (code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1;) {
+        const struct option_spec *spec = spec_of(&tables, code);
+        const struct option_spec *misused = spec ? NULL : spec_of(&tables, optopt);
+        if (spec && store(spec, spec->type == OPTION_FLAG ? NULL : optarg, error))
+            continue;
+        if (spec)
+            error_prefix(error, "--%s", spec->name);
+        else if (misused)
+            error_set(error, "--%s %s", misused->name,
+                      code == ':' ? "needs a value" : "takes no value");
+        else if (optopt)
+            error_set(error, "unknown option '-%c'", optopt);
+        else
+            error_set(error, "unknown option '%s'", argv[optind - 1]);
+        return -1;
+    }
+    return optind;
+}
+
+void options_each_given(const struct option_spec *table,
+                        void (*take)(void *context, const char *name, const char *text),
+                        void *context)
+{
+    for (size_t i = 0; i < given_count; i++)
+        for (const struct option_spec *spec = table; spec && spec->name; spec++)
+            if (given[i].spec == spec)
+                take(context, spec->name, given[i].text);
+}

@@ -1,0 +1,63 @@
+#include "base/clock.h"
+#include "base/duration.h"
+#include "cli/command.h"
+#include "recorder/outbox.h"
+#include "recorder/recorder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Once a second, since a board's console is slow and printing to it shows in the trace. */
+static void show_status(void *context, struct recorder *recorder)
+{
+    uint64_t *shown_s = context;
+    uint64_t seconds = (recorder->now_ns - recorder->begin_ns) / NS_PER_S;
+    if (seconds == *shown_s || tcgetpgrp(STDERR_FILENO) != getpgrp())
+        return;
+    *shown_s = seconds;
+    fprintf(stderr, "recording: %" PRIu64 " s, %" PRIu64 " records, %s, %" PRIu64 " lost  \r",
+            seconds, recorder->stream.records, size_label(recorder->stream.bytes).text,
+            recorder->lost);
+    fflush(stderr);
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct outbox outbox;
+    struct recorder recorder;
+    uint64_t shown_s = 0;
+    if (!record_settings_finish(operands, &error))
+        return fail_usage(&error);
+    /* Whoever reads a stream finds the notices in it. */
+    bool streaming = strcmp(record_settings.output, "-") == 0;
+    recorder_init(&recorder, &record_settings, outbox_open(&outbox, record_settings.output));
+    if (!streaming) {
+        recorder.notice = say;
+        recorder.progress = show_status;
+        recorder.context = &shown_s;
+    }
+    bool recorded = recorder_open(&recorder, &error) && recorder_run(&recorder, &error) &&
+                    outbox_close(&outbox, &error);
+    if (!recorded)
+        say(error.text);
+    else if (!streaming)
+        sayf("wrote %s: %" PRIu64 " records, %s, %" PRIu64 " lost", record_settings.output,
+             recorder.stream.records, size_label(recorder.stream.bytes).text, recorder.lost);
+    int status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
+    recorder_free(&recorder);
+    return status;
+}
+
+const struct command command_record = {
+    .name = "record",
+    .operands = "[-- COMMAND...]",
+    .summary = "Record a command, a running process or the whole board.",
+    .details = "Copy the file to a host, where every stint command reads it.",
+    .examples = "stint-agent -a -d 10s -o /tmp/trace.stint\n"
+                "stint-agent -o - -- ./encoder | nc host 7000",
+    .runs_command = true,
+    .add_options = record_options_add,
+    .run = run,
+};

@@ -1,0 +1,70 @@
+#include "base/clock.h"
+#include "base/duration.h"
+#include "cli/recording.h"
+#include "cli/status.h"
+#include "recorder/settings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool show_status(struct recording *recording)
+{
+    const uint64_t *begin_ns = recording->context;
+    struct capture_status status = capture_status(recording->capture);
+    status_show("recording: %" PRIu64 " s, %" PRIu64 " events, %s, %" PRIu64
+                " lost; Ctrl-C ends it",
+                (clock_now_ns() - *begin_ns) / NS_PER_S, status.counts.events,
+                size_label(status.bytes).text, status.counts.lost);
+    return true;
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct error close_error;
+    struct resolve_options options;
+    struct capture_status status;
+    const struct route *route = recording_choose(operands, &options, &error);
+    if (route && strcmp(record_settings.output, "-") == 0 && isatty(STDOUT_FILENO)) {
+        route = NULL;
+        error_set(&error, "-o - would write the trace to the terminal");
+    }
+    if (!route)
+        return fail_usage(&error);
+
+    uint64_t begin_ns = clock_now_ns();
+    struct recording recording = {capture_to_file(record_settings.output, &options), show_status,
+                                  &begin_ns, EXIT_SUCCESS, false};
+    bool recorded = route->run(&recording, &error);
+    status_show("naming the stacks...");
+    bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);
+    status_clear();
+    if (!recorded) {
+        fail(&error);
+        return recording.status ? recording.status : EXIT_FAILURE;
+    }
+    if (!saved)
+        return fail(&close_error);
+    if (status.bytes)
+        sayf("wrote %s: %" PRIu64 " events, %s, %" PRIu64 " lost", record_settings.output,
+             status.counts.events, size_label(status.bytes).text, status.counts.lost);
+    return recording.status;
+}
+
+const struct command command_record = {
+    .name = "record",
+    .operands = "[-- COMMAND...]",
+    .summary = "Record a command, a running process or a whole system.",
+    .details =
+        "Switches cover every CPU where privilege allows; stacks, locks and the heap cover "
+        "the named program and its children. With neither a command nor -p, the whole system "
+        "is recorded. Ctrl-C finishes the trace, and a trace that was already there is kept "
+        "as FILE.old. The exit status is the command's.",
+    .examples = "stint record -- make -j2\n"
+                "stint record -p encoder -d 10s -o encoder.stint\n"
+                "stint record -a -d 5s --ssh root@board",
+    .rank = 10,
+    .runs_command = true,
+    .add_options = recording_options_add,
+    .run = run,
+};

@@ -1,0 +1,60 @@
+#include "base/file.h"
+#include "cli/reading.h"
+
+#include <unistd.h>
+
+static const char *output;
+
+static void add_options(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"output", 'o', OPTION_TEXT, &output, "FILE", "the resolved trace; it may be the input"},
+        {0},
+    };
+    options_add(options, table);
+    naming_options_add(options);
+}
+
+static bool copy_trace(const struct trace *trace, FILE *out, struct error *error)
+{
+    uint8_t bytes[64 * 1024];
+    ssize_t size;
+    for (off_t offset = 0; (size = pread(trace->fd, bytes, sizeof bytes, offset)) > 0;
+         offset += size)
+        fwrite(bytes, 1, (size_t)size, out);
+    return size == 0 || error_set_errno(error, "cannot read the trace");
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct reading reading;
+    struct staged_file file;
+    if (!output) {
+        error_set(&error, "resolve needs -o FILE");
+        return fail_usage(&error);
+    }
+    int status = reading_open(&reading, operands[0], 0);
+    if (status)
+        return status;
+    if (!staged_file_open(&file, output, 0600, &error) ||
+        !copy_trace(reading.trace, file.stream, &error) || !staged_file_commit(&file, &error)) {
+        staged_file_discard(&file);
+        status = fail(&error);
+    }
+    return reading_close(&reading, status);
+}
+
+const struct command command_resolve = {
+    .name = "resolve",
+    .operands = "FILE",
+    .summary = "Put the names into a trace that was copied from a board.",
+    .details = "The result is compressed and indexed, and opens on a machine that has none of the "
+               "target's programs.",
+    .examples = "stint resolve board.stint --sysroot rootfs -o named.stint",
+    .rank = 120,
+    .least_operands = 1,
+    .most_operands = 1,
+    .add_options = add_options,
+    .run = run,
+};

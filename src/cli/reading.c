@@ -1,0 +1,131 @@
+#include "cli/reading.h"
+
+#include "base/duration.h"
+#include "format/classes.h"
+#include "resolve/open.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static struct filter filter;
+static struct resolve_options naming;
+static struct option_list debug_dirs;
+static const char *format_name = "text";
+
+void naming_options_add(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"sysroot", 0, OPTION_TEXT, &naming.sysroot, "DIR", "a copy of the target's root folder"},
+        {"debug-dir", 0, OPTION_LIST, &debug_dirs, "DIR",
+         "where else to look for programs and debug files; may be repeated"},
+        {"kernel-symbols", 0, OPTION_TEXT, &naming.kernel_symbols, "FILE",
+         "the target's System.map or vmlinux"},
+        {0},
+    };
+    options_add(options, table);
+}
+
+struct resolve_options naming_options(void)
+{
+    naming.debug_dirs = debug_dirs.items;
+    naming.notice = say;
+    return naming;
+}
+
+void filter_options_add(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"thread", 0, OPTION_LIST, &filter.threads, "TID|NAME",
+         "only this thread; may be repeated, and a name may have * and ?"},
+        {"process", 0, OPTION_LIST, &filter.processes, "PID|NAME", "only this process, likewise"},
+        {"from", 0, OPTION_DURATION, &filter.from_ns, "TIME", "start this long into the trace"},
+        {"to", 0, OPTION_DURATION, &filter.to_ns, "TIME", "end this long into the trace"},
+        {"called-by", 0, OPTION_TEXT, &filter.called_by, "FUNCTION",
+         "only stacks that pass through this function"},
+        {0},
+    };
+    options_add(options, table);
+    naming_options_add(options);
+}
+
+void format_option_add(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"format", 0, OPTION_TEXT, &format_name, "FORMAT", "text (the default), json or csv"},
+        {0},
+    };
+    options_add(options, table);
+}
+
+bool format_parse(enum output_format *format, struct error *error)
+{
+    static const char *const names[] = {
+        [FORMAT_TEXT] = "text", [FORMAT_JSON] = "json", [FORMAT_CSV] = "csv"};
+    for (*format = 0; *format < COUNT_OF(names); ++*format)
+        if (g_ascii_strcasecmp(format_name, names[*format]) == 0)
+            return true;
+    return error_set(error, "--format: '%s' is not one of text, json, csv", format_name);
+}
+
+void reading_options_add(struct option_tables *options)
+{
+    format_option_add(options);
+    filter_options_add(options);
+}
+
+static bool check_classes(const struct reading *reading, unsigned needed, struct error *error)
+{
+    unsigned recorded = catalog_classes(reading->trace->catalog);
+    unsigned first = needed & (0 - needed);
+    return !needed || (recorded & needed) ||
+           error_set(error, "%s has no %s events, only %s; record it with -e +%s", reading->path,
+                     classes_text(first).text, recorded ? classes_text(recorded).text : "others",
+                     classes_text(first).text);
+}
+
+int reading_open(struct reading *reading, const char *path, unsigned needed)
+{
+    struct error error;
+    struct resolve_options options = naming_options();
+    *reading = (struct reading){.path = path ? path : "trace.stint"};
+    if (!format_parse(&reading->format, &error))
+        return fail_usage(&error);
+    reading->trace = trace_open(reading->path, &options, &error);
+    if (!reading->trace || !check_classes(reading, needed, &error) ||
+        !selection_init(&reading->selection, reading->trace, &filter, &error)) {
+        selection_free(&reading->selection);
+        trace_close(reading->trace);
+        return fail(&error);
+    }
+    pass_init(&reading->pass, &reading->selection);
+    return 0;
+}
+
+bool reading_is_exact(const struct reading *reading)
+{
+    return catalog_fact_number(reading->trace->catalog, "exact") &&
+           !(reading->pass.lost_classes & EVENTS_SWITCHES);
+}
+
+int reading_close(struct reading *reading, int status)
+{
+    const struct trace *trace = reading->trace;
+    fflush(stdout);
+    if (trace->damaged_bytes)
+        sayf("%s is damaged: %" PRIu64
+             " bytes are unreadable, and what they held counts as unknown",
+             reading->path, trace->damaged_bytes);
+    else if (reading->pass.lost)
+        sayf("%s: at least %" PRIu64 " events were lost (%s); the gaps count as unknown",
+             reading->path, reading->pass.lost,
+             classes_text(reading->pass.lost_classes & catalog_classes(trace->catalog)).text);
+    if (trace->cut)
+        sayf("%s was cut short after %s: the recording was not finished", reading->path,
+             duration_label(trace->end_ns - trace->begin_ns).text);
+    if (!status && trace->damaged_bytes)
+        status = EXIT_FAILURE;
+    pass_free(&reading->pass);
+    selection_free(&reading->selection);
+    trace_close(reading->trace);
+    return status;
+}

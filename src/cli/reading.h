@@ -1,0 +1,41 @@
+/* What the commands that read a trace share: their options, opening it, and saying what it lacks.
+ */
+#ifndef STINT_CLI_READING_H
+#define STINT_CLI_READING_H
+
+#include "analysis/pass.h"
+#include "cli/command.h"
+#include "resolve/resolver.h"
+#include "text/table.h"
+
+struct reading {
+    const char *path;
+    struct trace *trace;
+    struct selection selection;
+    struct pass pass; /* ready for visitors */
+    enum output_format format;
+};
+
+/* --sysroot, --debug-dir and --kernel-symbols, and what they come to. */
+void naming_options_add(struct option_tables *options);
+struct resolve_options naming_options(void);
+/* Those, and --thread, --process, --from, --to and --called-by. */
+void filter_options_add(struct option_tables *options);
+/* --format text|json|csv; `format_parse` fails on anything else. */
+void format_option_add(struct option_tables *options);
+bool format_parse(enum output_format *format, struct error *error);
+/* All of them. */
+void reading_options_add(struct option_tables *options);
+
+/* Opens `path`, or trace.stint if it is NULL, and checks that the trace has one of the classes in
+ * `needed`, if any. Returns 0, or the exit status after saying what is wrong. */
+int reading_open(struct reading *reading, const char *path, unsigned needed);
+
+/* Says if the trace was cut, damaged or has gaps, and closes it. Returns `status`, or a failure if
+ * the trace is damaged. */
+int reading_close(struct reading *reading, int status);
+
+/* Whether every switch in the range was seen. Call it after the pass. */
+bool reading_is_exact(const struct reading *reading);
+
+#endif

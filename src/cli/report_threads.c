@@ -1,0 +1,240 @@
+#include "cli/report_threads.h"
+
+#include "text/escape.h"
+#include "text/labels.h"
+
+#include <string.h>
+
+#define USAGE_COLUMNS                                                                           \
+    {"run_ns", "CPU TIME", COLUMN_DURATION}, {"cpu_percent", "%CPU", COLUMN_PERCENT},           \
+        {"switches", "SWITCHES", COLUMN_NUMBER}, {"preemptions", NULL, COLUMN_NUMBER},          \
+        {"ready_ns", "READY", COLUMN_DURATION}, {"ready_median_ns", "MEDIAN", COLUMN_DURATION}, \
+        {"ready_p99_ns", "P99", COLUMN_DURATION}, {"ready_worst_ns", "WORST", COLUMN_DURATION}, \
+        {"sleeping_ns", NULL, COLUMN_DURATION},                                                 \
+    {                                                                                           \
+        "blocked_ns", NULL, COLUMN_DURATION                                                     \
+    }
+
+static const struct column thread_columns[] = {
+    {"name", "THREAD", COLUMN_TEXT},
+    {"tid", "TID", COLUMN_NUMBER},
+    {"pid", "PID", COLUMN_NUMBER},
+    {"priority", "PRIORITY", COLUMN_TEXT},
+    USAGE_COLUMNS,
+    {"samples", NULL, COLUMN_NUMBER},
+    {0},
+};
+
+static const struct column process_columns[] = {
+    {"name", "PROCESS", COLUMN_TEXT},
+    {"pid", "PID", COLUMN_NUMBER},
+    {"threads", "THREADS", COLUMN_NUMBER},
+    USAGE_COLUMNS,
+    {0},
+};
+
+static const struct column irq_columns[] = {
+    {"name", "INTERRUPT", COLUMN_TEXT},     {"line", "LINE", COLUMN_NUMBER},
+    {"count", "COUNT", COLUMN_NUMBER},      {"time_ns", "TIME", COLUMN_DURATION},
+    {"worst_ns", "WORST", COLUMN_DURATION}, {0},
+};
+
+static void put_usage(json_t *row, const struct thread_usage *usage, uint64_t duration_ns)
+{
+    const struct histogram *waits = &usage->waits;
+    json_put_number(row, "run_ns", usage->state_ns[STATE_RUNNING]);
+    json_object_set_new(row, "cpu_percent",
+                        json_percent((double)usage->state_ns[STATE_RUNNING], (double)duration_ns));
+    json_put_number(row, "switches", usage->switches);
+    json_put_number(row, "preemptions", usage->preemptions);
+    json_put_number(row, "ready_ns", waits->sum);
+    json_put_number_if(row, "ready_median_ns", histogram_percentile(waits, 0.5), waits->count);
+    json_put_number_if(row, "ready_p99_ns", histogram_percentile(waits, 0.99), waits->count);
+    json_put_number_if(row, "ready_worst_ns", waits->most, waits->count);
+    json_put_number(row, "sleeping_ns", usage->state_ns[STATE_SLEEPING]);
+    json_put_number(row, "blocked_ns", usage->state_ns[STATE_BLOCKED]);
+}
+
+static json_t *thread_row(const struct thread *thread, const struct thread_usage *usage,
+                          uint64_t duration_ns)
+{
+    json_t *row = json_pack("{si si so ss ss}", "pid", thread->pid, "tid", thread->tid, "name",
+                            json_text(thread->name), "policy", policy_name(thread->policy),
+                            "priority", priority_label(thread->policy, thread->prio).text);
+    json_object_set_new(row, "prio",
+                        thread->prio == PRIO_UNKNOWN ? json_null() : json_integer(thread->prio));
+    json_object_set_new(row, "traced", json_boolean(thread->flags & THREAD_TRACED));
+    put_usage(row, usage, duration_ns);
+    return row;
+}
+
+struct process {
+    const struct thread *leader;
+    unsigned threads;
+    struct thread_usage usage;
+};
+
+static void add_to_process(GHashTable *processes, const struct thread *leader,
+                           const struct thread_usage *usage)
+{
+    struct process *process = g_hash_table_lookup(processes, leader);
+    if (!process) {
+        process = g_new0(struct process, 1);
+        process->leader = leader;
+        g_hash_table_insert(processes, (gpointer)leader, process);
+    }
+    process->threads++;
+    thread_usage_add(&process->usage, usage);
+}
+
+static json_t *process_rows(GHashTable *processes, const struct catalog *catalog,
+                            uint64_t duration_ns)
+{
+    json_t *rows = json_array();
+    for (guint index = 0; index < catalog->threads->len; index++) {
+        struct process *process = g_hash_table_lookup(processes, catalog_thread(catalog, index));
+        if (!process)
+            continue;
+        json_t *row = json_pack("{si so si}", "pid", process->leader->pid, "name",
+                                json_text(process->leader->name), "threads", process->threads);
+        put_usage(row, &process->usage, duration_ns);
+        histogram_free(&process->usage.waits);
+        json_array_append_new(rows, row);
+    }
+    return json_sort_descending(rows, "run_ns");
+}
+
+static json_t *irq_rows(struct reading *reading, const struct usage *usage)
+{
+    json_t *rows = json_array();
+    const struct irq_usage *irq;
+    IDMAP_EACH (&usage->irqs, irq) {
+        json_t *row =
+            json_pack("{so}", "name", json_text(state_irq_name(&reading->pass.state, irq->irq)));
+        json_put_number_if(row, "line", irq->irq, irq->irq < IRQ_SOFT);
+        json_put_number(row, "count", irq->count);
+        json_put_number_if(row, "time_ns", irq->time_ns, irq->time_ns);
+        json_put_number_if(row, "worst_ns", irq->worst_ns, irq->time_ns);
+        json_array_append_new(rows, row);
+    }
+    return json_sort_descending(json_sort_descending(rows, "count"), "time_ns");
+}
+
+static json_t *facts(const struct reading *reading, const struct usage *usage)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    const struct selection *selection = &reading->selection;
+    json_t *report = json_pack("{so sb sb}", "source", json_text(catalog_fact(catalog, "source")),
+                               "exact", reading_is_exact(reading), "cut", reading->trace->cut);
+    static const char *const keys[] = {"system", "machine", "host", "events"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_object_set_new(report, keys[i], json_text(catalog_fact(catalog, keys[i])));
+    json_put_number(report, "cpus", (uint64_t)MAX(reading->pass.state.cpu_count, 1));
+    json_put_number(report, "begin_ns", selection->begin_ns);
+    json_put_number(report, "duration_ns", selection->end_ns - selection->begin_ns);
+    json_put_number(report, "lost", reading->pass.lost);
+    json_put_number(report, "switches", usage->switches);
+    json_put_number(report, "exactly_timed_switches", usage->exact_switches);
+    json_put_number_if(report, "placed_switches", usage->placed_switches, usage->kernel_switches);
+    json_put_number_if(report, "kernel_switches", usage->kernel_switches, usage->kernel_switches);
+    json_t *notices = json_array();
+    for (guint i = 0; i < catalog->notices->len; i++)
+        json_array_append_new(notices, json_text(catalog->notices->pdata[i]));
+    json_object_set_new(report, "notices", notices);
+    return report;
+}
+
+json_t *report_threads_json(struct reading *reading, const struct usage *usage,
+                            bool (*extend)(void *context, const struct thread *thread, json_t *row),
+                            void *context)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    uint64_t duration_ns = reading->selection.end_ns - reading->selection.begin_ns;
+    g_autoptr(GHashTable) processes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    json_t *report = facts(reading, usage);
+    json_t *threads = json_array();
+    for (guint index = 0; index < catalog->threads->len; index++) {
+        const struct thread *thread = catalog_thread(catalog, index);
+        const struct thread_usage *own = usage_of(usage, thread);
+        if (!selection_has_thread(&reading->selection, thread))
+            continue;
+        json_auto_t *row = thread_row(thread, own, duration_ns);
+        if (!extend(context, thread, row) && !own->state_ns[STATE_RUNNING] && !own->switches &&
+            !own->waits.count)
+            continue;
+        json_array_append(threads, row);
+        if (index > THREAD_INDEX_IDLE)
+            add_to_process(processes, catalog_process_of(catalog, thread), own);
+    }
+    json_object_set_new(report, "threads",
+                        json_sort_descending(json_sort_descending(threads, "samples"), "run_ns"));
+    json_object_set_new(report, "processes", process_rows(processes, catalog, duration_ns));
+    json_object_set_new(report, "irqs", irq_rows(reading, usage));
+    return report;
+}
+
+static void print_heading(const struct reading *reading, const json_t *report)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    json_int_t cpus = json_number_at(report, "cpus");
+    g_autoptr(GString) line = g_string_new(NULL);
+    g_string_printf(line, "%s on %lld CPU%s",
+                    duration_label((uint64_t)json_number_at(report, "duration_ns")).text, cpus,
+                    cpus == 1 ? "" : "s");
+    if (*catalog_fact(catalog, "system"))
+        g_string_append_printf(line, " of %s %s", catalog_fact(catalog, "system"),
+                               catalog_fact(catalog, "machine"));
+    g_string_append_printf(line, ", from %s", catalog_fact(catalog, "source"));
+    if (reading_is_exact(reading))
+        g_string_append_printf(line, ": all %lld switches", json_number_at(report, "switches"));
+    else if (json_number_at(report, "kernel_switches"))
+        g_string_append_printf(line, ": placed %lld of the kernel's %lld switches",
+                               json_number_at(report, "placed_switches"),
+                               json_number_at(report, "kernel_switches"));
+    else if (catalog_classes(catalog) & EVENTS_SWITCHES)
+        g_string_append_printf(line, ": %lld switches, not all",
+                               json_number_at(report, "switches"));
+    g_autofree char *safe = escape_line(line->str);
+    printf("%s\n", safe);
+}
+
+static void print_table(const struct column *columns, const json_t *rows, size_t limit)
+{
+    if (!json_array_size(rows))
+        return;
+    putchar('\n');
+    table_print_text(stdout, columns, rows, limit, 0);
+}
+
+void report_threads_print(const struct reading *reading, const json_t *report, size_t limit)
+{
+    const json_t *processes = json_object_get(report, "processes");
+    unsigned classes = catalog_classes(reading->trace->catalog);
+    print_heading(reading, report);
+    if (!(classes & EVENTS_SWITCHES))
+        return;
+    print_table(thread_columns, json_object_get(report, "threads"), limit);
+    if (!(classes & EVENTS_WAKEUPS))
+        printf("READY leaves out the wait after a wakeup, since the trace has no wakeups.\n");
+    /* Where every process has one thread, the table would say the same again. */
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        if (json_number_at(json_array_get(processes, i), "threads") > 1) {
+            print_table(process_columns, processes, (limit + 1) / 2);
+            break;
+        }
+    }
+    print_table(irq_columns, json_object_get(report, "irqs"), (limit + 3) / 4);
+}
+
+bool report_threads_print_csv(const json_t *report, const char *by)
+{
+    if (strcmp(by, "thread") == 0)
+        table_print_csv(stdout, thread_columns, json_object_get(report, "threads"));
+    else if (strcmp(by, "process") == 0)
+        table_print_csv(stdout, process_columns, json_object_get(report, "processes"));
+    else if (strcmp(by, "irq") == 0)
+        table_print_csv(stdout, irq_columns, json_object_get(report, "irqs"));
+    else
+        return false;
+    return true;
+}

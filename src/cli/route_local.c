@@ -1,0 +1,30 @@
+/* Recording this machine, with the recorder in this process. */
+#include "cli/recording.h"
+#include "recorder/recorder.h"
+
+static bool write_to_capture(void *capture, const uint8_t *bytes, size_t size, struct error *error)
+{
+    return capture_write(capture, bytes, size, error);
+}
+
+static void tick(void *context, struct recorder *recorder)
+{
+    struct recording *recording = context;
+    if (!recording->tick(recording))
+        recorder->stop_ns = 0;
+}
+
+static bool run(struct recording *recording, struct error *error)
+{
+    struct recorder recorder;
+    recorder_init(&recorder, &record_settings,
+                  (struct output){recording->capture, write_to_capture});
+    recorder.progress = tick;
+    recorder.context = recording;
+    bool recorded = recorder_open(&recorder, error) && recorder_run(&recorder, error);
+    recording->status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
+    recorder_free(&recorder);
+    return recorded;
+}
+
+const struct route route_local = {.run = run};

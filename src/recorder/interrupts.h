@@ -1,0 +1,22 @@
+/* The kernel's lists of interrupts, /proc/interrupts and /proc/softirqs. */
+#ifndef STINT_RECORDER_INTERRUPTS_H
+#define STINT_RECORDER_INTERRUPTS_H
+
+#include "recorder/recorder.h"
+
+struct interrupt_line {
+    uint32_t irq;     /* as in records: a line's number, or IRQ_SOFT or IRQ_VECTOR plus its row */
+    uint64_t count;   /* since boot, on all CPUs */
+    const char *name; /* within the text */
+    size_t name_size;
+};
+
+/* Calls `take` with each row of the text of one of the two files. */
+void interrupts_parse(const char *text, bool soft,
+                      void (*take)(void *context, const struct interrupt_line *line),
+                      void *context);
+
+/* Emits an IRQ_NAME for every interrupt. */
+void interrupts_emit_names(struct recorder *recorder);
+
+#endif

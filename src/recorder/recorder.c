@@ -1,0 +1,282 @@
+/* Setting a recorder up, and its services to sources. The loop is in run.c. */
+#include "recorder/recorder.h"
+
+#include "base/clock.h"
+#include "base/cursor.h"
+#include "format/classes.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+void recorder_init(struct recorder *recorder, const struct record_settings *settings,
+                   struct output output)
+{
+    memset(recorder, 0, sizeof *recorder);
+    recorder->settings = settings;
+    recorder->own_pid = getpid();
+    recorder->cpus = proc_cpu_count();
+    recorder->stop_ns = NEVER_NS;
+    recorder->failure_status = 1;
+    raw_stream_init(&recorder->stream, output);
+    sigprocmask(SIG_SETMASK, NULL, &recorder->original_signals);
+}
+
+static bool is_worth_trying(const struct recorder *recorder, const struct source *source)
+{
+    const char *chosen = recorder->settings->source;
+    if (!source->provides)
+        return source->wanted(recorder);
+    if (!(source->provides & EVENTS_SWITCHES))
+        return recorder_wants(recorder, source->provides);
+    return recorder_wants(recorder, EVENTS_SWITCHES) &&
+           (strcmp(chosen, "auto") == 0 ? !source->on_request : strcmp(chosen, source->name) == 0);
+}
+
+static bool try_source(struct recorder *recorder, const struct source *source, struct error *error)
+{
+    assert(recorder->source_count < RECORDER_MOST_SOURCES);
+    struct open_source *open = &recorder->sources[recorder->source_count];
+    open->source = source;
+    open->self = source->open(recorder, error);
+    if (!open->self)
+        return false;
+    recorder->source_count++;
+    if (source->provides & EVENTS_SWITCHES)
+        recorder->switch_source = source->name;
+    if (source->observe) {
+        struct open_source **free_place = recorder->observers;
+        while (*free_place)
+            free_place++;
+        *free_place = open;
+    }
+    return true;
+}
+
+/* The reason why the last source that could have given each class did not. */
+struct refusals {
+    struct error of_class[9];
+};
+
+static bool open_sources(struct recorder *recorder, bool before_command, struct refusals *refusals,
+                         struct error *error)
+{
+    for (const struct source *const *each = sources_by_rank(); *each; each++) {
+        const struct source *source = *each;
+        if (source->before_command != before_command || !is_worth_trying(recorder, source) ||
+            try_source(recorder, source, error))
+            continue;
+        if (!source->provides)
+            return false;
+        if (source->provides & EVENTS_SWITCHES)
+            error_prefix(error, "%s", source->name);
+        for (unsigned i = 0; i < COUNT_OF(refusals->of_class); i++)
+            if (source->provides >> i & 1)
+                refusals->of_class[i] = *error;
+    }
+    return true;
+}
+
+/* A class that was asked for by name, or the switches, must be recorded; the rest of the default is
+ * taken as far as the target allows. */
+static bool check_classes(struct recorder *recorder, const struct refusals *refusals,
+                          struct error *error)
+{
+    const struct record_settings *settings = recorder->settings;
+    const unsigned optional = EVENTS_WAKEUPS | EVENTS_IRQS;
+    for (unsigned i = 0; i < COUNT_OF(refusals->of_class); i++) {
+        unsigned missing = settings->classes & ~recorder->claimed & 1U << i;
+        const char *reason = refusals->of_class[i].text;
+        if (missing & optional & settings->named_classes)
+            recorder_notice(recorder, "the %s source cannot record %s here",
+                            recorder->switch_source, classes_text(missing).text);
+        else if (missing & (settings->named_classes | EVENTS_SWITCHES))
+            return error_set(error, "cannot record %s: %s", classes_text(missing).text,
+                             *reason ? reason : "nothing in this build records them");
+        else if (missing & ~optional && *reason && recorder->program.pid)
+            recorder_notice(recorder, "not recording %s: %s", classes_text(missing).text, reason);
+    }
+    return recorder->claimed || error_set(error, "none of those events can be recorded here");
+}
+
+static void note_facts(struct recorder *recorder)
+{
+    struct utsname system;
+    uname(&system);
+    recorder_fact(recorder, "source=%s",
+                  recorder->switch_source ? recorder->switch_source : "none");
+    recorder_fact(recorder, "events=%s", classes_text(recorder->claimed).text);
+    recorder_fact(recorder, "cpus=%d", recorder->cpus);
+    recorder_fact(recorder, "system=%s %s", system.sysname, system.release);
+    recorder_fact(recorder, "machine=%s", system.machine);
+    recorder_fact(recorder, "host=%s", system.nodename);
+    recorder_fact(recorder, "word_bytes=%d", (int)sizeof(long));
+    recorder_fact(recorder, "big_endian=%d", native_big_endian());
+    if (recorder->program.pid)
+        recorder_fact(recorder, "pid=%d", recorder->program.pid);
+    /* Arguments can hold secrets, so only the command's name is kept. */
+    if (recorder->settings->command)
+        recorder_fact(recorder, "command=%s", recorder->settings->command[0]);
+}
+
+bool recorder_open(struct recorder *recorder, struct error *error)
+{
+    const struct record_settings *settings = recorder->settings;
+    struct program *program = &recorder->program;
+    struct refusals refusals;
+    memset(&refusals, 0, sizeof refusals);
+    if (proc_pid_of(recorder->own_pid) != recorder->own_pid)
+        return error_set(error, "/proc is missing, or is of another pid namespace; "
+                                "try `mount -t proc proc /proc`");
+    if (settings->process && !program_find(program, settings->process, error))
+        return false;
+    if (settings->command && !program_locate(program, settings->command[0], error)) {
+        recorder->failure_status = errno == ENOENT ? 127 : 126;
+        return false;
+    }
+    if (!open_sources(recorder, true, &refusals, error) ||
+        (settings->command &&
+         !program_fork(program, settings->command, &recorder->original_signals, error)))
+        return false;
+    tasks_scan(recorder);
+    if (!open_sources(recorder, false, &refusals, error) ||
+        !check_classes(recorder, &refusals, error))
+        return false;
+    note_facts(recorder);
+    return true;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    while (recorder->source_count) {
+        const struct open_source *open = &recorder->sources[--recorder->source_count];
+        open->source->close(open->self);
+    }
+    program_free(&recorder->program);
+    idmap_free(&recorder->tasks, free);
+    raw_stream_free(&recorder->stream);
+    buffer_free(&recorder->facts);
+    buffer_free(&recorder->notices);
+    free(recorder->watched);
+    free(recorder->watchers);
+}
+
+void recorder_claim(struct recorder *recorder, unsigned classes)
+{
+    recorder->claimed |= classes & recorder->settings->classes;
+}
+
+void recorder_emit(struct recorder *recorder, const struct event *record)
+{
+    raw_stream_put(&recorder->stream, record);
+    for (struct open_source **observer = recorder->observers; *observer; observer++)
+        (*observer)->source->observe((*observer)->self, record);
+}
+
+void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, uint64_t count,
+                        struct moment end, uint64_t gap_ns)
+{
+    struct event record = event_make(KIND_LOSS, end.time, cpu, TID_UNKNOWN);
+    record.clock = end.clock;
+    record.as.loss.classes = classes;
+    record.as.loss.count = count;
+    record.as.loss.gap_ns = gap_ns;
+    recorder->lost += count;
+    recorder_emit(recorder, &record);
+}
+
+void recorder_emit_sync(struct recorder *recorder, enum raw_clock clock, uint64_t ticks,
+                        uint64_t hz, uint64_t time_ns)
+{
+    struct event record = event_make(KIND_CLOCK_SYNC, time_ns, CPU_NONE, TID_UNKNOWN);
+    record.as.clock_sync.clock = clock;
+    record.as.clock_sync.ticks = ticks;
+    record.as.clock_sync.hz = hz;
+    recorder_emit(recorder, &record);
+}
+
+/* Emits the texts from `offset` on. */
+static void emit_texts(struct recorder *recorder, enum kind kind, const struct buffer *texts,
+                       size_t offset)
+{
+    struct event record = event_make(kind, recorder->now_ns, CPU_NONE, TID_UNKNOWN);
+    for (; recorder->started && offset < texts->size; offset += record.size + 1) {
+        event_set_text(&record, (const char *)texts->bytes + offset);
+        recorder_emit(recorder, &record);
+    }
+}
+
+/* Returns the text as kept, or NULL if it was there already. */
+static const char *keep_text(struct recorder *recorder, enum kind kind, struct buffer *texts,
+                             const char *format, va_list arguments)
+{
+    enum {
+        TEXT_MOST = 1024,
+        TEXTS_MOST = 16 * 1024
+    };
+    size_t offset = texts->size;
+    char *text = (char *)buffer_room(texts, TEXT_MOST);
+    vsnprintf(text, TEXT_MOST, format, arguments);
+    for (const char *kept = (char *)texts->bytes; kind == KIND_NOTICE && kept < text;
+         kept += strlen(kept) + 1)
+        if (strcmp(kept, text) == 0)
+            return NULL;
+    texts->size += strlen(text) + 1;
+    emit_texts(recorder, kind, texts, offset);
+    if (texts->size > TEXTS_MOST)
+        texts->size = offset;
+    return text;
+}
+
+void recorder_fact(struct recorder *recorder, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    keep_text(recorder, KIND_INFO, &recorder->facts, format, arguments);
+    va_end(arguments);
+}
+
+void recorder_notice(struct recorder *recorder, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = keep_text(recorder, KIND_NOTICE, &recorder->notices, format, arguments);
+    va_end(arguments);
+    if (text && recorder->notice)
+        recorder->notice(text);
+}
+
+void recorder_watch(struct recorder *recorder, int fd, const struct source *source)
+{
+    size_t at = recorder->watch_count++;
+    recorder->watched = memory_resize(recorder->watched, at + 1, sizeof *recorder->watched);
+    recorder->watchers = memory_resize(recorder->watchers, at + 1, sizeof(void *));
+    recorder->watched[at].fd = fd;
+    recorder->watched[at].events = POLLIN;
+    recorder->watched[at].revents = 0;
+    recorder->watchers[at] = source;
+}
+
+void recorder_unwatch(struct recorder *recorder, int fd)
+{
+    for (size_t i = recorder->watch_count; i-- > 0;) {
+        if (recorder->watched[i].fd == fd) {
+            recorder->watched[i] = recorder->watched[--recorder->watch_count];
+            recorder->watchers[i] = recorder->watchers[recorder->watch_count];
+        }
+    }
+}
+
+void recorder_snapshot(struct recorder *recorder, uint64_t now_ns)
+{
+    emit_texts(recorder, KIND_INFO, &recorder->facts, 0);
+    emit_texts(recorder, KIND_NOTICE, &recorder->notices, 0);
+    tasks_snapshot(recorder, now_ns, now_ns == recorder->begin_ns);
+    for (size_t i = 0; i < recorder->source_count; i++)
+        if (recorder->sources[i].source->snapshot)
+            recorder->sources[i].source->snapshot(recorder->sources[i].self, now_ns);
+}

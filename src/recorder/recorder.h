@@ -1,0 +1,95 @@
+/* Records a Linux system: picks the sources, runs the program, and sends one raw stream.
+ * The same code is in `stint` and `stint-agent`. */
+#ifndef STINT_RECORDER_RECORDER_H
+#define STINT_RECORDER_RECORDER_H
+
+#include "recorder/program.h"
+#include "recorder/settings.h"
+#include "recorder/source.h"
+#include "recorder/stream.h"
+#include "recorder/tasks.h"
+
+#include <poll.h>
+
+#define RECORDER_MOST_SOURCES 16
+
+struct open_source {
+    const struct source *source;
+    void *self;
+    uint64_t due_ns, stepped_ns;
+};
+
+struct recorder {
+    const struct record_settings *settings;
+    struct raw_stream stream; /* a source may wrap its output */
+    struct program program;
+    struct idmap tasks; /* tid to struct task */
+    int32_t own_pid;
+    int cpus;
+    unsigned claimed; /* the classes being recorded */
+    unsigned shed; /* classes to leave out for now, counted as lost, because the link is behind */
+    const char *switch_source; /* its name, or NULL */
+    uint64_t begin_ns;
+    uint64_t now_ns;          /* when the loop last woke */
+    uint64_t stop_ns;         /* when to stop; a source may bring it forward */
+    bool stays_after_program; /* set by a source that stops the recording itself */
+    uint64_t lost;
+    int failure_status; /* what to exit with, if recording fails */
+
+    /* The caller may set these. `progress` is called a few times a second. */
+    void (*notice)(const char *text);
+    void (*progress)(void *context, struct recorder *recorder);
+    void *context;
+
+    struct open_source sources[RECORDER_MOST_SOURCES];
+    size_t source_count;
+    struct open_source *observers[RECORDER_MOST_SOURCES + 1];
+    struct pollfd *watched;
+    const struct source **watchers;
+    size_t watch_count;
+    struct buffer facts, notices; /* texts, each with its NUL */
+    sigset_t original_signals;
+    bool started;
+};
+
+void recorder_init(struct recorder *recorder, const struct record_settings *settings,
+                   struct output output);
+/* Finds the program and opens the sources. Nothing is written yet. */
+bool recorder_open(struct recorder *recorder, struct error *error);
+/* Records until the program ends, the time is up, or SIGINT, SIGTERM or SIGHUP comes. */
+bool recorder_run(struct recorder *recorder, struct error *error);
+void recorder_free(struct recorder *recorder);
+
+/* The rest is for sources. */
+
+/* Whether any of the classes is asked for, and not yet claimed by another source. */
+static inline bool recorder_wants(const struct recorder *recorder, unsigned classes)
+{
+    return recorder->settings->classes & ~recorder->claimed & classes;
+}
+
+/* Says that this source records those of the classes that are asked for. */
+void recorder_claim(struct recorder *recorder, unsigned classes);
+
+/* From a source's `start` on. */
+void recorder_emit(struct recorder *recorder, const struct event *record);
+/* `count` events are missing from the `gap_ns` before `end`. */
+void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, uint64_t count,
+                        struct moment end, uint64_t gap_ns);
+/* Says that `clock` read `ticks` at `time_ns`. */
+void recorder_emit_sync(struct recorder *recorder, enum raw_clock clock, uint64_t ticks,
+                        uint64_t hz, uint64_t time_ns);
+
+/* A fact about the recording, as "key=value"; docs/format.md lists the keys. */
+void recorder_fact(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2);
+/* A line for the user, shown now and kept in the trace. */
+void recorder_notice(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2);
+
+/* Has the source stepped whenever `fd` is readable, until it hangs up or is unwatched. */
+void recorder_watch(struct recorder *recorder, int fd, const struct source *source);
+void recorder_unwatch(struct recorder *recorder, int fd);
+
+/* Emits all that a reader who joins now needs: facts, threads, and each source's own state. */
+void recorder_snapshot(struct recorder *recorder, uint64_t now_ns);
+
+#endif

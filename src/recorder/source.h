@@ -1,0 +1,63 @@
+/* One way of getting records out of a Linux system.
+ *
+ * A file source_NAME.c defines `const struct source source_NAME`, and the build lists it. The
+ * recorder goes through the sources by rank and tries each that could add a wanted class of events,
+ * so the best one that works is used. Only one source of switches is ever opened.
+ *
+ * Everything runs on one thread. A source emits its records in any order, provided that it keeps to
+ * `settled_ns`. */
+#ifndef STINT_RECORDER_SOURCE_H
+#define STINT_RECORDER_SOURCE_H
+
+#include "base/options.h"
+#include "format/event.h"
+
+struct recorder;
+
+enum source_rank {
+    SOURCE_RANK_OUTPUT = 10, /* those that wrap the recorder's output */
+    SOURCE_RANK_BPF = 20,
+    SOURCE_RANK_FTRACE = 30,
+    SOURCE_RANK_PERF = 40,
+    SOURCE_RANK_MEM = 50,
+    SOURCE_RANK_POLL = 60,
+    SOURCE_RANK_OTHER = 100,
+};
+
+struct source {
+    const char *name;
+    int rank;
+    unsigned provides;   /* the classes that it might claim; 0 for one that only has `wanted` */
+    bool on_request;     /* used only when --source names it */
+    bool before_command; /* opened before the command is forked, so it can set its environment */
+    const struct option_spec *options; /* more options of `record`; may be NULL */
+
+    /* Checks that it works here, calls recorder_claim(), and returns its state. If not, it returns
+     * NULL with the reason, having changed nothing. The command exists but has not been let go. */
+    void *(*open)(struct recorder *recorder, struct error *error);
+    /* Undoes all that it did, whether or not it was started. */
+    void (*close)(void *self);
+
+    /* Each of the rest may be NULL. */
+
+    /* For one that provides nothing: whether to open it. A failure then ends the recording. */
+    bool (*wanted)(const struct recorder *recorder);
+    void (*start)(void *self);
+    /* Emits what is new, and returns when to be called next, or NEVER_NS. It is also called when a
+     * descriptor that it watches is readable, and before each flush. */
+    uint64_t (*step)(void *self, uint64_t now_ns);
+    /* No later record of its will be earlier than this. By default, shortly before its last step.
+     */
+    uint64_t (*settled_ns)(void *self);
+    /* Sees every record that is emitted. */
+    void (*observe)(void *self, const struct event *record);
+    /* Emits again whatever a reader who joins now would need: mappings, absolute counters. */
+    void (*snapshot)(void *self, uint64_t now_ns);
+    /* Stops capturing, and emits the rest. */
+    void (*stop)(void *self);
+};
+
+/* Every source in this build, by rank, ended by NULL. */
+const struct source *const *sources_by_rank(void);
+
+#endif

@@ -1,0 +1,262 @@
+#include "recorder/tasks.h"
+
+#include "base/clock.h"
+#include "recorder/recorder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Records of an exited thread may still be waiting in another ring for this long. */
+#define EXITED_KEPT_NS (2 * NS_PER_S)
+#define PRIO_CHANGED_CHECK_NS (100 * NS_PER_MS)
+#define PRIO_UNSEEN_CHECK_NS (500 * NS_PER_MS)
+
+struct task *tasks_find(const struct recorder *recorder, int32_t tid)
+{
+    return idmap_get(&recorder->tasks, (uint32_t)tid);
+}
+
+static struct event task_record(enum kind kind, int32_t tid, struct moment when)
+{
+    struct event record = event_make(kind, when.time, CPU_NONE, tid);
+    record.clock = when.clock;
+    return record;
+}
+
+static void describe(struct recorder *recorder, const struct task *task, struct moment when)
+{
+    struct event record = task_record(KIND_THREAD, task->tid, when);
+    record.as.thread.pid = task->pid;
+    record.as.thread.policy = task->policy;
+    record.as.thread.prio = task->prio;
+    record.as.thread.flags = task->flags;
+    event_set_text(&record, task->name);
+    recorder_emit(recorder, &record);
+}
+
+static struct task *add(struct recorder *recorder, int32_t tid, int32_t pid)
+{
+    struct task *task = tasks_find(recorder, tid);
+    if (!task) {
+        task = memory_new(1, sizeof *task);
+        idmap_put(&recorder->tasks, (uint32_t)tid, task);
+    }
+    memset(task, 0, sizeof *task);
+    task->tid = tid;
+    task->pid = pid ? pid : tid;
+    task->policy = POLICY_UNKNOWN;
+    task->prio = PRIO_UNKNOWN;
+    if (task->pid == recorder->own_pid)
+        task->flags = THREAD_RECORDER;
+    return task;
+}
+
+static void fill(struct task *task, const struct proc_stat *stat)
+{
+    memcpy(task->name, stat->name, sizeof task->name);
+    task->parent_pid = stat->parent_pid;
+    task->policy = stat->policy;
+    task->prio = stat->base_prio;
+    task->flags |= stat->is_kernel ? THREAD_KERNEL : 0;
+}
+
+/* Whether the thread belongs to the named program or descends from it. */
+static bool is_traced(const struct recorder *recorder, const struct task *task)
+{
+    /* The bound is for loops, which pids that were reused during a scan could make. */
+    for (int depth = 0; task && depth < 256; depth++) {
+        const struct task *leader = tasks_find(recorder, task->pid);
+        if (task->pid == recorder->own_pid)
+            return false;
+        if (task->pid == recorder->program.pid || (leader && leader->flags & THREAD_TRACED))
+            return true;
+        task = tasks_find(recorder, task->parent_pid);
+    }
+    return false;
+}
+
+struct scan {
+    struct recorder *recorder;
+    int32_t pid;
+    struct moment when;
+};
+
+static void scan_thread(void *context, int32_t tid)
+{
+    const struct scan *scan = context;
+    struct proc_stat stat;
+    if (!proc_read_stat(scan->pid, tid, &stat))
+        return;
+    struct task *task = add(scan->recorder, tid, scan->pid);
+    fill(task, &stat);
+    task->first_state = stat.state;
+}
+
+static void scan_process(void *context, int32_t pid)
+{
+    ((struct scan *)context)->pid = pid;
+    proc_each(pid, scan_thread, context);
+}
+
+void tasks_scan(struct recorder *recorder)
+{
+    struct scan scan = {recorder, 0, {0, 0}};
+    struct task *task;
+    proc_each(0, scan_process, &scan);
+    IDMAP_EACH (&recorder->tasks, task)
+        task->flags |= is_traced(recorder, task) ? THREAD_TRACED : 0;
+}
+
+void tasks_snapshot(struct recorder *recorder, uint64_t now_ns, bool first)
+{
+    const struct moment now = {now_ns, RAW_CLOCK_MONOTONIC};
+    const struct task *task;
+    IDMAP_EACH (&recorder->tasks, task) {
+        if (!task->exited)
+            describe(recorder, task, now);
+        /* /proc does not tell running from ready. */
+        if (first && task->first_state > STATE_READY) {
+            struct event record = task_record(KIND_THREAD_STATE, task->tid, now);
+            record.as.thread_state.state = task->first_state;
+            record.as.thread_state.prio = task->prio;
+            recorder_emit(recorder, &record);
+        }
+    }
+}
+
+static int drop_if_long_gone(void *value, void *now_ns)
+{
+    struct task *task = value;
+    if (!task->exited || task->checked_ns + EXITED_KEPT_NS > *(uint64_t *)now_ns)
+        return 0;
+    free(task);
+    return 1;
+}
+
+void tasks_sweep(struct recorder *recorder, uint64_t now_ns)
+{
+    idmap_remove_if(&recorder->tasks, drop_if_long_gone, &now_ns);
+}
+
+struct task *tasks_get(struct recorder *recorder, int32_t tid, struct moment when)
+{
+    struct task *task = tasks_find(recorder, tid);
+    struct proc_stat stat;
+    if (task)
+        return task;
+    task = add(recorder, tid, tid > 0 ? proc_pid_of(tid) : 0);
+    task->checked_ns = recorder->now_ns;
+    if (tid > 0 && proc_read_stat(task->pid, tid, &stat)) {
+        fill(task, &stat);
+        task->flags |= is_traced(recorder, task) ? THREAD_TRACED : 0;
+        describe(recorder, task, when);
+    } else {
+        task->exited = true;
+    }
+    return task;
+}
+
+struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, int32_t parent_tid,
+                         struct moment when)
+{
+    const struct task parent = *tasks_get(recorder, parent_tid, when);
+    struct task *task = add(recorder, tid, pid ? pid : proc_pid_of(tid));
+    memcpy(task->name, parent.name, sizeof task->name);
+    task->parent_pid = task->pid == parent.pid ? parent.parent_pid : parent.pid;
+    task->policy = parent.policy;
+    task->prio = parent.prio;
+    task->flags |= parent.flags;
+
+    struct event record = task_record(KIND_THREAD_START, tid, when);
+    record.as.thread_start.pid = task->pid;
+    record.as.thread_start.parent_tid = parent_tid;
+    recorder_emit(recorder, &record);
+    describe(recorder, task, when);
+    return task;
+}
+
+void tasks_exit(struct recorder *recorder, int32_t tid, struct moment when)
+{
+    struct task *task = tasks_get(recorder, tid, when);
+    struct event record = task_record(KIND_THREAD_EXIT, tid, when);
+    task->exited = true;
+    task->checked_ns = recorder->now_ns;
+    recorder_emit(recorder, &record);
+}
+
+void tasks_rename(struct recorder *recorder, struct task *task, const char *name, size_t size,
+                  struct moment when)
+{
+    size_t length = strnlen(name, size < TASK_NAME_SIZE ? size : TASK_NAME_SIZE - 1);
+    if (task->tid <= 0 || (memcmp(task->name, name, length) == 0 && !task->name[length]))
+        return;
+    /* The kernel's own field holds only the start of a kernel thread's long name. */
+    if (task->flags & THREAD_KERNEL && length == 15 && memcmp(task->name, name, length) == 0)
+        return;
+    memcpy(task->name, name, length);
+    task->name[length] = '\0';
+    describe(recorder, task, when);
+}
+
+void tasks_reschedule(struct recorder *recorder, struct task *task, unsigned policy, int prio,
+                      struct moment when)
+{
+    if (task->tid <= 0 || (task->policy == policy && task->prio == prio))
+        return;
+    task->policy = policy;
+    task->prio = prio;
+    describe(recorder, task, when);
+}
+
+void tasks_update(struct recorder *recorder, struct task *task, const struct proc_stat *stat,
+                  struct moment when)
+{
+    bool changed = task->policy != stat->policy || task->prio != stat->base_prio ||
+                   strcmp(task->name, stat->name) != 0;
+    fill(task, stat);
+    if (changed)
+        describe(recorder, task, when);
+}
+
+void tasks_check_prio(struct recorder *recorder, struct task *task, int prio, struct moment when)
+{
+    uint64_t pause_ns = prio == PRIO_UNKNOWN ? PRIO_UNSEEN_CHECK_NS : PRIO_CHANGED_CHECK_NS;
+    struct proc_stat stat;
+    if (prio == task->prio || task->tid <= 0 || recorder->now_ns < task->checked_ns + pause_ns)
+        return;
+    task->checked_ns = recorder->now_ns;
+    if (!task->exited && proc_read_stat(task->pid, task->tid, &stat))
+        tasks_reschedule(recorder, task, stat.policy, stat.base_prio, when);
+    else if (prio != PRIO_UNKNOWN)
+        tasks_reschedule(recorder, task, prio < PRIO_FIRST_NICE ? POLICY_UNKNOWN : POLICY_OTHER,
+                         prio, when);
+}
+
+static void rescan_thread(void *context, int32_t tid)
+{
+    const struct scan *scan = context;
+    tasks_get(scan->recorder, tid, scan->when);
+}
+
+static void rescan_process(void *context, int32_t pid)
+{
+    const struct scan *scan = context;
+    if (tasks_get(scan->recorder, pid, scan->when)->flags & THREAD_TRACED)
+        proc_each(pid, rescan_thread, context);
+}
+
+void tasks_rescan(struct recorder *recorder, uint64_t now_ns)
+{
+    struct scan scan = {recorder, 0, {now_ns, RAW_CLOCK_MONOTONIC}};
+    struct task *task;
+    struct proc_stat stat;
+    proc_each(0, rescan_process, &scan);
+    IDMAP_EACH (&recorder->tasks, task) {
+        if (task->exited || !(task->flags & THREAD_TRACED))
+            continue;
+        if (proc_read_stat(task->pid, task->tid, &stat))
+            tasks_update(recorder, task, &stat, scan.when);
+        else
+            tasks_exit(recorder, task->tid, scan.when);
+    }
+}

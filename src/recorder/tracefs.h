@@ -1,0 +1,26 @@
+/* The kernel's tracing directory, and the layouts of its trace events. */
+#ifndef STINT_RECORDER_TRACEFS_H
+#define STINT_RECORDER_TRACEFS_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* Opens the directory that holds `events/`, or returns -1. If it is not mounted, the descriptor
+ * refers to a mount that nobody else can see and that goes when it is closed. */
+int tracefs_open(struct error *error);
+
+/* Reads a whole file below the directory, as file_read_all() does. */
+bool tracefs_read(int directory, const char *path, struct buffer *content);
+
+/* Where a field lies in an event's record; `size` is 0 if the event has no such field. */
+struct trace_field {
+    unsigned offset, size;
+};
+
+/* Looks `name` up in the text of a `format` file. */
+struct trace_field trace_field_find(const char *format, const char *name);
+
+/* A signed number in this machine's byte order, or 0 if the record is too short to hold it. */
+int64_t trace_field_read(struct trace_field field, const uint8_t *record, size_t size);
+
+#endif

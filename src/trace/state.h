@@ -1,0 +1,102 @@
+/* The state of the target as events pass: who runs on each CPU, and what each thread is doing.
+ *
+ * Whenever a state ends, an observer is given the interval that it lasted. This is the one place
+ * that turns events into a timeline; the writer also takes its snapshots from it. */
+#ifndef STINT_TRACE_STATE_H
+#define STINT_TRACE_STATE_H
+
+#include "trace/catalog.h"
+
+/* A stretch of one thread in one state. With STATE_RUNNING it is a stint, and the stints of a CPU
+ * leave no gaps: idle and unknown time belong to the threads of those names. */
+struct interval {
+    const struct thread *thread;
+    uint64_t begin_ns, end_ns;
+    uint64_t begin_uncertainty_ns, end_uncertainty_ns;
+    enum thread_state state;
+    enum thread_state next_state; /* STATE_UNKNOWN if the trace or a gap ends it */
+    int cpu;                      /* where it ran, or ran last */
+    int prio;                     /* in force at the time, so raised by inheritance */
+    bool iowait;                  /* it left the CPU to wait for I/O */
+    const struct thread *waker;   /* who ended a sleep, or began a READY interval; or NULL */
+    bool woken_from_irq;          /* the waker was merely interrupted */
+};
+
+struct irq_span {
+    uint64_t begin_ns, end_ns;
+    uint32_t irq;
+    int cpu;
+    unsigned depth; /* how many others it interrupted */
+};
+
+struct state_observer {
+    void *self;
+    void (*interval)(void *self, const struct interval *interval);
+    void (*irq)(void *self, const struct irq_span *span);
+};
+
+struct thread_now {
+    struct interval open; /* the state that it is in; `end_ns` is not set */
+    char name[THREAD_NAME_SIZE];
+    uint8_t policy;
+    int32_t base_prio;
+    bool described, exited;
+    const struct thread *early_waker; /* woke it just before it left the CPU */
+};
+
+#define IRQ_DEPTH_MOST 8
+
+struct cpu_now {
+    struct interval stint;
+    bool seen; /* false until something says who runs here */
+    unsigned irq_depth;
+    struct irq_span irqs[IRQ_DEPTH_MOST];
+};
+
+struct state {
+    struct catalog *catalog;
+    struct state_observer observer;
+    uint64_t begin_ns, now_ns;
+    bool begun;
+    struct thread_now **threads; /* by index; use state_of() */
+    size_t thread_capacity;
+    struct cpu_now *cpus;
+    int cpu_count;
+    struct idmap irq_names;
+};
+
+/* `observer`, and either of its functions, may be NULL. */
+void state_init(struct state *state, struct catalog *catalog,
+                const struct state_observer *observer);
+void state_free(struct state *state);
+
+/* Takes in the next event and returns its thread. */
+struct thread *state_apply(struct state *state, const struct event *event);
+
+/* Ends every open interval at `end_ns` and begins it again there: at the end of a trace, or to
+ * bring a live view up to date. */
+void state_cut(struct state *state, uint64_t end_ns);
+
+/* Passes to `put` the events that rebuild this state in a fresh one. */
+void state_snapshot(const struct state *state, void (*put)(void *context, const struct event *),
+                    void *context);
+
+struct thread_now *state_add_thread(struct state *state, const struct thread *thread);
+
+static inline struct thread_now *state_of(struct state *state, const struct thread *thread)
+{
+    struct thread_now *now =
+        thread->index < state->thread_capacity ? state->threads[thread->index] : NULL;
+    return now ? now : state_add_thread(state, thread);
+}
+
+/* The thread that has `tid` now. */
+static inline struct thread *state_thread(struct state *state, int64_t tid)
+{
+    return catalog_thread_at(state->catalog, (int32_t)tid, state->now_ns);
+}
+
+/* "eth0", "softirq NET_RX" or "irq 17". It lives as long as the state. */
+const char *state_irq_name(struct state *state, uint32_t irq);
+
+#endif

@@ -1,0 +1,175 @@
+#include "trace/trace.h"
+
+#include "trace/pack.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error)
+{
+    if (size == 0)
+        return error_set(error, "the file is empty");
+    if (memcmp(bytes, PREAMBLE_MAGIC, MIN(size, PREAMBLE_MAGIC_SIZE)) != 0)
+        return error_set(error, "not a stint trace; `stint import` reads ftrace and perf text");
+    if (size < PREAMBLE_SIZE)
+        return error_set(error, "the trace was cut before its first event");
+    int form = bytes[PREAMBLE_MAGIC_SIZE];
+    int version = bytes[PREAMBLE_MAGIC_SIZE + 1];
+    if (version > FORMAT_VERSION)
+        return error_set(error,
+                         "a newer stint wrote this trace (format %d; this one reads up to %d)",
+                         version, FORMAT_VERSION);
+    if (version == 0 || (form != FORM_RAW && form != FORM_RESOLVED))
+        return error_set(error, "the start of the trace is damaged");
+    return form;
+}
+
+/* Reads into `trace->frame`, which then has as many bytes as there were. */
+static size_t read_at(struct trace *trace, uint64_t offset, size_t size)
+{
+    trace->frame.size = 0;
+    ssize_t length = pread(trace->fd, buffer_room(&trace->frame, size), size, (off_t)offset);
+    return trace->frame.size = length > 0 ? (size_t)length : 0;
+}
+
+void trace_mark_damaged(struct trace *trace, struct trace_chunk *chunk)
+{
+    if (!chunk->damaged)
+        trace->damaged_bytes += chunk->size + CHUNK_OVERHEAD;
+    chunk->damaged = true;
+}
+
+bool trace_load_chunk(struct trace *trace, struct trace_chunk *entry, struct buffer *space,
+                      struct coded *coded)
+{
+    size_t size = entry->size + CHUNK_OVERHEAD;
+    struct chunk chunk;
+    if (!entry->damaged && read_at(trace, entry->offset, size) == size &&
+        chunk_read_header(trace->frame.bytes, &chunk) && chunk.size == entry->size &&
+        chunk_is_intact(&chunk) && pack_open(&chunk, trace->zstd, space, coded))
+        return true;
+    trace_mark_damaged(trace, entry);
+    return false;
+}
+
+static void load_catalog(struct trace *trace, struct trace_chunk *entry, struct buffer *space)
+{
+    struct coded coded;
+    struct coder coder;
+    struct event records[64];
+    if (!trace_load_chunk(trace, entry, space, &coded))
+        return;
+    coder_reset(&coder);
+    for (size_t count; (count = coder_get(&coder, &coded, records, COUNT_OF(records)));)
+        for (size_t i = 0; i < count; i++)
+            catalog_load(trace->catalog, &records[i]);
+}
+
+/* The offset of the first intact chunk at or after `offset`, or the end of the file. */
+static uint64_t find_chunk(struct trace *trace, uint64_t offset)
+{
+    for (size_t window = 4096;;) {
+        struct chunk chunk;
+        size_t skipped;
+        bool last = read_at(trace, offset, window) < window;
+        if (chunk_find(trace->frame.bytes, trace->frame.size, last, &chunk, &skipped))
+            return offset + skipped;
+        if (last)
+            return trace->file_bytes;
+        offset += skipped;
+        if (window <= CHUNK_PAYLOAD_MOST)
+            window *= 2;
+    }
+}
+
+/* Fills `entry` from the header at its offset. False if there is none, or its chunk is cut. */
+static bool read_entry(struct trace *trace, struct trace_chunk *entry)
+{
+    struct chunk chunk;
+    size_t length = read_at(trace, entry->offset, CHUNK_HEADER_SIZE + PACK_RANGE_MOST);
+    if (length < CHUNK_OVERHEAD || !chunk_read_header(trace->frame.bytes, &chunk) ||
+        entry->offset + chunk.size + CHUNK_OVERHEAD > trace->file_bytes)
+        return false;
+    entry->size = (uint32_t)chunk.size;
+    entry->type = chunk.type;
+    pack_read_range(chunk.payload, length - CHUNK_HEADER_SIZE, &entry->first_ns, &entry->last_ns);
+    return true;
+}
+
+/* Hops from header to header; only the catalog is read whole. */
+static void index_chunks(struct trace *trace, struct buffer *space)
+{
+    bool gap = false;
+    trace->cut = true;
+    for (uint64_t offset = PREAMBLE_SIZE; offset < trace->file_bytes;) {
+        struct trace_chunk entry = {.offset = offset, .follows_gap = gap};
+        if (!read_entry(trace, &entry)) {
+            offset = find_chunk(trace, offset + 1);
+            if (offset < trace->file_bytes) /* else it is the torn end of a cut trace */
+                trace->damaged_bytes += offset - entry.offset;
+            gap = true;
+            continue;
+        }
+        offset += entry.size + CHUNK_OVERHEAD;
+        if (entry.type == CHUNK_CATALOG)
+            load_catalog(trace, &entry, space);
+        else if (entry.type == CHUNK_EVENTS || entry.type == CHUNK_SNAPSHOT)
+            g_array_append_val(trace->chunks, entry);
+        else if (entry.type == CHUNK_END)
+            trace->cut = false;
+        gap = gap && entry.type != CHUNK_EVENTS;
+    }
+}
+
+/* The first or last chunk of events that is intact, and so has times to be trusted. */
+static const struct trace_chunk *outer_chunk(struct trace *trace, bool last, struct buffer *space)
+{
+    struct coded coded;
+    for (guint i = 0; i < trace->chunks->len; i++) {
+        struct trace_chunk *entry = &g_array_index(trace->chunks, struct trace_chunk,
+                                                   last ? trace->chunks->len - 1 - i : i);
+        if (entry->type == CHUNK_EVENTS && trace_load_chunk(trace, entry, space, &coded))
+            return entry;
+    }
+    return NULL;
+}
+
+struct trace *trace_open_fd(int fd, struct error *error)
+{
+    struct trace *trace = g_new0(struct trace, 1);
+    struct buffer space = {0};
+    struct stat status;
+    trace->fd = fd;
+    trace->file_bytes = fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+    trace->catalog = catalog_new();
+    trace->chunks = g_array_new(false, false, sizeof(struct trace_chunk));
+    trace->zstd = ZSTD_createDCtx();
+    index_chunks(trace, &space);
+    const struct trace_chunk *first = outer_chunk(trace, false, &space);
+    const struct trace_chunk *last = outer_chunk(trace, true, &space);
+    buffer_free(&space);
+
+    if (first && last) {
+        trace->begin_ns = first->first_ns;
+        trace->end_ns = MAX(last->last_ns, first->first_ns);
+    } else if (trace->damaged_bytes || trace->cut) {
+        error_set(error, trace->damaged_bytes ? "the trace is damaged: none of its events are left"
+                                              : "the trace was cut before its first event");
+        trace_close(trace);
+        return NULL;
+    }
+    return trace;
+}
+
+void trace_close(struct trace *trace)
+{
+    if (!trace)
+        return;
+    close(trace->fd);
+    catalog_free(trace->catalog);
+    g_array_unref(trace->chunks);
+    ZSTD_freeDCtx(trace->zstd);
+    buffer_free(&trace->frame);
+    g_free(trace);
+}

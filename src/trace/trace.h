@@ -1,0 +1,49 @@
+/* An open, resolved trace: its catalog and an index of its chunks. Events come from a reader. */
+#ifndef STINT_TRACE_TRACE_H
+#define STINT_TRACE_TRACE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "format/chunk.h"
+#include "format/coder.h"
+#include "trace/catalog.h"
+
+#include <zstd.h>
+
+struct trace_chunk {
+    uint64_t offset;
+    uint32_t size; /* of the payload */
+    uint8_t type;
+    bool follows_gap; /* bytes before it were damaged */
+    bool damaged;
+    uint64_t first_ns, last_ns;
+};
+
+struct trace {
+    struct catalog *catalog;
+    uint64_t begin_ns, end_ns;
+    bool cut;               /* the recording was not finished */
+    uint64_t damaged_bytes; /* found so far; reading events may find more */
+    uint64_t file_bytes;
+
+    int fd;
+    GArray *chunks; /* struct trace_chunk: the events and snapshots, in order */
+    ZSTD_DCtx *zstd;
+    struct buffer frame;
+};
+
+/* Checks the first `size` bytes of a file. Returns FORM_RAW or FORM_RESOLVED, or 0 with the reason:
+ * empty, foreign or too new. */
+int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error);
+
+/* Opens the resolved trace in a seekable file, which it then owns. To open a path, which may hold
+ * raw records, see resolve/open.h. */
+struct trace *trace_open_fd(int fd, struct error *error);
+void trace_close(struct trace *trace);
+
+/* Unpacks a chunk into `space`. False if it is damaged, which is counted. */
+bool trace_load_chunk(struct trace *trace, struct trace_chunk *chunk, struct buffer *space,
+                      struct coded *coded);
+void trace_mark_damaged(struct trace *trace, struct trace_chunk *chunk);
+
+#endif
