@@ -20,6 +20,7 @@
 #define STINT_FORMAT_KINDS_H
 
 #include "format/kinds/catalog.h"
+#include "format/kinds/causes.h"
 #include "format/kinds/heap.h"
 #include "format/kinds/locks.h"
 #include "format/kinds/poll.h"
@@ -29,6 +30,7 @@
 
 #define KINDS(K)    \
     KINDS_SCHED(K)  \
+    KINDS_CAUSES(K) \
     KINDS_STACKS(K) \
     KINDS_LOCKS(K)  \
     KINDS_HEAP(K)   \

@@ -6,8 +6,6 @@
 
 #define FLUSH_PERIOD_NS (200 * NS_PER_MS)
 #define SNAPSHOT_PERIOD_NS (10 * NS_PER_S)
-/* A record can be stamped this long before it shows in its ring, if its CPU is taken away. */
-#define SETTLING_NS (50 * NS_PER_MS)
 /* How long a command that was told to end, by us or by the terminal, is waited for. */
 #define ENDING_NS (2 * NS_PER_S)
 

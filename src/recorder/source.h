@@ -9,8 +9,12 @@
 #ifndef STINT_RECORDER_SOURCE_H
 #define STINT_RECORDER_SOURCE_H
 
+#include "base/clock.h"
 #include "base/options.h"
 #include "format/event.h"
+
+/* A record can be stamped this long before it shows in its ring, if its CPU is taken away. */
+#define SETTLING_NS (50 * NS_PER_MS)
 
 struct recorder;
 

@@ -5,11 +5,21 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* Records of an exited thread may still be waiting in another ring for this long. */
 #define EXITED_KEPT_NS (2 * NS_PER_S)
 #define PRIO_CHANGED_CHECK_NS (100 * NS_PER_MS)
 #define PRIO_UNSEEN_CHECK_NS (500 * NS_PER_MS)
+
+uint32_t pid_namespace(void)
+{
+    const uint32_t first = 0xeffffffc; /* PROC_PID_INIT_INO */
+    struct stat status;
+    return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != first
+               ? (uint32_t)status.st_ino
+               : 0;
+}
 
 struct task *tasks_find(const struct recorder *recorder, int32_t tid)
 {

@@ -28,6 +28,9 @@ struct moment {
     uint8_t clock;
 };
 
+/* The inode number of the recorder's pid namespace, or 0 if that is the kernel's first. */
+uint32_t pid_namespace(void);
+
 /* Lists every thread that exists, without emitting anything. */
 void tasks_scan(struct recorder *recorder);
 

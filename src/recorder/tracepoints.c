@@ -204,6 +204,8 @@ bool tracepoints_find(struct tracepoints *tracepoints, struct recorder *recorder
     struct buffer format = {0};
     memset(tracepoints, 0, sizeof *tracepoints);
     tracepoints->recorder = recorder;
+    if (pid_namespace())
+        return error_set(error, "trace events have the pids of another namespace");
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (types[i].classes ? recorder_wants(recorder, types[i].classes) : lives)
             add_if_there(tracepoints, tracefs, &types[i], &format);

@@ -1,4 +1,4 @@
-/* Kinds 1 to 31: scheduling, interrupts, system calls, and the recording itself. */
+/* Kinds 1 to 22: scheduling, interrupts, system calls, and the recording itself. */
 #ifndef STINT_FORMAT_KINDS_SCHED_H
 #define STINT_FORMAT_KINDS_SCHED_H
 

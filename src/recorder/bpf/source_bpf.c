@@ -10,12 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #define DRAIN_PERIOD_NS (20 * NS_PER_MS)
 /* A slot is read only once it is this old, by when its stores have reached every CPU. */
 #define SLOT_RIPE_NS (100 * NS_PER_US)
-#define FIRST_PID_NAMESPACE 0xeffffffcU /* PROC_PID_INIT_INO */
 #define RING_BYTES_MOST (4U << 20)
 #define ALL_RINGS_BYTES (128U << 20)
 
@@ -102,7 +100,6 @@ static int take_life(void *self, void *data, size_t size)
 
 static void choose_settings(struct bpf *bpf)
 {
-    struct stat namespace;
     unsigned bytes = bpf->recorder->settings->buffer_kb * 1024;
     bpf->ring_count = (unsigned)bpf->recorder->cpus * LANES;
     if (!bytes)
@@ -111,8 +108,7 @@ static void choose_settings(struct bpf *bpf)
                     : RING_BYTES_MOST;
     for (bpf->settings.slots = 32; bpf->settings.slots * 2 <= bytes / sizeof(struct slot);)
         bpf->settings.slots *= 2;
-    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != FIRST_PID_NAMESPACE)
-        bpf->settings.pid_namespace = (uint32_t) namespace.st_ino;
+    bpf->settings.pid_namespace = pid_namespace();
 }
 
 static struct bpf_map *map_named(const struct bpf *bpf, const char *name)

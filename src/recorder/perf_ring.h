@@ -1,0 +1,81 @@
+/* A set of perf events that write to one ring on each CPU, read back in time order.
+ * It works down to the ABI of Linux 2.6.31, where a set can have only one event. */
+#ifndef STINT_RECORDER_PERF_RING_H
+#define STINT_RECORDER_PERF_RING_H
+
+#include "base/cursor.h"
+#include "recorder/recorder.h"
+
+#include <linux/perf_event.h>
+
+#define PERF_EVERY_THREAD (-1)
+
+struct perf_ring {
+    int fd; /* -1 until an event is open on this CPU */
+    volatile struct perf_event_mmap_page *page;
+    const uint8_t *data;
+    size_t size; /* a power of two */
+    uint64_t tail, head;
+    uint64_t next_time; /* of the record at `tail` */
+    uint64_t last_time; /* of the one before */
+    bool overflowed;    /* it was full, and nothing has come since to say how much was lost */
+    uint64_t missed;    /* records lost before the next one that has a time */
+};
+
+struct perf_set {
+    struct recorder *recorder;
+    const struct source *source;
+    struct perf_ring *rings; /* by CPU */
+    size_t ring_bytes;
+    unsigned classes; /* what a lost record counts as */
+    int *fds;
+    size_t fd_count;
+    uint64_t sample_type;
+    size_t largest_record;
+    bool old_clock;  /* the kernel cannot time records by CLOCK_MONOTONIC (before Linux 4.1) */
+    bool no_trailer; /* nor add the time to those that are not samples (before 2.6.38) */
+    struct perf_set *sync; /* takes the samples that compare the old clock with ours */
+    uint64_t quickest_sync_ns;
+    uint8_t *whole; /* a record that wraps round the end of its ring */
+};
+
+struct perf_record {
+    unsigned type, misc;
+    int cpu;
+    struct moment when;
+    struct cursor body; /* all that follows the header */
+};
+
+/* `source` is stepped when a ring is half full. `ring_bytes` gives way to --buffer, and to the
+ * limit on locked memory. */
+void perf_set_init(struct perf_set *set, struct recorder *recorder, const struct source *source,
+                   size_t ring_bytes, unsigned classes);
+
+/* An event with its type and config set, disabled, that has a time in each sample. */
+struct perf_event_attr perf_attr(uint32_t type, uint64_t config, uint64_t sample_type);
+
+/* Opens the event on every CPU, for one thread or PERF_EVERY_THREAD; false with errno. All events
+ * of a set must have the same `sample_type`. `filter` is for a trace event, or NULL. */
+bool perf_set_add(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
+                  const char *filter);
+/* Likewise for each thread of the named program, and those that they go on to create. */
+bool perf_set_add_program(struct perf_set *set, const struct perf_event_attr *attr,
+                          const char *filter);
+
+void perf_set_enable(struct perf_set *set, bool enabled);
+
+/* Passes on the records that have arrived. It emits the LOSS and CLOCK_SYNC records itself. */
+void perf_set_drain(struct perf_set *set, void (*take)(void *context, struct perf_record *record),
+                    void *context);
+
+/* The last drain. It disables the events, and reports what a full ring has not been able to. */
+void perf_set_stop(struct perf_set *set, void (*take)(void *context, struct perf_record *record),
+                   void *context);
+
+/* Closes the events, after which others can be added. */
+void perf_set_close(struct perf_set *set);
+
+/* Says why an event was refused, from errno, and what would allow it. */
+bool perf_explain_refusal(struct error *error);
+
+#endif
