@@ -29,6 +29,9 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->time_ns < usage->selection->begin_ns)
         return;
     if (event->kind == KIND_SWITCH) {
+        /* Where only some threads are seen, one switch shows as two, with the unknown between. */
+        if (thread->index == THREAD_INDEX_UNKNOWN)
+            return;
         usage->switches++;
         usage->exact_switches += !event->as.sched_switch.uncertainty_ns;
         if (selected) {

@@ -57,13 +57,7 @@ static bool try_source(struct recorder *recorder, const struct source *source, s
     return true;
 }
 
-/* The reason why the last source that could have given each class did not. */
-struct refusals {
-    struct error of_class[9];
-};
-
-static bool open_sources(struct recorder *recorder, bool before_command, struct refusals *refusals,
-                         struct error *error)
+static bool open_sources(struct recorder *recorder, bool before_command, struct error *error)
 {
     for (const struct source *const *each = sources_by_rank(); *each; each++) {
         const struct source *source = *each;
@@ -74,23 +68,23 @@ static bool open_sources(struct recorder *recorder, bool before_command, struct 
             return false;
         if (source->provides & EVENTS_SWITCHES)
             error_prefix(error, "%s", source->name);
-        for (unsigned i = 0; i < COUNT_OF(refusals->of_class); i++)
-            if (source->provides >> i & 1)
-                refusals->of_class[i] = *error;
+        for (unsigned i = 0; i < COUNT_OF(recorder->refusals); i++)
+            if (source->provides >> i & 1 &&
+                !(source->is_last_resort && *recorder->refusals[i].text))
+                recorder->refusals[i] = *error;
     }
     return true;
 }
 
 /* A class that was asked for by name, or the switches, must be recorded; the rest of the default is
  * taken as far as the target allows. */
-static bool check_classes(struct recorder *recorder, const struct refusals *refusals,
-                          struct error *error)
+static bool check_classes(struct recorder *recorder, struct error *error)
 {
     const struct record_settings *settings = recorder->settings;
     const unsigned optional = EVENTS_WAKEUPS | EVENTS_IRQS;
-    for (unsigned i = 0; i < COUNT_OF(refusals->of_class); i++) {
+    for (unsigned i = 0; i < COUNT_OF(recorder->refusals); i++) {
         unsigned missing = settings->classes & ~recorder->claimed & 1U << i;
-        const char *reason = refusals->of_class[i].text;
+        const char *reason = recorder->refusals[i].text;
         if (missing & optional & settings->named_classes)
             recorder_notice(recorder, "the %s source cannot record %s here",
                             recorder->switch_source, classes_text(missing).text);
@@ -127,8 +121,6 @@ bool recorder_open(struct recorder *recorder, struct error *error)
 {
     const struct record_settings *settings = recorder->settings;
     struct program *program = &recorder->program;
-    struct refusals refusals;
-    memset(&refusals, 0, sizeof refusals);
     if (proc_pid_of(recorder->own_pid) != recorder->own_pid)
         return error_set(error, "/proc is missing, or is of another pid namespace; "
                                 "try `mount -t proc proc /proc`");
@@ -138,13 +130,12 @@ bool recorder_open(struct recorder *recorder, struct error *error)
         recorder->failure_status = errno == ENOENT ? 127 : 126;
         return false;
     }
-    if (!open_sources(recorder, true, &refusals, error) ||
+    if (!open_sources(recorder, true, error) ||
         (settings->command &&
          !program_fork(program, settings->command, &recorder->original_signals, error)))
         return false;
     tasks_scan(recorder);
-    if (!open_sources(recorder, false, &refusals, error) ||
-        !check_classes(recorder, &refusals, error))
+    if (!open_sources(recorder, false, error) || !check_classes(recorder, error))
         return false;
     note_facts(recorder);
     return true;
@@ -163,6 +154,11 @@ void recorder_free(struct recorder *recorder)
     buffer_free(&recorder->notices);
     free(recorder->watched);
     free(recorder->watchers);
+}
+
+const char *recorder_refusal(const struct recorder *recorder, enum event_class one)
+{
+    return recorder->refusals[__builtin_ctz(one)].text;
 }
 
 void recorder_claim(struct recorder *recorder, unsigned classes)

@@ -48,6 +48,7 @@ struct recorder {
     const struct source **watchers;
     size_t watch_count;
     struct buffer facts, notices; /* texts, each with its NUL */
+    struct error refusals[EVENT_CLASS_COUNT];
     sigset_t original_signals;
     bool started;
 };
@@ -67,6 +68,9 @@ static inline bool recorder_wants(const struct recorder *recorder, unsigned clas
 {
     return recorder->settings->classes & ~recorder->claimed & classes;
 }
+
+/* Why the last source that could have given this class did not; "" if none has refused. */
+const char *recorder_refusal(const struct recorder *recorder, enum event_class one);
 
 /* Says that this source records those of the classes that are asked for. */
 void recorder_claim(struct recorder *recorder, unsigned classes);

@@ -1,6 +1,5 @@
 #include "text/escape.h"
 
-#include <glib.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -72,4 +71,18 @@ int line_width(const char *line)
         width += g_unichar_iszerowidth(character) ? 0 : 1 + g_unichar_iswide(character);
     }
     return width;
+}
+
+const char *escaped_name_add(struct escaped_names *names, unsigned index, const char *name)
+{
+    if (!names->texts)
+        names->texts = g_ptr_array_new_with_free_func(g_free);
+    if (index >= names->texts->len)
+        g_ptr_array_set_size(names->texts, (gint)index + 1);
+    return names->texts->pdata[index] = names->escape(name);
+}
+
+void escaped_names_free(struct escaped_names *names)
+{
+    g_clear_pointer(&names->texts, g_ptr_array_unref);
 }

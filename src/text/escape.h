@@ -3,6 +3,7 @@
 #ifndef STINT_TEXT_ESCAPE_H
 #define STINT_TEXT_ESCAPE_H
 
+#include <glib.h>
 #include <jansson.h>
 
 /* Valid UTF-8, and otherwise unchanged. */
@@ -22,5 +23,24 @@ json_t *json_text(const char *text);
 
 /* How many columns of a terminal an escaped line takes. */
 int line_width(const char *line);
+
+/* Names that are escaped once for a long listing. Set `escape`, and leave the rest zero. */
+struct escaped_names {
+    char *(*escape)(const char *text);
+    GPtrArray *texts;
+};
+
+const char *escaped_name_add(struct escaped_names *names, unsigned index, const char *name);
+
+/* `index` is any small number that always goes with `name`, such as a thread's or a string's. */
+static inline const char *escaped_name(struct escaped_names *names, unsigned index,
+                                       const char *name)
+{
+    const char *text =
+        names->texts && index < names->texts->len ? names->texts->pdata[index] : NULL;
+    return text ? text : escaped_name_add(names, index, name);
+}
+
+void escaped_names_free(struct escaped_names *names);
 
 #endif

@@ -66,8 +66,9 @@ enum event_class {
     EVENTS_HEAP = 1 << 6,
     EVENTS_CALLS = 1 << 7,
     EVENTS_SYSCALLS = 1 << 8,
-    EVENTS_ALL = (1 << 9) - 1,
 };
+#define EVENT_CLASS_COUNT 9
+#define EVENTS_ALL ((1U << EVENT_CLASS_COUNT) - 1)
 
 enum thread_state {
     STATE_UNKNOWN,

@@ -1,0 +1,23 @@
+#include "analysis/syscall_names.h"
+
+#include "base/error.h"
+#include "format/kinds.h"
+
+#include <glib.h>
+#include <inttypes.h>
+
+static const struct {
+    const char *name;
+    int32_t numbers[ABI_MIPS_O32 + 1];
+} calls[] = {
+#include "analysis/syscall_table.inc"
+};
+
+const char *syscall_name(uint64_t abi, uint64_t number)
+{
+    for (size_t i = 0; abi <= ABI_MIPS_O32 && number <= INT32_MAX && i < COUNT_OF(calls); i++)
+        if (calls[i].numbers[abi] == (int32_t)number)
+            return calls[i].name;
+    g_autofree char *name = g_strdup_printf("syscall_%" PRId64, (int64_t)number);
+    return g_intern_string(name);
+}
