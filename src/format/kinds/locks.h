@@ -7,11 +7,12 @@
 #define KINDS_LOCKS(K) \
     K(LOCK_ACQUIRE, lock_acquire, 48, OPEN, A(lock) P(site) U(type) U(flags)) \
     K(LOCK_RELEASE, lock_release, 49, NONE, A(lock)) \
-    /* `tid` starts to wait. holder_tid is 0 if there is none or it is unknown. */ \
+    /* `tid` starts to wait. holder_tid is 0 if there is none or it is unknown. A wait on a \
+     * condition gives up `mutex`. */ \
     K(WAIT_BEGIN, wait_begin, 50, OPEN, \
-      A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags)) \
+      A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags) U(mutex)) \
     /* `result` is 0 or an errno value; waker_tid released or signalled, or is 0 if unknown. */ \
-    K(WAIT_END, wait_end, 51, NONE, A(lock) I(waker_tid) U(result)) \
+    K(WAIT_END, wait_end, 51, NONE, A(lock) I(waker_tid) U(result) P(waker_site)) \
     /* Data: the lock's variable, or where it was created. Precedes the lock's first use. */ \
     K(LOCK_NAME, lock_name, 52, LATEST, A(lock)) \
     /* `depth` counts the thread's spans that are already open. Data: the name. */ \
@@ -19,7 +20,21 @@
     K(SPAN_END, span_end, 54, NONE, U(depth)) \
     /* Data, in both: the name. */ \
     K(MARK, mark, 55, NONE, U(unused)) \
-    K(COUNTER, counter, 56, NONE, I(value))
+    K(COUNTER, counter, 56, NONE, I(value)) \
+    /* `tid` took or signalled the lock `count` more times, of which there is no LOCK_ACQUIRE. \
+     * Data: the lock's name, unless a LOCK_NAME has given it. */ \
+    K(LOCK_COUNT, lock_count, 57, NONE, A(lock) P(site) U(type) U(count)) \
+    /* `tid` holds this at the WAIT_BEGIN or LOCK_NOTE that comes next from it. */ \
+    K(LOCK_HELD, lock_held, 58, NONE, A(lock) P(site) U(type)) \
+    /* `note` is an enum lock_note. */ \
+    K(LOCK_NOTE, lock_note, 59, NONE, \
+      A(lock) U(note) U(type) S(stack) I(holder_tid) P(holder_site)) \
+    /* A lock's life begins or ends: `change` is an enum lock_change. */ \
+    K(LOCK_LIFE, lock_life, 60, NONE, A(lock) U(change) P(site) U(type)) \
+    /* `tid` signals a condition or posts a semaphore. */ \
+    K(LOCK_SIGNAL, lock_signal, 61, NONE, A(lock) P(site) U(type)) \
+    /* Data: records of `tid` as format/block.h describes. Their times count from this one's. */ \
+    K(BLOCK, block, 62, RAW, U(unused))
 /* clang-format on */
 
 enum lock_type {
@@ -34,10 +49,27 @@ enum lock_type {
     LOCK_FUTEX, /* seen from the kernel, so of unknown type */
 };
 
+/* Whether a thread can hold a lock of this type. */
+#define LOCK_TYPE_IS_HELD(type) ((type) <= LOCK_SPIN)
+
 enum lock_flag {
     LOCK_TRIED = 1 << 0,
     LOCK_TIMED = 1 << 1,
     LOCK_INHERITS = 1 << 2, /* priority inheritance */
+    LOCK_ROBUST = 1 << 3,
+};
+
+enum lock_note {
+    NOTE_NESTED,         /* taken, by a call that could block for ever, while others were held */
+    NOTE_NOT_OWNER,      /* unlocked by a thread that does not hold it */
+    NOTE_DESTROYED_HELD, /* destroyed while held */
+    NOTE_EXIT_HOLDING,   /* held by a thread that is ending */
+};
+
+enum lock_change {
+    LOCK_CREATED,
+    LOCK_DESTROYED,
+    LOCK_RENEWED, /* found to be new: whatever lock had this address before is gone */
 };
 
 #endif
