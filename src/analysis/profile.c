@@ -1,0 +1,200 @@
+/* A wait whose stack was seen counts there in full. Where a recorder looks only now and then, it
+ * sees a short wait with a chance of its length over the period, so that wait stands for others
+ * like it: the thread's unseen time is shared among such waits, by what each lacks of a period. */
+#include "analysis/profile.h"
+
+struct sum {
+    struct profile_entry entry;
+    uint64_t unseen_share_ns;
+};
+
+struct thread_waits {
+    bool placed; /* the wait that it is in has a stack */
+    uint32_t stack;
+    uint64_t period_ns, waited_ns;
+    bool profiled; /* the recorder took stacks of it */
+    uint64_t unseen_ns, unseen_shares_ns;
+};
+
+const char *counter_name(enum sample_counter counter)
+{
+    static const char *const names[] = {COUNTER_NAMES};
+    return counter < COUNTER_COUNT ? names[counter] : "events";
+}
+
+static struct thread_waits *waits_of(const struct profile *profile, const struct thread *thread)
+{
+    return thread_item(profile->waits, thread, sizeof(struct thread_waits));
+}
+
+static struct sum *sum_at(struct profile *profile, const struct thread *thread, uint32_t stack)
+{
+    uint64_t key = (uint64_t)thread->index << 32 | stack;
+    struct sum *sum = idmap_get(&profile->sums, key);
+    if (!sum) {
+        sum = g_new0(struct sum, 1);
+        sum->entry = (struct profile_entry){thread, stack, {0, 0}};
+        idmap_put(&profile->sums, key, sum);
+    }
+    return sum;
+}
+
+static uint32_t checked_stack(const struct profile *profile, uint64_t stack)
+{
+    return stack < profile->catalog->stacks->len ? (uint32_t)stack : 0;
+}
+
+static void take_sample(struct profile *profile, const struct event *event,
+                        const struct thread *thread)
+{
+    if (!profile->sums.count && profile->kind == PROFILE_CPU)
+        profile->counter = MIN(event->as.sample.counter, COUNTER_COUNT);
+    if (MIN(event->as.sample.counter, COUNTER_COUNT) == profile->counter)
+        cost_add(
+            &sum_at(profile, thread, checked_stack(profile, event->as.sample.stack))->entry.cost,
+            (struct cost){1, MAX(event->as.sample.weight, 1)});
+}
+
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
+{
+    struct profile *profile = self;
+    struct thread_waits *waits = waits_of(profile, thread);
+    waits->profiled = true;
+    if (event->kind == KIND_BLOCKED_AT) {
+        waits->placed = true;
+        waits->stack = checked_stack(profile, event->as.blocked_at.stack);
+        waits->period_ns = event->as.blocked_at.period_ns;
+    } else if (selected && profile->kind != PROFILE_OFF_CPU) {
+        take_sample(profile, event, thread);
+    }
+}
+
+static void end_wait(struct profile *profile, const struct thread *thread)
+{
+    struct thread_waits *waits = waits_of(profile, thread);
+    if (waits->placed && waits->waited_ns) {
+        struct sum *sum = sum_at(profile, thread, waits->stack);
+        uint64_t share_ns = waits->period_ns - MIN(waits->period_ns, waits->waited_ns);
+        cost_add(&sum->entry.cost, (struct cost){1, waits->waited_ns});
+        sum->unseen_share_ns += share_ns;
+        waits->unseen_shares_ns += share_ns;
+    } else {
+        waits->unseen_ns += waits->waited_ns;
+    }
+    waits->placed = false;
+    waits->waited_ns = 0;
+}
+
+static void take_interval(void *self, const struct interval *interval)
+{
+    if (interval->state < STATE_READY || interval->state == STATE_DEAD)
+        return;
+    waits_of(self, interval->thread)->waited_ns += interval->end_ns - interval->begin_ns;
+    if (interval->next_state <= STATE_RUNNING)
+        end_wait(self, interval->thread);
+}
+
+static gint by_thread_and_stack(gconstpointer one, gconstpointer other)
+{
+    const struct profile_entry *a = one;
+    const struct profile_entry *b = other;
+    if (a->thread != b->thread)
+        return a->thread->index < b->thread->index ? -1 : 1;
+    return (a->stack > b->stack) - (a->stack < b->stack);
+}
+
+static void add_entry(struct profile *profile, struct profile_entry entry)
+{
+    if (!selection_has_stack(profile->selection, entry.stack))
+        return;
+    g_array_append_val(profile->entries, entry);
+    cost_add(&profile->total, entry.cost);
+}
+
+/* Unseen time far beyond what the seen waits can stand for stays unseen. */
+static uint64_t shared_ns(const struct thread_waits *waits)
+{
+    return MIN(waits->unseen_ns, 2 * waits->unseen_shares_ns);
+}
+
+void profile_update(struct profile *profile)
+{
+    const struct sum *sum;
+    g_array_set_size(profile->entries, 0);
+    profile->total = (struct cost){0, 0};
+    for (guint index = 0; index < profile->waits->len; index++) {
+        const struct thread *thread = catalog_thread(profile->catalog, index);
+        const struct thread_waits *waits = waits_of(profile, thread);
+        if (waits->profiled && waits->unseen_ns > shared_ns(waits))
+            sum_at(profile, thread, 0);
+    }
+    IDMAP_EACH (&profile->sums, sum) {
+        const struct thread_waits *waits = waits_of(profile, sum->entry.thread);
+        struct profile_entry entry = sum->entry;
+        if (sum->unseen_share_ns)
+            entry.cost.weight +=
+                (uint64_t)((double)shared_ns(waits) * (double)sum->unseen_share_ns /
+                           (double)waits->unseen_shares_ns);
+        if (!entry.stack)
+            entry.cost.weight += waits->unseen_ns - shared_ns(waits);
+        add_entry(profile, entry);
+    }
+    g_array_sort(profile->entries, by_thread_and_stack);
+}
+
+static void end(void *self)
+{
+    struct profile *profile = self;
+    for (guint index = 0; index < profile->waits->len; index++)
+        end_wait(profile, catalog_thread(profile->catalog, index));
+    profile_update(profile);
+}
+
+struct profile *profile_new(struct pass *pass, enum profile_kind kind)
+{
+    static const uint8_t samples[] = {KIND_SAMPLE, 0};
+    static const uint8_t waits_too[] = {KIND_SAMPLE, KIND_BLOCKED_AT, 0};
+    struct profile *profile = g_new0(struct profile, 1);
+    profile->entries = g_array_new(false, false, sizeof(struct profile_entry));
+    profile->waits = g_array_new(false, true, sizeof(struct thread_waits));
+    profile->catalog = pass->selection->catalog;
+    profile->selection = pass->selection;
+    profile->kind = kind;
+    struct visitor visitor = {profile, samples, take_event, .end = end};
+    if (kind != PROFILE_CPU) {
+        visitor.kinds = waits_too;
+        visitor.interval = take_interval;
+        pass->from_start = true; /* a snapshot does not say where threads wait */
+    }
+    pass_add(pass, visitor);
+    return profile;
+}
+
+void profile_free(struct profile *profile)
+{
+    g_array_unref(profile->entries);
+    g_array_unref(profile->waits);
+    idmap_free(&profile->sums, g_free);
+    g_free(profile);
+}
+
+struct profile_part profile_part(const struct profile *profile, const struct thread *thread)
+{
+    const struct profile_entry *entries = (const struct profile_entry *)profile->entries->data;
+    size_t count = profile->entries->len;
+    if (!thread || !count)
+        return (struct profile_part){profile->catalog, entries, count, profile->total};
+    size_t first = 0;
+    for (size_t last = count; first < last;) {
+        size_t middle = (first + last) / 2;
+        if (entries[middle].thread->index < thread->index)
+            first = middle + 1;
+        else
+            last = middle;
+    }
+    struct profile_part part = {profile->catalog, entries + first, 0, {0, 0}};
+    for (; first + part.count < count && part.entries[part.count].thread == thread; part.count++)
+        cost_add(&part.total, part.entries[part.count].cost);
+    return part;
+}

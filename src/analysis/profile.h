@@ -1,0 +1,65 @@
+/* Where the time went in the code: a weight for each thread and stack.
+ *
+ * functions.h sums a profile by function or line, and call_tree.h into trees. */
+#ifndef STINT_ANALYSIS_PROFILE_H
+#define STINT_ANALYSIS_PROFILE_H
+
+#include "analysis/pass.h"
+
+enum profile_kind {
+    PROFILE_CPU,     /* the samples */
+    PROFILE_WALL,    /* the samples, and the time off the CPU at the stack where it was spent */
+    PROFILE_OFF_CPU, /* only the latter */
+};
+
+struct cost {
+    uint64_t samples;
+    uint64_t weight; /* nanoseconds, or events of the profile's counter */
+};
+
+struct profile_entry {
+    const struct thread *thread;
+    uint32_t stack; /* 0 for time of that thread whose stack was not seen */
+    struct cost cost;
+};
+
+struct profile {
+    /* These are set when the pass ends. */
+    GArray *entries; /* struct profile_entry, by thread index and then by stack */
+    struct cost total;
+    enum sample_counter counter;
+
+    const struct catalog *catalog;
+    const struct selection *selection;
+    enum profile_kind kind;
+    struct idmap sums;
+    GArray *waits;
+};
+
+struct profile *profile_new(struct pass *pass, enum profile_kind kind);
+void profile_free(struct profile *profile);
+
+/* Brings `entries` up to date in a live pass, which has no end. */
+void profile_update(struct profile *profile);
+
+/* Some of a profile's entries. */
+struct profile_part {
+    const struct catalog *catalog;
+    const struct profile_entry *entries;
+    size_t count;
+    struct cost total;
+};
+
+/* Those of one thread, or all if it is NULL. */
+struct profile_part profile_part(const struct profile *profile, const struct thread *thread);
+
+/* "time", "page-faults"... */
+const char *counter_name(enum sample_counter counter);
+
+static inline void cost_add(struct cost *sum, struct cost more)
+{
+    sum->samples += more.samples;
+    sum->weight += more.weight;
+}
+
+#endif
