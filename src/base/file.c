@@ -73,15 +73,20 @@ static bool is_written_in_place(const char *path)
     return lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode);
 }
 
+bool file_keep_previous(const char *path, struct error *error)
+{
+    char *previous = with_suffix(path, ".old");
+    bool kept = rename(path, previous) == 0 || errno == ENOENT ||
+                error_set_errno(error, "cannot keep %s as %s", path, previous);
+    free(previous);
+    return kept;
+}
+
 int file_create_trace(const char *path, struct error *error)
 {
     int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
     if (!is_written_in_place(path)) {
-        char *previous = with_suffix(path, ".old");
-        bool kept = rename(path, previous) == 0 || errno == ENOENT ||
-                    error_set_errno(error, "cannot keep %s as %s", path, previous);
-        free(previous);
-        if (!kept)
+        if (!file_keep_previous(path, error))
             return -1;
         flags |= O_CREAT | O_EXCL;
     }

@@ -18,6 +18,9 @@ ssize_t file_read_text(const char *path, char *text, size_t size);
 /* Replaces the buffer's content with the whole file, followed by a NUL that `size` leaves out. */
 bool file_read_all(const char *path, struct buffer *content);
 
+/* Renames the file at `path`, if there is one, to PATH.old. */
+bool file_keep_previous(const char *path, struct error *error);
+
 /* Creates a trace with mode 0600 and returns its descriptor, or -1. A file already there is kept
  * as PATH.old, a link is never followed, and a device or pipe is written in place. */
 int file_create_trace(const char *path, struct error *error);

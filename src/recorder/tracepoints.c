@@ -1,5 +1,7 @@
 #include "recorder/tracepoints.h"
 
+#include "format/linux_states.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -46,30 +48,6 @@ static void take_name(const struct hit *hit, struct task *task, int field)
                      hit->when);
 }
 
-/* The low four bits have kept their meaning since 2.6. The higher ones have moved, and mean an
- * exit, an idle kernel thread or a preemption, which the thread's own history tells apart. */
-static enum thread_state state_left_in(uint32_t bits, const struct task *task)
-{
-    enum {
-        INTERRUPTIBLE = 1,
-        UNINTERRUPTIBLE = 2,
-        STOPPED_OR_TRACED = 4 | 8,
-        EXITED = 0x10 | 0x20,
-        DEAD_OR_PARKED = 0x40,
-        IDLE = 0x80,
-        NOLOAD = 0x400,
-    };
-    if (bits & INTERRUPTIBLE)
-        return STATE_SLEEPING;
-    if (bits & UNINTERRUPTIBLE)
-        return bits & NOLOAD ? STATE_SLEEPING : STATE_BLOCKED;
-    if (bits & STOPPED_OR_TRACED)
-        return STATE_STOPPED;
-    if (bits & EXITED || (bits & DEAD_OR_PARKED && task->exited))
-        return STATE_DEAD;
-    return bits & (DEAD_OR_PARKED | IDLE) ? STATE_SLEEPING : STATE_READY;
-}
-
 static void emit_switch(const struct hit *hit)
 {
     struct recorder *recorder = hit->all->recorder;
@@ -80,7 +58,8 @@ static void emit_switch(const struct hit *hit)
     record.as.sched_switch.next_tid = next->tid;
     record.as.sched_switch.prev_prio = number(hit, 2);
     record.as.sched_switch.next_prio = number(hit, 3);
-    record.as.sched_switch.prev_state = state_left_in((uint32_t)number(hit, 4), prev);
+    record.as.sched_switch.prev_state =
+        state_of_switch_bits((uint32_t)number(hit, 4), prev->exited);
     take_name(hit, prev, 5);
     take_name(hit, next, 6);
     tasks_check_prio(recorder, prev, number(hit, 2), hit->when);

@@ -1,0 +1,68 @@
+#include "base/file.h"
+#include "cli/command.h"
+#include "import/import.h"
+
+#include <glib.h>
+#include <inttypes.h>
+#include <string.h>
+
+static const char *output = "trace.stint";
+
+static void add_options(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"output", 'o', OPTION_TEXT, &output, "FILE", "the trace (default: trace.stint)"},
+        {0},
+    };
+    options_add(options, table);
+}
+
+static bool import(FILE *input, const char *name, struct import_summary *summary,
+                   struct error *error)
+{
+    struct staged_file file;
+    if (!staged_file_open(&file, output, 0600, error))
+        return false;
+    if ((import_text(input, fileno(file.stream), output, summary, error) ||
+         error_prefix(error, "%s", name)) &&
+        (!file.temporary || file_keep_previous(output, error)))
+        return staged_file_commit(&file, error);
+    staged_file_discard(&file);
+    return false;
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct import_summary summary;
+    bool is_stdin = strcmp(operands[0], "-") == 0;
+    FILE *input = is_stdin ? stdin : fopen(operands[0], "re");
+    if (!input) {
+        error_set_errno(&error, "cannot open %s", operands[0]);
+        return fail(&error);
+    }
+    bool imported = import(input, is_stdin ? "standard input" : operands[0], &summary, &error);
+    fclose(input);
+    if (!imported)
+        return fail(&error);
+    if (summary.skipped)
+        sayf("skipped %" PRIu64 " line%s; the first is line %" PRIu64 ": %s", summary.skipped,
+             summary.skipped == 1 ? "" : "s", summary.first_skipped_line, summary.first_skipped);
+    sayf("wrote %s: %" PRIu64 " events", output, summary.events);
+    return EXIT_SUCCESS;
+}
+
+const struct command command_import = {
+    .name = "import",
+    .operands = "TEXT",
+    .summary = "Make a trace from the text of ftrace, trace-cmd, systrace or perf script.",
+    .details = "TEXT is a file, or - for standard input. Events that stint has no use for become "
+               "marks. Lines that are not events are counted, and the first is shown.",
+    .examples = "stint import serial.log -o board.stint\n"
+                "perf script --ns | stint import -",
+    .rank = 110,
+    .least_operands = 1,
+    .most_operands = 1,
+    .add_options = add_options,
+    .run = run,
+};

@@ -1,0 +1,279 @@
+/* Splits the input into lines, and keeps the threads, CPUs and time that they share. */
+#include "base/clock.h"
+#include "format/classes.h"
+#include "import/importer.h"
+
+enum {
+    BLOCK_BYTES = 256 * 1024 /* a longer line is skipped */
+};
+
+/* CPUs' clocks can disagree a little; a line further back than this is from another capture. */
+#define MOST_BACKWARDS_NS NS_PER_S
+/* Samples that have no times are laid out at this distance. */
+#define UNTIMED_STEP_NS NS_PER_MS
+
+struct input {
+    struct importer importer;
+    uint64_t line_number;
+    bool is_last;       /* the line has no end, so it may have been cut */
+    bool is_page;       /* systrace's HTML */
+    bool in_markup;     /* outside the page's trace */
+    bool has_bad_clock; /* a line had a counter in place of a time */
+};
+
+void importer_put(struct importer *importer, const struct event *event, unsigned classes)
+{
+    importer->classes |= classes;
+    trace_writer_put(importer->writer, event);
+}
+
+/* ftrace writes "<...>", and systrace "<123>", for a name that it has forgotten. */
+static bool is_known_name(struct span name)
+{
+    if (!span_size(name) || *name.at != '<')
+        return span_size(name) != 0;
+    int64_t tid;
+    name.at++;
+    return !((take_text(&name, "...") || take_number(&name, &tid)) && span_is(name, ">"));
+}
+
+struct imported_thread *importer_see_thread(struct importer *importer, int64_t tid,
+                                            struct span name, int32_t pid, int64_t prio)
+{
+    struct imported_thread *thread = idmap_get(&importer->threads, (uint32_t)tid);
+    if (!thread) {
+        thread = g_new0(struct imported_thread, 1);
+        *thread = (struct imported_thread){
+            .tid = (int32_t)tid, .pid = (int32_t)tid, .prio = PRIO_UNKNOWN};
+        idmap_put(&importer->threads, (uint32_t)tid, thread);
+    }
+    size_t size = MIN(span_size(name), THREAD_NAME_SIZE - 1);
+    bool renamed = is_known_name(name) &&
+                   (size != thread->name_size || memcmp(thread->name, name.at, size) != 0);
+    if (thread->tid <= TID_IDLE ||
+        !(renamed || (pid && pid != thread->pid) || (prio != PRIO_UNKNOWN && prio != thread->prio)))
+        return thread;
+    if (renamed) {
+        memcpy(thread->name, name.at, size);
+        thread->name_size = (uint8_t)size;
+    }
+    thread->pid = pid ? pid : thread->pid;
+    thread->prio = prio == PRIO_UNKNOWN ? thread->prio : (int)prio;
+
+    struct event event = event_make(KIND_THREAD, importer->now_ns, CPU_NONE, thread->tid);
+    event.as.thread.pid = thread->pid;
+    event.as.thread.prio = thread->prio;
+    event.as.thread.policy = thread->prio >= PRIO_FIRST_NICE && thread->prio != PRIO_UNKNOWN
+                                 ? POLICY_OTHER
+                                 : POLICY_UNKNOWN;
+    event_set_data(&event, thread->name, thread->name_size);
+    importer_put(importer, &event, 0);
+    return thread;
+}
+
+static void see_cpu(struct importer *importer, int number)
+{
+    struct imported_cpu *cpu = &importer->cpus[number];
+    struct event event = event_make(KIND_THREAD_STATE, importer->now_ns, number, TID_UNKNOWN);
+    if (!cpu->seen) {
+        /* Each CPU's ring begins at its own time, so nothing is known of it before. */
+        event.as.thread_state.state = STATE_RUNNING;
+        event.as.thread_state.prio = PRIO_UNKNOWN;
+        importer_put(importer, &event, 0);
+        importer->cpu_count = MAX(importer->cpu_count, number + 1);
+        cpu->last_ns = importer->first_ns;
+    }
+    if (cpu->has_gap) {
+        event = event_make(KIND_LOSS, importer->now_ns, number, TID_UNKNOWN);
+        event.as.loss.classes = EVENTS_ALL;
+        event.as.loss.count = cpu->lost;
+        event.as.loss.gap_ns = importer->now_ns - cpu->last_ns;
+        importer_put(importer, &event, 0);
+    }
+    *cpu = (struct imported_cpu){.seen = true, .last_ns = importer->now_ns};
+}
+
+/* "CPU:1 [LOST 12 EVENTS]", "CPU:1 [12 EVENTS DROPPED]" or "##### CPU 1 buffer started ####". */
+static bool take_loss(struct importer *importer, struct span text)
+{
+    int64_t cpu;
+    int64_t count = 0;
+    bool wrapped = take_text(&text, "##### CPU ");
+    if (!(wrapped || take_text(&text, "CPU:")) || !take_number(&text, &cpu) || cpu < 0 ||
+        cpu >= CPU_LIMIT || !(wrapped || take_text(&text, " [")))
+        return false;
+    take_text(&text, "LOST ");
+    take_number(&text, &count);
+    importer->cpus[cpu].has_gap = true;
+    importer->cpus[cpu].lost += (uint64_t)MAX(count, 0);
+    return true;
+}
+
+static bool is_heading(struct span text)
+{
+    return *text.at == '#' || take_text(&text, "cpus=") || take_text(&text, "version = ") ||
+           span_is(text, "TRACE:") ||
+           (take_text(&text, "CPU ") && take_last_text(&text, " is empty"));
+}
+
+/* The trace in a systrace page is a script of type "application/text" or, of old, a string. */
+static bool is_markup(struct input *input, struct span *text)
+{
+    struct span before;
+    struct span rest = *text;
+    if (take_text(&rest, "<!DOCTYPE") || take_text(&rest, "<html"))
+        return input->in_markup = input->is_page = true;
+    if (!input->is_page)
+        return false;
+    take_last_text(text, "\\n\\");
+    if (take_text(&rest, "</script>"))
+        return input->in_markup = true;
+    if (input->in_markup && (take_until(&rest, "\"application/text\"", &before) ||
+                             take_until(&rest, "linuxPerfData = \"", &before))) {
+        input->in_markup = false;
+        return true;
+    }
+    return input->in_markup || *text->at == '{' || !span_size(*text) || span_is(*text, "\\n\";");
+}
+
+static bool take_event(struct input *input, const struct line *line)
+{
+    struct importer *importer = &input->importer;
+    uint64_t time_ns = line->timed ? line->time_ns : importer->now_ns + UNTIMED_STEP_NS;
+    input->has_bad_clock |= line->whole_seconds;
+    if (line->whole_seconds || time_ns + MOST_BACKWARDS_NS < importer->now_ns)
+        return false;
+    import_perf_flush(importer);
+    if (!importer->summary->events) {
+        importer->first_ns = time_ns;
+        catalog_set_fact(importer->catalog, "source", line->of_perf ? "perf text" : "ftrace text");
+    }
+    importer->now_ns = MAX(importer->now_ns, time_ns);
+    if (line->cpu != CPU_NONE)
+        see_cpu(importer, line->cpu);
+    /* ftrace's column has the name that the thread had last, so it counts only where none is known.
+     */
+    const struct imported_thread *thread =
+        importer_see_thread(importer, line->tid, (struct span){0}, line->pid, PRIO_UNKNOWN);
+    if (line->of_perf || !thread->name_size)
+        importer_see_thread(importer, line->tid, line->name, 0, PRIO_UNKNOWN);
+
+    struct span fields = line->rest;
+    struct span name;
+    bool taken;
+    if (line->of_perf)
+        taken = import_perf_line(importer, line);
+    else if (import_tracer_line(importer, line))
+        taken = true;
+    else if (take_until(&fields, ":", &name))
+        taken = import_trace_event(importer, line, name, span_trimmed(fields));
+    else /* the function tracer's, a system call's, or a line that was cut */
+        taken = span_size(fields) && !input->is_last &&
+                import_trace_event(importer, line, fields, (struct span){0});
+    importer->summary->events += taken;
+    return taken;
+}
+
+static void skip(struct input *input, struct span text)
+{
+    struct import_summary *summary = input->importer.summary;
+    if (summary->skipped++)
+        return;
+    summary->first_skipped_line = input->line_number;
+    g_snprintf(summary->first_skipped, sizeof summary->first_skipped, "%.*s",
+               (int)MIN(span_size(text), sizeof summary->first_skipped), text.at);
+}
+
+static void take_line(struct input *input, struct span text)
+{
+    struct importer *importer = &input->importer;
+    struct line line;
+    if (input->line_number++ == 0)
+        take_text(&text, "\xef\xbb\xbf");
+    text = span_trimmed(text);
+    if (!span_size(text) || is_markup(input, &text))
+        return;
+    bool taken = line_parse(text, &line) && (*text.at != '#' || line.cpu != CPU_NONE)
+                     ? take_event(input, &line)
+                     : take_loss(importer, text) || is_heading(text) ||
+                           import_perf_frame(importer, text) ||
+                           (line_parse_untimed(text, &line) && take_event(input, &line));
+    if (!taken)
+        skip(input, text);
+}
+
+static bool read_lines(struct input *input, FILE *stream)
+{
+    g_autofree char *block = g_malloc(BLOCK_BYTES);
+    bool too_long = false;
+    size_t kept = 0;
+    for (size_t size; (size = fread(block + kept, 1, BLOCK_BYTES - kept, stream));) {
+        struct span rest = {block, block + kept + size};
+        for (const char *end; (end = memchr(rest.at, '\n', span_size(rest))); rest.at = end + 1) {
+            if (!too_long)
+                take_line(input, (struct span){rest.at, end});
+            too_long = false;
+        }
+        if (span_size(rest) == BLOCK_BYTES) {
+            input->line_number += !too_long;
+            if (!too_long && !input->is_page)
+                skip(input, rest);
+            too_long = true;
+            rest.at = rest.end;
+        }
+        kept = span_size(rest);
+        memmove(block, rest.at, kept);
+    }
+    input->is_last = true;
+    if (!too_long)
+        take_line(input, (struct span){block, block + kept});
+    return !ferror(stream);
+}
+
+static bool finish(struct input *input, struct error *error)
+{
+    struct importer *importer = &input->importer;
+    import_perf_flush(importer);
+    for (int cpu = 0; cpu < importer->cpu_count; cpu++)
+        if (importer->cpus[cpu].has_gap)
+            see_cpu(importer, cpu);
+    g_autofree char *cpus = g_strdup_printf("%d", MAX(importer->cpu_count, 1));
+    catalog_set_fact(importer->catalog, "cpus", cpus);
+    catalog_set_fact(importer->catalog, "events", classes_text(importer->classes).text);
+    catalog_set_fact(importer->catalog, "exact",
+                     importer->classes & EVENTS_SWITCHES && !importer->has_broken_switch ? "1"
+                                                                                         : "0");
+    if (importer->summary->events)
+        return true;
+    if (input->has_bad_clock)
+        return error_set(error, "its times are not in seconds; record with trace_clock set to "
+                                "local, global or mono");
+    return error_set(
+        error, "no events: expected UTF-8 text from ftrace, `trace-cmd report`, systrace or `perf "
+               "script`, with lines like 'bash-42 [000] 12.345678: sched_switch: ...'");
+}
+
+bool import_text(FILE *stream, int output, const char *output_name, struct import_summary *summary,
+                 struct error *error)
+{
+    g_autofree struct input *input = g_new0(struct input, 1);
+    struct importer *importer = &input->importer;
+    struct error write_error;
+    *summary = (struct import_summary){0};
+    importer->summary = summary;
+    importer->catalog = catalog_new();
+    importer->writer = trace_writer_new(output, output_name, importer->catalog);
+    importer->frames = g_array_new(false, false, sizeof(uint32_t));
+    bool imported = (read_lines(input, stream) || error_set_errno(error, "cannot read")) &&
+                    finish(input, error);
+    if (!trace_writer_close(importer->writer, true, &write_error) && imported) {
+        *error = write_error;
+        imported = false;
+    }
+    catalog_free(importer->catalog);
+    idmap_free(&importer->threads, g_free);
+    idmap_free(&importer->named_irqs, NULL);
+    g_array_unref(importer->frames);
+    g_free(importer->counter);
+    return imported;
+}
