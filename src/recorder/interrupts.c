@@ -1,5 +1,6 @@
 #include "recorder/interrupts.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 
 #include <ctype.h>
@@ -66,4 +67,49 @@ void interrupts_emit_names(struct recorder *recorder)
     if (file_read_all("/proc/softirqs", &text))
         interrupts_parse((char *)text.bytes, true, emit_name, recorder);
     buffer_free(&text);
+}
+
+struct counting {
+    struct recorder *recorder;
+    struct interrupt_counts *counts;
+    uint64_t now_ns;
+};
+
+static void emit_count(void *context, const struct interrupt_line *line)
+{
+    const struct counting *counting = context;
+    struct interrupt_counts *counts = counting->counts;
+    uint64_t *total = idmap_get(&counts->totals, line->irq);
+    if (!total) {
+        total = memory_new(1, sizeof *total);
+        idmap_put(&counts->totals, line->irq, total);
+    }
+    if (counts->read_ns && line->count > *total) {
+        struct event record = event_make(KIND_IRQ_COUNT, counting->now_ns, CPU_NONE, TID_UNKNOWN);
+        record.as.irq_count.irq = line->irq;
+        record.as.irq_count.count = line->count - *total;
+        record.as.irq_count.interval_ns = counting->now_ns - counts->read_ns;
+        recorder_emit(counting->recorder, &record);
+    }
+    *total = line->count;
+}
+
+void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
+                            uint64_t now_ns)
+{
+    struct counting counting = {recorder, counts, now_ns};
+    if (now_ns < counts->due_ns)
+        return;
+    uint64_t began_ns = clock_now_ns();
+    if (file_read_all("/proc/interrupts", &counts->text))
+        interrupts_parse((char *)counts->text.bytes, false, emit_count, &counting);
+    uint64_t pause_ns = 256 * (clock_now_ns() - began_ns);
+    counts->read_ns = now_ns;
+    counts->due_ns = now_ns + (pause_ns < NS_PER_S ? pause_ns : NS_PER_S);
+}
+
+void interrupt_counts_free(struct interrupt_counts *counts)
+{
+    idmap_free(&counts->totals, free);
+    buffer_free(&counts->text);
 }

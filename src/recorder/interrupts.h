@@ -19,4 +19,17 @@ void interrupts_parse(const char *text, bool soft,
 /* Emits an IRQ_NAME for every interrupt. */
 void interrupts_emit_names(struct recorder *recorder);
 
+/* Zeroed, it has read nothing yet. */
+struct interrupt_counts {
+    struct idmap totals; /* by irq */
+    struct buffer text;
+    uint64_t read_ns, due_ns;
+};
+
+/* Emits an IRQ_COUNT for every hard interrupt that has come since it last did. Where the list is
+ * slow to read, some calls do nothing, so that it takes under a 256th of the time. */
+void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
+                            uint64_t now_ns);
+void interrupt_counts_free(struct interrupt_counts *counts);
+
 #endif

@@ -15,10 +15,15 @@ enum {
     STAT_FLAGS = 9,
     STAT_MINOR_FAULTS = 10,
     STAT_MAJOR_FAULTS = 12,
+    STAT_USER_TICKS = 14,
+    STAT_SYSTEM_TICKS = 15,
     STAT_PRIORITY = 18,
     STAT_NICE = 19,
     STAT_THREADS = 20,
     STAT_START = 22,
+    STAT_VIRTUAL_BYTES = 23,
+    STAT_CODE_END = 27,
+    STAT_STACK_START = 28,
     STAT_STACK_POINTER = 29,
     STAT_PROGRAM_COUNTER = 30,
     STAT_CPU = 39,
@@ -46,7 +51,7 @@ uint8_t proc_state_of(char letter)
 }
 
 /* Pollers parse thousands of these a second on slow CPUs, where strtoull() is the larger part. */
-static const char *read_number(const char *at, uint64_t *number)
+const char *proc_number(const char *at, uint64_t *number)
 {
     bool negative = *at == '-';
     uint64_t value = 0;
@@ -72,7 +77,7 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     for (int i = STAT_PARENT; i <= STAT_POLICY; i++) {
         if (*at != ' ')
             return false;
-        at = read_number(at + 1, &field[i]);
+        at = proc_number(at + 1, &field[i]);
     }
     stat->parent_pid = (int32_t)field[STAT_PARENT];
     stat->is_kernel = field[STAT_FLAGS] & PF_KTHREAD;
@@ -81,6 +86,10 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     stat->prio = (int16_t)field[STAT_PRIORITY] + PRIO_FIRST_NICE;
     stat->threads = (unsigned)field[STAT_THREADS];
     stat->start_ticks = field[STAT_START];
+    stat->cpu_ticks = field[STAT_USER_TICKS] + field[STAT_SYSTEM_TICKS];
+    stat->virtual_bytes = field[STAT_VIRTUAL_BYTES];
+    stat->code_end = field[STAT_CODE_END];
+    stat->stack_start = field[STAT_STACK_START];
     stat->stack_pointer = field[STAT_STACK_POINTER];
     stat->program_counter = field[STAT_PROGRAM_COUNTER];
     stat->cpu = (int)(field[STAT_CPU] % CPU_LIMIT);
@@ -109,7 +118,7 @@ bool proc_find_number(const char *text, const char *key, uint64_t *number)
             continue;
         at += strlen(key);
         at += strspn(at, " \t:");
-        return read_number(at, number) != at;
+        return proc_number(at, number) != at;
     }
     return false;
 }
@@ -135,7 +144,7 @@ void proc_each(int32_t pid, void (*take)(void *context, int32_t id), void *conte
         return;
     for (const struct dirent *entry; (entry = readdir(directory));) {
         uint64_t id;
-        if (!*read_number(entry->d_name, &id) && id)
+        if (!*proc_number(entry->d_name, &id) && id)
             take(context, (int32_t)id);
     }
     closedir(directory);
@@ -157,7 +166,7 @@ int proc_cpu_count(void)
     uint64_t highest = 0;
     if (file_read_all("/proc/stat", &text))
         for (const char *at = (char *)text.bytes; (at = strstr(at, "\ncpu"));)
-            at = read_number(at + 4, &highest);
+            at = proc_number(at + 4, &highest);
     buffer_free(&text);
     return highest < CPU_LIMIT ? (int)highest + 1 : CPU_LIMIT;
 }

@@ -21,7 +21,8 @@ struct proc_stat {
     unsigned threads;
     int cpu;
     uint64_t minor_faults, major_faults;
-    uint64_t start_ticks;
+    uint64_t start_ticks, cpu_ticks;
+    uint64_t virtual_bytes, code_end, stack_start;
     uint64_t stack_pointer, program_counter; /* 0 on today's kernels */
 };
 
@@ -31,6 +32,9 @@ bool proc_read_stat(int32_t pid, int32_t tid, struct proc_stat *stat);
 
 /* The enum thread_state for one of ps's letters. */
 uint8_t proc_state_of(char letter);
+
+/* Reads a decimal number, which may have a minus sign, and returns its end. */
+const char *proc_number(const char *at, uint64_t *number);
 
 /* The number after `key` where that starts a line of `text`, as in "Tgid:\t12". */
 bool proc_find_number(const char *text, const char *key, uint64_t *number);
