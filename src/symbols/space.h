@@ -32,6 +32,9 @@ struct module_address {
 
 struct module_address space_locate(struct address_space *space, uint64_t address);
 
+/* Whether anything is mapped at `address`, with or without a file. */
+bool space_contains(struct address_space *space, uint64_t address);
+
 /* The global or static variable that covers `address` and the offset into it, or NULL. */
 const char *space_variable(struct address_space *space, uint64_t address, uint64_t *offset);
 

@@ -1,0 +1,42 @@
+/* The inside of a module, for the rest of src/symbols. */
+#ifndef STINT_SYMBOLS_MODULE_PRIVATE_H
+#define STINT_SYMBOLS_MODULE_PRIVATE_H
+
+#include "base/idmap.h"
+#include "symbols/search.h"
+#include "symbols/symbol_table.h"
+
+struct module {
+    struct module_identity identity; /* points into `strings` */
+    GStringChunk *strings;
+    struct search search;
+    int live_fd;
+    char *kernel_text;
+
+    /* Each part is loaded by its accessor on first use. */
+    bool code_sought, debug_sought, info_sought, symbols_loaded;
+    struct elf_file *code, *debug, *mini_debug;
+    struct symbol_table symbols;
+    bool has_all_symbols;
+    struct debug_info *info;
+    struct cfi *cfi;
+
+    struct idmap names;   /* by the address of a struct symbol */
+    struct idmap sources; /* struct source_frames by address */
+    struct idmap sites;   /* struct site (site.h) by address */
+};
+
+/* Copies the identity. `options` must outlive the module. */
+struct module *module_new(const struct store_options *options,
+                          const struct module_identity *identity);
+void module_free(struct module *module);
+
+/* Each is NULL if there is none. */
+const struct elf_file *module_code_file(struct module *module);
+const struct elf_file *module_debug_file(struct module *module);
+const struct symbol *module_function_symbol(struct module *module, uint64_t address);
+
+/* The file that tells the module's layout: the code file, else the debug file, else NULL. */
+const struct elf_file *module_layout(struct module *module);
+
+#endif
