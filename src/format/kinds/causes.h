@@ -2,6 +2,13 @@
 #ifndef STINT_FORMAT_KINDS_CAUSES_H
 #define STINT_FORMAT_KINDS_CAUSES_H
 
-#define KINDS_CAUSES(K)
+/* clang-format off */
+#define KINDS_CAUSES(K) \
+    /* In the interval that ends now, `tid` took so many page faults and spent system_ns in the \
+     * kernel. */ \
+    K(FAULTS, faults, 23, NONE, U(minor) U(interval_ns) U(system_ns) U(major)) \
+    /* In the interval that ends now, the cgroup of `tid`'s process used up its CPU quota. */ \
+    K(THROTTLED, throttled, 24, NONE, U(throttled_ns) U(interval_ns))
+/* clang-format on */
 
 #endif

@@ -1,0 +1,236 @@
+#include "analysis/stalls.h"
+
+#include "analysis/stalls/finder.h"
+
+#include <math.h>
+
+#define COMPETITORS_MOST 48
+
+static void stall_free(gpointer stall)
+{
+    if (stall)
+        g_free(((struct stall *)stall)->chain);
+    g_free(stall);
+}
+
+/* Folding: one event is told once, from the side of the thread that it matters most to. */
+
+static uint64_t overlap_ns(const struct stall *stall, uint64_t begin_ns, uint64_t end_ns)
+{
+    begin_ns = MAX(begin_ns, stall->begin_ns);
+    end_ns = MIN(end_ns, stall->end_ns);
+    return end_ns - MIN(begin_ns, end_ns);
+}
+
+/* A missed deadline says more than a long cycle, and that more than a wait inside it. */
+static bool is_told_by(const struct stall *stall, const struct stall *other)
+{
+    if (stall == other || 2 * overlap_ns(stall, other->begin_ns, other->end_ns) <=
+                              MIN(stall_duration_ns(stall), stall_duration_ns(other)))
+        return false;
+    return other->symptom == SYMPTOM_DEADLINE && stall->symptom != SYMPTOM_DEADLINE;
+}
+
+static void fold_along_chain(struct stall *stall, GHashTable *by_thread, GHashTable *folded)
+{
+    for (const struct stall_link *link = stall->chain; link < stall->chain + stall->links - 1;
+         link++) {
+        const GPtrArray *theirs = g_hash_table_lookup(by_thread, link->other);
+        for (guint i = 0; theirs && i < theirs->len; i++) {
+            struct stall *other = theirs->pdata[i];
+            uint64_t shared_ns = overlap_ns(other, link->begin_ns, link->end_ns);
+            if (other->culprit != stall->culprit || other->cause == CAUSE_DEADLOCK ||
+                g_hash_table_contains(folded, other) || g_hash_table_contains(folded, stall))
+                continue;
+            if (link == stall->chain && stall->symptom == SYMPTOM_LATE_START &&
+                2 * shared_ns > stall_duration_ns(stall))
+                g_hash_table_add(folded, stall); /* its work came late from a stalled thread */
+            else if (other->symptom != SYMPTOM_DEADLINE && other->prio > stall->prio &&
+                     2 * shared_ns > MIN(stall_duration_ns(other), stall_duration_ns(stall)))
+                g_hash_table_add(folded, other); /* a less urgent holder's part in this stall */
+        }
+    }
+}
+
+static void fold(struct stalls *stalls)
+{
+    g_autoptr(GHashTable) by_thread =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    g_autoptr(GHashTable) folded = g_hash_table_new(NULL, NULL);
+    g_autoptr(GPtrArray) all = stalls->list;
+    for (guint i = 0; i < all->len; i++) {
+        const struct stall *stall = all->pdata[i];
+        if (!g_hash_table_contains(by_thread, stall->thread))
+            g_hash_table_insert(by_thread, (gpointer)stall->thread, g_ptr_array_new());
+        g_ptr_array_add(g_hash_table_lookup(by_thread, stall->thread), all->pdata[i]);
+    }
+    for (guint i = 0; i < all->len; i++) {
+        struct stall *stall = all->pdata[i];
+        const GPtrArray *own = g_hash_table_lookup(by_thread, stall->thread);
+        for (guint j = 0; stall->symptom == SYMPTOM_DEADLINE && j < own->len; j++)
+            if (is_told_by(own->pdata[j], stall))
+                g_hash_table_add(folded, own->pdata[j]);
+        fold_along_chain(stall, by_thread, folded);
+    }
+    stalls->list = g_ptr_array_new_with_free_func(stall_free);
+    for (guint i = 0; i < all->len; i++)
+        if (!g_hash_table_contains(folded, all->pdata[i]))
+            g_ptr_array_add(stalls->list, g_steal_pointer(&all->pdata[i]));
+}
+
+static void group(struct stalls *stalls)
+{
+    g_autoptr(GHashTable) groups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < stalls->list->len; i++) {
+        struct stall *stall = stalls->list->pdata[i];
+        const struct stall_link *last = &stall->chain[stall->links - 1];
+        char *key = g_strdup_printf("%u %d %p %" G_GINT64_MODIFIER "x %p %p", stall->thread->index,
+                                    stall->cause, (const void *)stall->culprit, stall->chain->lock,
+                                    last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
+                                    (const void *)stall->span);
+        guint after = GPOINTER_TO_UINT(g_hash_table_lookup(groups, key));
+        if (!after) {
+            struct stall_group added = {.worst = stall};
+            after = g_array_append_val(stalls->groups, added)->len;
+        }
+        g_hash_table_insert(groups, key, GUINT_TO_POINTER(after));
+        stall->group = after - 1;
+        g_array_index(stalls->groups, struct stall_group, stall->group).count++;
+        g_array_index(stalls->groups, struct stall_group, stall->group).total_ns +=
+            stall_duration_ns(stall);
+    }
+}
+
+/* Timings. */
+
+static gint most_urgent_first(gconstpointer one, gconstpointer other, gpointer survey)
+{
+    const struct thread *first = *(const struct thread *const *)one;
+    const struct thread *second = *(const struct thread *const *)other;
+    uint64_t first_ns = habits_of(survey, first)->run_ns;
+    uint64_t second_ns = habits_of(survey, second)->run_ns;
+    return first->prio != second->prio ? (first->prio > second->prio) - (first->prio < second->prio)
+                                       : (first_ns < second_ns) - (first_ns > second_ns);
+}
+
+static gint longest_handler_first(gconstpointer one, gconstpointer other)
+{
+    uint64_t first_ns = ((const struct competitor *)one)->longest_ns;
+    uint64_t second_ns = ((const struct competitor *)other)->longest_ns;
+    return (first_ns < second_ns) - (first_ns > second_ns);
+}
+
+static GArray *competitors_of(const struct survey *survey, const struct thread *thread,
+                              const GPtrArray *by_urgency)
+{
+    GArray *competitors = g_array_new(false, false, sizeof(struct competitor));
+    uint64_t cpus = habits_of(survey, thread)->cpus;
+    const struct irq_habits *irq;
+    IDMAP_EACH (&survey->irqs, irq) {
+        struct competitor handler = {NULL, irq->name, irq->run_ns, irq->longest_ns, 0};
+        if (irq->cpus & cpus)
+            g_array_append_val(competitors, handler);
+    }
+    g_array_sort(competitors, longest_handler_first);
+    g_array_set_size(competitors, MIN(competitors->len, COMPETITORS_MOST / 4));
+    for (guint i = 0; i < by_urgency->len && competitors->len < COMPETITORS_MOST; i++) {
+        const struct thread *other = by_urgency->pdata[i];
+        const struct habits *habits = habits_of(survey, other);
+        if (other == thread || !(habits->cpus & cpus))
+            continue;
+        struct competitor competitor = {other, NULL, habits->run_ns, habits->longest_stint_ns,
+                                        survey_preemptions(survey, thread, other)};
+        g_array_append_val(competitors, competitor);
+    }
+    return competitors;
+}
+
+static struct thread_timing timing_of(const struct survey *survey, const struct thread *thread,
+                                      const struct rhythm *rhythm)
+{
+    const struct habits *habits = habits_of(survey, thread);
+    struct thread_timing timing = {.thread = thread,
+                                   .latency = &habits->latency,
+                                   .cycles = habits->cycles,
+                                   .threshold_ns = habits->threshold_ns};
+    if (rhythm->regular_gaps) {
+        double gaps = (double)rhythm->gaps;
+        double shift_ns = (double)rhythm->total_ns / gaps - (double)habits->period_ns;
+        timing.period_ns = rhythm->regular_ns / rhythm->regular_gaps;
+        timing.jitter_ns = (uint64_t)sqrt(fmax(rhythm->squares / gaps - shift_ns * shift_ns, 0));
+        timing.longest_gap_ns = rhythm->longest_ns;
+    }
+    return timing;
+}
+
+static void list_timings(struct stalls *stalls, const struct rhythm *rhythms)
+{
+    const struct survey *survey = stalls->survey;
+    g_autoptr(GPtrArray) by_urgency = g_ptr_array_new();
+    for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
+        stalls->watched += survey->threads[i].watched;
+        if (survey->threads[i].cpus)
+            g_ptr_array_add(by_urgency, catalog_thread(survey->catalog, i));
+    }
+    g_ptr_array_sort_with_data(by_urgency, most_urgent_first, stalls->survey);
+    for (guint i = 0; i < by_urgency->len && stalls->timings->len < TIMINGS_MOST; i++) {
+        const struct thread *thread = by_urgency->pdata[i];
+        if (!habits_of(survey, thread)->watched)
+            continue;
+        struct thread_timing timing = timing_of(survey, thread, &rhythms[thread->index]);
+        timing.competitors = competitors_of(survey, thread, by_urgency);
+        g_array_append_val(stalls->timings, timing);
+    }
+}
+
+/* --called-by keeps the stalls that have the function somewhere in their chain. */
+static void keep_called_by(struct stalls *stalls)
+{
+    for (guint i = stalls->list->len; stalls->selection->stacks && i-- > 0;) {
+        const struct stall *stall = stalls->list->pdata[i];
+        bool passes = false;
+        for (unsigned at = 0; at < stall->links; at++)
+            passes |= selection_has_stack(stalls->selection, stall->chain[at].stack) ||
+                      selection_has_stack(stalls->selection, stall->chain[at].other_stack);
+        if (!passes)
+            g_ptr_array_remove_index_fast(stalls->list, i);
+    }
+}
+
+struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns)
+{
+    struct stalls *stalls = g_new0(struct stalls, 1);
+    struct selection everyone = *selection;
+    everyone.threads = NULL;
+    stalls->selection = selection;
+    stalls->list = g_ptr_array_new_with_free_func(stall_free);
+    stalls->groups = g_array_new(false, false, sizeof(struct stall_group));
+    stalls->timings = g_array_new(false, false, sizeof(struct thread_timing));
+    stalls->names = g_string_chunk_new(1024);
+    stalls->survey = survey_run(selection, &everyone, threshold_ns, stalls->names);
+    stalls->lost = stalls->survey->lost;
+    stalls->lost_classes = stalls->survey->lost_classes;
+
+    g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
+    finder_run(stalls, &everyone, rhythms);
+    keep_called_by(stalls);
+    stalls_sort(stalls->list);
+    fold(stalls);
+    group(stalls);
+    list_timings(stalls, rhythms);
+    return stalls;
+}
+
+void stalls_free(struct stalls *stalls)
+{
+    if (!stalls)
+        return;
+    for (guint i = 0; i < stalls->timings->len; i++)
+        g_array_unref(g_array_index(stalls->timings, struct thread_timing, i).competitors);
+    g_array_unref(stalls->timings);
+    g_array_unref(stalls->groups);
+    g_ptr_array_unref(stalls->list);
+    survey_free(stalls->survey);
+    g_string_chunk_free(stalls->names);
+    g_free(stalls);
+}

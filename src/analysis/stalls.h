@@ -1,0 +1,152 @@
+/* Finds the times that threads were held up, and follows each to its root.
+ *
+ * It makes two passes of its own: one learns each thread's habits, and one finds what departs from
+ * them. stalls/words.h turns the result into sentences and JSON. docs/why.md has the rules. */
+#ifndef STINT_ANALYSIS_STALLS_H
+#define STINT_ANALYSIS_STALLS_H
+
+#include "analysis/histogram.h"
+#include "analysis/selection.h"
+
+enum stall_cause {
+    CAUSE_UNKNOWN,
+    CAUSE_PREEMPTED,
+    CAUSE_LOCK,
+    CAUSE_INVERSION,
+    CAUSE_DEADLOCK,
+    CAUSE_IRQ,
+    CAUSE_IO,
+    CAUSE_PAGE_FAULT,
+    CAUSE_THROTTLED,
+    CAUSE_OVERRUN,
+    CAUSE_COUNT,
+};
+
+/* How a stall was noticed. */
+enum stall_symptom {
+    SYMPTOM_HELD_UP,    /* ready, or blocked on a lock or in the kernel */
+    SYMPTOM_LATE_START, /* a periodic thread's cycle began late */
+    SYMPTOM_LONG_CYCLE, /* or took too long */
+    SYMPTOM_DEADLINE,   /* a span of stint.h missed its deadline */
+};
+
+/* What a link's thread was doing. */
+enum link_kind {
+    /* These lead on to a link whose thread is their `other`. */
+    LINK_LOCK,  /* waiting for a lock that `other` held */
+    LINK_WAKER, /* asleep until `other` woke it */
+    /* These end a chain. */
+    LINK_PREEMPTED,     /* ready while `other` ran */
+    LINK_UNPREEMPTIBLE, /* ready while `other` ran, although that is less urgent */
+    LINK_IRQ,           /* kept from the CPU by interrupt `irq` */
+    LINK_RT_LIMIT,      /* ready after `other` used up the real-time share of the CPU */
+    LINK_QUOTA,         /* ready after its cgroup used up its quota */
+    LINK_RUNNING,
+    LINK_FAULTING,
+    LINK_KERNEL,     /* waiting for a device, or inside the kernel */
+    LINK_ASLEEP,     /* by its own choice */
+    LINK_CIRCLE,     /* waiting for a lock that `other`, earlier in the chain, holds */
+    LINK_ABANDONED,  /* it ended, holding the lock */
+    LINK_NO_HOLDER,  /* waiting for a lock whose holder is not known */
+    LINK_CPU_IDLE,   /* ready while the CPU was idle */
+    LINK_CPU_UNSEEN, /* ready, and the trace does not say who had the CPU */
+    LINK_STOPPED,
+    LINK_UNSEEN, /* the trace does not say */
+};
+
+#define NO_SYSCALL (-1)
+
+struct stall_link {
+    enum link_kind kind;
+    enum stall_cause cause; /* of the last link; in the others, that of the stall */
+    const struct thread *thread, *other;
+    int prio, other_prio;      /* in force at the time */
+    uint64_t begin_ns, end_ns; /* from its first moment to its last */
+    uint64_t total_ns;         /* how much of that it accounts for */
+    int cpu;
+    uint32_t stack;                          /* where `thread` was; 0 if unknown */
+    uint32_t other_stack;                    /* where `other` ran, or took the lock */
+    const struct frame *place, *other_place; /* the frames of those that are the program's own */
+    const char *kernel_function;             /* in which `thread` waited, or NULL */
+    uint64_t lock;                           /* its address */
+    const char *lock_name;                   /* or NULL */
+    uint8_t lock_type, lock_flags;
+    const char *irq_name; /* of LINK_IRQ, or of what ended a LINK_KERNEL; or NULL */
+    int syscall, abi;     /* the call that `thread` was in, or NO_SYSCALL */
+    bool iowait;
+    bool inferred; /* it rests on polls, or on what the thread usually does */
+};
+
+struct stall {
+    const struct thread *thread;
+    int prio;
+    enum stall_symptom symptom;
+    uint64_t begin_ns, end_ns;
+    uint64_t uncertainty_ns;
+    bool unfinished;      /* it lasted to the end of the trace */
+    uint64_t expected_ns; /* the deadline, or the usual length of the cycle; else 0 */
+    const char *span;     /* the name of the span that missed its deadline, or NULL */
+
+    enum stall_cause cause;
+    const struct thread *culprit; /* the chain's far end; NULL for an interrupt or the unknown */
+    bool confident;               /* the chain accounts for most of the time, on firm evidence */
+    uint64_t cause_ns[CAUSE_COUNT];
+    struct stall_link *chain;
+    unsigned links; /* at least 1 */
+    unsigned group; /* an index into `groups` */
+};
+
+/* Stalls of one thread with the same cause, culprit and lock. */
+struct stall_group {
+    const struct stall *worst;
+    uint64_t count, total_ns;
+};
+
+/* A thread or interrupt handler that used a CPU that a watched thread uses. */
+struct competitor {
+    const struct thread *thread; /* NULL for an interrupt handler */
+    const char *irq_name;
+    uint64_t run_ns, longest_ns;
+    uint64_t preemptions; /* how often it took the CPU from the watched thread */
+};
+
+struct thread_timing {
+    const struct thread *thread;
+    const struct histogram *latency; /* from being woken to running */
+    uint64_t cycles;
+    uint64_t period_ns;      /* 0 unless it is periodic */
+    uint64_t jitter_ns;      /* the standard deviation of the time from one start to the next */
+    uint64_t longest_gap_ns; /* the longest such time */
+    uint64_t threshold_ns;   /* what counted as a stall */
+    GArray *competitors;     /* struct competitor, most urgent first */
+};
+
+#define STALLS_KEPT_MOST 10000
+#define TIMINGS_MOST 200
+
+struct stalls {
+    GPtrArray *list;  /* struct stall *, worst first */
+    GArray *groups;   /* struct stall_group, worst first */
+    uint64_t omitted; /* shorter ones beyond STALLS_KEPT_MOST, which were only counted */
+    GArray *timings;  /* struct thread_timing of the watched threads, most urgent first */
+    unsigned watched; /* how many threads were */
+    uint64_t lost;    /* as in struct pass */
+    unsigned lost_classes;
+
+    const struct selection *selection;
+    struct survey *survey;
+    GStringChunk *names;
+};
+
+/* Looks at the selected threads; if none were named, at the recorded program's, or else at all but
+ * the kernel's. `threshold_ns` is what counts as a stall, or 0 to judge each thread by its habits.
+ * The selection must outlive the result. */
+struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns);
+void stalls_free(struct stalls *stalls);
+
+static inline uint64_t stall_duration_ns(const struct stall *stall)
+{
+    return stall->end_ns - stall->begin_ns;
+}
+
+#endif

@@ -1,0 +1,247 @@
+#include "analysis/stalls/activity.h"
+
+#include "analysis/stalls.h"
+
+enum waiting {
+    WAITING_NOT,
+    WAITING_FOR_WORK,
+    WAITING_FOR_LOCK,
+    WAITING_SPINNING,
+};
+
+struct thread_activity {
+    uint64_t told_ns;    /* where its last piece ended */
+    uint32_t blocked_at; /* a stack, for the present or the coming sleep */
+    uint32_t wait_stack;
+    uint32_t channel;       /* a spot, which holds for each sleep until another is reported */
+    uint16_t syscall_after; /* its number plus 1, or 0 */
+    uint8_t abi;
+    bool syscall_glimpsed; /* so no exit will be seen */
+    uint8_t waiting;
+};
+
+bool wait_is_for_lock(const struct event *begin)
+{
+    return LOCK_TYPE_IS_HELD(begin->as.wait_begin.type) ||
+           (begin->as.wait_begin.holder_tid && (begin->as.wait_begin.type == LOCK_SEMAPHORE ||
+                                                begin->as.wait_begin.type == LOCK_FUTEX));
+}
+
+static inline struct thread_activity *activity_of(const struct activity *activity,
+                                                  const struct thread *thread)
+{
+    bool real = thread->index > THREAD_INDEX_IDLE && thread->index < activity->thread_count;
+    return real ? &activity->threads[thread->index] : NULL;
+}
+
+static inline enum doing doing_in(const struct activity *activity,
+                                  const struct thread_activity *own, enum thread_state state)
+{
+    bool for_lock = own->waiting >= WAITING_FOR_LOCK;
+    switch (state) {
+    case STATE_RUNNING:
+        return own->waiting == WAITING_SPINNING ? DOING_LOCK : DOING_RUN;
+    case STATE_READY:
+        return DOING_READY;
+    case STATE_SLEEPING:
+        return for_lock ||
+                       (!own->waiting && place_of(activity->places, own->blocked_at) == PLACE_LOCK)
+                   ? DOING_LOCK
+                   : DOING_SLEEP;
+    case STATE_BLOCKED:
+        return for_lock ? DOING_LOCK : DOING_KERNEL;
+    case STATE_STOPPED:
+        return DOING_STOPPED;
+    case STATE_DEAD:
+        return DOING_DEAD;
+    default:
+        return for_lock ? DOING_LOCK : own->waiting ? DOING_SLEEP : DOING_UNKNOWN;
+    }
+}
+
+/* The part of an interval that has not been told yet, up to `end_ns`. */
+static inline struct piece piece_of(const struct activity *activity,
+                                    const struct thread_activity *own,
+                                    const struct interval *interval, uint64_t end_ns)
+{
+    return (struct piece){
+        .begin_ns = MIN(MAX(own->told_ns, interval->begin_ns), end_ns),
+        .end_ns = end_ns,
+        .spot = own->blocked_at   ? own->blocked_at
+                : own->wait_stack ? own->wait_stack
+                                  : own->channel,
+        .prio = (int16_t)interval->prio,
+        .cpu = (int16_t)interval->cpu,
+        .syscall = (int16_t)(own->syscall_after - 1),
+        .abi = own->abi,
+        .doing = doing_in(activity, own, interval->state),
+        .flags = (interval->iowait ? PIECE_IOWAIT : 0) | (own->waiting ? PIECE_IN_WAIT : 0) |
+                 (interval->waker ? PIECE_WOKEN : 0),
+    };
+}
+
+static inline void tell(struct activity *activity, const struct thread *thread,
+                        struct thread_activity *own, const struct piece *piece)
+{
+    if (piece->end_ns < own->told_ns)
+        return;
+    if (piece->begin_ns > own->told_ns) {
+        const struct interval gap = {.prio = piece->prio, .cpu = CPU_NONE};
+        struct piece unknown = piece_of(activity, own, &gap, piece->begin_ns);
+        own->told_ns = unknown.end_ns;
+        activity->piece(activity->self, thread, &unknown);
+    }
+    own->told_ns = piece->end_ns;
+    activity->piece(activity->self, thread, piece);
+}
+
+struct piece activity_open_piece(const struct activity *activity, const struct thread *thread,
+                                 uint64_t end_ns)
+{
+    const struct thread_activity *own = activity_of(activity, thread);
+    if (!own)
+        return (struct piece){.begin_ns = end_ns, .end_ns = end_ns};
+    return piece_of(activity, own, &state_of(activity->state, thread)->open, end_ns);
+}
+
+void activity_cut(struct activity *activity, const struct thread *thread, uint64_t now_ns)
+{
+    struct thread_activity *own = activity_of(activity, thread);
+    if (!own || now_ns <= own->told_ns)
+        return;
+    struct piece piece = activity_open_piece(activity, thread, now_ns);
+    tell(activity, thread, own, &piece);
+}
+
+/* The handler that is running on top of `interrupted` right now. */
+static uint32_t irq_over(const struct state *state, const struct thread *interrupted)
+{
+    for (const struct cpu_now *cpu = state->cpus; cpu < state->cpus + state->cpu_count; cpu++)
+        if (cpu->irq_depth && cpu->stint.thread == interrupted)
+            return cpu->irqs[cpu->irq_depth - 1].irq;
+    return IRQ_UNKNOWN;
+}
+
+static void take_interval(void *self, const struct interval *interval)
+{
+    struct activity *activity = self;
+    struct thread_activity *own = activity_of(activity, interval->thread);
+    if (!own)
+        return;
+    struct piece piece = piece_of(activity, own, interval, interval->end_ns);
+    piece.uncertainty_ns =
+        (uint32_t)MIN(interval->begin_uncertainty_ns + interval->end_uncertainty_ns, UINT32_MAX);
+    if (interval->state == STATE_RUNNING) {
+        piece.flags |= interval->next_state == STATE_READY ? PIECE_LEFT_READY : 0;
+    } else if (interval->state != STATE_READY) {
+        if (interval->woken_from_irq ||
+            interval->waker == catalog_thread(activity->state->catalog, THREAD_INDEX_IDLE)) {
+            piece.flags |= PIECE_WOKEN_BY_IRQ;
+            piece.other = irq_over(activity->state, interval->waker);
+        } else if (interval->waker) {
+            piece.other = interval->waker->index;
+        }
+        piece.flags |= interval->next_state == STATE_RUNNING ? PIECE_NEVER_READY : 0;
+    }
+    tell(activity, interval->thread, own, &piece);
+    if (interval->state != STATE_RUNNING) {
+        own->blocked_at = 0;
+        if (own->syscall_glimpsed)
+            own->syscall_after = 0;
+    }
+}
+
+static void take_irq(void *self, const struct irq_span *span)
+{
+    struct activity *activity = self;
+    const struct interval *stint = &activity->state->cpus[span->cpu].stint;
+    struct thread_activity *own = activity_of(activity, stint->thread);
+    if (!own || span->depth || span->begin_ns < stint->begin_ns)
+        return;
+    activity_cut(activity, stint->thread, span->begin_ns);
+    struct piece piece = piece_of(activity, own, stint, span->end_ns);
+    piece.doing = DOING_IRQ;
+    piece.other = span->irq;
+    tell(activity, stint->thread, own, &piece);
+}
+
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
+{
+    struct activity *activity = self;
+    struct thread_activity *own = activity_of(activity, thread);
+    (void)selected;
+    if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS) {
+        /* The end of a wait may be among the lost. Without a thread, it could be anyone's. */
+        for (size_t i = own ? thread->index : 0;
+             i < (own ? thread->index + 1 : activity->thread_count); i++)
+            activity->threads[i].waiting = WAITING_NOT;
+    }
+    if (!own)
+        return;
+    switch (event->kind) {
+    case KIND_WAIT_BEGIN:
+        activity_cut(activity, thread, event->time_ns);
+        own->wait_stack = (uint32_t)event->as.wait_begin.stack;
+        own->waiting = event->as.wait_begin.type == LOCK_SPIN ? WAITING_SPINNING
+                       : wait_is_for_lock(event)              ? WAITING_FOR_LOCK
+                                                              : WAITING_FOR_WORK;
+        break;
+    case KIND_WAIT_END:
+    case KIND_THREAD_EXIT:
+        activity_cut(activity, thread, event->time_ns);
+        own->wait_stack = 0;
+        own->waiting = WAITING_NOT;
+        break;
+    case KIND_BLOCKED_AT:
+        own->blocked_at = (uint32_t)event->as.blocked_at.stack;
+        break;
+    case KIND_SYSCALL_ENTER:
+    case KIND_SYSCALL_SEEN: /* both start with the same fields */
+        own->syscall_after = (uint16_t)(MIN(event->as.syscall_enter.number, INT16_MAX - 1) + 1);
+        own->abi = (uint8_t)event->as.syscall_enter.abi;
+        own->syscall_glimpsed = event->kind == KIND_SYSCALL_SEEN;
+        break;
+    case KIND_SYSCALL_EXIT:
+        own->syscall_after = 0;
+        break;
+    default:
+        break;
+    }
+}
+
+/* The state ends the intervals that it knows of, but a wait can be open without one. */
+static void take_end(void *self)
+{
+    struct activity *activity = self;
+    for (uint32_t i = 0; i < activity->thread_count; i++)
+        if (activity->threads[i].waiting)
+            activity_cut(activity, catalog_thread(activity->state->catalog, i), activity->end_ns);
+}
+
+void activity_init(struct activity *activity, struct pass *pass, struct places *places,
+                   void (*piece)(void *self, const struct thread *thread,
+                                 const struct piece *piece),
+                   void *self)
+{
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,   KIND_WAIT_END,      KIND_THREAD_EXIT,
+                                    KIND_BLOCKED_AT,   KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT,
+                                    KIND_SYSCALL_SEEN, KIND_LOSS,          0};
+    size_t count = pass->selection->catalog->threads->len;
+    *activity = (struct activity){.state = &pass->state,
+                                  .places = places,
+                                  .self = self,
+                                  .piece = piece,
+                                  .threads = g_new0(struct thread_activity, count),
+                                  .thread_count = count,
+                                  .end_ns = pass->selection->end_ns};
+    for (size_t i = 0; i < count; i++)
+        activity->threads[i].told_ns = pass->selection->begin_ns;
+    pass_add(pass,
+             (struct visitor){activity, kinds, take_event, take_interval, take_irq, take_end});
+}
+
+void activity_free(struct activity *activity)
+{
+    g_clear_pointer(&activity->threads, g_free);
+}

@@ -1,0 +1,97 @@
+/* Cuts each thread's life into pieces, in each of which it did one thing. This joins what the
+ * scheduler, the interrupts and the program's own waits each say about it. */
+#ifndef STINT_ANALYSIS_STALLS_ACTIVITY_H
+#define STINT_ANALYSIS_STALLS_ACTIVITY_H
+
+#include "analysis/pass.h"
+#include "analysis/stalls/places.h"
+
+enum doing {
+    DOING_UNKNOWN,
+    DOING_RUN,
+    DOING_SLEEP, /* as far as can be seen, by choice */
+    DOING_STOPPED,
+    DOING_DEAD,
+    /* In the rest it is held up. */
+    DOING_READY,
+    DOING_IRQ, /* on the CPU, but interrupted */
+    DOING_LOCK,
+    DOING_KERNEL,
+};
+
+enum piece_flag {
+    PIECE_IOWAIT = 1 << 0,
+    PIECE_WOKEN_BY_IRQ = 1 << 1,
+    PIECE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
+    PIECE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
+    PIECE_IN_WAIT = 1 << 4,    /* inside a wait that the program reported */
+    PIECE_NEVER_READY = 1 << 5 /* it went from this to running, and its wakeup was not seen */
+};
+
+struct piece {
+    uint64_t begin_ns, end_ns;
+    /* The interrupt of DOING_IRQ or PIECE_WOKEN_BY_IRQ, or IRQ_UNKNOWN; else the index of the
+     * waker, or 0. In a CPU's history, the index of the thread that ran. */
+    uint32_t other;
+    uint32_t spot;
+    uint32_t uncertainty_ns; /* of its length */
+    int16_t prio, cpu;
+    int16_t syscall; /* or NO_SYSCALL */
+    uint8_t abi;
+    uint8_t doing, flags;
+};
+
+#define IRQ_UNKNOWN UINT32_MAX
+
+static inline uint64_t piece_ns(const struct piece *piece)
+{
+    return piece->end_ns - piece->begin_ns;
+}
+
+static inline bool piece_is_held_up(const struct piece *piece)
+{
+    return piece->doing >= DOING_READY;
+}
+
+/* The index of the thread that ended a sleep, or 0 if it was an interrupt or is not known. */
+static inline uint32_t piece_waker(const struct piece *piece)
+{
+    return piece->flags & PIECE_WOKEN_BY_IRQ || piece->other <= THREAD_INDEX_IDLE ? 0
+                                                                                  : piece->other;
+}
+
+/* What ended a sleep, as a number that is the same for the same thread or interrupt. */
+static inline uint32_t piece_ender(const struct piece *piece)
+{
+    return piece->flags & PIECE_WOKEN_BY_IRQ ? piece->other | UINT32_C(1) << 31 : piece->other;
+}
+
+/* Whether a WAIT_BEGIN is for something that another thread holds, and not for work. */
+bool wait_is_for_lock(const struct event *begin);
+
+struct activity {
+    struct state *state;
+    struct places *places;
+    void *self;
+    /* Each real thread's pieces come in order, without overlap. */
+    void (*piece)(void *self, const struct thread *thread, const struct piece *piece);
+    struct thread_activity *threads; /* by index */
+    size_t thread_count;
+    uint64_t end_ns;
+};
+
+/* Adds its visitor to the pass. Visitors that are added later see an event after its pieces. */
+void activity_init(struct activity *activity, struct pass *pass, struct places *places,
+                   void (*piece)(void *self, const struct thread *thread,
+                                 const struct piece *piece),
+                   void *self);
+void activity_free(struct activity *activity);
+
+/* What a thread has been doing since its last piece, as if that ended at `end_ns`. */
+struct piece activity_open_piece(const struct activity *activity, const struct thread *thread,
+                                 uint64_t end_ns);
+
+/* Ends a thread's open piece now. */
+void activity_cut(struct activity *activity, const struct thread *thread, uint64_t now_ns);
+
+#endif

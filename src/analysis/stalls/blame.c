@@ -1,0 +1,337 @@
+#include "analysis/stalls/blame.h"
+
+#include "analysis/stalls/tree.h"
+#include "base/clock.h"
+
+#define DEPTH_MOST 16
+/* How far from a polled wakeup the run of the thread that made it may be placed. */
+#define WAKER_SOUGHT_NS (3 * NS_PER_MS)
+
+/* The functions below call each other down a chain, as far as DEPTH_MOST. */
+/* NOLINTBEGIN(misc-no-recursion) */
+
+static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t begin_ns,
+                         uint64_t end_ns);
+
+static void put(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                enum link_kind kind, enum stall_cause cause)
+{
+    struct stall_link link = tree_link(tree, trail, piece, kind, cause);
+    tree_put(tree, trail->node, &link);
+}
+
+static void give(struct tree *tree, unsigned leaf, const struct piece *piece)
+{
+    tree_give(tree, leaf, piece->begin_ns, piece->end_ns, piece_ns(piece));
+}
+
+static const struct thread *waker_of(const struct tree *tree, const struct piece *piece)
+{
+    return piece_waker(piece) ? catalog_thread(tree->survey->catalog, piece_waker(piece)) : NULL;
+}
+
+static bool is_user_thread(const struct thread *thread)
+{
+    return thread && !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
+}
+
+static const struct trail *find_on_trail(const struct trail *trail, const struct thread *thread)
+{
+    while (trail && trail->thread != thread)
+        trail = trail->before;
+    return trail;
+}
+
+/* Goes on to the thread that ended a piece. What its role excuses goes to the leaf `fallback`. */
+static void follow_waker(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                         const struct thread *waker, enum role role, unsigned fallback)
+{
+    if (!waker || waker->flags & THREAD_RECORDER || trail->depth == DEPTH_MOST ||
+        find_on_trail(trail, waker)) {
+        give(tree, fallback, piece);
+        return;
+    }
+    struct stall_link link = tree_link(tree, trail, piece, LINK_WAKER, CAUSE_NONE);
+    link.other = waker;
+    link.inferred = !piece_waker(piece);
+    const struct trail next = {
+        trail, waker, role, tree_child(tree, trail->node, &link), fallback, NULL, trail->depth + 1};
+    blame_thread(tree, &next, piece->begin_ns, piece->end_ns);
+}
+
+static unsigned leaf_for(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                         enum link_kind kind, enum stall_cause cause)
+{
+    struct stall_link link = tree_link(tree, trail, piece, kind, cause);
+    return tree_child(tree, trail->node, &link);
+}
+
+/* Locks. */
+
+static struct stall_link lock_link(const struct tree *tree, const struct trail *trail,
+                                   const struct piece *piece, const struct wait *wait,
+                                   const struct thread *holder)
+{
+    struct stall_link link = tree_link(tree, trail, piece, LINK_LOCK, CAUSE_LOCK);
+    link.other = holder;
+    link.lock = wait->lock;
+    link.lock_type = wait->type;
+    link.lock_flags = wait->flags;
+    link.stack = wait->stack ? wait->stack : link.stack;
+    link.other_stack = holder == wait->holder ? wait->holder_site : 0;
+    return link;
+}
+
+/* Whoever woke the waiter held the lock last; but a wait that timed out names its first holder. */
+static const struct thread *last_holder(const struct tree *tree, const struct piece *piece,
+                                        const struct wait *wait)
+{
+    const struct thread *waker = waker_of(tree, piece);
+    if (wait->failed || (wait->end_ns == NEVER_NS && wait->holder))
+        return wait->holder;
+    return is_user_thread(waker) ? waker : wait->releaser ? wait->releaser : wait->holder;
+}
+
+/* A circle of waits is a deadlock only if none of them came to a good end; else one of the holders
+ * had let go already, at a moment that the trace does not show. */
+static bool is_deadlock(const struct trail *trail, const struct wait *wait,
+                        const struct thread *holder)
+{
+    bool all_open = wait->end_ns == NEVER_NS;
+    bool any_failed = wait->failed;
+    for (; trail->thread != holder; trail = trail->before) {
+        if (!trail->wait)
+            return false;
+        all_open &= trail->wait->end_ns == NEVER_NS;
+        any_failed |= trail->wait->failed;
+    }
+    return all_open || any_failed;
+}
+
+static void follow_holder(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                          const struct wait *wait, const struct thread *holder, unsigned depth)
+{
+    struct stall_link link = lock_link(tree, trail, piece, wait, holder);
+    bool circles = holder && find_on_trail(trail, holder);
+    if (circles && is_deadlock(trail, wait, holder)) {
+        link.kind = LINK_CIRCLE;
+        link.cause = CAUSE_DEADLOCK;
+        tree_put(tree, trail->node, &link);
+    } else if (!holder || circles || depth == DEPTH_MOST) {
+        link.kind = LINK_NO_HOLDER;
+        link.other = NULL;
+        tree_put(tree, trail->node, &link);
+    } else {
+        link.cause = CAUSE_NONE;
+        const struct trail next = {
+            trail,        holder, ROLE_HOLDER, tree_child(tree, trail->node, &link),
+            NODE_EXCUSED, wait,   depth + 1};
+        /* If the last holder queued for the lock too, it was not the holder before that. */
+        const struct wait *queued =
+            history_wait(tree->history, holder, piece->begin_ns, piece->end_ns);
+        struct piece earlier = *piece;
+        earlier.end_ns = queued && queued->lock == wait->lock && holder != wait->holder
+                             ? MAX(queued->begin_ns, piece->begin_ns)
+                             : piece->begin_ns;
+        blame_thread(tree, &next, earlier.end_ns, piece->end_ns);
+        if (piece_ns(&earlier))
+            follow_holder(tree, trail, &earlier, wait, wait->holder, depth + 1);
+    }
+}
+
+static void blame_lock(struct tree *tree, const struct trail *trail, const struct piece *piece)
+{
+    static const struct wait unreported = {.type = LOCK_FUTEX};
+    const struct wait *wait =
+        history_wait(tree->history, trail->thread, piece->begin_ns, piece->end_ns);
+    wait = wait ? wait : &unreported;
+    const struct thread *holder = last_holder(tree, piece, wait);
+    if (trail->wait && wait->lock && trail->wait->lock == wait->lock && holder != trail->thread &&
+        trail->wait->holder != trail->thread) {
+        /* It was only ahead in the same queue, so the last thread waited for this holder too. */
+        struct piece waiting = *piece;
+        waiting.prio = (int16_t)tree_node(tree, trail->node)->link.prio;
+        follow_holder(tree, trail->before, &waiting, trail->wait, holder, trail->depth);
+        return;
+    }
+    follow_holder(tree, trail, piece, wait, holder, trail->depth);
+}
+
+/* Waits in the kernel, and sleeps. */
+
+static bool waits_for_page(const struct tree *tree, const struct trail *trail,
+                           const struct piece *piece)
+{
+    const struct places *places = &tree->survey->places;
+    enum place place = place_of(places, piece->spot);
+    if (place == PLACE_FAULT || (place == PLACE_KERNEL && piece->spot < places->stack_count))
+        return place == PLACE_FAULT;
+    return piece->doing == DOING_KERNEL && piece->syscall == NO_SYSCALL &&
+           survey_faults(tree->survey, trail->thread, piece->begin_ns, piece->end_ns).major_faults;
+}
+
+static void blame_kernel(struct tree *tree, const struct trail *trail, const struct piece *piece)
+{
+    const struct thread *waker = waker_of(tree, piece);
+    enum stall_cause cause = waits_for_page(tree, trail, piece) ? CAUSE_PAGE_FAULT : CAUSE_IO;
+    /* A program's thread ends such a wait by giving up one of the kernel's own locks. */
+    bool held = is_user_thread(waker) && !(piece->flags & PIECE_IOWAIT);
+    follow_waker(tree, trail, piece, waker, held ? ROLE_HOLDER : ROLE_HELPER,
+                 leaf_for(tree, trail, piece, LINK_KERNEL, cause));
+}
+
+/* Where wakers are not seen, it was the thread of the same process that ran last before. */
+static const struct thread *guess_waker(const struct tree *tree, const struct trail *trail,
+                                        const struct piece *whole)
+{
+    const struct thread *guess = NULL;
+    if (whole->other != THREAD_INDEX_UNKNOWN || tree->history->state->cpu_count != 1)
+        return NULL;
+    uint64_t from_ns = whole->end_ns - MIN(piece_ns(whole), WAKER_SOUGHT_NS);
+    struct walk walk =
+        walk_cpu(tree->history, 0, from_ns,
+                 MIN(whole->end_ns + whole->uncertainty_ns / 2, tree->history->state->now_ns));
+    for (struct piece stint; walk_next(&walk, &stint);) {
+        const struct thread *runner = catalog_thread(tree->survey->catalog, stint.other);
+        if (runner->pid == trail->thread->pid && runner != trail->thread &&
+            is_user_thread(runner) && stint.other > THREAD_INDEX_IDLE &&
+            (!guess || stint.begin_ns < whole->end_ns))
+            guess = runner;
+    }
+    return guess;
+}
+
+/* It slept with something still to do: it held a lock, or its deadline was running. */
+static void blame_needless_sleep(struct tree *tree, const struct trail *trail,
+                                 const struct piece *piece)
+{
+    const struct thread *waker = waker_of(tree, piece);
+    enum stall_cause cause = trail->role == ROLE_HOLDER ? CAUSE_LOCK : CAUSE_OVERRUN;
+    if (place_of(&tree->survey->places, piece->spot) == PLACE_KERNEL)
+        blame_kernel(tree, trail, piece);
+    else
+        follow_waker(tree, trail, piece, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
+                     leaf_for(tree, trail, piece, LINK_ASLEEP, cause));
+}
+
+/* A sleep between cycles is no fault, unless it is an odd one or the work was held up on its way.
+ */
+static void blame_rest(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                       const struct piece *whole, int next_cpu)
+{
+    const struct habits *habits = habits_of(tree->survey, trail->thread);
+    const struct thread *waker = waker_of(tree, piece);
+    enum place place = place_of(&tree->survey->places, piece->spot);
+    bool may_be_odd = habits->period_ns && !(piece->flags & PIECE_IN_WAIT) && place != PLACE_TIMER;
+    bool odd_spot = may_be_odd && piece->spot && piece->spot != habits->spot.value;
+    bool odd_ender = may_be_odd && piece->other && piece_ender(piece) != habits->ender.value;
+    bool by_device = piece->flags & PIECE_WOKEN_BY_IRQ && piece->other < IRQ_SOFT;
+
+    if (sleep_is_in_driver(tree->survey, habits, piece) ||
+        (odd_ender && (by_device || (waker && !is_user_thread(waker))))) {
+        blame_kernel(tree, trail, piece);
+    } else if (odd_spot || (odd_ender && waker)) {
+        follow_waker(tree, trail, piece, waker ? waker : guess_waker(tree, trail, whole),
+                     ROLE_HOLDER, leaf_for(tree, trail, piece, LINK_ASLEEP, CAUSE_UNKNOWN));
+    } else if (waker) {
+        follow_waker(tree, trail, piece, waker, ROLE_PRODUCER, trail->fallback);
+    } else {
+        struct piece idle = *piece;
+        struct piece kept = *piece;
+        if (trail->role == ROLE_VICTIM && piece->end_ns == whole->end_ns)
+            idle.end_ns =
+                cpu_taken_since_ns(tree, trail, piece, next_cpu < 0 ? piece->cpu : next_cpu);
+        kept.begin_ns = idle.end_ns;
+        kept.cpu = (int16_t)(next_cpu < 0 ? piece->cpu : next_cpu);
+        give(tree, trail->fallback, &idle);
+        blame_ready(tree, trail, &kept, next_cpu);
+    }
+}
+
+static void blame_run(struct tree *tree, const struct trail *trail, const struct piece *piece)
+{
+    if (trail->role == ROLE_PRODUCER && !habits_of(tree->survey, trail->thread)->period_ns)
+        give(tree, trail->fallback, piece);
+    else
+        put(tree, trail, piece, LINK_RUNNING,
+            trail->role == ROLE_HOLDER ? CAUSE_LOCK : CAUSE_OVERRUN);
+}
+
+static void blame_unseen(struct tree *tree, const struct trail *trail, const struct piece *piece)
+{
+    struct stall_link link = tree_link(tree, trail, piece, LINK_UNSEEN, CAUSE_UNKNOWN);
+    if (piece->doing == DOING_DEAD && trail->wait && trail->wait->end_ns == NEVER_NS) {
+        link.kind = LINK_ABANDONED;
+        link.cause = CAUSE_DEADLOCK;
+    } else if (piece->doing == DOING_STOPPED) {
+        link.kind = LINK_STOPPED;
+        link.cause = trail->wait ? CAUSE_LOCK : CAUSE_UNKNOWN;
+    } else if (trail->wait) {
+        link.cause = CAUSE_LOCK;
+        link.inferred = true;
+    } else if (trail->role == ROLE_PRODUCER) {
+        give(tree, trail->fallback, piece);
+        return;
+    }
+    tree_put(tree, trail->node, &link);
+}
+
+/* The CPU that a thread got after the walk's last piece. */
+static int next_cpu_of(const struct tree *tree, const struct trail *trail, const struct walk *walk)
+{
+    enum {
+        PIECES_SOUGHT = 3
+    };
+    struct walk ahead = walk_thread(tree->history, trail->thread, walk->whole.end_ns,
+                                    tree->history->state->now_ns + 1);
+    struct piece piece;
+    for (int i = 0; i < PIECES_SOUGHT && walk_next(&ahead, &piece); i++)
+        if (piece.doing == DOING_RUN || piece.doing == DOING_IRQ)
+            return piece.cpu;
+    return CPU_NONE;
+}
+
+static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t begin_ns,
+                         uint64_t end_ns)
+{
+    struct walk walk = walk_thread(tree->history, trail->thread, begin_ns, end_ns);
+    bool has_duty = trail->role == ROLE_HOLDER ||
+                    (trail->role == ROLE_VICTIM && tree->stall->symptom == SYMPTOM_DEADLINE);
+    for (struct piece piece; walk_next(&walk, &piece);) {
+        if (piece.doing == DOING_READY) {
+            blame_ready(tree, trail, &piece, next_cpu_of(tree, trail, &walk));
+        } else if (trail->role == ROLE_HELPER) {
+            give(tree, trail->fallback, &piece);
+        } else if (piece.doing == DOING_RUN) {
+            blame_run(tree, trail, &piece);
+        } else if (piece.doing == DOING_IRQ) {
+            struct stall_link link = tree_link(tree, trail, &piece, LINK_IRQ, CAUSE_IRQ);
+            link.irq_name = tree_irq_name(tree, piece.other);
+            tree_put(tree, trail->node, &link);
+        } else if (piece.doing == DOING_LOCK) {
+            blame_lock(tree, trail, &piece);
+        } else if (piece.doing == DOING_KERNEL) {
+            blame_kernel(tree, trail, &piece);
+        } else if (piece.doing == DOING_SLEEP && has_duty) {
+            blame_needless_sleep(tree, trail, &piece);
+        } else if (piece.doing == DOING_SLEEP) {
+            blame_rest(tree, trail, &piece, &walk.whole, next_cpu_of(tree, trail, &walk));
+        } else {
+            blame_unseen(tree, trail, &piece);
+        }
+    }
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
+uint64_t blame_stall(const struct survey *survey, const struct history *history,
+                     struct stall *stall, uint64_t allowance_ns)
+{
+    const struct trail start = {.thread = stall->thread, .fallback = NODE_EXCUSED};
+    struct tree tree;
+    tree_init(&tree, survey, history, stall);
+    blame_thread(&tree, &start, stall->begin_ns, stall->end_ns);
+    uint64_t lost_ns = tree_conclude(&tree, stall, allowance_ns);
+    tree_free(&tree);
+    return lost_ns;
+}

@@ -1,0 +1,431 @@
+#include "analysis/stalls/finder.h"
+
+#include "analysis/stalls/blame.h"
+#include "base/clock.h"
+
+#include <string.h>
+
+/* A stall goes on through runs as short as this, while they are under a quarter of its time. */
+#define BRIEF_RUN_NS (500 * NS_PER_US)
+#define RUN_WEIGHT 3
+/* A wait that the trace ends in is tried for a deadlock from this length, whatever the threshold.
+ */
+#define DEADLOCK_LEAST_NS (10 * NS_PER_MS)
+#define SPAN_DEPTH_MOST 64
+
+/* A time in which a thread is held up, with at most brief runs between. */
+struct stretch {
+    bool open;
+    bool starts_late;
+    int prio;
+    uint64_t begin_ns, end_ns;
+    uint64_t uncertainty_ns;
+    uint64_t held_ns, ready_ns;
+    uint64_t credit_ns, best_credit_ns; /* time held up, less RUN_WEIGHT times that running */
+};
+
+struct span {
+    uint64_t depth, begin_ns, deadline_ns;
+    char name[THREAD_NAME_SIZE];
+};
+
+struct watch {
+    struct stretch stretch;
+    struct cycle cycle;
+    uint64_t cycle_reported_ns; /* of the present cycle, in stalls */
+    uint64_t cycle_uncertainty_ns;
+    uint64_t last_end_ns;
+    uint64_t started_ns; /* when its last cycle first ran */
+    bool starting;
+    int prio;
+    GArray *spans; /* struct span: those that are open and have a deadline; or NULL */
+};
+
+struct finder {
+    struct stalls *stalls;
+    struct survey *survey;
+    struct activity activity;
+    struct history history;
+    struct watch *watches; /* by thread index */
+    struct rhythm *rhythms;
+    uint64_t kept_from_ns; /* a shorter stall is only counted */
+    uint64_t end_ns;
+};
+
+static gint longest_first(gconstpointer one, gconstpointer other)
+{
+    uint64_t first_ns = stall_duration_ns(*(const struct stall *const *)one);
+    uint64_t second_ns = stall_duration_ns(*(const struct stall *const *)other);
+    return (first_ns < second_ns) - (first_ns > second_ns);
+}
+
+void stalls_sort(GPtrArray *list)
+{
+    g_ptr_array_sort(list, longest_first);
+}
+
+static void trim(struct finder *finder)
+{
+    GPtrArray *list = finder->stalls->list;
+    if (list->len <= STALLS_KEPT_MOST)
+        return;
+    stalls_sort(list);
+    finder->stalls->omitted += list->len - STALLS_KEPT_MOST;
+    g_ptr_array_set_size(list, STALLS_KEPT_MOST);
+    finder->kept_from_ns = stall_duration_ns(list->pdata[STALLS_KEPT_MOST - 1]) + 1;
+}
+
+static void keep(struct finder *finder, const struct stall *stall)
+{
+    g_ptr_array_add(finder->stalls->list, g_memdup2(stall, sizeof *stall));
+    if (finder->stalls->list->len == 2 * STALLS_KEPT_MOST)
+        trim(finder);
+}
+
+/* Explains a stall, and returns whether at least `least_ns` of it were lost. */
+static bool explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
+                    uint64_t least_ns)
+{
+    stall->unfinished = stall->end_ns >= finder->end_ns;
+    if (blame_stall(finder->survey, &finder->history, stall, allowance_ns) >= MAX(least_ns, 1))
+        return true;
+    g_clear_pointer(&stall->chain, g_free);
+    return false;
+}
+
+/* Being held up. */
+
+/* A thread may be used to waiting its turn, but not to a limit's taking the CPU away. */
+static bool may_be_throttled(const struct finder *finder, const struct thread *thread,
+                             const struct stretch *stretch)
+{
+    return prio_is_real_time(thread, stretch->prio) ||
+           finder->history.forced_idle_ns >= stretch->begin_ns ||
+           survey_was_over_quota(finder->survey, thread, stretch->begin_ns, stretch->end_ns);
+}
+
+static void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch)
+{
+    const struct habits *habits = habits_of(finder->survey, thread);
+    const struct stretch *stretch = &watch->stretch;
+    struct stall stall = {.thread = thread,
+                          .prio = stretch->prio,
+                          .symptom = stretch->starts_late ? SYMPTOM_LATE_START : SYMPTOM_HELD_UP,
+                          .begin_ns = stretch->begin_ns,
+                          .end_ns = stretch->end_ns,
+                          .uncertainty_ns = stretch->uncertainty_ns};
+    uint64_t held_ns = MIN(stretch->held_ns, stall_duration_ns(&stall));
+    uint64_t sure_ns = held_ns - MIN(held_ns, stretch->uncertainty_ns / 2);
+    /* Where the program has set a deadline, that is the judge. */
+    bool in_span = watch->spans && watch->spans->len && !finder->survey->given_threshold_ns;
+    bool routine = sure_ns < habits->ready_threshold_ns &&
+                   stretch->held_ns - stretch->ready_ns < habits->threshold_ns;
+    bool certain = sure_ns >= habits->threshold_ns && !routine && !in_span;
+    bool if_throttled = sure_ns >= habits->threshold_ns && routine && !in_span &&
+                        may_be_throttled(finder, thread, stretch);
+    bool if_deadlocked = stall.end_ns >= finder->end_ns && sure_ns >= DEADLOCK_LEAST_NS;
+
+    if (stall_duration_ns(&stall) < finder->kept_from_ns) {
+        finder->stalls->omitted += certain;
+        watch->cycle_reported_ns += certain ? held_ns : 0;
+    } else if ((certain || if_throttled || if_deadlocked) && explain(finder, &stall, held_ns, 1)) {
+        if (certain || (if_throttled && stall.cause == CAUSE_THROTTLED) ||
+            stall.cause == CAUSE_DEADLOCK) {
+            watch->cycle_reported_ns += held_ns;
+            keep(finder, &stall);
+        } else {
+            g_free(stall.chain);
+        }
+    }
+}
+
+static inline void close_stretch(struct finder *finder, const struct thread *thread,
+                                 struct watch *watch)
+{
+    if (watch->stretch.open &&
+        watch->stretch.held_ns >=
+            MIN(habits_of(finder->survey, thread)->threshold_ns, DEADLOCK_LEAST_NS))
+        judge_stretch(finder, thread, watch);
+    watch->stretch.open = false;
+}
+
+static inline void extend_stretch(struct stretch *stretch, const struct piece *piece)
+{
+    if (!stretch->open)
+        *stretch = (struct stretch){.open = true, .prio = piece->prio, .begin_ns = piece->begin_ns};
+    stretch->held_ns += piece_ns(piece);
+    stretch->ready_ns += piece->doing == DOING_READY ? piece_ns(piece) : 0;
+    stretch->credit_ns += piece_ns(piece);
+    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, piece->uncertainty_ns);
+    if (stretch->credit_ns >= stretch->best_credit_ns) {
+        stretch->best_credit_ns = stretch->credit_ns;
+        stretch->end_ns = piece->end_ns;
+    }
+}
+
+/* False if the run ends the stretch. */
+static inline bool run_through(struct stretch *stretch, const struct piece *piece)
+{
+    uint64_t cost_ns = RUN_WEIGHT * piece_ns(piece);
+    if (cost_ns > stretch->credit_ns)
+        return false;
+    stretch->credit_ns -= cost_ns;
+    return stretch->best_credit_ns - MIN(stretch->credit_ns, stretch->best_credit_ns) <=
+           RUN_WEIGHT * BRIEF_RUN_NS;
+}
+
+/* Cycles. */
+
+static bool is_in_rhythm(const struct habits *habits, uint64_t begin_ns, uint64_t end_ns)
+{
+    return habits->period_ns && begin_ns >= habits->regular_from_ns &&
+           end_ns <= habits->regular_until_ns;
+}
+
+/* After a stall, a thread that keeps time does the cycles that it missed without sleeping between
+ * them, so each period of a long cycle is allowed the usual work. */
+static void judge_cycle(struct finder *finder, const struct thread *thread, struct watch *watch,
+                        uint64_t end_ns)
+{
+    const struct habits *habits = habits_of(finder->survey, thread);
+    uint64_t length_ns = end_ns - watch->cycle.begin_ns;
+    uint64_t periods = length_ns / habits->period_ns + 1;
+    uint64_t least_ns = habits->threshold_ns + watch->cycle_uncertainty_ns / 2;
+    if (length_ns < periods * habits->usual_cycle_ns + watch->cycle_reported_ns + least_ns ||
+        (periods == 1 && !finder->survey->given_threshold_ns))
+        return;
+    if (length_ns < finder->kept_from_ns) {
+        finder->stalls->omitted += !watch->cycle_reported_ns;
+        return;
+    }
+    struct stall stall = {.thread = thread,
+                          .prio = watch->prio,
+                          .symptom = SYMPTOM_LONG_CYCLE,
+                          .begin_ns = watch->cycle.begin_ns,
+                          .end_ns = end_ns,
+                          .uncertainty_ns = watch->cycle_uncertainty_ns,
+                          .expected_ns = habits->usual_cycle_ns};
+    if (!explain(finder, &stall, periods * habits->usual_run_ns, least_ns))
+        return;
+    /* If it was also held up, that has been told, and only too much work of its own is news. */
+    if (watch->cycle_reported_ns && !(stall.links == 1 && (stall.chain->kind == LINK_RUNNING ||
+                                                           stall.chain->kind == LINK_FAULTING)))
+        g_free(stall.chain);
+    else
+        keep(finder, &stall);
+}
+
+/* The part of a sleep after the next cycle was due opens a stretch, if anything is to blame. */
+static void judge_sleep(struct finder *finder, const struct thread *thread, struct watch *watch,
+                        const struct piece *piece)
+{
+    const struct habits *habits = habits_of(finder->survey, thread);
+    uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
+    bool caught_up = piece->begin_ns - watch->cycle.begin_ns > habits->period_ns;
+    bool odd = piece->spot != habits->spot.value || piece_ender(piece) != habits->ender.value;
+    struct piece late = *piece;
+    late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
+                        piece->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
+    uint64_t least_ns = finder->survey->given_threshold_ns
+                            ? habits->threshold_ns
+                            : MAX(habits->threshold_ns, habits->period_ns / 2);
+    if (late.begin_ns + (odd ? 0 : least_ns) >= late.end_ns || piece_ns(piece) < least_ns)
+        return;
+    struct stall trial = {.thread = thread,
+                          .prio = piece->prio,
+                          .symptom = SYMPTOM_LATE_START,
+                          .begin_ns = late.begin_ns,
+                          .end_ns = late.end_ns};
+    if (!explain(finder, &trial, 0, piece_ns(&late) / 2))
+        return;
+    /* It was not between cycles at all, if it waited for something that it does not usually. */
+    if (odd && trial.chain->kind != LINK_PREEMPTED && trial.chain->kind != LINK_IRQ)
+        late.begin_ns = piece->begin_ns;
+    g_free(trial.chain);
+    extend_stretch(&watch->stretch, &late);
+    watch->stretch.starts_late = late.begin_ns != piece->begin_ns;
+}
+
+static void note_start(struct rhythm *rhythm, struct watch *watch, const struct habits *habits,
+                       uint64_t start_ns)
+{
+    uint64_t gap_ns = start_ns - watch->started_ns;
+    if (watch->started_ns && watch->cycle.previous_begin_ns &&
+        is_in_rhythm(habits, watch->started_ns, watch->cycle.begin_ns)) {
+        double off_ns = (double)gap_ns - (double)habits->period_ns;
+        rhythm->gaps++;
+        rhythm->total_ns += gap_ns;
+        rhythm->squares += off_ns * off_ns;
+        rhythm->longest_ns = MAX(rhythm->longest_ns, gap_ns);
+        if (is_near(gap_ns, habits->period_ns)) {
+            rhythm->regular_gaps++;
+            rhythm->regular_ns += gap_ns;
+        }
+    }
+    watch->started_ns = start_ns;
+    watch->starting = false;
+}
+
+static void follow_cycle(struct finder *finder, const struct thread *thread, struct watch *watch,
+                         const struct piece *piece)
+{
+    const struct habits *habits = habits_of(finder->survey, thread);
+    enum cycle_turn turn = cycle_take(&watch->cycle, piece);
+    if (turn == CYCLE_BEGINS) {
+        watch->starting = true;
+        watch->cycle_reported_ns = watch->cycle_uncertainty_ns = 0;
+    }
+    if (watch->starting && piece->doing == DOING_RUN)
+        note_start(&finder->rhythms[thread->index], watch, habits, piece->begin_ns);
+    if (turn != CYCLE_ENDED) {
+        watch->cycle_uncertainty_ns = MAX(watch->cycle_uncertainty_ns, piece->uncertainty_ns);
+    } else if (is_in_rhythm(habits, watch->cycle.begin_ns, piece->begin_ns)) {
+        judge_cycle(finder, thread, watch, piece->begin_ns);
+        if (piece->end_ns <= habits->regular_until_ns)
+            judge_sleep(finder, thread, watch, piece);
+    }
+}
+
+static void take_piece(void *self, const struct thread *thread, const struct piece *told)
+{
+    struct finder *finder = self;
+    const struct habits *habits = habits_of(finder->survey, thread);
+    struct watch *watch = &finder->watches[thread->index];
+    history_add(&finder->history, thread, told);
+    if (!habits->watched)
+        return;
+    struct piece piece = *told;
+    if (piece.doing == DOING_SLEEP && sleep_is_in_driver(finder->survey, habits, &piece) &&
+        is_in_rhythm(habits, piece.begin_ns, piece.end_ns))
+        piece.doing = DOING_KERNEL;
+    if (piece.prio == PRIO_UNKNOWN)
+        piece.prio = (int16_t)thread->prio;
+    watch->prio = piece.prio;
+    watch->last_end_ns = piece.end_ns;
+
+    bool passes =
+        piece.doing == DOING_RUN || (piece.doing == DOING_SLEEP && !piece_is_rest(&piece));
+    if (piece_is_held_up(&piece))
+        extend_stretch(&watch->stretch, &piece);
+    else if (watch->stretch.open && !(passes && run_through(&watch->stretch, &piece)))
+        close_stretch(finder, thread, watch);
+    if (habits->period_ns)
+        follow_cycle(finder, thread, watch, &piece);
+}
+
+/* Deadlines. */
+
+static void judge_span(struct finder *finder, const struct thread *thread, const struct span *span,
+                       uint64_t end_ns)
+{
+    struct stall stall = {.thread = thread,
+                          .prio = finder->watches[thread->index].prio,
+                          .symptom = SYMPTOM_DEADLINE,
+                          .begin_ns = span->begin_ns,
+                          .end_ns = end_ns,
+                          .expected_ns = span->deadline_ns};
+    if (end_ns <= span->begin_ns || stall_duration_ns(&stall) <= span->deadline_ns ||
+        end_ns < finder->stalls->selection->begin_ns)
+        return;
+    if (stall_duration_ns(&stall) < finder->kept_from_ns) {
+        finder->stalls->omitted++;
+    } else if (explain(finder, &stall, span->deadline_ns, 1)) {
+        stall.span = g_string_chunk_insert_const(finder->stalls->names, span->name);
+        keep(finder, &stall);
+    }
+}
+
+/* Ends the spans at `depth` and deeper. Those that are not `seen` to end here ended in a gap. */
+static void end_spans(struct finder *finder, const struct thread *thread, uint64_t depth,
+                      uint64_t end_ns, bool seen)
+{
+    struct watch *watch = &finder->watches[thread->index];
+    while (watch->spans && watch->spans->len) {
+        const struct span *span = &g_array_index(watch->spans, struct span, watch->spans->len - 1);
+        if (span->depth < depth)
+            break;
+        if (seen) {
+            activity_cut(&finder->activity, thread, end_ns);
+            close_stretch(finder, thread, watch);
+            judge_span(finder, thread, span, end_ns);
+        }
+        g_array_set_size(watch->spans, watch->spans->len - 1);
+    }
+}
+
+static void begin_span(struct finder *finder, const struct thread *thread,
+                       const struct event *event)
+{
+    struct watch *watch = &finder->watches[thread->index];
+    struct span span = {event->as.span_begin.depth, event->time_ns,
+                        event->as.span_begin.deadline_ns};
+    end_spans(finder, thread, span.depth, event->time_ns, false);
+    if (!span.deadline_ns || (watch->spans && watch->spans->len == SPAN_DEPTH_MOST))
+        return;
+    activity_cut(&finder->activity, thread, event->time_ns);
+    close_stretch(finder, thread, watch);
+    thread_name_from(span.name, event);
+    if (!watch->spans)
+        watch->spans = g_array_new(false, false, sizeof span);
+    g_array_append_val(watch->spans, span);
+}
+
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
+{
+    struct finder *finder = self;
+    (void)selected;
+    if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS)
+        for (uint32_t i = 0; i < finder->survey->thread_count; i++)
+            end_spans(finder, catalog_thread(finder->survey->catalog, i), 0, event->time_ns, false);
+    if (!habits_of(finder->survey, thread)->watched)
+        return;
+    if (event->kind == KIND_SPAN_BEGIN)
+        begin_span(finder, thread, event);
+    else if (event->kind == KIND_SPAN_END)
+        end_spans(finder, thread, event->as.span_end.depth, event->time_ns, true);
+    else if (event->kind == KIND_THREAD_EXIT)
+        end_spans(finder, thread, 0, event->time_ns, true);
+}
+
+static void take_end(void *self)
+{
+    struct finder *finder = self;
+    for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
+        const struct thread *thread = catalog_thread(finder->survey->catalog, i);
+        const struct habits *habits = habits_of(finder->survey, thread);
+        struct watch *watch = &finder->watches[i];
+        end_spans(finder, thread, 0, finder->end_ns, true);
+        close_stretch(finder, thread, watch);
+        /* A cycle that never ends is a stall; a thread that is on its way out has left its loop. */
+        if (habits->period_ns && watch->cycle.awake && watch->cycle.begin_ns &&
+            watch->cycle.begin_ns <= habits->regular_until_ns &&
+            watch->last_end_ns >= finder->end_ns &&
+            !state_of(finder->history.state, thread)->exited)
+            judge_cycle(finder, thread, watch, finder->end_ns);
+        if (watch->spans)
+            g_array_unref(watch->spans);
+    }
+}
+
+void finder_run(struct stalls *stalls, const struct selection *everyone, struct rhythm *rhythms)
+{
+    static const uint8_t kinds[] = {KIND_SPAN_BEGIN, KIND_SPAN_END, KIND_THREAD_EXIT, KIND_LOSS, 0};
+    struct finder finder = {.stalls = stalls,
+                            .survey = stalls->survey,
+                            .watches = g_new0(struct watch, stalls->survey->thread_count),
+                            .rhythms = rhythms,
+                            .end_ns = everyone->end_ns};
+    struct pass pass;
+    pass_init(&pass, everyone);
+    /* The history of CPUs must have a stint before the thread's piece for it is judged. */
+    history_init(&finder.history, &pass, &finder.activity, stalls->survey->thread_count);
+    activity_init(&finder.activity, &pass, &stalls->survey->places, take_piece, &finder);
+    pass_add(&pass, (struct visitor){&finder, kinds, take_event, NULL, NULL, take_end});
+    pass_run(&pass);
+    trim(&finder);
+    history_free(&finder.history);
+    activity_free(&finder.activity);
+    pass_free(&pass);
+    g_free(finder.watches);
+}

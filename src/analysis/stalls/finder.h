@@ -1,0 +1,20 @@
+/* The second pass: notices each stall of a watched thread as it ends, and has it explained. */
+#ifndef STINT_ANALYSIS_STALLS_FINDER_H
+#define STINT_ANALYSIS_STALLS_FINDER_H
+
+#include "analysis/stalls/survey.h"
+
+/* How evenly a periodic thread's cycles got the CPU. */
+struct rhythm {
+    uint64_t gaps, total_ns, longest_ns;
+    uint64_t regular_gaps, regular_ns; /* those near the period */
+    double squares;                    /* the sum of each gap's squared distance from the period */
+};
+
+/* Adds to the list and to `omitted`, and fills in a rhythm for each thread of the survey. */
+void finder_run(struct stalls *stalls, const struct selection *everyone, struct rhythm *rhythms);
+
+/* Sorts a list of stalls, longest first. */
+void stalls_sort(GPtrArray *list);
+
+#endif

@@ -1,0 +1,222 @@
+#include "analysis/stalls/history.h"
+
+#include "analysis/stalls.h"
+#include "base/clock.h"
+
+#include <string.h>
+
+/* A ring grows while it holds less than this much time, within these sizes. */
+#define REACH_NS (30 * NS_PER_S)
+#define RING_BYTES_MOST (12 << 20)
+#define RING_BYTES_GRANTED (4 << 10) /* even if all the rings together are over their limit */
+#define HISTORY_BYTES_MOST (80 << 20)
+
+uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
+{
+    uint32_t first = 0;
+    for (uint32_t past = ring->count; first < past;) {
+        uint32_t middle = first + (past - first) / 2;
+        if (((const uint64_t *)ring_at(ring, middle))[1] > time_ns)
+            past = middle;
+        else
+            first = middle + 1;
+    }
+    return first;
+}
+
+static void make_room(struct history *history, struct ring *ring, uint32_t item_size)
+{
+    size_t bytes = (size_t)ring->capacity * item_size;
+    if (ring->count && (2 * bytes > RING_BYTES_MOST ||
+                        (bytes >= RING_BYTES_GRANTED && history->bytes >= HISTORY_BYTES_MOST) ||
+                        ((uint64_t *)ring_at(ring, 0))[1] + REACH_NS < history->state->now_ns)) {
+        ring->first = (ring->first + 1) & (ring->capacity - 1);
+        ring->count--;
+        return;
+    }
+    ring->item_size = item_size;
+    ring->capacity = ring->capacity ? 2 * ring->capacity : 4;
+    ring->items = g_realloc_n(ring->items, ring->capacity, item_size);
+    memcpy(ring->items + bytes, ring->items, (size_t)ring->first * item_size);
+    history->bytes += (size_t)ring->capacity * item_size - bytes;
+}
+
+static inline void *ring_add(struct history *history, struct ring *ring, uint32_t item_size)
+{
+    if (ring->count == ring->capacity)
+        make_room(history, ring, item_size);
+    return ring_at(ring, ring->count++);
+}
+
+void history_add(struct history *history, const struct thread *thread, const struct piece *piece)
+{
+    *(struct piece *)ring_add(history, &history->threads[thread->index].pieces, sizeof *piece) =
+        *piece;
+}
+
+static inline struct piece stint_piece(const struct interval *stint, uint64_t end_ns)
+{
+    return (struct piece){
+        .begin_ns = MIN(stint->begin_ns, end_ns),
+        .end_ns = end_ns,
+        .other = stint->thread->index,
+        .prio = (int16_t)stint->prio,
+        .cpu = (int16_t)stint->cpu,
+        .doing = stint->thread->index == THREAD_INDEX_UNKNOWN ? DOING_UNKNOWN : DOING_RUN,
+    };
+}
+
+static void take_interval(void *self, const struct interval *interval)
+{
+    struct history *history = self;
+    if (interval->state != STATE_RUNNING)
+        return;
+    struct ring *stints = &history->cpus[interval->cpu].stints;
+    if (interval->thread->index == THREAD_INDEX_IDLE && stints->count &&
+        ((struct piece *)ring_at(stints, stints->count - 1))->flags & PIECE_LEFT_READY)
+        history->forced_idle_ns = interval->end_ns;
+    struct piece *stint = ring_add(history, stints, sizeof *stint);
+    *stint = stint_piece(interval, interval->end_ns);
+    if (interval->next_state == STATE_READY && interval->thread->index > THREAD_INDEX_IDLE)
+        stint->flags = PIECE_LEFT_READY;
+}
+
+static void take_irq(void *self, const struct irq_span *span)
+{
+    struct history *history = self;
+    if (span->depth)
+        return;
+    struct piece *piece = ring_add(history, &history->cpus[span->cpu].irqs, sizeof *piece);
+    *piece = (struct piece){.begin_ns = span->begin_ns, .end_ns = span->end_ns, .other = span->irq};
+}
+
+static const struct thread *thread_or_null(struct history *history, int64_t tid)
+{
+    return tid > 0 ? state_thread(history->state, tid) : NULL;
+}
+
+static void take_wait(struct history *history, struct ring *waits, const struct event *event)
+{
+    struct wait *last = waits->count ? ring_at(waits, waits->count - 1) : NULL;
+    if (last && last->end_ns == NEVER_NS) {
+        last->end_ns = MAX(event->time_ns, last->begin_ns);
+        if (event->kind == KIND_WAIT_END && event->as.wait_end.lock == last->lock) {
+            last->failed = event->as.wait_end.result;
+            last->releaser = thread_or_null(history, event->as.wait_end.waker_tid);
+        }
+    }
+    if (event->kind == KIND_WAIT_BEGIN && wait_is_for_lock(event))
+        *(struct wait *)ring_add(history, waits, sizeof *last) = (struct wait){
+            .begin_ns = event->time_ns,
+            .end_ns = NEVER_NS,
+            .lock = event->as.wait_begin.lock,
+            .holder = thread_or_null(history, event->as.wait_begin.holder_tid),
+            .stack = (uint32_t)event->as.wait_begin.stack,
+            .holder_site = (uint32_t)event->as.wait_begin.holder_site,
+            .type = (uint8_t)event->as.wait_begin.type,
+            .flags = (uint8_t)event->as.wait_begin.flags,
+        };
+}
+
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
+{
+    struct history *history = self;
+    (void)selected;
+    if (thread->index <= THREAD_INDEX_IDLE || thread->index >= history->thread_count)
+        return;
+    struct thread_history *own = &history->threads[thread->index];
+    if (event->kind != KIND_SAMPLE)
+        take_wait(history, &own->waits, event);
+    else if (event->as.sample.counter == COUNTER_TIME)
+        *(struct sample *)ring_add(history, &own->samples, sizeof(struct sample)) =
+            (struct sample){event->time_ns, event->time_ns, (uint32_t)event->as.sample.stack};
+}
+
+void history_init(struct history *history, struct pass *pass, const struct activity *activity,
+                  size_t thread_count)
+{
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN, KIND_WAIT_END, KIND_SAMPLE, 0};
+    *history = (struct history){.state = &pass->state,
+                                .activity = activity,
+                                .threads = g_new0(struct thread_history, thread_count),
+                                .thread_count = thread_count,
+                                .cpus = g_new0(struct cpu_history, CPU_LIMIT)};
+    pass_add(pass, (struct visitor){history, kinds, take_event, take_interval, take_irq, NULL});
+}
+
+void history_free(struct history *history)
+{
+    for (size_t i = 0; i < history->thread_count; i++) {
+        g_free(history->threads[i].pieces.items);
+        g_free(history->threads[i].samples.items);
+        g_free(history->threads[i].waits.items);
+    }
+    for (size_t i = 0; i < CPU_LIMIT; i++) {
+        g_free(history->cpus[i].stints.items);
+        g_free(history->cpus[i].irqs.items);
+    }
+    g_free(history->threads);
+    g_free(history->cpus);
+}
+
+static struct walk walk_ring(const struct ring *ring, struct piece open, uint64_t begin_ns,
+                             uint64_t end_ns)
+{
+    return (struct walk){ring, ring_seek(ring, begin_ns), begin_ns, end_ns, open};
+}
+
+struct walk walk_thread(const struct history *history, const struct thread *thread,
+                        uint64_t begin_ns, uint64_t end_ns)
+{
+    return walk_ring(&history_of(history, thread)->pieces,
+                     activity_open_piece(history->activity, thread, end_ns), begin_ns, end_ns);
+}
+
+struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, uint64_t end_ns)
+{
+    static const struct ring empty;
+    if (cpu < 0 || cpu >= history->state->cpu_count)
+        return walk_ring(&empty, (struct piece){0}, begin_ns, end_ns);
+    return walk_ring(&history->cpus[cpu].stints,
+                     stint_piece(&history->state->cpus[cpu].stint, end_ns), begin_ns, end_ns);
+}
+
+bool walk_next(struct walk *walk, struct piece *piece)
+{
+    if (walk->now_ns >= walk->end_ns)
+        return false;
+    const struct piece *next = &walk->open;
+    for (; walk->at < walk->ring->count; walk->at++) {
+        const struct piece *kept = ring_at(walk->ring, walk->at);
+        if (kept->end_ns > walk->now_ns) {
+            next = kept;
+            break;
+        }
+    }
+    if (next->begin_ns > walk->now_ns || next->end_ns <= walk->now_ns)
+        walk->whole =
+            (struct piece){.begin_ns = walk->now_ns,
+                           .end_ns = next->begin_ns > walk->now_ns ? next->begin_ns : walk->end_ns,
+                           .prio = PRIO_UNKNOWN,
+                           .cpu = CPU_NONE,
+                           .syscall = NO_SYSCALL};
+    else
+        walk->whole = *next;
+    *piece = walk->whole;
+    piece->begin_ns = walk->now_ns;
+    piece->end_ns = walk->now_ns = MIN(piece->end_ns, walk->end_ns);
+    return true;
+}
+
+const struct wait *history_wait(const struct history *history, const struct thread *thread,
+                                uint64_t begin_ns, uint64_t end_ns)
+{
+    const struct ring *waits = &history_of(history, thread)->waits;
+    uint32_t at = ring_seek(waits, end_ns - 1);
+    const struct wait *wait = at < waits->count ? ring_at(waits, at) : NULL;
+    if (wait && wait->begin_ns < end_ns)
+        return wait;
+    wait = at ? ring_at(waits, at - 1) : NULL;
+    return wait && wait->end_ns > begin_ns ? wait : NULL;
+}

@@ -1,0 +1,86 @@
+/* The recent past of every thread and CPU, in bounded memory, for looking back from a stall.
+ * What no longer fits is forgotten, oldest first, and then reads as unknown. */
+#ifndef STINT_ANALYSIS_STALLS_HISTORY_H
+#define STINT_ANALYSIS_STALLS_HISTORY_H
+
+#include "analysis/stalls/activity.h"
+
+/* Items in time order. Each kind starts with its begin_ns and end_ns. */
+struct ring {
+    uint8_t *items;
+    uint32_t item_size, capacity, first, count;
+};
+
+static inline void *ring_at(const struct ring *ring, uint32_t at)
+{
+    return ring->items + (size_t)((ring->first + at) & (ring->capacity - 1)) * ring->item_size;
+}
+
+/* The place of the first item that ends after `time_ns`, or `count`. */
+uint32_t ring_seek(const struct ring *ring, uint64_t time_ns);
+
+struct wait {
+    uint64_t begin_ns, end_ns; /* NEVER_NS while it lasts */
+    uint64_t lock;
+    const struct thread *holder, *releaser; /* at its begin and its end; NULL if unknown */
+    uint32_t stack, holder_site;
+    uint8_t type, flags;
+    bool failed; /* it gave up */
+};
+
+struct sample {
+    uint64_t begin_ns, end_ns;
+    uint32_t stack;
+};
+
+struct thread_history {
+    struct ring pieces, samples;
+    struct ring waits; /* for locks only */
+};
+
+struct cpu_history {
+    struct ring stints, irqs; /* both of struct piece */
+};
+
+struct history {
+    struct state *state;
+    const struct activity *activity;
+    struct thread_history *threads; /* by index */
+    size_t thread_count;
+    struct cpu_history *cpus; /* CPU_LIMIT of them */
+    uint64_t forced_idle_ns;  /* when a CPU last idled though a thread had just had to leave it */
+    size_t bytes;
+};
+
+/* Adds its visitor to the pass. The caller passes the activity's pieces to history_add(). */
+void history_init(struct history *history, struct pass *pass, const struct activity *activity,
+                  size_t thread_count);
+void history_free(struct history *history);
+
+void history_add(struct history *history, const struct thread *thread, const struct piece *piece);
+
+static inline const struct thread_history *history_of(const struct history *history,
+                                                      const struct thread *thread)
+{
+    return &history->threads[thread->index < history->thread_count ? thread->index : 0];
+}
+
+/* Goes through the pieces of a thread or CPU, cut to a window and leaving no gap in it. */
+struct walk {
+    const struct ring *ring;
+    uint32_t at;
+    uint64_t now_ns, end_ns;
+    struct piece open;
+    struct piece whole; /* the last piece, before it was cut */
+};
+
+struct walk walk_thread(const struct history *history, const struct thread *thread,
+                        uint64_t begin_ns, uint64_t end_ns);
+struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, uint64_t end_ns);
+bool walk_next(struct walk *walk, struct piece *piece);
+
+/* The thread's last wait for a lock that overlaps the window, or NULL. */
+const struct wait *history_wait(const struct history *history, const struct thread *thread,
+                                uint64_t begin_ns, uint64_t end_ns);
+
+#endif

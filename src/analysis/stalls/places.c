@@ -1,0 +1,179 @@
+#include "analysis/stalls/places.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+/* Names are matched without their leading underscores. Kernel names are those of 2.6.32 to 6.x. */
+static const char *const fault_functions[] = {
+    "*page_fault",  "handle_mm_fault", "do_user_addr_fault", "filemap_fault",
+    "do_swap_page", "do_DataAbort",    "do_mem_abort",       NULL};
+static const char *const lock_functions[] = {
+    "*pthread_mutex_*lock*",  "*pthread_rwlock_*lock*", "*lll_lock_wait*", "futex_lock_pi",
+    "*locks_lock_inode_wait", "flock_lock_*",           "fcntl_setlk*",    NULL};
+static const char *const timer_functions[] = {"*nanosleep*", "timerfd_read*", NULL};
+static const char *const idle_functions[] = {"*pthread_cond_*",
+                                             "futex_wait*",
+                                             "ep_poll",
+                                             "do_select",
+                                             "do_sys_poll",
+                                             "poll_schedule_timeout*",
+                                             "*epoll_*wait*",
+                                             "pipe_read",
+                                             "pipe_wait",
+                                             "anon_pipe_read",
+                                             "eventfd_read",
+                                             "*sigtimedwait*",
+                                             "*sigsuspend*",
+                                             "*sys_pause",
+                                             "signalfd_*",
+                                             "do_wait",
+                                             "*_accept",
+                                             "*recvmsg",
+                                             "*_for_more_packets",
+                                             "sk_wait_data",
+                                             "unix_stream_*",
+                                             "n_tty_read",
+                                             "*msgrcv",
+                                             "*semtimedop",
+                                             "wq_sleep*",
+                                             "*mq_timedreceive",
+                                             "inotify_read",
+                                             NULL};
+static const char *const waiting_functions[] = {"*schedule*",
+                                                "context_switch",
+                                                "*switch_to*",
+                                                "finish_task_switch*",
+                                                "*wait_for_co*",
+                                                "msleep*",
+                                                "usleep_range*",
+                                                "*trace*",
+                                                "perf_*",
+                                                "bpf_*",
+                                                NULL};
+static const char *const system_modules[] = {"libc[.-]*",   "libpthread*", "librt[.-]*", "ld-*",
+                                             "libstdc++*",  "libc++*",     "libuClibc*", "libgcc*",
+                                             "*stint*.so*", "*vdso*",      NULL};
+static const char *const system_functions[] = {"pthread_*",  "std::*",   "gthread_*",      "futex*",
+                                               "timedwait*", "syscall*", "clock_gettime*", NULL};
+static const char *const irq_threads[] = {"irq/*",     "IRQ-*",    "ksoftirqd*", "sirq-*",
+                                          "softirq-*", "ktimers*", NULL};
+
+static bool matches_any(const char *const *patterns, const char *name)
+{
+    name += strspn(name, "_");
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, name, 0) == 0)
+            return true;
+    return false;
+}
+
+static enum place place_of_function(const char *name)
+{
+    return matches_any(fault_functions, name)   ? PLACE_FAULT
+           : matches_any(lock_functions, name)  ? PLACE_LOCK
+           : matches_any(idle_functions, name)  ? PLACE_IDLE
+           : matches_any(timer_functions, name) ? PLACE_TIMER
+                                                : PLACE_OTHER;
+}
+
+/* The places are in order of how much they tell, so a stack's is the greatest of its frames'. */
+void places_init(struct places *places, const struct catalog *catalog)
+{
+    g_autofree uint8_t *of_function = g_new0(uint8_t, catalog->strings->len);
+    uint8_t *of_stack = g_new0(uint8_t, catalog->stacks->len);
+    *places = (struct places){
+        .catalog = catalog,
+        .stack_count = catalog->stacks->len,
+        .of_spot = g_byte_array_new_take(of_stack, catalog->stacks->len),
+        .owner_of_frame = g_new0(uint8_t, catalog->frames->len),
+        .channels = g_ptr_array_new_with_free_func(g_free),
+        .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
+    };
+    for (guint id = 1; id < catalog->stacks->len; id++) {
+        const struct frame *frame = catalog_leaf(catalog, id);
+        uint32_t function = frame->function < catalog->strings->len ? frame->function : 0;
+        uint32_t caller = catalog_stack(catalog, id)->caller;
+        if (!of_function[function])
+            of_function[function] = place_of_function(catalog_string(catalog, function));
+        enum place place = of_function[function];
+        if (place == PLACE_OTHER && (frame->flags & (FRAME_KERNEL | FRAME_UNNAMED)) == FRAME_KERNEL)
+            place = PLACE_KERNEL;
+        of_stack[id] = MAX(place, caller < id ? of_stack[caller] : 0);
+    }
+}
+
+void places_free(struct places *places)
+{
+    g_free(places->owner_of_frame);
+    g_byte_array_unref(places->of_spot);
+    g_hash_table_unref(places->spot_of_channel);
+    g_ptr_array_unref(places->channels);
+}
+
+uint32_t places_channel(struct places *places, const char *name)
+{
+    uint32_t spot = GPOINTER_TO_UINT(g_hash_table_lookup(places->spot_of_channel, name));
+    if (spot || !*name)
+        return spot;
+    uint8_t place = MAX(place_of_function(name), PLACE_KERNEL);
+    char *kept = g_strdup(name);
+    spot = places->of_spot->len;
+    g_byte_array_append(places->of_spot, &place, 1);
+    g_ptr_array_add(places->channels, kept);
+    g_hash_table_insert(places->spot_of_channel, kept, GUINT_TO_POINTER(spot));
+    return spot;
+}
+
+static bool is_the_systems(const struct places *places, const struct frame *frame)
+{
+    enum {
+        NOT_ASKED,
+        PROGRAM,
+        SYSTEM
+    };
+    const struct catalog *catalog = places->catalog;
+    uint8_t *owner = &places->owner_of_frame[frame - catalog_frame(catalog, 0)];
+    if (*owner == NOT_ASKED) {
+        g_autofree char *module = g_path_get_basename(catalog_string(catalog, frame->module));
+        *owner = matches_any(system_modules, module) ||
+                         matches_any(system_functions, catalog_string(catalog, frame->function))
+                     ? SYSTEM
+                     : PROGRAM;
+    }
+    return *owner == SYSTEM;
+}
+
+const struct frame *places_program_frame(const struct places *places, uint32_t stack)
+{
+    const struct catalog *catalog = places->catalog;
+    const struct frame *innermost = NULL;
+    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        if (frame->flags & (FRAME_KERNEL | FRAME_CUT))
+            continue;
+        if (!is_the_systems(places, frame))
+            return frame;
+        innermost = innermost ? innermost : frame;
+    }
+    return innermost;
+}
+
+const char *places_kernel_function(const struct places *places, uint32_t spot)
+{
+    const struct catalog *catalog = places->catalog;
+    const char *name = NULL;
+    if (spot >= places->stack_count)
+        return places->channels->pdata[spot - places->stack_count];
+    for (; spot && catalog_leaf(catalog, spot)->flags & FRAME_KERNEL;
+         spot = catalog_stack(catalog, spot)->caller) {
+        name = catalog_string(catalog, catalog_leaf(catalog, spot)->function);
+        if (!matches_any(waiting_functions, name))
+            break;
+    }
+    return name;
+}
+
+bool thread_handles_irqs(const struct thread *thread)
+{
+    return !(thread->flags & THREAD_TRACED) && matches_any(irq_threads, thread->name);
+}

@@ -1,0 +1,322 @@
+#include "analysis/stalls/survey.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+
+#define PERIOD_LEAST_NS (100 * NS_PER_US)
+#define CYCLES_LEAST 8
+/* A thread is periodic if this share of its cycles is near the median. */
+#define REGULAR_SHARE 0.6
+
+/* Without a threshold from the user; docs/why.md lists these. */
+#define REAL_TIME_LEAST_NS (1 * NS_PER_MS)
+#define REAL_TIME_NS (4 * NS_PER_MS)
+#define REAL_TIME_READY_MOST_NS (20 * NS_PER_MS)
+#define ORDINARY_NS (10 * NS_PER_MS)
+#define ORDINARY_READY_MOST_NS (100 * NS_PER_MS)
+#define BUSY_RUN_NS (50 * NS_PER_MS)
+
+#define TALLIES_MOST 500000
+#define PAIRS_MOST 500000
+
+static inline void vote(struct majority *majority, uint32_t value)
+{
+    if (!majority->lead)
+        majority->value = value;
+    majority->lead += majority->value == value ? 1 : UINT64_MAX;
+}
+
+static void note_gap(struct habits *habits)
+{
+    const struct cycle *cycle = &habits->cycle;
+    uint64_t gap_ns = cycle->begin_ns - cycle->previous_begin_ns;
+    histogram_add(&habits->gaps, gap_ns);
+    if (is_near(gap_ns, habits->last_gap_ns)) {
+        habits->regular_until_ns = cycle->begin_ns;
+        if (!habits->regular_from_ns)
+            habits->regular_from_ns = cycle->previous_begin_ns - habits->last_gap_ns;
+    }
+    habits->last_gap_ns = gap_ns;
+}
+
+/* Histograms take a few kilobytes each, which short-lived threads are not worth. */
+static void take_cycle(struct habits *habits, const struct piece *piece)
+{
+    enum {
+        CYCLES_UNMEASURED = 2
+    };
+    enum cycle_turn turn = cycle_take(&habits->cycle, piece);
+    if (turn == CYCLE_BEGINS && ++habits->cycles > CYCLES_UNMEASURED &&
+        habits->cycle.previous_begin_ns)
+        note_gap(habits);
+    if (turn != CYCLE_ENDED)
+        return;
+    vote(&habits->spot, piece->spot);
+    vote(&habits->ender, piece_ender(piece));
+    if (habits->cycle.begin_ns && habits->cycles > CYCLES_UNMEASURED) {
+        histogram_add(&habits->lengths, piece->begin_ns - habits->cycle.begin_ns);
+        histogram_add(&habits->runs, habits->cycle.run_ns);
+    }
+}
+
+static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
+{
+    struct habits *habits = habits_of(self, thread);
+    take_cycle(habits, piece);
+    if (piece->doing == DOING_READY && habits->watched && habits->run_ns)
+        histogram_add(&habits->ready, piece_ns(piece));
+}
+
+static inline uint64_t pair_key(const struct thread *of, const struct thread *by)
+{
+    return (uint64_t)of->index << 32 | by->index;
+}
+
+uint64_t survey_preemptions(const struct survey *survey, const struct thread *of,
+                            const struct thread *by)
+{
+    return GPOINTER_TO_SIZE(idmap_get(&survey->preemptions, pair_key(of, by)));
+}
+
+static void take_interval(void *self, const struct interval *interval)
+{
+    struct survey *survey = self;
+    struct habits *habits = habits_of(survey, interval->thread);
+    uint64_t length_ns = interval->end_ns - interval->begin_ns;
+    if (interval->state == STATE_READY && habits->watched && interval->waker &&
+        interval->next_state == STATE_RUNNING)
+        histogram_add(&habits->latency, length_ns);
+    if (interval->state != STATE_RUNNING)
+        return;
+    habits->run_ns += length_ns;
+    habits->longest_stint_ns = MAX(habits->longest_stint_ns, length_ns);
+    habits->cpus |= UINT64_C(1) << (interval->cpu & 63);
+
+    const struct thread **preempted = &survey->preempted[interval->cpu];
+    if (*preempted && survey->preemptions.count < PAIRS_MOST)
+        idmap_put(&survey->preemptions, pair_key(*preempted, interval->thread),
+                  GSIZE_TO_POINTER(survey_preemptions(survey, *preempted, interval->thread) + 1));
+    *preempted = habits->watched && interval->next_state == STATE_READY ? interval->thread : NULL;
+}
+
+static void take_irq(void *self, const struct irq_span *span)
+{
+    struct survey *survey = self;
+    struct irq_habits *habits = idmap_get(&survey->irqs, span->irq);
+    if (!habits) {
+        habits = g_new0(struct irq_habits, 1);
+        habits->irq = span->irq;
+        idmap_put(&survey->irqs, span->irq, habits);
+    }
+    habits->cpus |= UINT64_C(1) << (span->cpu & 63);
+    habits->run_ns += span->end_ns - span->begin_ns;
+    habits->longest_ns = MAX(habits->longest_ns, span->end_ns - span->begin_ns);
+}
+
+static GArray *with_tally(struct survey *survey, GArray *tallies, const struct event *event,
+                          uint64_t interval_ns, struct tally tally)
+{
+    if (!tallies)
+        tallies = g_array_new(false, false, sizeof tally);
+    tally.begin_ns = event->time_ns - MIN(interval_ns, event->time_ns);
+    tally.end_ns = event->time_ns;
+    if (survey->tallies++ < TALLIES_MOST)
+        g_array_append_val(tallies, tally);
+    return tallies;
+}
+
+static char *lock_key(int32_t pid, uint64_t lock)
+{
+    return g_strdup_printf("%d %" PRIx64, pid, lock);
+}
+
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
+{
+    struct survey *survey = self;
+    struct habits *habits = habits_of(survey, thread);
+    uint32_t pid = (uint32_t)thread->pid;
+    (void)selected;
+    if (event->kind == KIND_FAULTS)
+        habits->faults = with_tally(survey, habits->faults, event, event->as.faults.interval_ns,
+                                    (struct tally){.minor_faults = event->as.faults.minor,
+                                                   .major_faults = event->as.faults.major,
+                                                   .system_ns = event->as.faults.system_ns});
+    else if (event->kind == KIND_THROTTLED)
+        idmap_put(&survey->quotas, pid,
+                  with_tally(survey, idmap_get(&survey->quotas, pid), event,
+                             event->as.throttled.interval_ns, (struct tally){0}));
+    else if (event->size)
+        g_hash_table_insert(survey->lock_names, lock_key(thread->pid, event->as.lock_name.lock),
+                            g_strndup((const char *)event->data, event->size));
+}
+
+const char *survey_lock_name(const struct survey *survey, int32_t pid, uint64_t lock)
+{
+    g_autofree char *key = lock_key(pid, lock);
+    return g_hash_table_lookup(survey->lock_names, key);
+}
+
+/* The sum of those that overlap a time; its `end_ns` is 0 if none does. */
+static struct tally sum_tallies(const GArray *array, uint64_t begin_ns, uint64_t end_ns)
+{
+    struct tally sum = {0};
+    if (!array)
+        return sum;
+    const struct tally *tallies = (const struct tally *)array->data;
+    size_t first = 0;
+    for (size_t past = array->len; first < past;) {
+        size_t middle = (first + past) / 2;
+        if (tallies[middle].end_ns > begin_ns)
+            past = middle;
+        else
+            first = middle + 1;
+    }
+    for (size_t i = first; i < array->len && tallies[i].begin_ns < end_ns; i++) {
+        sum.end_ns = tallies[i].end_ns;
+        sum.minor_faults += tallies[i].minor_faults;
+        sum.major_faults += tallies[i].major_faults;
+        sum.system_ns += tallies[i].system_ns;
+    }
+    return sum;
+}
+
+struct tally survey_faults(const struct survey *survey, const struct thread *thread,
+                           uint64_t begin_ns, uint64_t end_ns)
+{
+    return sum_tallies(habits_of(survey, thread)->faults, begin_ns, end_ns);
+}
+
+bool survey_was_over_quota(const struct survey *survey, const struct thread *thread,
+                           uint64_t begin_ns, uint64_t end_ns)
+{
+    return sum_tallies(idmap_get(&survey->quotas, (uint32_t)thread->pid), begin_ns, end_ns).end_ns;
+}
+
+struct nearness {
+    uint64_t usual_ns, count;
+};
+
+static void count_near(void *context, uint64_t low, uint64_t high, uint64_t count)
+{
+    struct nearness *nearness = context;
+    if (is_near(low + (high - low) / 2, nearness->usual_ns))
+        nearness->count += count;
+}
+
+static void learn_period(struct habits *habits)
+{
+    struct nearness near = {histogram_percentile(&habits->gaps, 0.5), 0};
+    histogram_each(&habits->gaps, count_near, &near);
+    if (habits->cycles >= CYCLES_LEAST && near.usual_ns >= PERIOD_LEAST_NS &&
+        (double)near.count >= REGULAR_SHARE * (double)habits->gaps.count)
+        habits->period_ns = near.usual_ns;
+    habits->usual_cycle_ns = histogram_percentile(&habits->lengths, 0.5);
+    habits->usual_run_ns = histogram_percentile(&habits->runs, 0.5);
+}
+
+/* Sharing the CPU is what a scheduler is for, so a wait for it must also stand out from the
+ * thread's other waits; and a thread that only computes is in no hurry at all. */
+static void learn_thresholds(struct habits *habits, const struct thread *thread)
+{
+    bool real_time = prio_is_real_time(thread, thread->prio);
+    bool busy = habits->run_ns / (habits->cycles + 1) >= BUSY_RUN_NS;
+    uint64_t most_ns = real_time ? REAL_TIME_READY_MOST_NS : ORDINARY_READY_MOST_NS;
+    uint64_t routine_ns = habits->ready.count < CYCLES_LEAST
+                              ? 0
+                              : 3 * histogram_percentile(&habits->ready, busy ? 0.9 : 0.7);
+    habits->threshold_ns = real_time ? REAL_TIME_NS : ORDINARY_NS;
+    if (real_time && habits->period_ns)
+        habits->threshold_ns = CLAMP(habits->period_ns / 3, REAL_TIME_LEAST_NS, REAL_TIME_NS);
+    if (thread->policy == POLICY_IDLE)
+        habits->ready_threshold_ns = NEVER_NS;
+    else if (busy && !real_time)
+        habits->ready_threshold_ns = MAX(routine_ns, most_ns);
+    else
+        habits->ready_threshold_ns = CLAMP(routine_ns, habits->threshold_ns, most_ns);
+}
+
+static void conclude(struct survey *survey, const struct thread *thread)
+{
+    struct habits *habits = habits_of(survey, thread);
+    habits->handles_irqs = thread_handles_irqs(thread);
+    learn_period(habits);
+    if (survey->given_threshold_ns)
+        habits->threshold_ns = habits->ready_threshold_ns = survey->given_threshold_ns;
+    else
+        learn_thresholds(habits, thread);
+    histogram_free(&habits->gaps);
+    histogram_free(&habits->lengths);
+    histogram_free(&habits->runs);
+    histogram_free(&habits->ready);
+}
+
+static void choose_watched(struct survey *survey, const struct selection *selection)
+{
+    unsigned all_flags = 0;
+    for (uint32_t i = 0; i < survey->thread_count; i++)
+        all_flags |= catalog_thread(survey->catalog, i)->flags;
+    for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
+        const struct thread *thread = catalog_thread(survey->catalog, i);
+        survey->threads[i].watched = selection->threads ? selection_has_thread(selection, thread)
+                                     : all_flags & THREAD_TRACED
+                                         ? thread->flags & THREAD_TRACED
+                                         : !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
+    }
+}
+
+struct survey *survey_run(const struct selection *selection, const struct selection *everyone,
+                          uint64_t threshold_ns, GStringChunk *names)
+{
+    static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_LOCK_NAME, 0};
+    struct survey *survey = g_new0(struct survey, 1);
+    struct activity activity;
+    struct pass pass;
+    survey->catalog = selection->catalog;
+    survey->exact = catalog_fact_number(survey->catalog, "exact");
+    survey->given_threshold_ns = threshold_ns;
+    survey->thread_count = survey->catalog->threads->len;
+    survey->threads = g_new0(struct habits, survey->thread_count);
+    survey->lock_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    survey->names = names;
+    places_init(&survey->places, survey->catalog);
+    choose_watched(survey, selection);
+
+    pass_init(&pass, everyone);
+    activity_init(&activity, &pass, &survey->places, take_piece, survey);
+    pass_add(&pass, (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL});
+    pass_run(&pass);
+
+    struct irq_habits *irq;
+    IDMAP_EACH (&survey->irqs, irq)
+        irq->name = g_string_chunk_insert_const(names, state_irq_name(&pass.state, irq->irq));
+    for (uint32_t i = 0; i < survey->thread_count; i++)
+        conclude(survey, catalog_thread(survey->catalog, i));
+    survey->lost = pass.lost;
+    survey->lost_classes = pass.lost_classes;
+    activity_free(&activity);
+    pass_free(&pass);
+    return survey;
+}
+
+static void free_tallies(void *tallies)
+{
+    if (tallies)
+        g_array_unref(tallies);
+}
+
+void survey_free(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->thread_count; i++) {
+        histogram_free(&survey->threads[i].latency);
+        free_tallies(survey->threads[i].faults);
+    }
+    idmap_free(&survey->irqs, g_free);
+    idmap_free(&survey->preemptions, NULL);
+    idmap_free(&survey->quotas, free_tallies);
+    g_hash_table_unref(survey->lock_names);
+    places_free(&survey->places);
+    g_free(survey->threads);
+    g_free(survey);
+}

@@ -1,0 +1,136 @@
+/* The first pass: what is usual for each thread, so that the second can tell what is not. It also
+ * gathers the counters that arrive only after the time that they describe. */
+#ifndef STINT_ANALYSIS_STALLS_SURVEY_H
+#define STINT_ANALYSIS_STALLS_SURVEY_H
+
+#include "analysis/stalls.h"
+#include "analysis/stalls/activity.h"
+
+/* A thread's present cycle, which runs from the end of one sleep to the start of the next. */
+struct cycle {
+    bool awake;
+    uint64_t begin_ns; /* 0 if its start was not seen */
+    uint64_t previous_begin_ns;
+    uint64_t run_ns;
+};
+
+enum cycle_turn {
+    CYCLE_GOES_ON,
+    CYCLE_BEGINS, /* with this piece */
+    CYCLE_ENDED,  /* just before this piece */
+};
+
+/* A sleep that is shorter than its uncertainty may not have happened, so it ends no cycle. */
+static inline bool piece_is_rest(const struct piece *piece)
+{
+    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 2;
+}
+
+static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct piece *piece)
+{
+    if (piece->doing == DOING_UNKNOWN) {
+        *cycle = (struct cycle){.awake = true};
+        return CYCLE_GOES_ON;
+    }
+    bool was_awake = cycle->awake;
+    cycle->awake = !piece_is_rest(piece) && (was_awake || piece->doing != DOING_SLEEP);
+    if (cycle->awake && !was_awake)
+        *cycle = (struct cycle){true, piece->begin_ns, cycle->begin_ns, 0};
+    if (piece->doing == DOING_RUN)
+        cycle->run_ns += piece_ns(piece);
+    return cycle->awake == was_awake ? CYCLE_GOES_ON : was_awake ? CYCLE_ENDED : CYCLE_BEGINS;
+}
+
+/* Within a sixth. */
+static inline bool is_near(uint64_t value_ns, uint64_t usual_ns)
+{
+    return MAX(value_ns, usual_ns) - MIN(value_ns, usual_ns) <= usual_ns / 6;
+}
+
+/* The value that most votes went to, if there is one (Boyer and Moore's method). */
+struct majority {
+    uint32_t value;
+    uint64_t lead;
+};
+
+/* A count that describes the time from begin_ns to end_ns. */
+struct tally {
+    uint64_t begin_ns, end_ns;
+    uint64_t minor_faults, major_faults, system_ns;
+};
+
+struct habits {
+    bool watched, handles_irqs;
+    uint64_t run_ns, longest_stint_ns;
+    uint64_t cpus;  /* a bit for each that it ran on, modulo 64 */
+    GArray *faults; /* struct tally in order, or NULL */
+
+    uint64_t cycles;
+    uint64_t period_ns; /* roughly; 0 unless it is periodic */
+    uint64_t usual_cycle_ns, usual_run_ns;
+    uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
+    struct majority spot, ender;                /* of its sleeps */
+
+    /* These are kept for watched threads only. */
+    uint64_t threshold_ns;
+    uint64_t ready_threshold_ns; /* higher, for a thread that is used to waiting for a CPU */
+    struct histogram latency;
+
+    /* While surveying. */
+    struct cycle cycle;
+    uint64_t last_gap_ns;
+    struct histogram gaps, lengths, runs, ready;
+};
+
+struct irq_habits {
+    uint32_t irq;
+    const char *name;
+    uint64_t cpus, run_ns, longest_ns;
+};
+
+struct survey {
+    struct catalog *catalog;
+    struct places places;
+    bool exact;                  /* switches were seen, not worked out from polls */
+    uint64_t given_threshold_ns; /* or 0 */
+    struct habits *threads;      /* by index */
+    size_t thread_count;
+    struct idmap irqs;        /* to struct irq_habits */
+    struct idmap preemptions; /* a pair of thread indexes to a count */
+    struct idmap quotas;      /* a pid to a GArray of struct tally: when it was throttled */
+    GHashTable *lock_names;
+    GStringChunk *names;
+    size_t tallies;
+    uint64_t lost;
+    unsigned lost_classes;
+    const struct thread *preempted[CPU_LIMIT]; /* while surveying: who last lost each CPU */
+};
+
+/* `everyone` is the selection without its choice of threads. Names are kept in `names`. */
+struct survey *survey_run(const struct selection *selection, const struct selection *everyone,
+                          uint64_t threshold_ns, GStringChunk *names);
+void survey_free(struct survey *survey);
+
+static inline struct habits *habits_of(const struct survey *survey, const struct thread *thread)
+{
+    return &survey->threads[thread->index < survey->thread_count ? thread->index : 0];
+}
+
+static inline bool prio_is_real_time(const struct thread *thread, int prio)
+{
+    return prio < PRIO_FIRST_NICE || thread->policy == POLICY_RTOS ||
+           thread->policy == POLICY_RTOS_INVERTED;
+}
+
+/* The sum of a thread's fault counts that overlap a time. */
+struct tally survey_faults(const struct survey *survey, const struct thread *thread,
+                           uint64_t begin_ns, uint64_t end_ns);
+/* Whether its cgroup was throttled at about that time. */
+bool survey_was_over_quota(const struct survey *survey, const struct thread *thread,
+                           uint64_t begin_ns, uint64_t end_ns);
+/* NULL if it has none. */
+const char *survey_lock_name(const struct survey *survey, int32_t pid, uint64_t lock);
+uint64_t survey_preemptions(const struct survey *survey, const struct thread *of,
+                            const struct thread *by);
+
+#endif

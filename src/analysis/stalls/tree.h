@@ -1,0 +1,91 @@
+/* The tree of a stall's causes as it is being built. Each node is a link, each leaf has a cause,
+ * and a node's time is the sum of its children's. Shared by blame.c, ready.c and verdict.c. */
+#ifndef STINT_ANALYSIS_STALLS_TREE_H
+#define STINT_ANALYSIS_STALLS_TREE_H
+
+#include "analysis/stalls/history.h"
+#include "analysis/stalls/survey.h"
+
+/* The cause of a leaf whose time was not lost: the thread had nothing to do. */
+#define CAUSE_NONE CAUSE_COUNT
+
+#define NODE_ROOT 0
+#define NODE_EXCUSED 1 /* a leaf with CAUSE_NONE */
+
+struct node {
+    struct stall_link link;
+    unsigned parent;
+    uint64_t longest_ns; /* of the parts that it was given; its details are that one's */
+};
+
+struct tree {
+    const struct survey *survey;
+    const struct history *history;
+    const struct stall *stall;
+    GArray *nodes;
+    struct idmap by_key;
+};
+
+/* Why a thread is being looked at. */
+enum role {
+    ROLE_VICTIM,
+    ROLE_HOLDER,   /* it had something that the last one needed, so all its time counts */
+    ROLE_PRODUCER, /* it gives the last one its work, so its own idling is no fault */
+    ROLE_HELPER,   /* it finishes a wait in the kernel, so only its being kept waiting counts */
+};
+
+/* The way from the victim to the thread being looked at. */
+struct trail {
+    const struct trail *before;
+    const struct thread *thread;
+    enum role role;
+    unsigned node;           /* under which this thread's time goes */
+    unsigned fallback;       /* the leaf for the time that its role excuses */
+    const struct wait *wait; /* the last thread's wait for this one's lock, or NULL */
+    unsigned depth;
+};
+
+static inline struct node *tree_node(const struct tree *tree, unsigned node)
+{
+    return &g_array_index(tree->nodes, struct node, node);
+}
+
+void tree_init(struct tree *tree, const struct survey *survey, const struct history *history,
+               const struct stall *stall);
+void tree_free(struct tree *tree);
+
+/* A link for what the trail's thread did in a piece. */
+struct stall_link tree_link(const struct tree *tree, const struct trail *trail,
+                            const struct piece *piece, enum link_kind kind, enum stall_cause cause);
+
+/* The child of `parent` that is like `link`, which is added if need be. */
+unsigned tree_child(struct tree *tree, unsigned parent, const struct stall_link *link);
+
+/* Gives `total_ns` of the time between `begin_ns` and `end_ns` to a leaf and all above it. */
+void tree_give(struct tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
+               uint64_t total_ns);
+
+/* Both: all of a link's time goes to it, as a leaf. */
+static inline void tree_put(struct tree *tree, unsigned parent, const struct stall_link *link)
+{
+    tree_give(tree, tree_child(tree, parent, link), link->begin_ns, link->end_ns,
+              link->end_ns - link->begin_ns);
+}
+
+/* NULL for an interrupt that was never seen. */
+const char *tree_irq_name(const struct tree *tree, uint32_t irq);
+
+/* ready.c: blames a time in which the trail's thread wanted a CPU. `next_cpu` is the one that it
+ * got, or CPU_NONE. */
+void blame_ready(struct tree *tree, const struct trail *trail, const struct piece *piece,
+                 int next_cpu);
+
+/* ready.c: from when, up to a piece's end, `cpu` was all taken by interrupts and by threads more
+ * urgent than the piece's. */
+uint64_t cpu_taken_since_ns(const struct tree *tree, const struct trail *trail,
+                            const struct piece *piece, int cpu);
+
+/* verdict.c: the second half of blame_stall(). */
+uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowance_ns);
+
+#endif

@@ -1,0 +1,44 @@
+/* Stalls as sentences and as JSON, the same for the terminal and the page. Each text is for
+ * g_free(), and holds names from the target as they are: escape it for where it goes. */
+#ifndef STINT_ANALYSIS_STALLS_WORDS_H
+#define STINT_ANALYSIS_STALLS_WORDS_H
+
+#include "analysis/stalls.h"
+
+#include <jansson.h>
+
+/* "priority-inversion", as in JSON and CSV. */
+const char *cause_name(enum stall_cause cause);
+
+/* The culprit's name, which may be an interrupt's, or "unknown". */
+const char *stall_culprit_name(const struct stall *stall);
+
+/* "encoder (FIFO 50) stalled 3 times; worst 51.2 ms at 4.118 s: priority inversion" */
+char *stall_headline(const struct stalls *stalls, const struct stall *stall, uint64_t count);
+
+/* How it was noticed, "its cycle took 31 ms instead of 2 ms"; NULL if it was simply held up. */
+char *stall_symptom_text(const struct stall *stall);
+
+/* "waited 51.1 ms for mutex config_lock in load_settings (config.c:88)" */
+char *link_text(const struct stalls *stalls, const struct stall_link *link);
+
+/* "held by logger (FIFO 10), taken in flush_log (log.c:41)"; NULL for the last link. */
+char *link_lead_text(const struct stalls *stalls, const struct stall_link *link);
+
+/* "preempted 30 ms, lock 12 ms"; NULL if one cause has nearly all the time. */
+char *stall_split_text(const struct stall *stall);
+
+/* A standard remedy, or for an unknown cause what to record next time; or NULL. */
+char *stall_remedy(const struct stalls *stalls, const struct stall *stall);
+
+/* What the trace lacks for a full explanation, as a list of lines for g_strfreev(). */
+char **stalls_lacking(const struct stalls *stalls);
+
+/* One item of "stalls" in `why --format json`; docs/why.md has the keys. */
+json_t *stall_json(const struct stalls *stalls, const struct stall *stall);
+/* One item of "threads". */
+json_t *timing_json(const struct thread_timing *timing);
+/* The whole of it, with the `most` worst stalls and the worst of every group. */
+json_t *stalls_json(const struct stalls *stalls, size_t most);
+
+#endif
