@@ -4,6 +4,7 @@
 
 enum waiting {
     WAITING_NOT,
+    WAITING_IN_FUTEX, /* which may be for work or for a lock */
     WAITING_FOR_WORK,
     WAITING_FOR_LOCK,
     WAITING_SPINNING,
@@ -23,6 +24,7 @@ struct thread_activity {
 bool wait_is_for_lock(const struct event *begin)
 {
     return LOCK_TYPE_IS_HELD(begin->as.wait_begin.type) ||
+           begin->as.wait_begin.flags & LOCK_INHERITS ||
            (begin->as.wait_begin.holder_tid && (begin->as.wait_begin.type == LOCK_SEMAPHORE ||
                                                 begin->as.wait_begin.type == LOCK_FUTEX));
 }
@@ -32,6 +34,11 @@ static inline struct thread_activity *activity_of(const struct activity *activit
 {
     bool real = thread->index > THREAD_INDEX_IDLE && thread->index < activity->thread_count;
     return real ? &activity->threads[thread->index] : NULL;
+}
+
+static inline uint32_t spot_of(const struct thread_activity *own)
+{
+    return own->blocked_at ? own->blocked_at : own->wait_stack ? own->wait_stack : own->channel;
 }
 
 static inline enum doing doing_in(const struct activity *activity,
@@ -44,8 +51,8 @@ static inline enum doing doing_in(const struct activity *activity,
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
-        return for_lock ||
-                       (!own->waiting && place_of(activity->places, own->blocked_at) == PLACE_LOCK)
+        return for_lock || (own->waiting != WAITING_FOR_WORK &&
+                            place_of(activity->places, spot_of(own)) == PLACE_LOCK)
                    ? DOING_LOCK
                    : DOING_SLEEP;
     case STATE_BLOCKED:
@@ -67,15 +74,14 @@ static inline struct piece piece_of(const struct activity *activity,
     return (struct piece){
         .begin_ns = MIN(MAX(own->told_ns, interval->begin_ns), end_ns),
         .end_ns = end_ns,
-        .spot = own->blocked_at   ? own->blocked_at
-                : own->wait_stack ? own->wait_stack
-                                  : own->channel,
+        .spot = spot_of(own),
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
         .abi = own->abi,
         .doing = doing_in(activity, own, interval->state),
-        .flags = (interval->iowait ? PIECE_IOWAIT : 0) | (own->waiting ? PIECE_IN_WAIT : 0) |
+        .flags = (interval->iowait ? PIECE_IOWAIT : 0) |
+                 (own->waiting >= WAITING_FOR_WORK ? PIECE_IN_WAIT : 0) |
                  (interval->waker ? PIECE_WOKEN : 0),
     };
 }
@@ -183,9 +189,10 @@ static void take_event(void *self, const struct event *event, const struct threa
     case KIND_WAIT_BEGIN:
         activity_cut(activity, thread, event->time_ns);
         own->wait_stack = (uint32_t)event->as.wait_begin.stack;
-        own->waiting = event->as.wait_begin.type == LOCK_SPIN ? WAITING_SPINNING
-                       : wait_is_for_lock(event)              ? WAITING_FOR_LOCK
-                                                              : WAITING_FOR_WORK;
+        own->waiting = event->as.wait_begin.type == LOCK_SPIN    ? WAITING_SPINNING
+                       : wait_is_for_lock(event)                 ? WAITING_FOR_LOCK
+                       : event->as.wait_begin.type == LOCK_FUTEX ? WAITING_IN_FUTEX
+                                                                 : WAITING_FOR_WORK;
         break;
     case KIND_WAIT_END:
     case KIND_THREAD_EXIT:

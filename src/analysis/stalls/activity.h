@@ -24,7 +24,7 @@ enum piece_flag {
     PIECE_WOKEN_BY_IRQ = 1 << 1,
     PIECE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
     PIECE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
-    PIECE_IN_WAIT = 1 << 4,    /* inside a wait that the program reported */
+    PIECE_IN_WAIT = 1 << 4,    /* inside a wait of a kind that the program reported */
     PIECE_NEVER_READY = 1 << 5 /* it went from this to running, and its wakeup was not seen */
 };
 

@@ -230,6 +230,9 @@ static void blame_rest(struct tree *tree, const struct trail *trail, const struc
     if (sleep_is_in_driver(tree->survey, habits, piece) ||
         (odd_ender && (by_device || (waker && !is_user_thread(waker))))) {
         blame_kernel(tree, trail, piece);
+    } else if (odd_ender && waker &&
+               history_wait(tree->history, trail->thread, piece->begin_ns, piece->end_ns)) {
+        blame_lock(tree, trail, piece);
     } else if (odd_spot || (odd_ender && waker)) {
         follow_waker(tree, trail, piece, waker ? waker : guess_waker(tree, trail, whole),
                      ROLE_HOLDER, leaf_for(tree, trail, piece, LINK_ASLEEP, CAUSE_UNKNOWN));

@@ -105,7 +105,8 @@ static void take_wait(struct history *history, struct ring *waits, const struct 
             last->releaser = thread_or_null(history, event->as.wait_end.waker_tid);
         }
     }
-    if (event->kind == KIND_WAIT_BEGIN && wait_is_for_lock(event))
+    if (event->kind == KIND_WAIT_BEGIN &&
+        (wait_is_for_lock(event) || event->as.wait_begin.type == LOCK_FUTEX))
         *(struct wait *)ring_add(history, waits, sizeof *last) = (struct wait){
             .begin_ns = event->time_ns,
             .end_ns = NEVER_NS,

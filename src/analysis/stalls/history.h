@@ -35,7 +35,7 @@ struct sample {
 
 struct thread_history {
     struct ring pieces, samples;
-    struct ring waits; /* for locks only */
+    struct ring waits; /* for locks, and for futexes that may be locks */
 };
 
 struct cpu_history {
