@@ -18,3 +18,8 @@ set(CMAKE_SYSTEM_PROCESSOR "${STINT_ARCH}")
 set(CMAKE_C_COMPILER "${STINT_ZIG}" cc -target "${STINT_ZIG_TARGET}" "-mcpu=${STINT_ZIG_CPU}")
 set(CMAKE_C_ARCHIVE_CREATE "\"${STINT_ZIG}\" ar qcs <TARGET> <OBJECTS>")
 set(CMAKE_C_ARCHIVE_FINISH "")
+
+# CMake's trial programs are only compiled. To link them, zig would first build a debug musl for
+# the CPU, and on ARMv5 it would then miss atomics that an optimised link never needs.
+set(CMAKE_C_COMPILER_ID_FLAGS_ALWAYS -c)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)

@@ -110,6 +110,10 @@ class Board:
     def build(self, *sources, **options):
         return cross.build(self.arch, *sources, **options)
 
+    def module(self, source):
+        """A kernel module, built in the current folder; only the arm boards can load one."""
+        return kernels.module(self.kernel, cross.ROOT / source, Path.cwd())
+
     @contextlib.contextmanager
     def boot(self, commands, files=(), boot_args="", serial="stdio", icount=True, timeout=300):
         """Yields the running QEMU and the file that holds its RAM, for tests that talk to a guest."""

@@ -119,9 +119,13 @@ def make(platform, tree, *args):
         raise RuntimeError(f"the kernel build in {tree} failed:\n{done.stdout[-4000:]}")
 
 
+def build_tree(platform):
+    return CACHE / f"build-{platform}-{source_key()}"
+
+
 def build(name, destination):
     platform = PLATFORMS[KERNELS[name][0]]
-    tree = CACHE / f"build-{KERNELS[name][0]}-{source_key()}"
+    tree = build_tree(KERNELS[name][0])
     tree.mkdir(exist_ok=True)
     wanted = wanted_options(name)
     (tree / "wanted.config").write_text("\n".join(wanted) + "\n")
@@ -151,6 +155,20 @@ def image(name):
                 build(name, folder)
                 print(f"built {name} in {time.monotonic() - start:.0f} s", file=sys.stderr)
     return folder / "image"
+
+
+def module(name, source, folder):
+    """Builds one C file in `folder` as a module for an ARM kernel, and returns its path."""
+    image(name)
+    platform = KERNELS[name][0]
+    folder = Path(folder).resolve()
+    shutil.copy(source, folder)
+    (folder / "Kbuild").write_text(f"obj-m := {Path(source).stem}.o\n")
+    with locked(platform):
+        make(PLATFORMS[platform], build_tree(platform), "modules_prepare")
+        make(PLATFORMS[platform], build_tree(platform), f"M={folder}", "KBUILD_MODPOST_WARN=1",
+             "modules")
+    return folder / f"{Path(source).stem}.ko"
 
 
 if __name__ == "__main__":
