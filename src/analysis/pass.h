@@ -56,6 +56,13 @@ void pass_run(struct pass *pass);
 void pass_put(struct pass *pass, const struct event *event);
 void pass_free(struct pass *pass);
 
+/* Whether every switch in the range was seen. Call it after the pass. */
+static inline bool pass_is_exact(const struct pass *pass)
+{
+    return catalog_fact_number(pass->selection->catalog, "exact") &&
+           !(pass->lost_classes & EVENTS_SWITCHES);
+}
+
 /* The zeroed item of `array` for a thread, growing the array as needed. */
 static inline void *thread_item(GArray *array, const struct thread *thread, size_t item_size)
 {

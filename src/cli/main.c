@@ -2,9 +2,16 @@
 #include "cli/command.h"
 #include "cli/status.h"
 
+#include <signal.h>
+
 #define COMMAND(name) extern const struct command command_##name;
 #include "command_table.h"
 #undef COMMAND
+
+static void carry_on(int number)
+{
+    (void)number;
+}
 
 int main(int argc, char **argv)
 {
@@ -20,6 +27,9 @@ int main(int argc, char **argv)
         commands,
         NULL,
     };
+    /* A limit on the size of files then shows as a failed write, which is cleaned up after. Unlike
+     * ignoring the signal, a handler is not passed on to a recorded command. */
+    signal(SIGXFSZ, carry_on);
     pass_progress = status_show_progress;
     return command_main(&stint, argc, argv);
 }

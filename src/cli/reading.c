@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static struct filter filter;
 static struct resolve_options naming;
@@ -73,7 +74,7 @@ void reading_options_add(struct option_tables *options)
     filter_options_add(options);
 }
 
-static bool check_classes(const struct reading *reading, unsigned needed, struct error *error)
+bool reading_check_classes(const struct reading *reading, unsigned needed, struct error *error)
 {
     unsigned recorded = catalog_classes(reading->trace->catalog);
     unsigned first = needed & (0 - needed);
@@ -91,7 +92,7 @@ int reading_open(struct reading *reading, const char *path, unsigned needed)
     if (!format_parse(&reading->format, &error))
         return fail_usage(&error);
     reading->trace = trace_open(reading->path, &options, &error);
-    if (!reading->trace || !check_classes(reading, needed, &error) ||
+    if (!reading->trace || !reading_check_classes(reading, needed, &error) ||
         !selection_init(&reading->selection, reading->trace, &filter, &error)) {
         selection_free(&reading->selection);
         trace_close(reading->trace);
@@ -101,10 +102,12 @@ int reading_open(struct reading *reading, const char *path, unsigned needed)
     return 0;
 }
 
-bool reading_is_exact(const struct reading *reading)
+bool reading_check_output(const struct reading *reading, const char *output, struct error *error)
 {
-    return catalog_fact_number(reading->trace->catalog, "exact") &&
-           !(reading->pass.lost_classes & EVENTS_SWITCHES);
+    struct stat in;
+    struct stat out;
+    return stat(reading->path, &in) != 0 || stat(output, &out) != 0 || in.st_dev != out.st_dev ||
+           in.st_ino != out.st_ino || error_set(error, "-o %s would overwrite the trace", output);
 }
 
 int reading_close(struct reading *reading, int status)

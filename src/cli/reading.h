@@ -35,7 +35,16 @@ int reading_open(struct reading *reading, const char *path, unsigned needed);
  * the trace is damaged. */
 int reading_close(struct reading *reading, int status);
 
+/* Fails, saying how to record them, unless the trace has one of the classes in `needed`. */
+bool reading_check_classes(const struct reading *reading, unsigned needed, struct error *error);
+
+/* Fails if `output` is the trace itself. */
+bool reading_check_output(const struct reading *reading, const char *output, struct error *error);
+
 /* Whether every switch in the range was seen. Call it after the pass. */
-bool reading_is_exact(const struct reading *reading);
+static inline bool reading_is_exact(const struct reading *reading)
+{
+    return pass_is_exact(&reading->pass);
+}
 
 #endif

@@ -52,4 +52,11 @@ static inline enum thread_state state_of_switch_bits(uint32_t bits, bool exited)
     return bits & (DEAD_OR_PARKED | IDLE) ? STATE_SLEEPING : STATE_READY;
 }
 
+/* The reverse, in bits that mean the same in every version. There are none for the unknown. */
+static inline int switch_bits_of_state(uint64_t state)
+{
+    static const uint8_t bits[STATE_COUNT] = {1, 0, 0, 1, 2, 4, 0x10};
+    return bits[state < STATE_COUNT ? state : STATE_UNKNOWN];
+}
+
 #endif

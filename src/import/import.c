@@ -126,7 +126,7 @@ static bool is_markup(struct input *input, struct span *text)
     if (!input->is_page)
         return false;
     take_last_text(text, "\\n\\");
-    if (take_text(&rest, "</script>"))
+    if (take_last_text(&rest, "</script>"))
         return input->in_markup = true;
     if (input->in_markup && (take_until(&rest, "\"application/text\"", &before) ||
                              take_until(&rest, "linuxPerfData = \"", &before))) {

@@ -1,5 +1,4 @@
 /* What only `perf script` prints: samples, call chains, and perf's own records. */
-#include "base/clock.h"
 #include "import/importer.h"
 
 enum {
@@ -100,17 +99,31 @@ static void take_record(struct importer *importer, const struct line *line, stru
     importer_put(importer, &event, EVENTS_SWITCHES);
 }
 
-/* A sample of a clock stands for its period; one of any other event, for a nominal millisecond. */
+static enum sample_counter counter_called(struct span name)
+{
+    static const char *const names[] = {COUNTER_NAMES};
+    take_text(&name, "cpu_core/");
+    if (take_text(&name, "cpu-clock") || take_text(&name, "task-clock"))
+        return COUNTER_TIME;
+    enum sample_counter counter = COUNTER_TIME + 1;
+    while (counter < COUNTER_COUNT && !take_text(&name, names[counter]))
+        counter++;
+    return counter;
+}
+
+/* Samples of different events do not add up, so only the first event's are kept as such. */
 static bool take_sample(struct importer *importer, const struct line *line, struct span name,
                         int64_t period, struct span frame)
 {
     if (!importer->counter)
         importer->counter = g_strndup(name.at, span_size(name));
     if (!span_is(name, importer->counter))
-        return false;
-    bool is_clock = take_text(&name, "cpu-clock") || take_text(&name, "task-clock");
+        return import_trace_event(importer, line, name, frame);
+    enum sample_counter counter = counter_called(name);
     importer->pending = importer_event(importer, line, KIND_SAMPLE);
-    importer->pending.as.sample.weight = is_clock && period > 0 ? (uint64_t)period : NS_PER_MS;
+    /* Without its period, a sample is one event of no known size. */
+    importer->pending.as.sample.counter = period > 0 ? counter : COUNTER_COUNT;
+    importer->pending.as.sample.weight = (uint64_t)MAX(period, 1);
     import_perf_frame(importer, frame);
     return true;
 }

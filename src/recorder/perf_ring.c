@@ -209,8 +209,9 @@ static void report_missed(struct perf_set *set, struct perf_ring *ring, struct m
 {
     uint64_t gap_ns =
         ring->last_time && end.time > ring->last_time ? end.time - ring->last_time : 0;
-    recorder_emit_loss(set->recorder, (int)(ring - set->rings), set->classes, ring->missed, end,
-                       gap_ns);
+    if (set->classes)
+        recorder_emit_loss(set->recorder, (int)(ring - set->rings), set->classes, ring->missed, end,
+                           gap_ns);
     ring->missed = 0;
 }
 

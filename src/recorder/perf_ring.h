@@ -27,7 +27,7 @@ struct perf_set {
     const struct source *source;
     struct perf_ring *rings; /* by CPU */
     size_t ring_bytes;
-    unsigned classes; /* what a lost record counts as */
+    unsigned classes; /* what a lost record counts as; 0 if it is no loss */
     int *fds;
     size_t fd_count;
     uint64_t sample_type;

@@ -10,8 +10,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+
+#ifndef PR_SET_PTRACER
+#define PR_SET_PTRACER 0x59616d61
+#endif
 
 struct search {
     const char *name;
@@ -99,6 +104,8 @@ static void run_child(const struct program *program, char **command, const sigse
     char go;
     for (size_t i = 0; i < program->environment_size; i += 2)
         setenv(program->environment[i], program->environment[i + 1], 1);
+    /* Under Yama only ancestors may trace, and the stack sampler is another child of ours. */
+    prctl(PR_SET_PTRACER, getppid(), 0, 0, 0);
     if (read(program->gate, &go, 1) != 1)
         _exit(1);
     sigprocmask(SIG_SETMASK, signals, NULL);

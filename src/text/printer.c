@@ -1,15 +1,30 @@
 #include "text/printer.h"
 
+#include <glib.h>
+
 void printer_flush(struct printer *printer)
 {
-    fwrite(printer->bytes, 1, printer->used, printer->stream);
+    if (printer->stream)
+        fwrite(printer->bytes, 1, printer->used, printer->stream);
     printer->used = 0;
 }
 
 void print_long_bytes(struct printer *printer, const void *bytes, size_t size)
 {
     printer_flush(printer);
-    fwrite(bytes, 1, size, printer->stream);
+    if (size <= sizeof printer->bytes)
+        print_bytes(printer, bytes, size);
+    else if (printer->stream)
+        fwrite(bytes, 1, size, printer->stream);
+}
+
+void print_format(struct printer *printer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    print_text(printer, text);
 }
 
 void print_spaces(struct printer *printer, int count)

@@ -3,12 +3,14 @@
 #ifndef STINT_TEXT_PRINTER_H
 #define STINT_TEXT_PRINTER_H
 
+#include "base/error.h"
+
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
 struct printer {
-    FILE *stream;
+    FILE *stream; /* NULL discards */
     size_t used;
     char bytes[64 * 1024];
 };
@@ -36,6 +38,8 @@ static inline void print_char(struct printer *printer, char character)
     print_bytes(printer, &character, 1);
 }
 
+/* As slow as printf(), for what is printed seldom. */
+void print_format(struct printer *printer, const char *format, ...) PRINTF_LIKE(2);
 void print_spaces(struct printer *printer, int count);
 
 /* `value` with a point before its last `decimals` digits, right-aligned in `width` columns. */
