@@ -1,0 +1,84 @@
+/* Words that threads or processes share, on every CPU and without libatomic or libgcc.
+ *
+ * ARMv5 has no atomic instructions and no barrier, so there the kernel's helpers do both; they are
+ * also right when the same code runs on a later ARM with several cores. */
+#ifndef STINT_BASE_ATOMIC_H
+#define STINT_BASE_ATOMIC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One access, in no particular order with others. For words and pointers. */
+#define SHARED(word) (*(volatile __typeof__(word) *)&(word))
+
+#ifdef __arm__
+
+static inline void shared_fence(void)
+{
+    ((void (*)(void))0xffff0fa0)();
+}
+
+static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t value)
+{
+    /* The helper may fail although the word was as expected. */
+    while (((int (*)(uint32_t, uint32_t, uint32_t *))0xffff0fc0)(expected, value, word) != 0)
+        if (SHARED(*word) != expected)
+            return false;
+    return true;
+}
+
+#else
+
+/* Keeps loads in order with loads, and stores with stores. */
+static inline void shared_fence(void)
+{
+#if defined(__i386__) || defined(__x86_64__)
+    __asm__ volatile("" ::: "memory");
+#else
+    __sync_synchronize();
+#endif
+}
+
+/* Stores `value` if the word is `expected`, and says whether it was. */
+static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t value)
+{
+    return __sync_bool_compare_and_swap(word, expected, value);
+}
+
+#endif
+
+/* Whoever reads the value with shared_read() also sees all that was written before it. */
+static inline void shared_publish(uint32_t *word, uint32_t value)
+{
+    shared_fence();
+    SHARED(*word) = value;
+}
+
+static inline uint32_t shared_read(const uint32_t *word)
+{
+    uint32_t value = SHARED(*word);
+    shared_fence();
+    return value;
+}
+
+/* Returns the new value. */
+static inline uint32_t shared_add(uint32_t *word, uint32_t more)
+{
+    for (;;) {
+        uint32_t old = SHARED(*word);
+        if (shared_replace(word, old, old + more))
+            return old + more;
+    }
+}
+
+/* Clears some bits and sets others, and returns the old value. */
+static inline uint32_t shared_change_bits(uint32_t *word, uint32_t clear, uint32_t set)
+{
+    for (;;) {
+        uint32_t old = SHARED(*word);
+        if (shared_replace(word, old, (old & ~clear) | set))
+            return old;
+    }
+}
+
+#endif

@@ -1,0 +1,35 @@
+# stint-preload.so, beside stint or the agent. It is linked with no libc, so that it loads on any.
+stint_glob(PRELOAD_SOURCES src/preload/*.c src/format/coder.c src/format/event.c)
+add_library(stint-preload MODULE ${PRELOAD_SOURCES})
+set_target_properties(stint-preload PROPERTIES PREFIX "" C_STANDARD 99 C_VISIBILITY_PRESET hidden)
+# Cancellation unwinds through its frames, and so does its own walk.
+target_compile_options(stint-preload PRIVATE -O2 -fasynchronous-unwind-tables -fno-stack-protector
+  -U_FORTIFY_SOURCE -fno-strict-aliasing -ffunction-sections -fdata-sections)
+# Bound at once, since the loader's lazy binding is not safe in every place that it is called from.
+target_link_options(stint-preload PRIVATE -O2 -nostdlib -Wl,--gc-sections -Wl,-z,now
+  -Wl,--eh-frame-hdr)
+
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  target_link_libraries(stint-preload PRIVATE gcc)
+endif()
+if(STINT_AGENT)
+  target_link_options(stint-preload PRIVATE -s)
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^mips")
+  target_link_options(stint-preload PRIVATE -Wl,--hash-style=both)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(ppc|powerpc)")
+  target_compile_options(stint-preload PRIVATE -msecure-plt)
+endif()
+# Only the CPUs that glibc had before 2003 have two kinds of condition variable.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|i.86|ppc|powerpc|mips)")
+  set(PRELOAD_VERSIONS "${PROJECT_SOURCE_DIR}/src/preload/versions.map")
+  target_link_options(stint-preload PRIVATE "-Wl,--version-script=${PRELOAD_VERSIONS}")
+  set_target_properties(stint-preload PROPERTIES LINK_DEPENDS "${PRELOAD_VERSIONS}")
+endif()
+
+if(NOT STINT_AGENT)
+  add_dependencies(stint stint-preload)
+  install(TARGETS stint-preload DESTINATION lib/stint)
+  install(FILES "${PROJECT_SOURCE_DIR}/include/stint.h" TYPE INCLUDE)
+endif()

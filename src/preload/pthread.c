@@ -1,0 +1,433 @@
+/* The interposed calls on locks, of POSIX and C11.
+ *
+ * A call that could block is tried first, so only real waits cost a stack and two records. Times
+ * and attributes pass through untouched, as words, so their types need not be known: that is why
+ * libc's headers are not included, and how one build serves 32-bit and 64-bit time_t. */
+#include "preload/locks.h"
+
+#include <errno.h>
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define BARRIER_SERIAL_THREAD (-1)
+
+typedef int (*real_call)(void *, long, long, long);
+#define REAL(name) PRELOAD_REAL_NAMED(real_call, #name)
+
+/* A call that is passed on: the function, and its arguments after the lock. */
+struct call {
+    real_call real;
+    long a, b, c;
+    bool is_c11;
+};
+
+static const struct lock_holder nobody;
+
+ALWAYS_INLINE int make_call(struct call call, void *lock)
+{
+    return call.real(lock, call.a, call.b, call.c);
+}
+
+/* A result as 0 or an errno value. Every libc numbers C11's results alike. */
+ALWAYS_INLINE int outcome(struct call call, int result)
+{
+    static const int of_c11[] = {0, EBUSY, EINVAL, ENOMEM, ETIMEDOUT};
+    if (!call.is_c11 || !result)
+        return result;
+    return result > 0 && result <= 4 ? of_c11[result] : EINVAL;
+}
+
+ALWAYS_INLINE bool means_taken(int error)
+{
+    return !error || error == EOWNERDEAD;
+}
+
+/* Who has taken or signalled the lock last, if that was another thread. */
+static struct lock_holder last_user(const struct preload_thread *thread, const void *lock)
+{
+    const struct lock_hint *hint = hint_of(lock);
+    const struct preload_thread *other = SHARED(hint->thread);
+    struct lock_holder user = nobody;
+    if (other && other != thread && SHARED(hint->lock) == lock)
+        user.tid = other->tid;
+    return user;
+}
+
+static struct lock_holder signaller_since(const struct preload_thread *thread, const void *lock,
+                                          unsigned signals)
+{
+    struct lock_holder signaller = last_user(thread, lock);
+    if (!signaller.tid || SHARED(hint_of(lock)->signals) == signals)
+        return nobody;
+    signaller.site = SHARED(hint_of(lock)->site);
+    return signaller;
+}
+
+/* Mutexes, read-write locks and spin locks. */
+
+/* Leaves the thread, makes the call, and notes how it went. */
+static int take_blocking(struct preload_thread *thread, struct lock_use use, struct call call)
+{
+    preload_leave(thread);
+    int result = make_call(call, use.lock);
+    int error = outcome(call, result);
+    if ((thread = preload_enter(EVENTS_LOCKING))) {
+        locks_wait_end(thread, use.lock, error,
+                       means_taken(error) ? last_user(thread, use.lock) : nobody);
+        if (means_taken(error))
+            locks_took(thread, use);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+/* `error` is from trying; a robust mutex has not been tried, because glibc's trylock leaves one
+ * that cannot be recovered locked. */
+static __attribute__((noinline)) int take_slowly(struct preload_thread *thread, struct lock_use use,
+                                                 struct call call, real_call try, int error)
+{
+    bool is_busy = error == EBUSY;
+    if (use.flags & LOCK_ROBUST)
+        is_busy = SHARED(((int *)use.lock)[mutex_layout.lock_word]) & 0x3fffffff &&
+                  !locks_own_entry(thread, use.lock);
+    struct lock_holder holder = is_busy ? locks_find_holder(thread, use) : nobody;
+    if (is_busy && !holder.site && !(use.flags & LOCK_ROBUST)) {
+        /* It is changing hands. */
+        if (try(use.lock, 0, 0, 0) == 0) {
+            locks_took(thread, use);
+            preload_leave(thread);
+            return 0;
+        }
+        holder = locks_find_holder(thread, use);
+    }
+    if (is_busy)
+        locks_wait_begin(thread, use, holder, NULL);
+    return take_blocking(thread, use, call);
+}
+
+ALWAYS_INLINE int take(struct lock_use use, struct call call, real_call try)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (!thread)
+        return make_call(call, use.lock);
+    if (use.type == LOCK_MUTEX)
+        use.flags |= mutex_flags(use.lock);
+    int result = UNLIKELY(use.flags & LOCK_ROBUST) ? -1 : try(use.lock, 0, 0, 0);
+    if (UNLIKELY(result))
+        return take_slowly(thread, use, call, try, outcome(call, result));
+    locks_took(thread, use);
+    preload_leave(thread);
+    return 0;
+}
+
+static __attribute__((noinline)) int take_any(struct lock_use use, struct call call, real_call try)
+{
+    return take(use, call, try);
+}
+
+static int try_to_take(struct lock_use use, struct call call)
+{
+    int result = make_call(call, use.lock);
+    struct preload_thread *thread =
+        means_taken(outcome(call, result)) ? preload_enter(EVENTS_LOCKING) : NULL;
+    if (thread) {
+        use.flags |= use.type == LOCK_MUTEX ? mutex_flags(use.lock) : 0;
+        locks_took(thread, use);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static __attribute__((noinline)) int release_unheld(struct preload_thread *thread,
+                                                    struct lock_use use, struct call call)
+{
+    struct lock_holder holder = locks_find_holder(thread, use);
+    locks_put_note(thread, use, NOTE_NOT_OWNER, holder);
+    int result = make_call(call, use.lock);
+    if (result == 0 && holder.entry && SHARED(holder.entry->lock) == use.lock) {
+        SHARED(holder.entry->lock) = NULL;
+        if (locks_records_all())
+            locks_put_release(thread, use.lock);
+    }
+    preload_leave(thread);
+    return result;
+}
+
+ALWAYS_INLINE int release(struct lock_use use, struct call call)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (thread) {
+        if (UNLIKELY(!locks_release(thread, use.lock)))
+            return release_unheld(thread, use, call);
+        if (use.type == LOCK_WRITE) /* of several readers, the last to leave wakes a writer */
+            locks_claim_hint(thread, use.lock);
+        preload_leave(thread);
+    }
+    return make_call(call, use.lock);
+}
+
+static __attribute__((noinline)) int release_any(struct lock_use use, struct call call)
+{
+    return release(use, call);
+}
+
+/* Lives. */
+
+static int create(struct lock_use use, struct call call)
+{
+    int result = make_call(call, use.lock);
+    struct preload_thread *thread = result == 0 ? preload_enter(EVENTS_LOCKING) : NULL;
+    if (thread) {
+        if (locks_own_entry(thread, use.lock)) /* as a forked child does */
+            locks_forget(thread, use.lock);
+        locks_put_life(thread, use, LOCK_CREATED);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static int destroy(struct lock_use use, struct call call, bool has_result)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (thread) {
+        bool is_hinted =
+            LOCK_TYPE_IS_HELD(use.type) &&
+            (SHARED(hint_of(use.lock)->lock) == use.lock || locks_own_entry(thread, use.lock));
+        struct lock_holder holder = is_hinted ? locks_find_holder(thread, use) : nobody;
+        if (holder.entry)
+            locks_put_note(thread, use, NOTE_DESTROYED_HELD, holder);
+        preload_leave(thread);
+    }
+    int result = make_call(call, use.lock);
+    if ((result == 0 || !has_result) && (thread = preload_enter(EVENTS_LOCKING))) {
+        locks_forget(thread, use.lock);
+        locks_put_life(thread, use, LOCK_DESTROYED);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+/* Conditions, semaphores, barriers and joins. */
+
+static int signal_waiters(struct lock_use use, struct call call)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (thread) {
+        locks_signal(thread, use);
+        preload_leave(thread);
+    }
+    return make_call(call, use.lock);
+}
+
+static int await_condition(struct lock_use use, struct call call)
+{
+    struct lock_use mutex = {(void *)call.a, use.site, LOCK_MUTEX, 0};
+    unsigned signals = SHARED(hint_of(use.lock)->signals);
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (!thread)
+        return make_call(call, use.lock);
+    if (!locks_own_entry(thread, mutex.lock) && !thread->held_beyond)
+        locks_put_note(thread, mutex, NOTE_NOT_OWNER, locks_find_holder(thread, mutex));
+    locks_wait_begin(thread, use, nobody, mutex.lock);
+    preload_leave(thread);
+
+    int result = make_call(call, use.lock);
+    int error = outcome(call, result);
+    if ((thread = preload_enter(EVENTS_LOCKING))) {
+        locks_wait_end(thread, use.lock, error,
+                       error ? nobody : signaller_since(thread, use.lock, signals));
+        mutex.flags = (uint8_t)mutex_flags(mutex.lock);
+        locks_retake(thread, mutex, error != ENOTRECOVERABLE);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static int try_semaphore(struct lock_use use, struct call call)
+{
+    int result = make_call(call, use.lock);
+    struct preload_thread *thread = result == 0 ? preload_enter(EVENTS_LOCKING) : NULL;
+    if (thread) {
+        locks_count(thread, use);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static int await_semaphore(struct lock_use use, struct call call)
+{
+    if (preload_ignores(EVENTS_LOCKING))
+        return make_call(call, use.lock);
+    /* The real call is a cancellation point even when it does not block; trying is not. */
+    PRELOAD_REAL_NAMED(void (*)(void), "pthread_testcancel")();
+    struct call try = {REAL(sem_trywait), 0, 0, 0, false};
+    unsigned signals = SHARED(hint_of(use.lock)->signals);
+    int saved_errno = errno;
+    if (try_semaphore(use, try) == 0)
+        return 0;
+    errno = saved_errno;
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (thread) {
+        locks_wait_begin(thread, use, nobody, NULL);
+        preload_leave(thread);
+    }
+    int result = make_call(call, use.lock);
+    if ((thread = preload_enter(EVENTS_LOCKING))) {
+        locks_wait_end(thread, use.lock, result ? errno : 0,
+                       result ? nobody : signaller_since(thread, use.lock, signals));
+        if (result == 0)
+            locks_count(thread, use);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static int await_barrier(struct lock_use use, struct call call)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (!thread)
+        return make_call(call, use.lock);
+    locks_wait_begin(thread, use, nobody, NULL);
+    locks_signal(thread, use);
+    unsigned signals = SHARED(hint_of(use.lock)->signals);
+    preload_leave(thread);
+
+    int result = make_call(call, use.lock);
+    if ((thread = preload_enter(EVENTS_LOCKING))) {
+        locks_wait_end(thread, use.lock, result == BARRIER_SERIAL_THREAD ? 0 : result,
+                       signaller_since(thread, use.lock, signals));
+        locks_count(thread, use);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+static int join(struct lock_use use, struct call call)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
+    if (!thread)
+        return make_call(call, use.lock);
+    /* A thread that has not begun yet cannot be told from an ended one that had its handle. */
+    const struct preload_thread *other = threads_find_handle((uintptr_t)use.lock);
+    struct lock_holder joined = nobody;
+    if (other && SHARED(other->life) == LIFE_RUNNING)
+        joined.tid = other->tid;
+    locks_wait_begin(thread, use, joined, NULL);
+    preload_leave(thread);
+
+    int result = make_call(call, use.lock);
+    if ((thread = preload_enter(EVENTS_LOCKING))) {
+        if (!joined.tid && (other = threads_find_handle((uintptr_t)use.lock)) &&
+            SHARED(other->life) == LIFE_ENDED)
+            joined.tid = other->tid;
+        locks_wait_end(thread, use.lock, outcome(call, result), result ? nobody : joined);
+        preload_leave(thread);
+    }
+    return result;
+}
+
+/* The table. A row has the name, how many arguments follow the lock, the lock's type, flags, and
+ * what to do with `use` and `call`. */
+
+#define PARAMETERS_0 void *lock
+#define PARAMETERS_1 void *lock, long a
+#define PARAMETERS_2 void *lock, long a, long b
+#define PARAMETERS_3 void *lock, long a, long b, long c
+#define ARGUMENTS_0 0, 0, 0
+#define ARGUMENTS_1 a, 0, 0
+#define ARGUMENTS_2 a, b, 0
+#define ARGUMENTS_3 a, b, c
+
+#define INTERPOSE(name, is_c11, count, type, flags, action)         \
+    PRELOAD_EXPORT int name(PARAMETERS_##count)                     \
+    {                                                               \
+        struct lock_use use = {lock, PRELOAD_SITE(), type, flags};  \
+        struct call call = {REAL(name), ARGUMENTS_##count, is_c11}; \
+        return action;                                              \
+    }
+#define POSIX(name, count, type, flags, action) INTERPOSE(name, false, count, type, flags, action)
+#define C11(name, count, type, flags, action) INTERPOSE(name, true, count, type, flags, action)
+
+/* A call with a time limit, and on 32-bit CPUs its twins for a 64-bit time_t in glibc and musl. */
+#if __SIZEOF_LONG__ == 4
+#define TIMED(family, name, count, type, action)              \
+    family(name, count, type, LOCK_TIMED, action)             \
+        family(__##name##64, count, type, LOCK_TIMED, action) \
+            family(__##name##_time64, count, type, LOCK_TIMED, action)
+#else
+#define TIMED(family, name, count, type, action) family(name, count, type, LOCK_TIMED, action)
+#endif
+
+/* Trying first would hide that the call refuses a clock other than REALTIME or MONOTONIC. */
+#define ON_CLOCK(action) ((unsigned)a > 1 ? make_call(call, lock) : (action))
+
+/* clang-format off */
+POSIX(pthread_mutex_init, 1, LOCK_MUTEX, 0, create(use, call))
+POSIX(pthread_mutex_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, true))
+POSIX(pthread_mutex_lock, 0, LOCK_MUTEX, 0, take(use, call, REAL(pthread_mutex_trylock)))
+POSIX(pthread_mutex_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
+POSIX(pthread_mutex_unlock, 0, LOCK_MUTEX, 0, release(use, call))
+TIMED(POSIX, pthread_mutex_timedlock, 1, LOCK_MUTEX,
+      take_any(use, call, REAL(pthread_mutex_trylock)))
+TIMED(POSIX, pthread_mutex_clocklock, 2, LOCK_MUTEX,
+      ON_CLOCK(take_any(use, call, REAL(pthread_mutex_trylock))))
+
+POSIX(pthread_rwlock_init, 1, LOCK_WRITE, 0, create(use, call))
+POSIX(pthread_rwlock_destroy, 0, LOCK_WRITE, 0, destroy(use, call, true))
+POSIX(pthread_rwlock_rdlock, 0, LOCK_READ, 0, take_any(use, call, REAL(pthread_rwlock_tryrdlock)))
+POSIX(pthread_rwlock_wrlock, 0, LOCK_WRITE, 0, take_any(use, call, REAL(pthread_rwlock_trywrlock)))
+POSIX(pthread_rwlock_tryrdlock, 0, LOCK_READ, LOCK_TRIED, try_to_take(use, call))
+POSIX(pthread_rwlock_trywrlock, 0, LOCK_WRITE, LOCK_TRIED, try_to_take(use, call))
+POSIX(pthread_rwlock_unlock, 0, LOCK_WRITE, 0, release_any(use, call))
+TIMED(POSIX, pthread_rwlock_timedrdlock, 1, LOCK_READ,
+      take_any(use, call, REAL(pthread_rwlock_tryrdlock)))
+TIMED(POSIX, pthread_rwlock_timedwrlock, 1, LOCK_WRITE,
+      take_any(use, call, REAL(pthread_rwlock_trywrlock)))
+TIMED(POSIX, pthread_rwlock_clockrdlock, 2, LOCK_READ,
+      ON_CLOCK(take_any(use, call, REAL(pthread_rwlock_tryrdlock))))
+TIMED(POSIX, pthread_rwlock_clockwrlock, 2, LOCK_WRITE,
+      ON_CLOCK(take_any(use, call, REAL(pthread_rwlock_trywrlock))))
+
+POSIX(pthread_spin_init, 1, LOCK_SPIN, 0, create(use, call))
+POSIX(pthread_spin_destroy, 0, LOCK_SPIN, 0, destroy(use, call, true))
+POSIX(pthread_spin_lock, 0, LOCK_SPIN, 0, take_any(use, call, REAL(pthread_spin_trylock)))
+POSIX(pthread_spin_trylock, 0, LOCK_SPIN, LOCK_TRIED, try_to_take(use, call))
+POSIX(pthread_spin_unlock, 0, LOCK_SPIN, 0, release_any(use, call))
+
+POSIX(pthread_cond_init, 1, LOCK_CONDITION, 0, create(use, call))
+POSIX(pthread_cond_destroy, 0, LOCK_CONDITION, 0, destroy(use, call, true))
+POSIX(pthread_cond_signal, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
+POSIX(pthread_cond_broadcast, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
+POSIX(pthread_cond_wait, 1, LOCK_CONDITION, 0, await_condition(use, call))
+TIMED(POSIX, pthread_cond_timedwait, 2, LOCK_CONDITION, await_condition(use, call))
+TIMED(POSIX, pthread_cond_clockwait, 3, LOCK_CONDITION, await_condition(use, call))
+
+POSIX(sem_init, 2, LOCK_SEMAPHORE, 0, create(use, call))
+POSIX(sem_destroy, 0, LOCK_SEMAPHORE, 0, destroy(use, call, true))
+POSIX(sem_post, 0, LOCK_SEMAPHORE, 0, signal_waiters(use, call))
+POSIX(sem_wait, 0, LOCK_SEMAPHORE, 0, await_semaphore(use, call))
+POSIX(sem_trywait, 0, LOCK_SEMAPHORE, LOCK_TRIED, try_semaphore(use, call))
+TIMED(POSIX, sem_timedwait, 1, LOCK_SEMAPHORE, await_semaphore(use, call))
+TIMED(POSIX, sem_clockwait, 2, LOCK_SEMAPHORE, ON_CLOCK(await_semaphore(use, call)))
+
+POSIX(pthread_barrier_init, 2, LOCK_BARRIER, 0, create(use, call))
+POSIX(pthread_barrier_destroy, 0, LOCK_BARRIER, 0, destroy(use, call, true))
+POSIX(pthread_barrier_wait, 0, LOCK_BARRIER, 0, await_barrier(use, call))
+
+POSIX(pthread_join, 1, LOCK_JOIN, 0, join(use, call))
+TIMED(POSIX, pthread_timedjoin_np, 2, LOCK_JOIN, join(use, call))
+TIMED(POSIX, pthread_clockjoin_np, 3, LOCK_JOIN, join(use, call))
+
+C11(mtx_init, 1, LOCK_MUTEX, 0, create(use, call))
+C11(mtx_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, false))
+C11(mtx_lock, 0, LOCK_MUTEX, 0, take_any(use, call, REAL(mtx_trylock)))
+C11(mtx_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
+C11(mtx_unlock, 0, LOCK_MUTEX, 0, release_any(use, call))
+TIMED(C11, mtx_timedlock, 1, LOCK_MUTEX, take_any(use, call, REAL(mtx_trylock)))
+C11(cnd_init, 0, LOCK_CONDITION, 0, create(use, call))
+C11(cnd_destroy, 0, LOCK_CONDITION, 0, destroy(use, call, false))
+C11(cnd_signal, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
+C11(cnd_broadcast, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
+C11(cnd_wait, 1, LOCK_CONDITION, 0, await_condition(use, call))
+TIMED(C11, cnd_timedwait, 2, LOCK_CONDITION, await_condition(use, call))
+C11(thrd_join, 1, LOCK_JOIN, 0, join(use, call))
+/* clang-format on */

@@ -1,0 +1,274 @@
+/* Unwind rules on ARM: from .ARM.exidx, or from the prologue, since C is usually compiled without
+ * tables. Either way a frame is described from its stack or frame pointer upwards. */
+#include "preload/unwind.h"
+
+#ifdef __arm__
+
+enum {
+    REGISTER_THUMB_FP = 7,
+    REGISTER_FP = 11,
+    REGISTER_SP = 13,
+    REGISTER_LR = 14,
+    EXIDX_CANNOT_UNWIND = 1,
+    PROLOGUE_SEARCH_BYTES = 32768,
+    PROLOGUE_MOST_BYTES = 160,
+};
+
+/* While a rule is being made, its offsets count from `cfa_base`. */
+static void pop(struct unwind_rule *rule, unsigned registers)
+{
+    for (unsigned number = 0; number < 16; number++) {
+        if (!(registers >> number & 1))
+            continue;
+        if (number == REGISTER_LR)
+            rule->return_address = saved_at(BASE_CFA, rule->cfa_offset);
+        else if (number == REGISTER_FP || number == REGISTER_THUMB_FP)
+            rule->frame_pointer[number != REGISTER_FP] = saved_at(BASE_CFA, rule->cfa_offset);
+        rule->cfa_offset += 4;
+    }
+}
+
+/* The saved registers lie within a short distance of the CFA, however large the frame is. So
+ * `cfa_offset` is kept small while they are found, and the rest of the frame is added last. */
+static bool finish(struct unwind_rule *rule, int32_t below_bytes)
+{
+    rule->return_address.offset -= rule->cfa_offset;
+    rule->frame_pointer[0].offset -= rule->cfa_offset;
+    rule->frame_pointer[1].offset -= rule->cfa_offset;
+    rule->cfa_offset += below_bytes;
+    return rule->return_address.base != BASE_NONE;
+}
+
+/* The tables. */
+
+struct opcodes {
+    const uint32_t *word;
+    unsigned bytes_left; /* counted from the end of the last word */
+};
+
+static unsigned next_opcode(struct opcodes *opcodes)
+{
+    if (!opcodes->bytes_left)
+        return 0xb0; /* finish */
+    unsigned place = --opcodes->bytes_left % 4;
+    unsigned byte = *opcodes->word >> 8 * place & 0xff;
+    opcodes->word += place == 0;
+    return byte;
+}
+
+static uintptr_t follow_prel31(const uint32_t *word)
+{
+    return (uintptr_t)word + (uintptr_t)((int32_t)(*word << 1) >> 1);
+}
+
+static bool find_opcodes(const struct module *module, uintptr_t address, struct opcodes *opcodes)
+{
+    const uint32_t *table = (const uint32_t *)module->exidx;
+    size_t low = 0;
+    size_t high = module->exidx_size / 8;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (follow_prel31(&table[2 * middle]) <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (!low || table[2 * low - 1] == EXIDX_CANNOT_UNWIND)
+        return false;
+    const uint32_t *word = &table[2 * low - 1];
+    if (!(*word >> 31))
+        word = (const uint32_t *)follow_prel31(word);
+    if (!(*word >> 31)) { /* a personality routine's address, then GCC's form */
+        word++;
+        opcodes->bytes_left = 3 + 4 * (*word >> 24);
+    } else {
+        opcodes->bytes_left = *word >> 24 == 0x80 ? 3 : 2 + 4 * (*word >> 16 & 0xff);
+    }
+    opcodes->word = word;
+    return true;
+}
+
+/* How far an opcode that pops no core register moves the stack pointer; 0 for any other. */
+static int32_t movement_of(unsigned opcode, struct opcodes *opcodes)
+{
+    if (opcode < 0x80)
+        return (opcode & 0x40 ? -1 : 1) * (int32_t)((opcode & 0x3f) * 4 + 4);
+    if (opcode == 0xb2) {
+        uint32_t words = 0;
+        for (unsigned shift = 0, byte = 0x80; byte & 0x80 && shift < 28; shift += 7)
+            words |= ((byte = next_opcode(opcodes)) & 0x7f) << shift;
+        return (int32_t)(0x204 + words * 4);
+    }
+    if (opcode == 0xb3 || opcode == 0xc8 || opcode == 0xc9)
+        return (int32_t)((next_opcode(opcodes) & 15) * 8 + 8 + (opcode == 0xb3 ? 4 : 0));
+    if ((opcode & 0xf8) == 0xb8 || (opcode & 0xf8) == 0xd0)
+        return (int32_t)((opcode & 7) * 8 + 8 + (opcode < 0xc0 ? 4 : 0));
+    return 0;
+}
+
+static bool run_opcodes(struct opcodes *opcodes, struct unwind_rule *rule)
+{
+    int32_t below_bytes = 0;
+    rule->cfa_base = BASE_SP;
+    for (unsigned opcode; (opcode = next_opcode(opcodes)) != 0xb0;) {
+        int32_t movement = movement_of(opcode, opcodes);
+        if (movement) {
+            *(rule->cfa_offset ? &rule->cfa_offset : &below_bytes) += movement;
+        } else if (opcode >> 4 == 8) {
+            pop(rule, ((opcode & 15) << 8 | next_opcode(opcodes)) << 4);
+        } else if (opcode == 0x90 + REGISTER_FP || opcode == 0x90 + REGISTER_THUMB_FP) {
+            rule->cfa_base = BASE_FP + (opcode != 0x90 + REGISTER_FP);
+            below_bytes = 0;
+        } else if (opcode >> 4 == 0xa) {
+            pop(rule, ((2U << (opcode & 7)) - 1) << 4 | (opcode & 8 ? 1U << REGISTER_LR : 0));
+        } else if (opcode == 0xb1) {
+            pop(rule, next_opcode(opcodes) & 15);
+        } else {
+            return false;
+        }
+    }
+    return finish(rule, below_bytes);
+}
+
+/* Prologues. */
+
+/* What one instruction does to the frame. */
+struct step {
+    unsigned size;
+    unsigned pushed;        /* a bit for each register */
+    int32_t reserved_bytes; /* otherwise taken from the stack */
+    uint8_t sets_base;      /* it sets this frame pointer to the stack pointer plus `base_offset` */
+    int32_t base_offset;
+    bool is_call;
+};
+
+static uint32_t rotate_right(uint32_t value, unsigned bits)
+{
+    return bits ? value >> bits | value << (32 - bits) : value;
+}
+
+static struct step decode_arm(uintptr_t address)
+{
+    uint32_t word = *(const uint32_t *)address;
+    int32_t immediate = (int32_t)rotate_right(word & 0xff, (word >> 8 & 15) * 2);
+    struct step step = {4, 0, 0, BASE_NONE, 0, false};
+    if (word >> 16 == 0xe92d)
+        step.pushed = word & 0xffff;
+    else if ((word & 0xffff0fff) == 0xe52d0004)
+        step.pushed = 1U << (word >> 12 & 15);
+    else if (word >> 12 == 0xe24dd)
+        step.reserved_bytes = immediate;
+    else if ((word & 0xffbf0e00) == 0xed2d0a00)
+        step.reserved_bytes = (int32_t)(word & 0xff) * 4;
+    else if (word >> 12 == 0xe28db || word == 0xe1a0b00d)
+        step.sets_base = BASE_FP, step.base_offset = word == 0xe1a0b00d ? 0 : immediate;
+    step.is_call = (word & 0x0f000000) == 0x0b000000 || word >> 25 == 0x7d ||
+                   (word & 0x0ffffff0) == 0x012fff30;
+    return step;
+}
+
+static struct step decode_thumb(uintptr_t address)
+{
+    const uint16_t *at = (const uint16_t *)address;
+    unsigned first = at[0];
+    unsigned second = first >= 0xe800 ? at[1] : 0;
+    unsigned twelve = (first & 0x400) << 1 | (second >> 4 & 0x700) | (second & 0xff);
+    struct step step = {first >= 0xe800 ? 4 : 2, 0, 0, BASE_NONE, 0, false};
+    if ((first & 0xfe00) == 0xb400)
+        step.pushed = (first & 0xff) | (first & 0x100 ? 1U << REGISTER_LR : 0);
+    else if (first == 0xe92d)
+        step.pushed = second;
+    else if (first == 0xf84d && (second & 0xfff) == 0xd04)
+        step.pushed = 1U << (second >> 12);
+    else if ((first & 0xff80) == 0xb080)
+        step.reserved_bytes = (int32_t)(first & 0x7f) * 4;
+    else if ((first & 0xfbff) == 0xf2ad && (second & 0x8f00) == 0x0d00)
+        step.reserved_bytes = (int32_t)twelve;
+    else if ((first & 0xfbff) == 0xf1ad && (second & 0x8f00) == 0x0d00)
+        step.reserved_bytes =
+            (int32_t)(twelve < 256 ? twelve : rotate_right(0x80 | (twelve & 0x7f), twelve >> 7));
+    else if ((first & 0xffbf) == 0xed2d && (second & 0x0e00) == 0x0a00)
+        step.reserved_bytes = (int32_t)(second & 0xff) * 4;
+    step.is_call = (first >> 11 == 0x1e && second >> 14 == 3) || (first & 0xff87) == 0x4780;
+    return step;
+}
+
+static struct step decode(uintptr_t address, bool is_thumb)
+{
+    return is_thumb ? decode_thumb(address) : decode_arm(address);
+}
+
+/* The nearest push of the link register before `end`, or 0. */
+static uintptr_t find_push(const struct module *module, uintptr_t end, bool is_thumb)
+{
+    unsigned size = is_thumb ? 2 : 4;
+    for (uintptr_t at = end - size; at >= module->start + 4 && end - at < PROLOGUE_SEARCH_BYTES;
+         at -= size) {
+        bool is_half_of_call =
+            is_thumb && decode_thumb(at - 2).size == 4 && decode_thumb(at - 2).is_call;
+        if (decode(at, is_thumb).pushed >> REGISTER_LR & 1 && !is_half_of_call)
+            return at;
+    }
+    return 0;
+}
+
+static bool read_prologue(const struct module *module, uintptr_t end, bool is_thumb,
+                          struct unwind_rule *rule)
+{
+    uintptr_t push = find_push(module, end, is_thumb);
+    if (!push)
+        return false;
+    struct step first = decode(push, is_thumb);
+    int32_t below_bytes = 0;
+    rule->cfa_base = BASE_SP;
+    for (uintptr_t at = push + first.size; at < end && at - push < PROLOGUE_MOST_BYTES;) {
+        struct step step = decode(at, is_thumb);
+        /* Optimised code may use r11 for anything, so only the form that points at the saved
+         * registers counts as a frame pointer. */
+        if (step.sets_base && !below_bytes && first.pushed >> REGISTER_FP & 1) {
+            rule->cfa_base = step.sets_base;
+            below_bytes = -step.base_offset;
+            break;
+        }
+        if (step.is_call)
+            break;
+        below_bytes += step.reserved_bytes;
+        for (unsigned left = step.pushed; left; left &= left - 1)
+            below_bytes += 4;
+        at += step.size;
+    }
+    pop(rule, first.pushed);
+    /* A function with variable arguments makes room for them first. */
+    struct step before = decode(push - (is_thumb ? 2 : 4), is_thumb);
+    pop(rule, before.pushed < 16 ? before.pushed : 0);
+    rule->cfa_offset += before.reserved_bytes <= 16 ? before.reserved_bytes : 0;
+    return finish(rule, below_bytes);
+}
+
+static bool follows_call(uintptr_t end, bool is_thumb)
+{
+    const uint32_t mov_lr_pc = 0xe1a0e00f;
+    if (is_thumb)
+        return decode_thumb(end - 4).is_call || (decode_thumb(end - 2).is_call);
+    return end % 4 == 0 &&
+           (decode_arm(end - 4).is_call || ((const uint32_t *)end)[-2] == mov_lr_pc);
+}
+
+void unwind_rule_for(const struct module *module, uintptr_t address, struct unwind_rule *rule)
+{
+    const struct unwind_rule empty = {0};
+    bool is_thumb = address & 1;
+    uintptr_t end = address - is_thumb;
+    struct opcodes opcodes;
+    if (!module || end < module->start + 8 || (!module->is_ours && !follows_call(end, is_thumb))) {
+        rule->flags = RULE_NOT_A_CALL;
+        return;
+    }
+    if (find_opcodes(module, end - 1, &opcodes) && run_opcodes(&opcodes, rule))
+        return;
+    *rule = empty;
+    if (!read_prologue(module, end, is_thumb, rule))
+        rule->flags = RULE_UNKNOWN;
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* The recorder's side of the memory that it shares with traced programs (format/area.h): making it,
+ * and turning its pages into records. The programs can write anything there, so nothing read from
+ * it is trusted. */
+#ifndef STINT_RECORDER_PRELOAD_AREA_H
+#define STINT_RECORDER_PRELOAD_AREA_H
+
+#include "format/area.h"
+#include "recorder/recorder.h"
+
+struct page_state {
+    uint32_t sequence; /* 0 while the page is not known to be in use */
+    uint32_t read_bytes;
+    int32_t tid, pid;
+    bool is_new_image;           /* and the pages that it replaces are still to be found */
+    bool is_abandoned;           /* its thread is gone */
+    bool is_replaced;            /* by exec */
+    struct block_reader *reader; /* if part of it has been read */
+};
+
+struct preload_area {
+    struct recorder *recorder;
+    struct area *shared;
+    int fd;
+    size_t bytes;
+    uint32_t page_count, pages_ever_used;
+    uint8_t clock;
+    struct page_state *states;
+    struct buffer fresh; /* the pages with news, during a drain */
+    uint32_t lost;       /* how much of the programs' count has been reported */
+    uint64_t shed_count;
+    unsigned shed_classes;
+    uint64_t drained_ns;
+    uint64_t first_sync_ns, first_sync_ticks;
+    struct idmap adopted; /* the threads that only the library has told of */
+};
+
+/* Makes the area, and tells the command where it is. */
+bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
+                         bool for_32_bit, struct error *error);
+/* Programs that run on stop recording. */
+void preload_area_free(struct preload_area *area);
+
+/* What a drain does beyond reading records. */
+enum drain_task {
+    DRAIN_COUNTS = 1 << 0, /* report the counts of lock operations */
+    DRAIN_DEAD = 1 << 1,   /* look for the threads that died without a word */
+};
+
+/* Emits all that is new, and returns how many pages were in use. */
+uint32_t preload_area_drain(struct preload_area *area, unsigned tasks, uint64_t now_ns);
+
+/* Emits how the programs' clock stands to the trace's, if they differ. */
+void preload_area_sync(struct preload_area *area);
+
+/* Fills in the recorder's ids for a thread in another pid namespace; 0 if it is not found. */
+void preload_area_answer(struct page *page);
+
+#endif

@@ -1,0 +1,243 @@
+/* Reading the shared area's pages.
+ *
+ * A page that fills between two drains goes out whole, as one BLOCK record, so a busy program costs
+ * the recorder a copy. Any other is decoded here, so that its records are seen at once. */
+#include "base/atomic.h"
+#include "recorder/preload_area.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct fresh_page {
+    uint32_t age; /* how many pages have been taken since */
+    uint32_t index;
+};
+
+/* Sources that see every switch also see every thread begin, change its name and end. */
+static bool threads_can_be_missed(const struct recorder *recorder)
+{
+    const char *source = recorder->switch_source;
+    return !source || strcmp(source, "poll") == 0 || strcmp(source, "mem") == 0;
+}
+
+static void take_thread_news(struct preload_area *area, const struct event *record)
+{
+    struct recorder *recorder = area->recorder;
+    struct moment when = {record->time_ns, record->clock};
+    struct task *task = tasks_find(recorder, record->tid);
+    if (record->kind == KIND_THREAD && task) {
+        tasks_rename(recorder, task, (const char *)record->data, record->size, when);
+    } else if (record->kind == KIND_THREAD_START && !task) {
+        int32_t parent_tid = (int32_t)record->as.thread_start.parent_tid;
+        task = tasks_start(recorder, record->tid, (int32_t)record->as.thread_start.pid,
+                           parent_tid > 0 ? parent_tid : recorder->program.pid, when);
+        task->flags |= THREAD_TRACED;
+        idmap_put(&area->adopted, (uint32_t)record->tid, area);
+    }
+}
+
+static void take_record(struct preload_area *area, const struct page_state *state,
+                        const struct event *record)
+{
+    if (record->kind == KIND_THREAD || record->kind == KIND_THREAD_START) {
+        if (threads_can_be_missed(area->recorder))
+            take_thread_news(area, record);
+    } else if (record->kind == KIND_MAPPING) {
+        (void)state;
+        recorder_emit(area->recorder, record);
+    } else if (area->recorder->shed & block_class_of(record->kind)) {
+        area->shed_classes |= block_class_of(record->kind);
+        area->shed_count++;
+    } else if (block_may_hold(record->kind)) {
+        recorder_emit(area->recorder, record);
+    }
+}
+
+static void read_records(struct preload_area *area, struct page_state *state,
+                         const struct page *page, bool is_whole)
+{
+    uint32_t used = shared_read(&page->used);
+    if (used > PAGE_RECORDS_BYTES || used <= state->read_bytes)
+        return;
+    if (is_whole && !state->reader && !(SHARED(page->flags) & PAGE_WATCHED) &&
+        !(area->recorder->shed & EVENTS_PRELOADED)) {
+        struct event record = event_make(KIND_BLOCK, page->time, CPU_NONE, state->tid);
+        record.clock = area->clock;
+        event_set_data(&record, page->as.records, used);
+        recorder_emit(area->recorder, &record);
+        return;
+    }
+    if (!state->reader) {
+        state->reader = memory_new(1, sizeof *state->reader);
+        block_reader_init(state->reader, state->tid, area->clock, page->time);
+    }
+    const uint8_t *at = page->as.records + state->read_bytes;
+    struct event record;
+    while (block_next(state->reader, &at, page->as.records + used, &record))
+        take_record(area, state, &record);
+    state->read_bytes = used;
+}
+
+static void read_counts(struct preload_area *area, const struct page_state *state,
+                        struct page *page, uint64_t now_ns)
+{
+    for (unsigned slot = 0; slot < BLOCK_SLOTS; slot++) {
+        struct lock_tally *tally = &page->as.tallies[slot];
+        /* In this order: the thread moves `reported` before it gives the slot to another lock. */
+        uint32_t reported = shared_read(&tally->reported);
+        uint32_t count = shared_read(&tally->count);
+        if (count == reported)
+            continue;
+        struct event record = event_make(KIND_LOCK_COUNT, now_ns, CPU_NONE, state->tid);
+        if (state->is_replaced) { /* so that its addresses are named by the old program */
+            record.time_ns = page->time;
+            record.clock = area->clock;
+        }
+        record.as.lock_count.lock = SHARED(tally->lock);
+        record.as.lock_count.site = SHARED(tally->site);
+        record.as.lock_count.type = TALLY_TYPE(SHARED(tally->type_and_flags));
+        record.as.lock_count.count = count - reported;
+        if (shared_replace(&tally->reported, reported, count))
+            take_record(area, state, &record);
+    }
+}
+
+static void free_page(struct preload_area *area, uint32_t index)
+{
+    free(area->states[index].reader);
+    memset(&area->states[index], 0, sizeof area->states[index]);
+    SHARED(area_page(area->shared, index)->sequence) = 0;
+    shared_change_bits(&area->shared->taken[index / 32], 1U << index % 32, 0);
+    if (SHARED(area->shared->stalled))
+        SHARED(area->shared->stalled) = 0;
+}
+
+static void end_adopted_thread(struct preload_area *area, int32_t tid, uint64_t now_ns)
+{
+    const struct moment now = {now_ns, RAW_CLOCK_MONOTONIC};
+    const struct task *task = tasks_find(area->recorder, tid);
+    if (idmap_remove(&area->adopted, (uint32_t)tid) && task && !task->exited)
+        tasks_exit(area->recorder, tid, now);
+}
+
+static void read_page(struct preload_area *area, uint32_t index, uint64_t now_ns)
+{
+    struct page *page = area_page(area->shared, index);
+    struct page_state *state = &area->states[index];
+    bool is_done = state->is_abandoned || shared_read(&page->flags) & PAGE_CLOSED;
+    if (page->use == PAGE_RECORDS)
+        read_records(area, state, page, is_done);
+    else if (page->use == PAGE_COUNTS)
+        read_counts(area, state, page, now_ns);
+    else if (!is_done && !SHARED(page->used))
+        preload_area_answer(page);
+    if (page->use == PAGE_RECORDS && state->is_abandoned && !state->is_replaced)
+        end_adopted_thread(area, state->tid, now_ns);
+    if (is_done)
+        free_page(area, index);
+}
+
+/* exec leaves the process's pages open, though one of its tids lives on. */
+static void abandon_earlier_pages(struct preload_area *area, const struct page_state *first)
+{
+    for (uint32_t index = 0; index < area->pages_ever_used; index++) {
+        struct page_state *state = &area->states[index];
+        if (state->sequence && state->pid == first->pid &&
+            (int32_t)(first->sequence - state->sequence) > 0)
+            state->is_abandoned = state->is_replaced = true;
+    }
+}
+
+/* Notes the pages that are newly in use, up to `last_sequence`: all of their threads' earlier pages
+ * are then noted too. Returns how many are in use. */
+static uint32_t find_new_pages(struct preload_area *area, uint32_t last_sequence)
+{
+    uint32_t in_use = 0;
+    for (uint32_t word = 0; word < area->page_count / 32; word++) {
+        for (uint32_t bits = SHARED(area->shared->taken[word]); bits; bits &= bits - 1, in_use++) {
+            uint32_t index = word * 32 + (uint32_t)__builtin_ctz(bits);
+            const struct page *page = area_page(area->shared, index);
+            struct page_state *state = &area->states[index];
+            uint32_t sequence = state->sequence ? 0 : shared_read(&page->sequence);
+            if (!sequence || (int32_t)(last_sequence - sequence) < 0)
+                continue;
+            state->sequence = sequence;
+            state->tid = page->tid;
+            state->pid = page->pid;
+            state->is_new_image = page->flags & PAGE_NEW_IMAGE;
+            if (index >= area->pages_ever_used)
+                area->pages_ever_used = index + 1;
+        }
+    }
+    for (uint32_t index = 0; index < area->pages_ever_used; index++) {
+        if (area->states[index].is_new_image)
+            abandon_earlier_pages(area, &area->states[index]);
+        area->states[index].is_new_image = false;
+    }
+    return in_use;
+}
+
+static bool has_news(struct page_state *state, const struct page *page, unsigned tasks)
+{
+    uint32_t flags = SHARED(page->flags);
+    if (flags & PAGE_CLOSED || state->is_abandoned)
+        return true;
+    if ((flags & PAGE_ENDING || tasks & DRAIN_DEAD) && state->tid > 0)
+        state->is_abandoned = kill(state->tid, 0) != 0 && errno == ESRCH;
+    if (state->is_abandoned)
+        return true;
+    if (page->use == PAGE_COUNTS)
+        return tasks & DRAIN_COUNTS;
+    return page->use == PAGE_RECORDS ? SHARED(page->used) != state->read_bytes : !page->used;
+}
+
+static int oldest_first(const void *one, const void *other)
+{
+    uint32_t a = ((const struct fresh_page *)one)->age;
+    uint32_t b = ((const struct fresh_page *)other)->age;
+    return (a < b) - (a > b);
+}
+
+static void report_loss(struct preload_area *area, uint64_t now_ns)
+{
+    const struct moment now = {now_ns, RAW_CLOCK_MONOTONIC};
+    uint32_t lost = shared_read(&area->shared->lost) - area->lost;
+    unsigned classes = area->shed_classes | (lost ? SHARED(area->shared->lost_classes) : 0);
+    if (lost || area->shed_count)
+        recorder_emit_loss(area->recorder, CPU_NONE, classes & EVENTS_PRELOADED,
+                           lost + area->shed_count, now, now_ns - area->drained_ns);
+    area->lost += lost;
+    area->shed_count = area->shed_classes = 0;
+}
+
+uint32_t preload_area_drain(struct preload_area *area, unsigned tasks, uint64_t now_ns)
+{
+    uint32_t last_sequence = shared_read(&area->shared->sequence);
+    uint32_t in_use = find_new_pages(area, last_sequence);
+    area->fresh.size = 0;
+    for (uint32_t index = 0; index < area->pages_ever_used; index++) {
+        struct page_state *state = &area->states[index];
+        struct fresh_page fresh = {last_sequence - state->sequence, index};
+        if (state->sequence && has_news(state, area_page(area->shared, index), tasks))
+            buffer_append(&area->fresh, &fresh, sizeof fresh);
+    }
+    struct fresh_page *pages = (struct fresh_page *)area->fresh.bytes;
+    size_t count = area->fresh.size / sizeof *pages;
+    if (count) {
+        qsort(pages, count, sizeof *pages, oldest_first);
+        preload_area_sync(area);
+    }
+    /* Counts come last, once the recorder knows their threads. */
+    for (size_t i = 0; i < count; i++)
+        if (area_page(area->shared, pages[i].index)->use != PAGE_COUNTS)
+            read_page(area, pages[i].index, now_ns);
+    for (size_t i = 0; i < count; i++)
+        if (area->states[pages[i].index].sequence &&
+            area_page(area->shared, pages[i].index)->use == PAGE_COUNTS)
+            read_page(area, pages[i].index, now_ns);
+    report_loss(area, now_ns);
+    area->drained_ns = now_ns;
+    return in_use;
+}

@@ -1,0 +1,195 @@
+#include "recorder/preload_library.h"
+
+#include "base/cursor.h"
+#include "base/file.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LIBRARY_NAME "stint-preload.so"
+#define SCRIPT_DEPTH_MOST 4
+
+struct executable {
+    char head[256];
+    struct stat status;
+    bool is_elf, is_32_bit, is_big_endian;
+    unsigned machine;
+    char loader[PATH_MAX]; /* empty if it is static */
+};
+
+static void read_loader(int fd, struct executable *file)
+{
+    const size_t word = file->is_32_bit ? 4 : 8;
+    struct cursor header = cursor_over(file->head, sizeof file->head, file->is_big_endian);
+    cursor_bytes(&header, EI_NIDENT + 2);
+    file->machine = (unsigned)cursor_uint(&header, 2);
+    cursor_bytes(&header, 4 + word);
+    uint64_t at = cursor_uint(&header, word);
+    cursor_bytes(&header, word + 6);
+    uint64_t size = cursor_uint(&header, 2);
+    for (uint64_t left = cursor_uint(&header, 2); left > 0; left--, at += size) {
+        uint8_t bytes[16];
+        struct cursor segment = cursor_over(bytes, sizeof bytes, file->is_big_endian);
+        if (pread(fd, bytes, sizeof bytes, (off_t)at) != sizeof bytes)
+            return;
+        if (cursor_uint(&segment, 4) != PT_INTERP)
+            continue;
+        cursor_bytes(&segment, word - 4);
+        if (pread(fd, file->loader, sizeof file->loader - 1, (off_t)cursor_uint(&segment, word)) <
+            0)
+            return;
+    }
+}
+
+static bool read_executable(const char *path, struct executable *file)
+{
+    memset(file, 0, sizeof *file);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool ok = fstat(fd, &file->status) == 0 && read(fd, file->head, sizeof file->head - 1) >= 0;
+    file->is_elf = memcmp(file->head, ELFMAG, SELFMAG) == 0;
+    file->is_32_bit = file->head[EI_CLASS] == ELFCLASS32;
+    file->is_big_endian = file->head[EI_DATA] == ELFDATA2MSB;
+    if (file->is_elf)
+        read_loader(fd, file);
+    close(fd);
+    return ok;
+}
+
+/* Follows "#!" as the kernel does; any other text is run by the shell. `path` becomes the result's.
+ */
+static bool read_what_runs(char path[PATH_MAX], struct executable *file, struct error *error)
+{
+    for (int depth = 0; depth <= SCRIPT_DEPTH_MOST; depth++) {
+        if (!read_executable(path, file))
+            return error_set_errno(error, "cannot read %s", path);
+        if (file->is_elf)
+            return true;
+        const char *name = memcmp(file->head, "#!", 2) == 0 ? file->head + 2 : "/bin/sh";
+        name += strspn(name, " \t");
+        snprintf(path, PATH_MAX, "%.*s", (int)strcspn(name, " \t\n"), name);
+    }
+    return error_set(error, "%s is not a program", path);
+}
+
+static const char *last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* uClibc can be built without thread-local storage, and then refuses to start the program. */
+static bool lacks_tls(const char *loader)
+{
+    static const char symbol[] = "__tls_get_addr";
+    struct buffer content = {0};
+    bool lacks = strstr(last_part(loader), "uClibc") && file_read_all(loader, &content) &&
+                 !memmem(content.bytes, content.size, symbol, sizeof symbol);
+    buffer_free(&content);
+    return lacks;
+}
+
+static bool check_loadable(const char *path, const struct executable *file, struct error *error)
+{
+    const char *name = last_part(path);
+    bool is_loader = strncmp(name, "ld-", 3) == 0 || strncmp(name, "ld.so", 5) == 0;
+    if (!*file->loader && !is_loader)
+        return error_set(error, "%s is statically linked", name);
+    if ((file->status.st_mode & S_ISUID && file->status.st_uid != getuid()) ||
+        (file->status.st_mode & S_ISGID && file->status.st_gid != getgid()))
+        return error_set(error, "%s is setuid or setgid", name);
+    if (lacks_tls(file->loader))
+        return error_set(error, "the uClibc of %s has no thread-local storage", name);
+    return true;
+}
+
+static bool take_if_suits(struct preload_library *library, const char *path,
+                          const struct executable *program)
+{
+    struct executable file;
+    library->is_32_bit = program->is_32_bit;
+    return read_executable(path, &file) && file.is_elf && file.machine == program->machine &&
+           file.is_32_bit == program->is_32_bit && file.is_big_endian == program->is_big_endian &&
+           realpath(path, library->path);
+}
+
+static bool search_folders(struct preload_library *library, const char *own_folder,
+                           const struct executable *program)
+{
+    /* The build tree and an installation, each with its agents for a program of another word size.
+     */
+    static const char *const folders[] = {".", "../lib/stint", "agents/*", "../lib/stint/agents/*"};
+    char pattern[2 * PATH_MAX + 64];
+    char *end = pattern;
+    bool found = false;
+    for (const char *at = own_folder; *at; *end++ = *at++)
+        if (strchr("*?[\\", *at))
+            *end++ = '\\';
+    for (size_t i = 0; i < COUNT_OF(folders) && !found; i++) {
+        glob_t paths;
+        snprintf(end, 64, "/%s/" LIBRARY_NAME, folders[i]);
+        if (glob(pattern, 0, NULL, &paths) != 0)
+            continue;
+        for (size_t at = 0; at < paths.gl_pathc && !found; at++)
+            found = take_if_suits(library, paths.gl_pathv[at], program);
+        globfree(&paths);
+    }
+    return found;
+}
+
+bool preload_library_find(struct preload_library *library, const struct program *program,
+                          struct error *error)
+{
+    char path[PATH_MAX];
+    char own_folder[PATH_MAX] = "";
+    struct executable file;
+    snprintf(path, sizeof path, "%s", program->path);
+    if (!read_what_runs(path, &file, error) || !check_loadable(path, &file, error))
+        return false;
+    if (readlink("/proc/self/exe", own_folder, sizeof own_folder - 1) <= 0 || *own_folder != '/')
+        return error_set_errno(error, "cannot read /proc/self/exe");
+    *strrchr(own_folder, '/') = '\0';
+    if (!search_folders(library, own_folder, &file))
+        return error_set(error,
+                         "%s/ has no " LIBRARY_NAME " for %s, a %d-bit program; `make agents` "
+                         "builds one for each CPU",
+                         own_folder, last_part(path), file.is_32_bit ? 32 : 64);
+    if (strchr(library->path, ':'))
+        return error_set(error, "the loader cannot preload %s: it has a colon", library->path);
+    return true;
+}
+
+static void prepend(struct program *program, const char *name, const char *item)
+{
+    const char *old = getenv(name);
+    struct buffer value = {0};
+    buffer_append(&value, item, strlen(item));
+    if (old && *old) {
+        buffer_append(&value, ":", 1);
+        buffer_append(&value, old, strlen(old));
+    }
+    buffer_append(&value, "", 1);
+    program_setenv(program, name, (const char *)value.bytes);
+    buffer_free(&value);
+}
+
+void preload_library_use(const struct preload_library *library, struct program *program)
+{
+    /* LD_PRELOAD is split at spaces too, and the search path is not. */
+    if (strchr(library->path, ' ')) {
+        struct preload_library folder = *library;
+        *strrchr(folder.path, '/') = '\0';
+        prepend(program, "LD_LIBRARY_PATH", folder.path);
+        prepend(program, "LD_PRELOAD", last_part(library->path));
+    } else {
+        prepend(program, "LD_PRELOAD", library->path);
+    }
+    /* Or a program built with AddressSanitizer would refuse to start. */
+    prepend(program, "ASAN_OPTIONS", "verify_asan_link_order=0");
+}
