@@ -64,7 +64,8 @@ static const struct worker cast[] = {
 
 static struct worker *workers;
 static size_t most_spans;
-static int64_t begin_ns, end_ns, jump_ns;
+static int64_t begin_ns, end_ns;
+static int64_t jump_ns, counting_jump_ns; /* more than a spin, or a count, takes undisturbed */
 static int pinned_cpu = -1;
 
 static int64_t now_ns(void)
@@ -131,9 +132,9 @@ static long switches_until(int64_t *time_ns)
     for (;;) {
         long count = switch_count();
         int64_t after_ns = now_ns();
-        if (after_ns - *time_ns < 2 * jump_ns || switch_count() == count)
+        if (after_ns - *time_ns < counting_jump_ns)
             return count;
-        *time_ns = now_ns();
+        *time_ns = after_ns;
     }
 }
 
@@ -269,15 +270,27 @@ static void *shared(size_t size)
     return memory;
 }
 
-static void prepare(uint32_t seed)
+static int64_t count_and_read(void)
+{
+    switch_count();
+    return now_ns();
+}
+
+static int64_t jump_of(int64_t (*step)(void))
 {
     int64_t shortest_ns = MS;
     for (int i = 0; i < 100; i++) {
         int64_t before_ns = now_ns();
-        int64_t loop_ns = spin_and_read() - before_ns;
-        shortest_ns = loop_ns < shortest_ns ? loop_ns : shortest_ns;
+        int64_t step_ns = step() - before_ns;
+        shortest_ns = step_ns < shortest_ns ? step_ns : shortest_ns;
     }
-    jump_ns = 2 * shortest_ns + 300;
+    return 2 * shortest_ns + 500;
+}
+
+static void prepare(uint32_t seed)
+{
+    jump_ns = jump_of(spin_and_read);
+    counting_jump_ns = jump_of(count_and_read);
     workers = memcpy(shared(sizeof cast), cast, sizeof cast);
     for (uint32_t i = 0; i <= WORKERS; i++) {
         workers[i].random = (seed * (WORKERS + 1) + i + 1) * 0x9e3779b1U | 1;

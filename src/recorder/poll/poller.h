@@ -1,0 +1,203 @@
+/* The poller behind the `poll` and `mem` sources; docs/polling.md explains the method.
+ *
+ * Each poll asks two questions, as cheaply as it can: who ran (accounting.c), and who wants to
+ * (census.c). What it learns of a thread (threads.c) is gathered and then emitted together. It
+ * draws no conclusions about order or time; the host's solver does that.
+ *
+ * Only poller_open() and its neighbours are for use outside this folder. */
+#ifndef STINT_RECORDER_POLL_POLLER_H
+#define STINT_RECORDER_POLL_POLLER_H
+
+#include "recorder/interrupts.h"
+#include "recorder/poll/abilities.h"
+#include "recorder/poll/pace.h"
+#include "recorder/poll/readings.h"
+#include "recorder/recorder.h"
+
+/* Threads and processes that have not run for this long are read only in turn. */
+#define ACTIVE_NS NS_PER_S
+#define CHANNELS_KNOWN 64
+
+struct kernel_memory;
+
+struct list {
+    void **items;
+    unsigned count, capacity;
+};
+
+enum wchan_worth {
+    WCHAN_UNTESTED,
+    WCHAN_WORKS,
+    WCHAN_USELESS, /* it says "0", as for a runnable thread, to those without the right */
+};
+
+/* What this poll has learnt of a thread. */
+struct sighting {
+    bool made, was_ready;
+    unsigned flags; /* enum poll_thread_flag */
+    uint32_t sleeps, preemptions;
+    uint64_t run_ns, left_ns, since_ns;
+};
+
+struct polled_thread {
+    struct thread_files files;
+    struct polled_process *process;
+    uint8_t state; /* enum thread_state; STATE_READY stands for running too */
+    uint8_t wchan; /* enum wchan_worth */
+    bool traced, boosted;
+    int prio, cpu;
+    unsigned state_poll, counted_poll; /* the polls in which they were last read */
+    uint64_t active_ns, born_ns, described_ns;
+    uint32_t channel, emitted_channel; /* hashes of where it sleeps */
+
+    struct thread_counters counters; /* as last read, plus what is known to have happened since */
+    uint64_t counted_ns;             /* 0 if they were never read */
+    bool may_have_run;               /* since then */
+    uintptr_t address;               /* in the kernel's memory, or 0 */
+    struct sighting sighting;
+};
+
+struct polled_process {
+    int32_t pid;
+    struct list threads; /* the last to run first */
+    bool active;
+    uint64_t run_ns, read_ns, active_ns;
+    uint64_t growth_ns; /* found by this poll */
+    int64_t owed_ns;    /* growth that its threads have not yet been found to explain */
+    uint64_t since_ns;  /* when either began, at the earliest */
+};
+
+/* The distance from one CPU's scheduler clock to CLOCK_MONOTONIC. */
+struct scheduler_clock {
+    uint64_t offset_ns, drift_ns;
+    bool known;
+};
+
+struct census {
+    int fd;
+    struct load load;
+    unsigned load_poll;
+    uint64_t loaded_ns, taken_ns;
+    unsigned surplus;   /* runnable threads that the last census did not find */
+    unsigned strangers; /* and those that a search of every thread did not */
+    uint64_t strangers_ns;
+    unsigned searched;
+};
+
+struct poller {
+    struct recorder *recorder;
+    struct poll_abilities abilities;
+    struct kernel_memory *memory; /* NULL when all is read from /proc */
+    struct pace pace;
+    struct thread_files own;
+
+    struct idmap threads_by_tid, processes_by_pid;
+    struct list threads, processes;
+    struct list active; /* processes, the last to run first */
+    struct list ready;  /* threads */
+    struct list grown, sighted;
+    unsigned sweep_cursor, audit_cursor;
+    uint64_t audited_ns, quiet_audited_ns;
+    struct census census;
+    struct {
+        uint32_t channel;
+        uint8_t state;
+    } channels[CHANNELS_KNOWN];
+
+    /* The poll in progress, and the interval that it ends. */
+    unsigned number;
+    unsigned flags; /* enum poll_flag */
+    uint64_t now_ns, last_ns;
+    uint64_t others_ns;   /* the part of the interval that the recorder did not use */
+    uint64_t deadline_ns; /* searches stop here, and go on in the next poll */
+
+    uint64_t lead_ns; /* from getting the CPU to reading the clock, and from there to leaving */
+    uint64_t ended_ns, due_ns, own_run_ns, chores_ns;
+    uint32_t own_switches;
+    struct scheduler_clock *clocks; /* for each CPU */
+    unsigned chores;
+    struct interrupt_counts interrupts;
+};
+
+/* The parts of a `struct source`. The poller takes `memory` over, which may be NULL. */
+void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error);
+void poller_start(void *self);
+uint64_t poller_step(void *self, uint64_t now_ns);
+void poller_snapshot(void *self, uint64_t now_ns);
+void poller_stop(void *self);
+void poller_close(void *self);
+extern const struct option_spec poller_options[];
+
+/* Whether the kernel tells each thread's run time, and not only its process's. */
+static inline bool poller_times_threads(const struct poller *poller)
+{
+    const struct poll_abilities *abilities = &poller->abilities;
+    return !abilities->coarse_accounting &&
+           (poller->memory || abilities->has_sched || abilities->has_schedstat);
+}
+
+static inline bool poller_has_time(const struct poller *poller)
+{
+    return clock_now_ns() < poller->deadline_ns;
+}
+
+static inline bool poller_is_smp(const struct poller *poller)
+{
+    return poller->recorder->cpus > 1;
+}
+
+static inline bool thread_is_active(const struct poller *poller, const struct polled_thread *thread)
+{
+    return thread->active_ns && thread->active_ns + ACTIVE_NS > poller->now_ns;
+}
+
+/* Stops reading the kernel's memory, and says why. */
+void poller_distrust_memory(struct poller *poller, const char *reason);
+
+/* roster.c: which threads exist. */
+void list_add(struct list *list, void *item);
+void list_remove(struct list *list, const void *item);
+/* Takes in every thread in /proc that is not yet known. `are_new`: they began since the last look.
+ */
+void roster_scan(struct poller *poller, bool are_new);
+/* Takes in the threads whose ids were given out after `former_tid`, up to `last_tid`. */
+void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_tid);
+void roster_activate(struct poller *poller, struct polled_process *process);
+void roster_activate_thread(struct poller *poller, struct polled_thread *thread);
+/* Retires the processes that have been quiet for long. */
+void roster_cool(struct poller *poller);
+void roster_remove(struct poller *poller, struct polled_thread *thread);
+void roster_free(struct poller *poller);
+
+/* threads.c: reading one thread. Whatever is learnt goes into its sighting. */
+struct sighting *thread_sight(struct poller *poller, struct polled_thread *thread);
+void thread_set_state(struct poller *poller, struct polled_thread *thread, uint8_t state);
+/* A hash of the text of `wchan`; never 0. */
+uint32_t channel_of(const char *text);
+/* Reads its state, unless this poll already has. */
+void thread_check_state(struct poller *poller, struct polled_thread *thread);
+/* Reads `stat`, for its state, name, priority and CPU. */
+void thread_describe(struct poller *poller, struct polled_thread *thread);
+/* Reads its counters, and returns by how much its run time has grown since `since_ns`. */
+uint64_t thread_time(struct poller *poller, struct polled_thread *thread, uint64_t since_ns);
+/* Reads its counts of switches, and returns whether they show a run that no poll saw. */
+bool thread_count(struct poller *poller, struct polled_thread *thread);
+
+/* sightings.c: emits what was learnt, and forgets the threads that have ended. */
+void sightings_emit(struct poller *poller);
+void sightings_emit_channel(struct poller *poller, struct polled_thread *thread);
+
+/* accounting.c: who ran. */
+void accounting_read_clocks(struct poller *poller);
+/* After the census: tells apart by their counts the threads that have no time of their own. */
+void accounting_tell_apart(struct poller *poller);
+
+/* census.c: who is new, and who wants to run. */
+bool census_begin(struct poller *poller);
+void census_find_newborn(struct poller *poller);
+void census_take(struct poller *poller);
+
+/* scheduler_clock.c: brings `clocks[cpu]` up to date, by visiting that CPU. */
+void scheduler_clock_measure(struct poller *poller, int cpu);
+
+#endif

@@ -1,0 +1,220 @@
+/* Reading one thread's state and counters, from the cheapest place that has them. */
+#include "recorder/poll/kernel_memory.h"
+#include "recorder/poll/poller.h"
+
+#include <string.h>
+
+struct sighting *thread_sight(struct poller *poller, struct polled_thread *thread)
+{
+    struct sighting *sighting = &thread->sighting;
+    if (!sighting->made) {
+        sighting->made = true;
+        sighting->was_ready = thread->state == STATE_READY;
+        list_add(&poller->sighted, thread);
+    }
+    return sighting;
+}
+
+void thread_set_state(struct poller *poller, struct polled_thread *thread, uint8_t state)
+{
+    if (state == thread->state || thread->state == STATE_DEAD)
+        return;
+    thread_sight(poller, thread);
+    if (thread->state == STATE_READY)
+        list_remove(&poller->ready, thread);
+    if (state == STATE_READY)
+        list_add(&poller->ready, thread);
+    thread->state = state;
+}
+
+static void set_prio(struct poller *poller, struct polled_thread *thread, int prio)
+{
+    if (prio == PRIO_UNKNOWN || prio == thread->prio)
+        return;
+    thread->prio = prio;
+    thread->described_ns = 0; /* to learn whether it was set or inherited */
+    thread_sight(poller, thread);
+}
+
+void thread_describe(struct poller *poller, struct polled_thread *thread)
+{
+    const struct moment now = {poller->now_ns, RAW_CLOCK_MONOTONIC};
+    const char *text = thread_files_read(&thread->files, FILE_STAT);
+    struct proc_stat stat;
+    thread->state_poll = poller->number;
+    if (!text || !proc_parse_stat(text, &stat)) {
+        thread_set_state(poller, thread, STATE_DEAD);
+        return;
+    }
+    tasks_update(poller->recorder, tasks_get(poller->recorder, thread->files.tid, now), &stat, now);
+    set_prio(poller, thread, stat.prio);
+    thread->described_ns = poller->now_ns;
+    thread->boosted = stat.prio != stat.base_prio;
+    if (stat.cpu != thread->cpu && stat.state == STATE_READY)
+        thread_sight(poller, thread);
+    thread->cpu = stat.cpu;
+    thread_set_state(poller, thread, stat.state);
+}
+
+/* False if the kernel's memory cannot tell, in which case /proc must. */
+static bool read_memory(struct poller *poller, struct polled_thread *thread,
+                        struct thread_counters *counters)
+{
+    const struct thread_files *id = &thread->files;
+    uint8_t state;
+    if (!thread->address)
+        thread->address = kernel_memory_find(poller->memory, id->pid, id->tid);
+    if (!kernel_memory_read(poller->memory, thread->address, id->tid, counters, &state)) {
+        thread_describe(poller, thread);
+        if (thread->state != STATE_DEAD)
+            poller_distrust_memory(poller, "a thread is not where it should be");
+        return false;
+    }
+    if (state == STATE_UNKNOWN) {
+        thread_describe(poller, thread);
+    } else if (!poller_is_smp(poller)) {
+        thread->state_poll = poller->number;
+        thread->channel = 0;
+        thread_set_state(poller, thread, state);
+    }
+    set_prio(poller, thread, counters->prio);
+    return true;
+}
+
+uint32_t channel_of(const char *text)
+{
+    uint32_t hash = 5381;
+    while (*text)
+        hash = hash * 33 + (unsigned char)*text++;
+    return hash | 1;
+}
+
+/* `wchan` tells runnable from waiting. Threads that wait in one function wait in one way, so `stat`
+ * is needed only the first time that a function is seen. */
+static void read_wchan(struct poller *poller, struct polled_thread *thread)
+{
+    const char *name = thread_files_read(&thread->files, FILE_WCHAN);
+    if (name && strcmp(name, "0") == 0 && thread->wchan == WCHAN_WORKS) {
+        thread_set_state(poller, thread, STATE_READY);
+    } else if (!name || !*name || strcmp(name, "0") == 0) {
+        thread_describe(poller, thread);
+        thread->wchan = thread->state == STATE_READY ? WCHAN_WORKS : WCHAN_USELESS;
+    } else {
+        thread->wchan = WCHAN_WORKS;
+        thread->channel = channel_of(name);
+        unsigned slot = thread->channel / 2 % CHANNELS_KNOWN;
+        if (poller->channels[slot].channel == thread->channel) {
+            thread_set_state(poller, thread, poller->channels[slot].state);
+            return;
+        }
+        thread_describe(poller, thread);
+        if (thread->state == STATE_SLEEPING || thread->state == STATE_BLOCKED) {
+            poller->channels[slot].channel = thread->channel;
+            poller->channels[slot].state = thread->state;
+        }
+    }
+}
+
+void thread_check_state(struct poller *poller, struct polled_thread *thread)
+{
+    struct thread_counters counters;
+    if (thread->state_poll == poller->number || thread->state == STATE_DEAD)
+        return;
+    thread->state_poll = poller->number;
+    thread->channel = 0;
+    /* Only `stat` says which CPU a thread is on. */
+    if (poller_is_smp(poller) || (!poller->memory && thread->wchan == WCHAN_USELESS))
+        thread_describe(poller, thread);
+    else if (poller->memory)
+        read_memory(poller, thread, &counters);
+    else
+        read_wchan(poller, thread);
+}
+
+/* Sets `growth` to what has been added to the counters. False if that cannot be known. */
+static bool read_growth(struct poller *poller, struct polled_thread *thread, enum thread_file file,
+                        struct thread_counters *growth)
+{
+    struct thread_counters now;
+    if (thread->state == STATE_DEAD)
+        return false;
+    if (poller->memory) {
+        if (!read_memory(poller, thread, &now))
+            return false;
+    } else if (!thread_files_count(&thread->files, file, &now)) {
+        thread_set_state(poller, thread, STATE_DEAD);
+        return false;
+    }
+    set_prio(poller, thread, now.prio);
+    const struct thread_counters *before = &thread->counters;
+    bool known = thread->counted_ns && now.run_ns >= before->run_ns;
+    *growth = now;
+    growth->run_ns -= before->run_ns;
+    /* The former counts include switches that were only presumed, so they can be ahead. */
+    growth->sleeps = (int32_t)(now.sleeps - before->sleeps) > 0 ? now.sleeps - before->sleeps : 0;
+    growth->preemptions = (int32_t)(now.preemptions - before->preemptions) > 0
+                              ? now.preemptions - before->preemptions
+                              : 0;
+    thread->counters = now;
+    thread->counted_ns = poller->now_ns;
+    thread->counted_poll = poller->number;
+    return known;
+}
+
+uint64_t thread_time(struct poller *poller, struct polled_thread *thread, uint64_t since_ns)
+{
+    bool has_counts = poller->memory || poller->abilities.has_sched;
+    struct thread_counters growth;
+    if (thread->counted_ns > since_ns)
+        since_ns = thread->counted_ns;
+    if (!read_growth(poller, thread, has_counts ? FILE_SCHED : FILE_SCHEDSTAT, &growth) ||
+        !growth.run_ns)
+        return 0;
+    struct sighting *sighting = thread_sight(poller, thread);
+    sighting->flags |= POLL_RAN | (has_counts ? POLL_COUNTED : 0);
+    sighting->run_ns = growth.run_ns;
+    sighting->sleeps = growth.sleeps;
+    sighting->preemptions = growth.preemptions;
+    sighting->left_ns = growth.left_ns;
+    sighting->since_ns = since_ns;
+    /* One that ran and never slept is still runnable. */
+    if (has_counts && !growth.sleeps && growth.preemptions && !poller_is_smp(poller)) {
+        thread->state_poll = poller->number;
+        thread_set_state(poller, thread, STATE_READY);
+    }
+    thread_check_state(poller, thread);
+    return growth.run_ns;
+}
+
+bool thread_count(struct poller *poller, struct polled_thread *thread)
+{
+    uint64_t since_ns = thread->counted_ns;
+    bool is_fresh = !thread->may_have_run || since_ns == poller->last_ns;
+    struct thread_counters growth;
+    if (thread->counted_poll == poller->number)
+        return false;
+    thread->may_have_run = false;
+    if (!read_growth(poller, thread, poller->abilities.has_sched ? FILE_SCHED : FILE_STATUS,
+                     &growth))
+        return false;
+    if (growth.sleeps)
+        thread_check_state(poller, thread);
+    const struct sighting *seen = &thread->sighting;
+    bool fell_asleep = seen->made && seen->was_ready && thread->state != STATE_READY;
+    bool is_awake = fell_asleep || thread->state == STATE_READY;
+    if (!growth.sleeps && (!is_awake || !is_fresh))
+        return false;
+
+    struct sighting *sighting = thread_sight(poller, thread);
+    bool missed = growth.sleeps > fell_asleep;
+    if (missed && since_ns != poller->last_ns) {
+        sighting->flags |= POLL_MISSED;
+        sighting->sleeps = growth.sleeps - fell_asleep;
+        sighting->since_ns = since_ns;
+    } else if (is_fresh) {
+        sighting->flags |= POLL_COUNTED | (growth.sleeps || growth.preemptions ? POLL_RAN : 0);
+        sighting->sleeps = growth.sleeps;
+        sighting->preemptions = growth.preemptions;
+    }
+    return missed;
+}

@@ -1,0 +1,130 @@
+/* The inside of the solver. An interval is the time between two polls, and goes through four steps:
+ *
+ *   spread.c     puts each claim of run time into the intervals where it fits
+ *   attribute.c  picks who had each CPU at the two ends, and divides time that has no thread
+ *   arrange.c    lays the runs out, and bounds the error of each edge
+ *   switches.c   turns the layout into records */
+#ifndef STINT_RESOLVE_SOLVER_INTERVAL_H
+#define STINT_RESOLVE_SOLVER_INTERVAL_H
+
+#include "base/clock.h"
+#include "format/event.h"
+
+#include <glib.h>
+
+/* The error of the poller's own timing: shorter gaps are closed, and shorter remainders dropped. */
+#define CRUMB_NS (8 * NS_PER_US)
+
+/* Runs a statement with `item` pointing to each element of a GArray of `type`. */
+#define ARRAY_EACH(type, item, array)                                \
+    for (guint item##_at = 0; item##_at < (array)->len; item##_at++) \
+        for (type *item = &g_array_index(array, type, item##_at); item; item = NULL) /* NOLINT */
+
+/* One thread in one interval. Every thread that is runnable at either end has one. */
+struct share {
+    int32_t tid, pid;
+    int cpu, prio;
+    uint8_t before, after; /* enum thread_state; STATE_READY stands for running too */
+    uint8_t shown;         /* the state that the records so far leave it in */
+    bool ran;              /* for certain, even if run_ns is not known */
+    bool counted;          /* sleeps and preemptions are all that there were */
+    bool guessed;          /* run_ns is a part of a pool */
+    bool token;            /* stands for a run that is known only to have happened */
+    bool is_head, is_tail; /* had the CPU first; last */
+    unsigned sleeps, preemptions;
+    uint64_t run_ns;
+    uint64_t left_ns, left_error_ns; /* when it last left the CPU; 0 if unknown */
+    uint64_t doubt_ns;               /* how far outside the interval its runs may really lie */
+};
+
+/* Time of a process that no thread has been given yet. */
+struct pool {
+    int32_t pid;
+    int cpu;
+    uint64_t run_ns, doubt_ns;
+};
+
+/* What a record says was run at some time after since_ns. */
+struct claim {
+    struct share of; /* its tid is TID_UNKNOWN for a process */
+    uint64_t since_ns;
+    unsigned missed; /* runs of unknown length, in place of run_ns */
+};
+
+struct interval {
+    uint64_t begin_ns, end_ns;
+    unsigned flags; /* enum poll_flag */
+    int cpus;
+    int32_t own_tid;
+    int own_cpu; /* where the recorder had the first own_ns */
+    uint64_t own_ns, stray_ns, blur_ns;
+    GArray *shares, *pools, *claims;
+};
+
+/* A stretch of one thread on one CPU. */
+struct piece {
+    struct share *share; /* NULL for the recorder, idle and unknown */
+    int32_t tid;
+    uint64_t begin_ns, end_ns;
+    uint64_t begin_error_ns, end_error_ns;
+    uint8_t left_in; /* enum thread_state */
+    guint part;      /* for arrange.c */
+};
+
+/* What the records so far say of a CPU. */
+struct cpu_shown {
+    int32_t tid;
+    int prio;
+    uint8_t left_in;
+    uint64_t error_ns;
+    uint64_t calm_ns; /* the last time when no thread could have been waiting unseen */
+    int32_t tail_tid;
+};
+
+struct switch_writer {
+    void (*put)(void *context, struct event *event);
+    void *context;
+    GArray *cpus;   /* of struct cpu_shown */
+    GArray *pieces; /* scratch */
+};
+
+static inline bool is_ready_throughout(const struct share *share)
+{
+    return share->before == STATE_READY && share->after == STATE_READY;
+}
+
+/* Real-time threads run in order of priority, and the rest in no order that can be known. */
+static inline int rank_of(const struct share *share)
+{
+    return MIN(share->prio, PRIO_FIRST_NICE);
+}
+
+/* When the CPU became free for others. */
+static inline uint64_t interval_opens_ns(const struct interval *interval, int cpu)
+{
+    return interval->begin_ns + (cpu == interval->own_cpu ? interval->own_ns : 0);
+}
+
+/* NULL if there is none. */
+struct share *interval_share(const struct interval *interval, int32_t tid);
+struct pool *interval_pool(const struct interval *interval, int32_t pid, int cpu);
+/* Adds a share, asleep at both ends, for the thread of `like`. Pointers to others go stale. */
+struct share *interval_add_share(struct interval *interval, const struct share *like);
+/* The time on `cpu` that nobody has been given. */
+uint64_t interval_free_ns(const struct interval *interval, int cpu);
+
+/* Settles the claims of intervals[at]. They reach back to any of the `count`, and on to the next.
+ */
+void spread_claims(struct interval **intervals, guint count, guint at);
+
+/* `next` may be NULL. `tail_tid` had the CPU before the interval, and is updated. */
+void attribute_cpu(struct interval *interval, const struct interval *next, int cpu,
+                   int32_t *tail_tid);
+
+/* Fills `pieces` with the whole of the interval on `cpu`, in order. */
+void arrange_cpu(const struct interval *interval, int cpu, GArray *pieces);
+
+void switches_write(struct switch_writer *writer, struct interval *interval,
+                    const struct interval *next);
+
+#endif

@@ -1,0 +1,270 @@
+/* Puts each claim of run time into the intervals where it fits.
+ *
+ * Most claims are for the interval that just ended. The rest are late: of a quiet process that is
+ * read only in turn, or of a thread on another CPU, which the kernel accounts for only at ticks. */
+#include "resolve/solver/interval.h"
+
+#define LONGEST_TICK_NS (10 * NS_PER_MS)
+#define MOST_MISSED 8
+
+/* A claim being spread over intervals[first] to intervals[last]. */
+struct spreading {
+    struct interval **intervals;
+    guint first, home, last; /* `home` is where it was made */
+    const struct claim *claim;
+    uint64_t left_ns; /* as claimed, if that is possible; else 0 */
+    uint64_t rest_ns, doubt_ns;
+    guint lowest, highest; /* that were given some */
+};
+
+static bool is_of(const struct share *share, const struct claim *claim)
+{
+    return claim->of.tid == TID_UNKNOWN ? share->pid == claim->of.pid : share->tid == claim->of.tid;
+}
+
+static bool was_ready_before(const struct interval *interval, const struct claim *claim)
+{
+    ARRAY_EACH (struct share, share, interval->shares)
+        if (is_of(share, claim) && share->before == STATE_READY)
+            return true;
+    return false;
+}
+
+static guint first_reached(struct interval **intervals, guint home, const struct claim *claim)
+{
+    guint first = home;
+    while (first > 0 && intervals[first]->begin_ns > claim->since_ns)
+        first--;
+    uint64_t begin_ns = intervals[first]->begin_ns;
+    while (first > 0 && intervals[home]->cpus > 1 && was_ready_before(intervals[first], claim) &&
+           intervals[first]->begin_ns + LONGEST_TICK_NS > begin_ns)
+        first--;
+    return first;
+}
+
+static uint64_t take(struct spreading *spreading, guint at, uint64_t room_ns)
+{
+    uint64_t taken_ns = MIN(spreading->rest_ns, room_ns);
+    bool is_begun = spreading->rest_ns < spreading->claim->of.run_ns;
+    if (!taken_ns || (taken_ns < CRUMB_NS && (is_begun || taken_ns < spreading->rest_ns)))
+        return 0;
+    spreading->rest_ns -= taken_ns;
+    spreading->lowest = MIN(spreading->lowest, at);
+    spreading->highest = MAX(spreading->highest, at);
+    return taken_ns;
+}
+
+static void offer_to_pool(struct spreading *spreading, guint at, int cpu)
+{
+    struct interval *interval = spreading->intervals[at];
+    struct pool added = {spreading->claim->of.pid, cpu,
+                         take(spreading, at, interval_free_ns(interval, cpu)), spreading->doubt_ns};
+    struct pool *pool = interval_pool(interval, added.pid, cpu);
+    if (pool)
+        pool->run_ns += added.run_ns;
+    else if (added.run_ns)
+        g_array_append_val(interval->pools, added);
+}
+
+static void offer_to_process(struct spreading *spreading, guint at, bool only_if_ready)
+{
+    const struct interval *interval = spreading->intervals[at];
+    bool has_thread = false;
+    ARRAY_EACH (struct share, share, interval->shares) {
+        if (is_of(share, spreading->claim) && (!only_if_ready || is_ready_throughout(share))) {
+            offer_to_pool(spreading, at, share->cpu);
+            has_thread = true;
+        }
+    }
+    if (!has_thread && !only_if_ready)
+        offer_to_pool(spreading, at, spreading->claim->of.cpu);
+}
+
+static void offer(struct spreading *spreading, guint at, bool only_if_ready)
+{
+    struct interval *interval = spreading->intervals[at];
+    const struct share *of = &spreading->claim->of;
+    if (!spreading->rest_ns)
+        return;
+    if (of->tid == TID_UNKNOWN) {
+        offer_to_process(spreading, at, only_if_ready);
+        return;
+    }
+    struct share *share = interval_share(interval, of->tid);
+    if (only_if_ready && (!share || !is_ready_throughout(share)))
+        return;
+    int cpu = share ? share->cpu : of->cpu;
+    uint64_t room_ns = interval_free_ns(interval, cpu);
+    if (spreading->left_ns && spreading->first < spreading->last) {
+        uint64_t from_ns = interval_opens_ns(interval, cpu) + (share ? share->run_ns : 0);
+        room_ns = MIN(room_ns, spreading->left_ns - MIN(from_ns, spreading->left_ns));
+    }
+    uint64_t taken_ns = take(spreading, at, room_ns);
+    if (!taken_ns)
+        return;
+    share = share ? share : interval_add_share(interval, of);
+    share->run_ns += taken_ns;
+    share->doubt_ns = MAX(share->doubt_ns, spreading->doubt_ns);
+    share->left_ns = 0;
+    share->counted = false;
+}
+
+/* Where a late claim most likely ends when nothing says so: where a thread waited although the CPU
+ * seems to have been free, or else in the middle, which is never far off. */
+static guint likely_end(const struct spreading *spreading)
+{
+    const struct share *of = &spreading->claim->of;
+    if (of->after == STATE_READY || spreading->intervals[0]->cpus > 1 ||
+        was_ready_before(spreading->intervals[spreading->home], spreading->claim))
+        return spreading->home;
+    for (guint at = spreading->home + 1; at-- > spreading->first;) {
+        const struct interval *interval = spreading->intervals[at];
+        uint64_t wanted_ns = MIN(of->run_ns, interval->end_ns - interval->begin_ns) / 2;
+        ARRAY_EACH (struct share, share, interval->shares)
+            if ((is_of(share, spreading->claim) && share->after == STATE_READY) ||
+                (is_ready_throughout(share) && interval_free_ns(interval, 0) > wanted_ns))
+                return at;
+    }
+    return (spreading->first + spreading->home + 1) / 2;
+}
+
+/* A thread was runnable between the parts of one run, and after it if it never slept. */
+static void join_up(const struct spreading *spreading)
+{
+    const struct share *of = &spreading->claim->of;
+    bool stayed = of->after == STATE_READY && !of->sleeps;
+    guint end = stayed ? MAX(spreading->highest, spreading->home) : spreading->highest;
+    for (guint at = spreading->lowest; at <= end; at++) {
+        struct share *share = interval_share(spreading->intervals[at], of->tid);
+        share = share ? share : interval_add_share(spreading->intervals[at], of);
+        if (at > spreading->lowest)
+            share->before = STATE_READY;
+        if (at < end)
+            share->after = STATE_READY;
+        else if (share->after != STATE_READY && of->after != STATE_READY)
+            share->after = of->after;
+    }
+    struct share *last = interval_share(spreading->intervals[spreading->highest], of->tid);
+    last->left_ns = spreading->left_ns;
+    last->left_error_ns = of->left_error_ns;
+    if (spreading->lowest == spreading->highest &&
+        last->run_ns + spreading->rest_ns == of->run_ns) {
+        last->counted = of->counted;
+        last->sleeps = of->sleeps;
+        last->preemptions = of->preemptions;
+    }
+}
+
+static void spread_time(struct spreading *spreading)
+{
+    struct interval **intervals = spreading->intervals;
+    const struct interval *home = intervals[spreading->home];
+    const struct share *of = &spreading->claim->of;
+    uint64_t slack_ns = 4 * CRUMB_NS + of->left_error_ns;
+    uint64_t begin_ns = MIN(intervals[spreading->first]->begin_ns, spreading->claim->since_ns);
+    if (of->left_ns <= intervals[spreading->last]->end_ns + slack_ns &&
+        of->left_ns + slack_ns >= begin_ns)
+        spreading->left_ns = of->left_ns;
+    bool is_one_run = of->counted && of->sleeps <= (of->after != STATE_READY);
+    if (begin_ns < home->begin_ns && !(spreading->left_ns && is_one_run))
+        spreading->doubt_ns = home->end_ns - begin_ns;
+
+    guint end = spreading->left_ns ? spreading->last : likely_end(spreading);
+    for (guint at = spreading->first; !spreading->left_ns && at < spreading->home; at++)
+        offer(spreading, at, true);
+    for (guint at = end + 1; at-- > spreading->first;)
+        offer(spreading, at, false);
+    for (guint at = end + 1; at <= spreading->last; at++)
+        offer(spreading, at, false);
+    if (of->tid != TID_UNKNOWN && spreading->lowest <= spreading->highest)
+        join_up(spreading);
+}
+
+/* Whether the process ran in the interval although none of its threads is known to have. */
+static bool is_orphaned(const struct interval *interval, const struct share *of)
+{
+    ARRAY_EACH (struct share, share, interval->shares)
+        if (share->pid == of->pid &&
+            (share->ran || share->before == STATE_READY || share->after == STATE_READY))
+            return false;
+    return interval_pool(interval, of->pid, of->cpu);
+}
+
+static bool could_hide_run(const struct interval *interval, const struct share *of)
+{
+    const struct share *share = interval_share(interval, of->tid);
+    if (share && (share->ran || share->before == STATE_READY || share->after == STATE_READY))
+        return false;
+    return interval->end_ns > interval->begin_ns &&
+           (interval->flags & POLL_UNTIMED || interval_pool(interval, of->pid, of->cpu));
+}
+
+static struct share *mark_run(const struct spreading *spreading, guint at, bool is_certain)
+{
+    struct interval *interval = spreading->intervals[at];
+    const struct claim *claim = spreading->claim;
+    struct share *share = interval_share(interval, claim->of.tid);
+    share = share ? share : interval_add_share(interval, &claim->of);
+    share->ran = true;
+    if (!is_certain)
+        share->doubt_ns = MAX(interval->begin_ns - MIN(claim->since_ns, interval->begin_ns),
+                              spreading->intervals[spreading->home]->end_ns - interval->end_ns);
+    return share;
+}
+
+/* Runs that only the kernel's count shows explain the process's unexplained time, if it has any;
+ * the rest are spaced evenly over the intervals that could hide them. */
+static void spread_missed(const struct spreading *spreading)
+{
+    const struct share *of = &spreading->claim->of;
+    unsigned missed = MIN(spreading->claim->missed, MOST_MISSED);
+    unsigned places = 0;
+    for (guint at = spreading->home + 1; missed && at-- > spreading->first;) {
+        if (is_orphaned(spreading->intervals[at], of)) {
+            mark_run(spreading, at, at == spreading->home && spreading->claim->missed == 1);
+            missed--;
+        }
+        places += could_hide_run(spreading->intervals[at], of);
+    }
+    unsigned place = 0;
+    unsigned placed = 0;
+    for (guint at = spreading->first; placed < missed && at <= spreading->home; at++) {
+        if (could_hide_run(spreading->intervals[at], of) &&
+            ++place * 2 * missed > (2 * placed + 1) * places) {
+            mark_run(spreading, at, false)->token = true;
+            placed++;
+        }
+    }
+}
+
+/* The surer a claim is of its place, the earlier it chooses. */
+static int turn_of(const struct claim *claim, const struct interval *home)
+{
+    if (claim->missed)
+        return 3;
+    return claim->of.left_ns ? 0 : claim->since_ns >= home->begin_ns ? 1 : 2;
+}
+
+void spread_claims(struct interval **intervals, guint count, guint at)
+{
+    const struct interval *home = intervals[at];
+    /* If others ran while the poll was under way, it saw a little of the next interval. */
+    bool spills = at + 1 < count && (home->cpus > 1 || intervals[at + 1]->blur_ns);
+    for (int turn = 0; turn < 4 && home->begin_ns < home->end_ns; turn++) {
+        ARRAY_EACH (struct claim, claim, home->claims) {
+            if (turn_of(claim, home) != turn)
+                continue;
+            struct spreading spreading = {.intervals = intervals,
+                                          .first = first_reached(intervals, at, claim),
+                                          .home = at,
+                                          .last = at + spills,
+                                          .claim = claim,
+                                          .rest_ns = claim->of.run_ns,
+                                          .lowest = G_MAXUINT};
+            if (claim->missed)
+                spread_missed(&spreading);
+            else
+                spread_time(&spreading);
+        }
+    }
+}

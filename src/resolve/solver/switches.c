@@ -1,0 +1,144 @@
+/* Turns the layout of an interval into SWITCH, WAKEUP and THREAD_STATE records. */
+#include "resolve/solver/interval.h"
+
+static struct cpu_shown *cpu_shown(const struct switch_writer *writer, int cpu)
+{
+    return &g_array_index(writer->cpus, struct cpu_shown, cpu);
+}
+
+/* The thread woke between the two times, and most likely at `time_ns`. Nobody saw who woke it. */
+static void write_wakeup(const struct switch_writer *writer, struct share *share, uint64_t time_ns,
+                         uint64_t earliest_ns, uint64_t latest_ns)
+{
+    struct event event = event_make(KIND_WAKEUP, time_ns, CPU_NONE, TID_UNKNOWN);
+    event.as.wakeup.woken_tid = share->tid;
+    event.as.wakeup.prio = share->prio;
+    event.as.wakeup.uncertainty_ns = MAX(time_ns - MIN(earliest_ns, time_ns), latest_ns - time_ns);
+    writer->put(writer->context, &event);
+    share->shown = STATE_READY;
+}
+
+static void write_switch(const struct switch_writer *writer, int cpu, const struct piece *next)
+{
+    struct cpu_shown *shown = cpu_shown(writer, cpu);
+    int prio = next->share ? next->share->prio : next->tid == TID_IDLE ? PRIO_NORMAL : PRIO_UNKNOWN;
+    if (shown->tid != next->tid) {
+        struct event event = event_make(KIND_SWITCH, next->begin_ns, cpu, shown->tid);
+        event.as.sched_switch.next_tid = next->tid;
+        event.as.sched_switch.prev_state =
+            shown->tid == TID_UNKNOWN ? STATE_UNKNOWN : shown->left_in;
+        event.as.sched_switch.prev_prio = shown->prio;
+        event.as.sched_switch.next_prio = prio;
+        event.as.sched_switch.uncertainty_ns = MAX(shown->error_ns, next->begin_error_ns);
+        event.as.sched_switch.flags = SWITCH_INFERRED;
+        writer->put(writer->context, &event);
+    }
+    shown->tid = next->tid;
+    shown->prio = prio;
+    shown->left_in = next->left_in;
+    shown->error_ns = next->end_error_ns;
+}
+
+/* A thread gets a CPU that is idle, or takes it from another, as soon as it wakes. If the last one
+ * left of its own accord, this one may have been waiting. `asleep_ns` is when it was last not. */
+static void wake_for(const struct switch_writer *writer, int cpu, const struct piece *piece,
+                     uint64_t asleep_ns)
+{
+    const struct cpu_shown *shown = cpu_shown(writer, cpu);
+    uint64_t doubt_ns = piece->begin_error_ns;
+    uint64_t earliest_ns = MIN(shown->calm_ns, piece->begin_ns);
+    if (shown->tid == TID_IDLE ||
+        (shown->left_in == STATE_READY && shown->prio > piece->share->prio))
+        earliest_ns = piece->begin_ns;
+    uint64_t time_ns = piece->begin_ns;
+    if (shown->left_in != STATE_READY)
+        time_ns = CLAMP(earliest_ns / 2 + time_ns / 2, asleep_ns, time_ns);
+    write_wakeup(writer, piece->share, time_ns, earliest_ns - MIN(doubt_ns, earliest_ns),
+                 piece->begin_ns + doubt_ns);
+}
+
+/* The time before which a wakeup of the share's thread cannot be put, given the first `count`. */
+static uint64_t asleep_since(const struct interval *interval, const GArray *pieces, guint count,
+                             const struct share *share)
+{
+    while (count-- > 0)
+        if (g_array_index(pieces, struct piece, count).share == share)
+            return g_array_index(pieces, struct piece, count).end_ns + 1;
+    return interval->begin_ns + 1;
+}
+
+/* Changes of state that came with no switch. */
+static void write_states(const struct switch_writer *writer, const struct interval *interval,
+                         int cpu)
+{
+    const struct cpu_shown *shown = cpu_shown(writer, cpu);
+    ARRAY_EACH (struct share, share, interval->shares) {
+        if (share->cpu != cpu || share->shown == share->after || share->tid == shown->tid ||
+            share->tid == TID_UNKNOWN)
+            continue;
+        uint64_t time_ns = MIN(shown->calm_ns, interval->end_ns) / 2 + interval->end_ns / 2;
+        time_ns = MAX(time_ns, asleep_since(interval, writer->pieces, writer->pieces->len, share));
+        time_ns = MIN(time_ns, interval->end_ns);
+        if (share->after == STATE_READY) {
+            write_wakeup(writer, share, time_ns, shown->calm_ns, interval->end_ns);
+            continue;
+        }
+        struct event event = event_make(KIND_THREAD_STATE, time_ns, CPU_NONE, share->tid);
+        event.as.thread_state.state = share->after;
+        event.as.thread_state.prio = share->prio;
+        event.as.thread_state.uncertainty_ns = interval->end_ns - MIN(shown->calm_ns, time_ns);
+        writer->put(writer->context, &event);
+    }
+}
+
+static void write_cpu(struct switch_writer *writer, const struct interval *interval, int cpu)
+{
+    struct cpu_shown *shown = cpu_shown(writer, cpu);
+    arrange_cpu(interval, cpu, writer->pieces);
+    ARRAY_EACH (struct piece, piece, writer->pieces) {
+        struct share *share = piece->share;
+        if (share && share->shown != STATE_READY && piece->tid > 0 && piece->tid != shown->tid)
+            wake_for(writer, cpu, piece,
+                     MIN(asleep_since(interval, writer->pieces, piece_at, share), piece->begin_ns));
+        write_switch(writer, cpu, piece);
+        if (share)
+            share->shown = piece->left_in;
+        if (piece->tid == TID_IDLE && piece->end_ns < interval->end_ns)
+            shown->calm_ns = piece->begin_ns;
+    }
+    write_states(writer, interval, cpu);
+    if (interval->flags & POLL_SETTLED || shown->tid == TID_IDLE)
+        shown->calm_ns = interval->end_ns;
+}
+
+/* A thread that moves must be off one CPU before it is on the other. */
+static void release_movers(const struct switch_writer *writer, const struct interval *interval)
+{
+    for (int cpu = 0; cpu < interval->cpus; cpu++) {
+        int32_t tid = cpu_shown(writer, cpu)->tid;
+        const struct share *share = tid > 0 ? interval_share(interval, tid) : NULL;
+        struct piece idle = {.tid = TID_IDLE,
+                             .begin_ns = interval->begin_ns,
+                             .begin_error_ns = interval->end_ns - interval->begin_ns,
+                             .left_in = STATE_READY};
+        if (share ? share->cpu != cpu : tid == interval->own_tid && cpu != interval->own_cpu)
+            write_switch(writer, cpu, &idle);
+    }
+}
+
+void switches_write(struct switch_writer *writer, struct interval *interval,
+                    const struct interval *next)
+{
+    struct cpu_shown unknown = {
+        .tid = TID_UNKNOWN, .prio = PRIO_UNKNOWN, .calm_ns = interval->begin_ns};
+    while (writer->cpus->len < (guint)interval->cpus)
+        g_array_append_val(writer->cpus, unknown);
+    for (int cpu = 0; cpu < interval->cpus; cpu++)
+        attribute_cpu(interval, next, cpu, &cpu_shown(writer, cpu)->tail_tid);
+    /* Of a thread that was not runnable, the state may have been any. */
+    ARRAY_EACH (struct share, share, interval->shares)
+        share->shown = share->before == STATE_READY ? STATE_READY : STATE_UNKNOWN;
+    release_movers(writer, interval);
+    for (int cpu = 0; cpu < interval->cpus; cpu++)
+        write_cpu(writer, interval, cpu);
+}
