@@ -87,6 +87,7 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     stat->threads = (unsigned)field[STAT_THREADS];
     stat->start_ticks = field[STAT_START];
     stat->cpu_ticks = field[STAT_USER_TICKS] + field[STAT_SYSTEM_TICKS];
+    stat->system_ticks = field[STAT_SYSTEM_TICKS];
     stat->virtual_bytes = field[STAT_VIRTUAL_BYTES];
     stat->code_end = field[STAT_CODE_END];
     stat->stack_start = field[STAT_STACK_START];

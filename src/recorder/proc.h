@@ -21,7 +21,7 @@ struct proc_stat {
     unsigned threads;
     int cpu;
     uint64_t minor_faults, major_faults;
-    uint64_t start_ticks, cpu_ticks;
+    uint64_t start_ticks, cpu_ticks, system_ticks;
     uint64_t virtual_bytes, code_end, stack_start;
     uint64_t stack_pointer, program_counter; /* 0 on today's kernels */
 };

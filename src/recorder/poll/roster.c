@@ -135,8 +135,6 @@ static void add_elder(struct poller *poller, int32_t pid, int32_t tid)
     thread->prio = task->prio;
     if (task->first_state > STATE_READY)
         thread->state = task->first_state;
-    if (thread->traced)
-        roster_activate_thread(poller, thread);
 }
 
 struct scan {
