@@ -11,7 +11,7 @@ struct sum {
 struct thread_waits {
     bool placed; /* the wait that it is in has a stack */
     uint32_t stack;
-    uint64_t period_ns, waited_ns;
+    uint64_t period_ns, waited_ns, end_ns;
     bool profiled; /* the recorder took stacks of it */
     uint64_t unseen_ns, unseen_shares_ns;
 };
@@ -49,10 +49,22 @@ static void take_sample(struct profile *profile, const struct event *event,
 {
     if (!profile->sums.count && profile->kind == PROFILE_CPU)
         profile->counter = MIN(event->as.sample.counter, COUNTER_COUNT);
-    if (MIN(event->as.sample.counter, COUNTER_COUNT) == profile->counter)
-        cost_add(
-            &sum_at(profile, thread, checked_stack(profile, event->as.sample.stack))->entry.cost,
-            (struct cost){1, MAX(event->as.sample.weight, 1)});
+    if (MIN(event->as.sample.counter, COUNTER_COUNT) != profile->counter)
+        return;
+    uint32_t stack = checked_stack(profile, event->as.sample.stack);
+    uint64_t weight = MAX(event->as.sample.weight, 1);
+    cost_add(&sum_at(profile, thread, stack)->entry.cost, (struct cost){1, weight});
+    if (profile->on_sample)
+        profile->on_sample(profile->context, thread, stack, event->time_ns, weight);
+}
+
+/* The same stack, if it has no other frames. */
+static uint32_t without_kernel(const struct catalog *catalog, uint32_t stack)
+{
+    uint32_t user = stack;
+    while (catalog_leaf(catalog, user)->flags & FRAME_KERNEL)
+        user = catalog_stack(catalog, user)->caller;
+    return user && !(catalog_leaf(catalog, user)->flags & FRAME_CUT) ? user : stack;
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
@@ -64,6 +76,8 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_BLOCKED_AT) {
         waits->placed = true;
         waits->stack = checked_stack(profile, event->as.blocked_at.stack);
+        if (profile->waits_in_user_code)
+            waits->stack = without_kernel(profile->catalog, waits->stack);
         waits->period_ns = event->as.blocked_at.period_ns;
     } else if (selected && profile->kind != PROFILE_OFF_CPU) {
         take_sample(profile, event, thread);
@@ -79,6 +93,9 @@ static void end_wait(struct profile *profile, const struct thread *thread)
         cost_add(&sum->entry.cost, (struct cost){1, waits->waited_ns});
         sum->unseen_share_ns += share_ns;
         waits->unseen_shares_ns += share_ns;
+        if (profile->on_wait)
+            profile->on_wait(profile->context, thread, waits->stack,
+                             waits->end_ns - waits->waited_ns, waits->end_ns, share_ns);
     } else {
         waits->unseen_ns += waits->waited_ns;
     }
@@ -90,7 +107,9 @@ static void take_interval(void *self, const struct interval *interval)
 {
     if (interval->state < STATE_READY || interval->state == STATE_DEAD)
         return;
-    waits_of(self, interval->thread)->waited_ns += interval->end_ns - interval->begin_ns;
+    struct thread_waits *waits = waits_of(self, interval->thread);
+    waits->waited_ns += interval->end_ns - interval->begin_ns;
+    waits->end_ns = interval->end_ns;
     if (interval->next_state <= STATE_RUNNING)
         end_wait(self, interval->thread);
 }
@@ -118,6 +137,21 @@ static uint64_t shared_ns(const struct thread_waits *waits)
     return MIN(waits->unseen_ns, 2 * waits->unseen_shares_ns);
 }
 
+double profile_share_factor(const struct profile *profile, const struct thread *thread)
+{
+    const struct thread_waits *waits = waits_of(profile, thread);
+    return waits->unseen_shares_ns ? (double)shared_ns(waits) / (double)waits->unseen_shares_ns : 0;
+}
+
+void profile_clear(struct profile *profile)
+{
+    idmap_free(&profile->sums, g_free);
+    for (guint index = 0; index < profile->waits->len; index++) {
+        struct thread_waits *waits = &g_array_index(profile->waits, struct thread_waits, index);
+        waits->waited_ns = waits->unseen_ns = waits->unseen_shares_ns = 0;
+    }
+}
+
 void profile_update(struct profile *profile)
 {
     const struct sum *sum;
@@ -132,10 +166,8 @@ void profile_update(struct profile *profile)
     IDMAP_EACH (&profile->sums, sum) {
         const struct thread_waits *waits = waits_of(profile, sum->entry.thread);
         struct profile_entry entry = sum->entry;
-        if (sum->unseen_share_ns)
-            entry.cost.weight +=
-                (uint64_t)((double)shared_ns(waits) * (double)sum->unseen_share_ns /
-                           (double)waits->unseen_shares_ns);
+        entry.cost.weight +=
+            (uint64_t)(profile_share_factor(profile, entry.thread) * (double)sum->unseen_share_ns);
         if (!entry.stack)
             entry.cost.weight += waits->unseen_ns - shared_ns(waits);
         add_entry(profile, entry);

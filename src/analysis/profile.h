@@ -29,6 +29,15 @@ struct profile {
     struct cost total;
     enum sample_counter counter;
 
+    /* These may be set before the pass. */
+    bool waits_in_user_code; /* leaves out the kernel's frames of a wait */
+    void *context;
+    /* Each wait that has a stack. It also stands for `share_ns` times profile_share_factor(). */
+    void (*on_wait)(void *context, const struct thread *thread, uint32_t stack, uint64_t begin_ns,
+                    uint64_t end_ns, uint64_t share_ns);
+    void (*on_sample)(void *context, const struct thread *thread, uint32_t stack, uint64_t time_ns,
+                      uint64_t weight);
+
     const struct catalog *catalog;
     const struct selection *selection;
     enum profile_kind kind;
@@ -41,6 +50,12 @@ void profile_free(struct profile *profile);
 
 /* Brings `entries` up to date in a live pass, which has no end. */
 void profile_update(struct profile *profile);
+
+/* Forgets what has been summed, but not where threads are waiting. */
+void profile_clear(struct profile *profile);
+
+/* See `on_wait`; call it after the pass. */
+double profile_share_factor(const struct profile *profile, const struct thread *thread);
 
 /* Some of a profile's entries. */
 struct profile_part {
