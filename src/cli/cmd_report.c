@@ -1,7 +1,15 @@
+#include "base/duration.h"
+#include "cli/report_functions.h"
 #include "cli/report_threads.h"
+#include "text/escape.h"
+
+#include <string.h>
+
+#define LEAST_BRANCH_PERCENT 0.5
 
 static unsigned limit = 20;
-static const char *by = "thread";
+static const char *by, *tree;
+static bool wall, kernel_waits;
 
 static void add_options(struct option_tables *options)
 {
@@ -9,51 +17,202 @@ static void add_options(struct option_tables *options)
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 20); 0 is all"},
         {"by", 0, OPTION_TEXT, &by, "WHAT",
-         "the rows of CSV: thread (the default), process or irq"},
+         "one table: function, line or module; in CSV also thread (the default), process or irq"},
+        {"tree", 0, OPTION_TEXT, &tree, "WHICH",
+         "callees, from each entry down; or callers, from each hot function up"},
+        {"wall", 0, OPTION_FLAG, &wall, NULL, "count the time off the CPU too, where it was spent"},
+        {"kernel-waits", 0, OPTION_FLAG, &kernel_waits, NULL,
+         "with --wall, follow each wait into the kernel"},
         {0},
     };
     options_add(options, table);
     reading_options_add(options);
 }
 
+/* What the options ask for. */
+struct request {
+    bool one_table; /* of the profile */
+    enum grouping grouping;
+    enum tree_direction direction;
+};
+
+static const char *const grouping_names[] = {"function", "line", "module", NULL};
+static const char *const grouping_keys[] = {"functions", "lines", "modules"};
+
+static bool parse_request(struct request *request, struct error *error)
+{
+    static const char *const usage_names[] = {"thread", "process", "irq", NULL};
+    enum output_format format;
+    *request =
+        (struct request){by && g_strv_contains(grouping_names, by), BY_FUNCTION, TREE_CALLEES};
+    while (request->one_table && strcmp(by, grouping_names[request->grouping]) != 0)
+        request->grouping++;
+    if (by && !request->one_table && !g_strv_contains(usage_names, by))
+        return error_set(
+            error, "--by: '%s' is not one of function, line, module, thread, process, irq", by);
+    if (tree && strcmp(tree, "callers") == 0)
+        request->direction = TREE_CALLERS;
+    else if (tree && strcmp(tree, "callees") != 0)
+        return error_set(error, "--tree: '%s' is not one of callees, callers", tree);
+    if (!format_parse(&format, error))
+        return false;
+    if (tree && (by || format == FORMAT_CSV))
+        return error_set(error, "--tree goes with neither --by nor --format csv");
+    return true;
+}
+
+struct report {
+    struct reading reading;
+    struct request request;
+    struct profile *profile;
+    json_t *json;
+};
+
 static bool extend_thread(void *context, const struct thread *thread, json_t *row)
 {
-    (void)context;
-    (void)thread;
-    (void)row;
-    return false;
+    const struct report *report = context;
+    struct profile_part part = profile_part(report->profile, thread);
+    json_put_number(row, "samples", part.total.samples);
+    json_object_set_new(row, "functions", report_function_rows(report->profile, part, BY_FUNCTION));
+    return part.count;
+}
+
+static void add_profile(struct report *report)
+{
+    const struct profile *profile = report->profile;
+    enum grouping grouping = report->request.grouping;
+    struct profile_part all = profile_part(profile, NULL);
+    report_profile_facts(profile, report->json);
+    json_object_set_new(report->json, "functions", report_function_rows(profile, all, BY_FUNCTION));
+    if (grouping != BY_FUNCTION)
+        json_object_set_new(report->json, grouping_keys[grouping],
+                            report_function_rows(profile, all, grouping));
+    if (tree)
+        json_object_set_new(report->json, "tree",
+                            report_tree_rows(profile, report->request.direction));
+    json_object_set_new(report->json, "unnamed_modules", report_unnamed_rows(profile));
+}
+
+static void print_profile_heading(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    double cut_percent = json_real_value(json_object_get(report->json, "cut_percent"));
+    unsigned long long samples = profile->total.samples;
+    if (wall)
+        printf("%s of threads' time, on and off the CPU",
+               duration_label(profile->total.weight).text);
+    else if (profile->counter == COUNTER_TIME)
+        printf("%llu sample%s, for %s on the CPU", samples, samples == 1 ? "" : "s",
+               duration_label(profile->total.weight).text);
+    else
+        printf("%llu sample%s, for %llu %s", samples, samples == 1 ? "" : "s",
+               (unsigned long long)profile->total.weight, counter_name(profile->counter));
+    if (strcmp(catalog_fact(profile->catalog, "samples_kernel"), "0") == 0)
+        printf(" (none in the kernel, which needs root)");
+    if (cut_percent > 0)
+        printf("; %.1f%% in stacks that lack their outer frames, under [cut]", cut_percent);
+    printf("\n");
+}
+
+/* With one thread, the table of all would say the same again. */
+static void print_each_thread(const struct report *report)
+{
+    const json_t *threads = json_object_get(report->json, "threads");
+    g_autoptr(GPtrArray) sampled = g_ptr_array_new();
+    size_t shown = (limit + 3) / 4;
+    for (size_t i = 0; i < json_array_size(threads); i++)
+        if (json_array_size(json_object_get(json_array_get(threads, i), "functions")))
+            g_ptr_array_add(sampled, json_array_get(threads, i));
+    for (guint i = 0; sampled->len > 1 && i < sampled->len && (!limit || i < shown); i++) {
+        const json_t *thread = sampled->pdata[i];
+        g_autofree char *name = escape_line(json_string_value(json_object_get(thread, "name")));
+        printf("\nIn %s (%lld):\n", name, json_number_at(thread, "tid"));
+        report_functions_print(report->profile, json_object_get(thread, "functions"), BY_FUNCTION,
+                               shown, 2);
+    }
+}
+
+static void print_text(const struct report *report)
+{
+    const struct request *request = &report->request;
+    bool alone = tree || request->one_table;
+    if (!alone)
+        report_threads_print(&report->reading, report->json, limit);
+    if (!report->profile->entries->len) {
+        if (catalog_classes(report->profile->catalog) & EVENTS_STACKS)
+            printf("%sThere are no samples here; -F takes them more often.\n", alone ? "" : "\n");
+        return;
+    }
+    if (!alone)
+        putchar('\n');
+    print_profile_heading(report);
+    if (tree)
+        report_tree_print(json_object_get(report->json, "tree"), request->direction,
+                          limit ? LEAST_BRANCH_PERCENT : 0);
+    else
+        report_functions_print(report->profile,
+                               json_object_get(report->json, grouping_keys[request->grouping]),
+                               request->grouping, limit, 0);
+    if (!alone)
+        print_each_thread(report);
+    report_unnamed_print(json_object_get(report->json, "unnamed_modules"), (limit + 3) / 4);
+}
+
+static void print(const struct report *report)
+{
+    enum grouping grouping = report->request.grouping;
+    if (report->reading.format == FORMAT_JSON)
+        json_print(stdout, report->json);
+    else if (report->reading.format == FORMAT_TEXT)
+        print_text(report);
+    else if (report->request.one_table)
+        report_functions_print_csv(
+            report->profile, json_object_get(report->json, grouping_keys[grouping]), grouping);
+    else
+        report_threads_print_csv(report->json, by ? by : "thread");
 }
 
 static int run(char **operands)
 {
-    struct reading reading;
+    struct report report;
+    struct reading *reading = &report.reading;
     struct error error;
-    int status = reading_open(&reading, operands[0], 0);
+    if (!parse_request(&report.request, &error))
+        return fail_usage(&error);
+    bool needs_stacks = wall || tree || report.request.one_table;
+    int status = reading_open(reading, operands[0], needs_stacks ? EVENTS_STACKS : 0);
     if (status)
         return status;
-    struct usage *usage = usage_new(&reading.pass);
-    pass_run(&reading.pass);
-    json_auto_t *report = report_threads_json(&reading, usage, extend_thread, NULL);
-    if (reading.format == FORMAT_JSON) {
-        json_print(stdout, report);
-    } else if (reading.format == FORMAT_TEXT) {
-        report_threads_print(&reading, report, limit);
-    } else if (!report_threads_print_csv(report, by)) {
-        error_set(&error, "--by: '%s' is not one of thread, process, irq", by);
-        status = fail_usage(&error);
+    if (wall && !(catalog_classes(reading->trace->catalog) & EVENTS_SWITCHES)) {
+        error_set(&error, "--wall needs switches, and %s has none; record it with -e +switches",
+                  reading->path);
+        return reading_close(reading, fail(&error));
     }
+    struct usage *usage = usage_new(&reading->pass);
+    report.profile = profile_new(&reading->pass, wall ? PROFILE_WALL : PROFILE_CPU);
+    report.profile->waits_in_user_code = !kernel_waits;
+    pass_run(&reading->pass);
+    report.json = report_threads_json(reading, usage, extend_thread, &report);
+    add_profile(&report);
+    print(&report);
+    json_decref(report.json);
+    profile_free(report.profile);
     usage_free(usage);
-    return reading_close(&reading, status);
+    return reading_close(reading, status);
 }
 
 const struct command command_report = {
     .name = "report",
     .operands = "[FILE]",
     .summary = "Show where the time went: threads, processes and functions.",
-    .details = "READY is the time that a thread wanted a CPU and did not have one; MEDIAN, P99 and "
-               "WORST are of its single waits. %CPU is of one CPU.",
+    .details =
+        "READY is the time that a thread wanted a CPU and did not have one; MEDIAN, P99 and "
+        "WORST are of its single waits. %CPU is of one CPU. A function's SELF is the share of "
+        "samples in its own code, and TOTAL adds what it calls.",
     .examples = "stint report\n"
-                "stint report --process encoder --from 2s --format json",
+                "stint report --process encoder --from 2s --format json\n"
+                "stint report --by line --called-by encode_frame\n"
+                "stint report --wall --tree callees --thread encoder",
     .rank = 40,
     .most_operands = 1,
     .add_options = add_options,

@@ -20,6 +20,5 @@ uint32_t namer_add(struct namer *namer, uint32_t caller, struct module_address p
 
 /* A function of the kernel, named by the user's file or else by the target's KERNEL_SYMBOLs. */
 uint32_t namer_add_kernel(struct namer *namer, uint32_t caller, uint64_t address);
-void namer_take_kernel_symbol(struct namer *namer, const struct event *symbol);
 
 #endif

@@ -33,9 +33,11 @@
     K(STACK_COPY, stack_copy, 40, NONE, \
       I(pid) U(abi) U(registers) U(kernel_frames) U(address)) \
     /* A STACK_COPY of `words` words, as its difference from the thread's last one, whose `serial` \
-     * was one less; from zeros if `serial` is 0. format/stack_delta.h has the data's layout. */ \
+     * was one less; from zeros if `serial` is 0. The last three fields are exclusive ors. \
+     * base/stack_image.h has the data's layout. */ \
     K(STACK_DELTA, stack_delta, 41, RAW, \
-      U(serial) I(address_change) U(words) U(kernel_frames) I(pid) U(abi) U(registers))
+      U(serial) I(address_change) U(words) U(kernel_frames) \
+      I(pid_change) U(abi_change) U(registers_change))
 /* clang-format on */
 
 /* What triggered a sample. */

@@ -1,0 +1,61 @@
+/* What differs between CPUs when a thread's registers are read through perf events or ptrace. */
+#ifndef STINT_RECORDER_CPU_STATE_H
+#define STINT_RECORDER_CPU_STATE_H
+
+#include "base/cursor.h"
+#include "base/stack_image.h"
+
+/* The `abi` of this machine's own programs; 0 on a CPU that is not supported. */
+uint32_t cpu_native_abi(void);
+
+/* The number of the stack pointer in a `struct thread_stack` of that `abi`. */
+unsigned cpu_stack_pointer(uint32_t abi);
+
+/* For `sample_regs_user`. */
+uint64_t cpu_perf_register_mask(void);
+
+/* Takes those registers from a sample, setting `abi`, `valid`, `registers` and `address`. */
+void cpu_take_perf_registers(struct cursor *body, bool is_64_bit, struct thread_stack *stack);
+
+/* The registers of a thread that ptrace has stopped, in the kernel's layout. */
+struct cpu_state {
+    int32_t tid;
+    bool is_compat; /* a 32-bit program under a 64-bit kernel */
+#ifdef __mips__
+    uint64_t word[64];
+#else
+    unsigned long word[64];
+#endif
+};
+
+bool cpu_state_read(int32_t tid, struct cpu_state *state);
+bool cpu_state_write(const struct cpu_state *state);
+
+/* Sets the same fields as cpu_take_perf_registers(). */
+void cpu_state_copy(const struct cpu_state *state, struct thread_stack *stack);
+
+#define CALL_ARGUMENTS 4
+
+struct system_call {
+    long number;
+    long result; /* a negative errno on failure */
+    unsigned long arguments[CALL_ARGUMENTS];
+};
+
+/* The call from which the thread is returning. False if it is in none, or if this CPU has lost the
+ * first argument and `earlier`, which is what /proc showed before the stop or NULL, cannot give it.
+ */
+bool cpu_state_call(const struct cpu_state *state, const struct system_call *earlier,
+                    struct system_call *call);
+
+/* Changes the state so that a call that failed with EINTR is made again. */
+void cpu_state_restart(struct cpu_state *state, const struct system_call *call);
+
+/* Changes the state, which is that after a call, so that `call` is made from the same place. False
+ * if that cannot be done on this CPU. */
+bool cpu_state_call_again(struct cpu_state *state, const struct system_call *call);
+
+/* The result of a call that succeeded. */
+void cpu_state_set_result(struct cpu_state *state, long result);
+
+#endif

@@ -1,0 +1,352 @@
+#include "recorder/mapping_table.h"
+#include "recorder/mappings.h"
+#include "recorder/perf_ring.h"
+#include "recorder/sampling.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define RING_BYTES (256U << 10)
+#define NEEDING_NAMES (EVENTS_STACKS | EVENTS_WAITS | EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS)
+/* A library can be swapped for another of the same size, which only a new reading shows. */
+#define READ_AGAIN_NS (2 * NS_PER_S)
+
+struct mappings {
+    struct recorder *recorder;
+    struct mapping_table table;
+    struct perf_set set;
+    bool polls;
+    uint64_t polled_ns, read_all_ns;
+};
+
+extern const struct source source_mappings;
+
+static struct moment at(uint64_t time_ns)
+{
+    struct moment when = {time_ns, RAW_CLOCK_MONOTONIC};
+    return when;
+}
+
+/* Reading /proc. A change came about at some time since the last look. What is new is taken to have
+ * been there all along, unless something else was; then neither is trusted in between. */
+
+struct reading {
+    struct mappings *mappings;
+    struct mapped_process *process;
+    struct buffer found; /* struct mapped_code */
+    uint64_t since_ns;
+    struct maps_line vdso;
+};
+
+static void take_line(void *context, const struct maps_line *line)
+{
+    struct reading *reading = context;
+    if (strcmp(line->path, "[vdso]") == 0) { /* it waits for a file to tell the word size */
+        reading->vdso = *line;
+        reading->vdso.path = "[vdso]";
+    } else if (line->executable && line->path[0] == '/') {
+        struct mapped_code code = mapping_table_identify(
+            &reading->mappings->table, reading->process, line, at(reading->since_ns));
+        buffer_append(&reading->found, &code, sizeof code);
+    }
+}
+
+static bool overlap(const struct mapped_code *a, const struct mapped_code *b)
+{
+    return a->start < b->end && b->start < a->end;
+}
+
+static bool agree(const struct mapped_code *a, const struct mapped_code *b)
+{
+    return a->file == b->file && a->start - a->offset == b->start - b->offset;
+}
+
+static void take_found(struct reading *reading, struct mapped_code found, uint64_t now_ns)
+{
+    struct mapping_table *table = &reading->mappings->table;
+    struct mapped_process *process = reading->process;
+    bool displaces = false;
+    for (size_t i = process->count; i-- > 0;) {
+        struct mapped_code *known = &process->code[i];
+        if (!overlap(known, &found))
+            continue;
+        if (!agree(known, &found)) {
+            mapping_table_unmap(table, process, i, at(reading->since_ns));
+            displaces = true;
+            continue;
+        }
+        known->seen = true;
+        if (known->start <= found.start && found.end <= known->end)
+            return;
+    }
+    mapping_table_map(table, process, found, at(displaces ? now_ns : reading->since_ns));
+}
+
+static void read_maps(struct mappings *mappings, struct mapped_process *process, uint64_t now_ns)
+{
+    struct reading reading = {mappings, process, {0}, mappings->polled_ns, {0}};
+    if (process->checked_ns > reading.since_ns)
+        reading.since_ns = process->checked_ns;
+    if (now_ns < reading.since_ns)
+        now_ns = reading.since_ns;
+    if (!maps_each(process->pid, take_line, &reading))
+        return;
+    for (size_t i = 0; i < process->count; i++)
+        process->code[i].seen = false;
+    const struct mapped_code *found = (const void *)reading.found.bytes;
+    for (size_t i = 0; i < reading.found.size / sizeof *found; i++)
+        take_found(&reading, found[i], now_ns);
+    if (reading.vdso.path)
+        take_found(
+            &reading,
+            mapping_table_identify(&mappings->table, process, &reading.vdso, at(reading.since_ns)),
+            now_ns);
+    for (size_t i = process->count; i-- > 0;)
+        if (!process->code[i].seen)
+            mapping_table_unmap(&mappings->table, process, i, at(now_ns));
+    buffer_free(&reading.found);
+}
+
+static bool is_as_known(const struct mapped_process *process, const struct proc_stat *stat)
+{
+    return process->virtual_bytes == stat->virtual_bytes && process->code_end == stat->code_end;
+}
+
+static void poll_process(struct mappings *mappings, int32_t pid, bool always, uint64_t now_ns)
+{
+    struct proc_stat stat;
+    if (!proc_read_stat(pid, pid, &stat) || stat.is_kernel)
+        return;
+    struct mapped_process *process = mapping_table_process(&mappings->table, pid);
+    if (always || !is_as_known(process, &stat))
+        read_maps(mappings, process, now_ns);
+    process->virtual_bytes = stat.virtual_bytes;
+    process->code_end = stat.code_end;
+    process->checked_ns = now_ns;
+}
+
+static void poll_all(struct mappings *mappings, bool always, uint64_t now_ns)
+{
+    const struct task *task;
+    IDMAP_EACH (&mappings->recorder->tasks, task)
+        if (task->tid == task->pid && !task->exited && sampling_covers(mappings->recorder, task))
+            poll_process(mappings, task->pid, always, now_ns);
+    mappings->polled_ns = now_ns;
+    if (always)
+        mappings->read_all_ns = now_ns;
+}
+
+static struct mappings *if_polling(struct recorder *recorder)
+{
+    for (size_t i = 0; i < recorder->source_count; i++) {
+        struct mappings *mappings = recorder->sources[i].self;
+        if (recorder->sources[i].source == &source_mappings)
+            return mappings->polls ? mappings : NULL;
+    }
+    return NULL;
+}
+
+void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64_t length,
+                  uint64_t offset, const char *path, struct moment when)
+{
+    struct mappings *mappings = if_polling(recorder);
+    struct maps_line line = {start, start + length, offset, 0, false, true, path};
+    if (!mappings || line.end <= start)
+        return;
+    struct mapped_process *process = mapping_table_process(&mappings->table, pid);
+    struct mapped_code code = mapping_table_identify(&mappings->table, process, &line, when);
+    /* Even if it is known, this may be from earlier; or from before an exec, so /proc is read too.
+     */
+    if (code.file)
+        mapping_table_map(&mappings->table, process, code, when);
+    process->virtual_bytes = 0;
+}
+
+bool mappings_check(struct recorder *recorder, int32_t pid, const struct proc_stat *stat,
+                    uint64_t time_ns)
+{
+    struct mappings *mappings = if_polling(recorder);
+    if (!mappings)
+        return true;
+    struct mapped_process *process = mapping_table_process(&mappings->table, pid);
+    if (!is_as_known(process, stat))
+        poll_process(mappings, pid, false, time_ns);
+    else if (time_ns > process->checked_ns)
+        process->checked_ns = time_ns + 1;
+    /* A process whose main thread has ended shows no code. */
+    return process->code_end == stat->code_end || !process->code_end;
+}
+
+/* Perf events. Where there is no source of switches, they also tell of threads. */
+
+static int32_t next_id(struct perf_record *record)
+{
+    return (int32_t)cursor_uint(&record->body, 4);
+}
+
+static void take_mmap(struct mappings *mappings, struct perf_record *record)
+{
+    struct cursor *body = &record->body;
+    struct maps_line line = {0};
+    struct mapped_process *process = mapping_table_process(&mappings->table, next_id(record));
+    next_id(record);
+    line.start = cursor_uint(body, 8);
+    line.end = line.start + cursor_uint(body, 8);
+    line.offset = cursor_uint(body, 8);
+    cursor_bytes(body, 8); /* the device */
+    line.inode = cursor_uint(body, 8);
+    cursor_bytes(body, 16); /* the inode's generation, protection and flags */
+    line.path = (const char *)body->at;
+    if (!body->failed && memchr(line.path, 0, cursor_left(body)))
+        mapping_table_map(&mappings->table, process,
+                          mapping_table_identify(&mappings->table, process, &line, record->when),
+                          record->when);
+}
+
+static void take_life(struct mappings *mappings, struct perf_record *record)
+{
+    struct recorder *recorder = mappings->recorder;
+    int32_t pid = next_id(record);
+    int32_t parent_pid = next_id(record);
+    int32_t tid = next_id(record);
+    int32_t parent_tid = next_id(record);
+    const struct task *task = tasks_find(recorder, tid);
+    bool is_listed = task && !task->exited;
+    if (record->type == PERF_RECORD_FORK && pid != parent_pid)
+        mapping_table_renew(&mappings->table, pid, parent_pid, record->when);
+    if (recorder->switch_source || tid <= 0)
+        return;
+    if (record->type == PERF_RECORD_FORK && !is_listed)
+        tasks_start(recorder, tid, pid, parent_tid, record->when);
+    else if (record->type == PERF_RECORD_EXIT && is_listed)
+        tasks_exit(recorder, tid, record->when);
+}
+
+static void take_name(struct mappings *mappings, struct perf_record *record)
+{
+    struct recorder *recorder = mappings->recorder;
+    int32_t pid = next_id(record);
+    int32_t tid = next_id(record);
+    if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
+        mapping_table_renew(&mappings->table, pid, 0, record->when);
+    if (!recorder->switch_source)
+        tasks_rename(recorder, tasks_get(recorder, tid, record->when),
+                     (const char *)record->body.at, cursor_left(&record->body), record->when);
+}
+
+static void take_record(void *self, struct perf_record *record)
+{
+    if (record->type == PERF_RECORD_MMAP2)
+        take_mmap(self, record);
+    else if (record->type == PERF_RECORD_COMM)
+        take_name(self, record);
+    else if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT)
+        take_life(self, record);
+}
+
+static bool open_events(struct mappings *mappings)
+{
+    struct perf_event_attr attr =
+        perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TID);
+    attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
+    attr.exclude_kernel = attr.exclude_hv = 1;
+    /* At once, because a file can be deleted as soon as it has run. */
+    attr.watermark = 1;
+    attr.wakeup_watermark = 1;
+    return !sampling_settings.snapshots && sampling_method_allowed("perf") &&
+           sampling_add_event(&mappings->set, &attr);
+}
+
+static void learn_line(void *context, const struct maps_line *line)
+{
+    struct mappings *mappings = context;
+    if (line->executable && line->path[0] == '/')
+        mapping_table_learn(&mappings->table, mappings->recorder->program.pid, line);
+}
+
+/* Summing a large file that has no build-id would hold up the other sources once they run. */
+static void identify_early(struct mappings *mappings)
+{
+    const struct program *program = &mappings->recorder->program;
+    char *path = program->is_child ? realpath(program->path, NULL) : NULL;
+    struct maps_line command = {0, 0, 0, 0, false, true, path};
+    if (path)
+        learn_line(mappings, &command);
+    else if (program->pid && !program->is_child)
+        maps_each(program->pid, learn_line, mappings);
+    free(path);
+}
+
+static bool wanted(const struct recorder *recorder)
+{
+    return recorder->claimed & NEEDING_NAMES && sampling_has_subject(recorder);
+}
+
+static void *open_mappings(struct recorder *recorder, struct error *error)
+{
+    struct mappings *mappings = memory_new(1, sizeof *mappings);
+    (void)error;
+    mappings->recorder = mappings->table.recorder = recorder;
+    perf_set_init(&mappings->set, recorder, &source_mappings, RING_BYTES, EVENTS_STACKS);
+    mappings->set.ring_bytes = RING_BYTES; /* whatever --buffer says */
+    mappings->polls = !open_events(mappings);
+    if (mappings->polls)
+        perf_set_close(&mappings->set);
+    identify_early(mappings);
+    return mappings;
+}
+
+static void close_mappings(void *self)
+{
+    struct mappings *mappings = self;
+    perf_set_close(&mappings->set);
+    mapping_table_free(&mappings->table);
+    free(mappings);
+}
+
+static void start(void *self)
+{
+    struct mappings *mappings = self;
+    mappings->polled_ns = mappings->recorder->now_ns;
+    sampling_start_events(&mappings->set);
+}
+
+static uint64_t step(void *self, uint64_t now_ns)
+{
+    struct mappings *mappings = self;
+    uint64_t lost = mappings->recorder->lost;
+    perf_set_drain(&mappings->set, take_record, mappings);
+    if (mappings->polls || mappings->recorder->lost != lost)
+        poll_all(mappings, now_ns > mappings->read_all_ns + READ_AGAIN_NS, now_ns);
+    mappings->polled_ns = now_ns;
+    return NEVER_NS;
+}
+
+static void snapshot(void *self, uint64_t now_ns)
+{
+    struct mappings *mappings = self;
+    const struct recorder *recorder = mappings->recorder;
+    if (now_ns != recorder->begin_ns)
+        mapping_table_repeat(&mappings->table, at(now_ns));
+    else if (!recorder->program.is_child || recorder->settings->all)
+        poll_all(mappings, true, now_ns); /* a command is still a copy of the recorder */
+}
+
+static void stop(void *self)
+{
+    struct mappings *mappings = self;
+    step(mappings, mappings->recorder->now_ns);
+    raw_stream_flush(&mappings->recorder->stream);
+}
+
+const struct source source_mappings = {
+    .name = "mappings",
+    .rank = SOURCE_RANK_OTHER + 50,
+    .wanted = wanted,
+    .open = open_mappings,
+    .close = close_mappings,
+    .start = start,
+    .step = step,
+    .snapshot = snapshot,
+    .stop = stop,
+};

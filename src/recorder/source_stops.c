@@ -1,0 +1,157 @@
+/* Stacks where perf events cannot copy them: by stopping threads with ptrace; or, where that is
+ * denied, from what /proc shows. Also snapshots of every thread. The guardian does the work. */
+#include "base/file.h"
+#include "recorder/guardian.h"
+#include "recorder/thread_stop.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DRAIN_PERIOD_NS (40 * NS_PER_MS)
+
+enum {
+    DEFAULT_HZ = 97,
+    SNAPSHOT_HZ = 10,
+};
+
+struct stops {
+    struct stack_sender sender;
+    struct guardian guardian;
+    bool looks_at_waits;
+};
+
+extern const struct source source_stops;
+
+/* Whether we may trace the process, found out without touching it: the same check guards its
+ * `auxv`, and on all but the oldest kernels, with Yama's too, the opening of its `mem`. */
+static bool may_trace(int32_t pid, struct error *error)
+{
+    char path[32];
+    char text[4096];
+    uint64_t tracer = 0;
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    if (file_read_text(path, text, sizeof text) > 0)
+        proc_find_number(text, "TracerPid:", &tracer);
+    snprintf(path, sizeof path, "/proc/%d/mem", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+    else if (errno == ESRCH || errno == ENOENT) /* a kernel thread, or a main thread that ended */
+        return true;
+    return (fd >= 0 && !tracer) || ptrace_explain_refusal(pid, error);
+}
+
+static bool shows_program_counter(int32_t pid)
+{
+    struct proc_stat stat;
+    return proc_read_stat(pid, pid, &stat) && stat.program_counter;
+}
+
+static bool choose_method(struct recorder *recorder, struct watch_plan *plan, struct error *error)
+{
+    int32_t pid = recorder->program.pid ? recorder->program.pid : 1;
+    bool asked_for_proc = strcmp(sampling_settings.method, "proc") == 0;
+    if (!cpu_native_abi())
+        return error_set(error, "the registers of this kind of CPU are not supported");
+    plan->may_stop = sampling_method_allowed("ptrace") && may_trace(pid, error);
+    if (plan->may_stop || (asked_for_proc && plan->snapshots))
+        return true;
+    if (asked_for_proc)
+        return shows_program_counter(pid) ||
+               error_set(error, "this kernel's /proc does not show where a thread is running");
+    if (!sampling_method_allowed("proc") || !shows_program_counter(pid))
+        return false;
+    recorder_notice(recorder, "stacks have only their innermost function: %s", error->text);
+    return true;
+}
+
+static void close_stops(void *self)
+{
+    struct stops *stops = self;
+    guardian_close(&stops->guardian);
+    stack_sender_free(&stops->sender);
+    free(stops);
+}
+
+static void *open_stops(struct recorder *recorder, struct error *error)
+{
+    const struct sampling_settings *settings = &sampling_settings;
+    unsigned hz = settings->hz ? settings->hz : settings->snapshots ? SNAPSHOT_HZ : DEFAULT_HZ;
+    bool has_waits = recorder->claimed & EVENTS_SWITCHES && !settings->snapshots;
+    struct watch_plan plan = {
+        .period_ns = NS_PER_S / hz,
+        .frugal = !settings->hz,
+        .looks_first = has_waits && !recorder->program.is_child,
+        .snapshots = settings->snapshots,
+        .stack_bytes = settings->stack_kb ? (size_t)settings->stack_kb * 1024 : STACK_COPY_MOST,
+        .cpus = recorder->cpus,
+    };
+    /* In these cases the reason is that of the perf sampler, which is still in `error`. */
+    if (!sampling_has_subject(recorder) || strcmp(settings->counter, "time") != 0 ||
+        strcmp(settings->method, "perf") == 0 || !choose_method(recorder, &plan, error))
+        return NULL;
+    plan.may_stop_for_waits = plan.may_stop;
+
+    struct stops *stops = memory_new(1, sizeof *stops);
+    stops->sender.recorder = recorder;
+    stops->looks_at_waits = has_waits;
+    if (!guardian_launch(&stops->guardian, &stops->sender, &plan, error)) {
+        close_stops(stops);
+        return NULL;
+    }
+    if (plan.snapshots)
+        recorder_watch(recorder, stops->guardian.socket, &source_stops);
+    recorder_claim(recorder, EVENTS_STACKS);
+    recorder_fact(recorder, "sampler=%s", plan.may_stop ? "ptrace" : "proc");
+    return stops;
+}
+
+static uint64_t step(void *self, uint64_t now_ns)
+{
+    struct stops *stops = self;
+    /* Not before now, when a command has been let go and is no longer a copy of the recorder. */
+    if (!stops->guardian.begun) {
+        guardian_begin(&stops->guardian);
+        if (stops->looks_at_waits)
+            guardian_look_at_waits(&stops->guardian);
+    }
+    guardian_step(&stops->guardian);
+    if (stops->guardian.finished && sampling_settings.snapshots)
+        stops->sender.recorder->stop_ns = now_ns;
+    stack_sender_step(&stops->sender, now_ns);
+    return now_ns + DRAIN_PERIOD_NS;
+}
+
+static void observe(void *self, const struct event *record)
+{
+    struct stops *stops = self;
+    stack_sender_observe(&stops->sender, record);
+    guardian_observe(&stops->guardian, record);
+}
+
+static void snapshot(void *self, uint64_t now_ns)
+{
+    (void)now_ns;
+    stack_sender_snapshot(&((struct stops *)self)->sender);
+}
+
+static void stop(void *self)
+{
+    struct stops *stops = self;
+    guardian_stop(&stops->guardian);
+    stack_sender_stop(&stops->sender);
+}
+
+const struct source source_stops = {
+    .name = "stops",
+    .rank = SOURCE_RANK_OTHER + 11,
+    .provides = EVENTS_STACKS,
+    .open = open_stops,
+    .close = close_stops,
+    .step = step,
+    .observe = observe,
+    .snapshot = snapshot,
+    .stop = stop,
+};

@@ -1,0 +1,317 @@
+#include "recorder/thread_stop.h"
+
+#include "base/file.h"
+#include "recorder/proc.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    REQUEST_SEIZE = 0x4206,
+    REQUEST_INTERRUPT = 0x4207,
+    CALL_TRAP = SIGTRAP | 0x80,
+    STATUS_BYTES = 4096,
+};
+
+static bool request(long what, int32_t tid, long data)
+{
+    return syscall(SYS_ptrace, what, (long)tid, 0L, data) == 0;
+}
+
+bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, bool is_suspended)
+{
+    static bool cannot_seize;
+    errno = EIO;
+    stop->has_earlier = call;
+    if (call)
+        stop->earlier = *call;
+    stop->seized = !cannot_seize && request(REQUEST_SEIZE, stop->tid, 0);
+    /* An old kernel takes the request for one that needs an attach, and finds no such thread. */
+    if (stop->seized) {
+        request(REQUEST_INTERRUPT, stop->tid, 0);
+    } else if ((errno == EIO || errno == ESRCH) && !is_suspended &&
+               request(PTRACE_ATTACH, stop->tid, 0)) {
+        cannot_seize = true;
+    } else {
+        return false;
+    }
+    stop->phase = STOP_ASKED;
+    return true;
+}
+
+struct signal_sets {
+    uint64_t own, shared, blocked, caught;
+};
+
+static uint64_t bit_of(int signal)
+{
+    return signal > 0 && signal <= 64 ? UINT64_C(1) << (signal - 1) : 0;
+}
+
+/* MIPS has 128 signals, of which the last 16 digits are the usual ones. */
+static uint64_t set_after(const char *status, const char *key)
+{
+    const char *at = strstr(status, key);
+    size_t length = at ? strcspn(at + strlen(key), "\n") : 0;
+    return length >= 16 ? strtoull(at + strlen(key) + length - 16, NULL, 16) : 0;
+}
+
+static struct signal_sets read_signals(const struct thread_stop *stop)
+{
+    char path[64];
+    char status[STATUS_BYTES] = "";
+    snprintf(path, sizeof path, "/proc/%d/task/%d/status", stop->pid, stop->tid);
+    file_read_text(path, status, sizeof status);
+    struct signal_sets sets = {set_after(status, "\nSigPnd:"), set_after(status, "\nShdPnd:"),
+                               set_after(status, "\nSigBlk:"), set_after(status, "\nSigCgt:")};
+    return sets;
+}
+
+/* Whether the call would have been interrupted without us. */
+static bool handler_is_due(const struct thread_stop *stop)
+{
+    struct signal_sets sets = read_signals(stop);
+    return (((sets.own | sets.shared) & ~sets.blocked) | bit_of(stop->signal)) & sets.caught;
+}
+
+/* The signal that a report is about to deliver; 0 if it is a stop of the whole process, or the trap
+ * that an attached thread is sent by its own exec. */
+static int signal_of(const struct thread_stop *stop, int status)
+{
+    siginfo_t info;
+    if (status >> 16 || !request(PTRACE_GETSIGINFO, stop->tid, (long)&info))
+        return 0;
+    bool is_exec_trap = !stop->seized && WSTOPSIG(status) == SIGTRAP && info.si_code == SI_USER &&
+                        (info.si_pid == stop->pid || info.si_pid == stop->tid);
+    return is_exec_trap ? 0 : WSTOPSIG(status);
+}
+
+static void detach(struct thread_stop *stop)
+{
+    request(PTRACE_DETACH, stop->tid, stop->signal);
+    stop->phase = STOP_NONE;
+}
+
+/* Another signal can overtake the SIGSTOP of an attach, which must not be left behind. */
+static bool take_first_report(struct thread_stop *stop, int status)
+{
+    bool is_ours = stop->seized ? status >> 16 : WSTOPSIG(status) == SIGSTOP;
+    stop->signal = is_ours ? 0 : signal_of(stop, status);
+    if (!is_ours && !stop->seized && (stop->signal || WSTOPSIG(status) == SIGTRAP) &&
+        read_signals(stop).own & bit_of(SIGSTOP)) {
+        request(PTRACE_CONT, stop->tid, stop->signal);
+        return false;
+    }
+    if (!cpu_state_read(stop->tid, &stop->state)) {
+        detach(stop);
+        return false;
+    }
+    stop->phase = STOP_HELD;
+    return true;
+}
+
+static bool read_piece(int32_t tid, unsigned long address, struct iovec *piece)
+{
+    return syscall(SYS_ptrace, (long)PTRACE_PEEKDATA, (long)tid, address, &piece->iov_base) == 0 &&
+           syscall(SYS_ptrace, (long)PTRACE_PEEKDATA, (long)tid, address + sizeof(long),
+                   &piece->iov_len) == 0;
+}
+
+/* The call that writes what comes after the first `written` bytes; false if nothing does. */
+static bool rest_of_write(const struct thread_stop *stop, struct system_call *rest)
+{
+    const unsigned long *arguments = stop->write.arguments;
+    unsigned long skipped = stop->written;
+    struct iovec piece;
+    *rest = stop->write;
+    if (rest->number == SYS_writev) {
+        rest->number = SYS_write;
+        for (unsigned long i = 0;; i++, skipped -= piece.iov_len) {
+            if (i == arguments[2] ||
+                !read_piece(stop->tid, arguments[1] + i * sizeof piece, &piece))
+                return false;
+            if (skipped < piece.iov_len)
+                break;
+        }
+        rest->arguments[1] = (unsigned long)piece.iov_base;
+        rest->arguments[2] = piece.iov_len;
+    }
+    rest->arguments[1] += skipped;
+    rest->arguments[2] -= skipped;
+    return skipped < arguments[2] || stop->write.number == SYS_writev;
+}
+
+static bool write_on(struct thread_stop *stop)
+{
+    struct cpu_state state = stop->state;
+    if (!rest_of_write(stop, &stop->rest) || handler_is_due(stop) ||
+        !cpu_state_call_again(&state, &stop->rest) ||
+        !request(PTRACE_SETOPTIONS, stop->tid, PTRACE_O_TRACESYSGOOD) || !cpu_state_write(&state))
+        return false;
+    stop->phase = STOP_WRITE_ENTERING;
+    request(PTRACE_SYSCALL, stop->tid, 0);
+    return true;
+}
+
+/* The thread leaves its own call, with all that has been written. Our calls were made at an exit
+ * that it has already passed, so nothing is left for the kernel to restart. */
+static void end_write(struct thread_stop *stop)
+{
+    cpu_state_set_result(&stop->state, (long)stop->written);
+    cpu_state_write(&stop->state);
+    detach(stop);
+}
+
+static void take_write_report(struct thread_stop *stop, int status)
+{
+    struct cpu_state state;
+    struct system_call done;
+    if (WSTOPSIG(status) != CALL_TRAP) { /* a signal, before our call began */
+        stop->signal = signal_of(stop, status);
+    } else if (stop->phase == STOP_WRITE_ENTERING) {
+        stop->phase = STOP_WRITE_LEAVING;
+        request(PTRACE_SYSCALL, stop->tid, 0);
+        return;
+    } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &stop->rest, &done) &&
+               done.result > 0) {
+        stop->written += (unsigned long)done.result;
+        if ((unsigned long)done.result == stop->rest.arguments[2] && write_on(stop))
+            return;
+    }
+    end_write(stop);
+}
+
+bool thread_stop_take(struct thread_stop *stop, int status)
+{
+    if (!WIFSTOPPED(status))
+        stop->phase = STOP_NONE;
+    else if (stop->phase == STOP_ASKED)
+        return take_first_report(stop, status);
+    else
+        take_write_report(stop, status);
+    return false;
+}
+
+static bool is_write(const struct system_call *call)
+{
+#ifdef SYS_send
+    if (call->number == SYS_send)
+        return true;
+#endif
+#ifdef SYS_sendto
+    if (call->number == SYS_sendto)
+        return true;
+#endif
+    return call->number == SYS_write || call->number == SYS_writev;
+}
+
+void thread_stop_release(struct thread_stop *stop)
+{
+    struct system_call call;
+    stop->restarted = false;
+    if (!cpu_state_call(&stop->state, stop->has_earlier ? &stop->earlier : NULL, &call)) {
+        detach(stop);
+        return;
+    }
+    /* close() has done its work even when it fails. */
+    if (call.result == -EINTR && (call.number != SYS_close || stop->state.is_compat) &&
+        !handler_is_due(stop)) {
+        cpu_state_restart(&stop->state, &call);
+        stop->restarted = cpu_state_write(&stop->state);
+    } else if (call.result > 0 && !stop->signal && is_write(&call)) {
+        stop->write = call;
+        stop->written = (unsigned long)call.result;
+        if (write_on(stop))
+            return;
+    }
+    detach(stop);
+}
+
+void thread_stop_adopt(int32_t tid, int status)
+{
+    struct thread_stop stop = {tid, tid, STOP_ASKED};
+    stop.seized = status >> 16;
+    if (thread_stop_take(&stop, status))
+        thread_stop_release(&stop);
+}
+
+bool call_survives_stop(const struct system_call *call)
+{
+    static const long resumed[] = {
+        SYS_futex,
+        SYS_nanosleep,
+        SYS_restart_syscall,
+        SYS_ppoll,
+        SYS_pselect6,
+        SYS_read,
+        SYS_readv,
+        SYS_wait4,
+        SYS_waitid,
+        SYS_flock,
+        SYS_rt_sigsuspend,
+#ifdef SYS_clock_nanosleep_time32
+        SYS_clock_nanosleep_time32,
+        SYS_clock_nanosleep_time64,
+        SYS_futex_time64,
+        SYS_ppoll_time64,
+        SYS_pselect6_time64,
+#else
+        SYS_clock_nanosleep,
+#endif
+#ifdef SYS_poll
+        SYS_poll,
+        SYS_pause,
+#endif
+#ifdef SYS__newselect
+        SYS__newselect,
+#elif defined(SYS_select)
+        SYS_select,
+#endif
+    };
+    for (size_t i = 0; i < COUNT_OF(resumed); i++)
+        if (call->number == resumed[i])
+            return true;
+#ifdef SYS_epoll_wait
+    if (call->number == SYS_epoll_wait)
+        return (int)call->arguments[3] < 0;
+#endif
+    return call->number == SYS_epoll_pwait && (int)call->arguments[3] < 0;
+}
+
+bool ptrace_explain_refusal(int32_t pid, struct error *error)
+{
+    char path[32];
+    char text[STATUS_BYTES] = "";
+    uint64_t number = 0;
+    struct stat owner;
+    int cause = errno;
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    if (stat(path, &owner) != 0 || file_read_text(path, text, sizeof text) <= 0)
+        return error_set(error, "process %d is gone", pid);
+    if (proc_find_number(text, "TracerPid:", &number) && number)
+        return error_set(error, "process %d is being debugged or traced by pid %d", pid,
+                         (int)number);
+    if (geteuid() != 0 && proc_find_number(text, "Uid:", &number) && number != geteuid())
+        return error_set(error, "process %d belongs to another user; run as that user or as root",
+                         pid);
+    if (geteuid() != 0 && owner.st_uid != geteuid())
+        return error_set(error, "process %d has privileges, or forbids debugging; run as root",
+                         pid);
+    if (file_read_text("/proc/sys/kernel/yama/ptrace_scope", text, sizeof text) > 0 &&
+        text[0] > (geteuid() == 0 ? '2' : '0'))
+        return error_set(error, "kernel.yama.ptrace_scope is %c, which denies ptrace%s", text[0],
+                         text[0] < '3' ? "; run as root" : "");
+    errno = cause;
+    return error_set_errno(error,
+                           "ptrace of process %d is denied, as by a security module, a seccomp "
+                           "filter or a container without CAP_SYS_PTRACE",
+                           pid);
+}

@@ -1,0 +1,47 @@
+/* Reading another process's thread from outside, as cheaply as the kernel allows. */
+#ifndef STINT_RECORDER_THREAD_VIEW_H
+#define STINT_RECORDER_THREAD_VIEW_H
+
+#include "recorder/cpu_state.h"
+#include "recorder/proc.h"
+
+enum thread_file {
+    THREAD_FILE_STAT,
+    THREAD_FILE_WCHAN,
+    THREAD_FILE_SCHEDSTAT,
+    THREAD_FILE_STATUS,
+    THREAD_FILE_SYSCALL,
+    THREAD_FILE_STACK,
+    THREAD_FILE_MEM,
+    THREAD_FILES,
+};
+
+/* Zeroed but for the ids, it is ready. */
+struct thread_view {
+    int32_t pid, tid;
+    int fds[THREAD_FILES]; /* each plus one; -1 for a file that it does not have */
+};
+
+/* False if the thread is gone. */
+bool thread_view_stat(struct thread_view *view, struct proc_stat *stat);
+
+/* True only if it is sure that the thread waits. It takes a fraction of the time of `stat`. */
+bool thread_view_is_waiting(struct thread_view *view);
+
+/* A number that changes whenever the thread has run. */
+uint64_t thread_view_runs(struct thread_view *view);
+
+/* The call that a waiting thread is in. Its stack pointer and PC go to `stat`, even where the
+ * result is false because it is in none. */
+bool thread_view_call(struct thread_view *view, struct system_call *call, struct proc_stat *stat);
+
+/* The kernel's functions in which the thread waits, innermost first, each as a line with its name
+ * or else its address. Returns the size. */
+size_t thread_view_kernel_frames(struct thread_view *view, char *lines, size_t size);
+
+/* Returns how many bytes could be read. Before Linux 2.6.39 the thread must be stopped. */
+size_t thread_view_memory(struct thread_view *view, uint64_t address, uint8_t *bytes, size_t size);
+
+void thread_view_close(struct thread_view *view);
+
+#endif

@@ -1,0 +1,382 @@
+#include "base/clock.h"
+#include "recorder/watcher_private.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#define LOOK_PERIOD_NS (100 * NS_PER_MS)
+/* After we woke a waiting thread: when to see that it waits again, and when to give that up. */
+#define SETTLE_PERIOD_NS (3 * NS_PER_MS)
+#define SETTLE_MOST_NS (50 * NS_PER_MS)
+/* How long a snapshot waits for one thread before it asks the next, and for all at its end. */
+#define THREAD_PATIENCE_NS (2 * NS_PER_MS)
+#define SNAPSHOT_PATIENCE_NS (2 * NS_PER_S)
+#define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
+
+enum {
+    /* To be frugal, sampling takes one part in so many of a CPU, and looking at waits likewise. */
+    SAMPLING_SHARE = 100,
+    LOOKING_SHARE = 200,
+    CREDIT_PERIODS = 20,
+};
+
+/* Something that is done again and again, at a rate that its cost allows. */
+struct rhythm {
+    uint64_t due_ns, last_ns;
+    uint64_t spent_ns; /* since the last time */
+    uint64_t cost_ns;  /* a running mean */
+};
+
+struct loop {
+    struct watcher watcher;
+    struct rhythm samples, looks, *charged;
+    uint64_t settle_ns, tick;
+    uint32_t random;
+    bool begun, ending;
+    struct buffer orders;
+};
+
+static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
+{
+    struct watched_thread *thread = idmap_get(&watcher->threads, (uint32_t)tid);
+    struct watched_process *process = idmap_get(&watcher->processes, (uint32_t)pid);
+    if (thread && thread->stop.phase != STOP_NONE)
+        return;
+    if (!process) {
+        process = memory_new(1, sizeof *process);
+        process->pid = pid;
+        idmap_put(&watcher->processes, (uint32_t)pid, process);
+    }
+    process->threads++;
+    if (thread) { /* its id has been used again */
+        thread_view_close(&thread->view);
+        thread->process->threads--;
+        free(thread);
+    }
+    thread = memory_new(1, sizeof *thread);
+    thread->process = process;
+    thread->view.pid = thread->stop.pid = pid;
+    thread->view.tid = thread->stop.tid = tid;
+    idmap_put(&watcher->threads, (uint32_t)tid, thread);
+}
+
+static int drop_if_gone(void *value, void *context)
+{
+    struct watched_thread *thread = value;
+    struct watcher *watcher = context;
+    if (!thread->gone || thread->stop.phase != STOP_NONE)
+        return 0;
+    if (!--thread->process->threads)
+        free(idmap_remove(&watcher->processes, (uint32_t)thread->process->pid));
+    thread_view_close(&thread->view);
+    free(thread);
+    return 1;
+}
+
+/* Reads the thread's `stat`, unless a stop of it is under way. */
+static const struct proc_stat *refresh(struct watched_thread *thread)
+{
+    struct proc_stat *stat = &thread->sighting.stat;
+    if (thread->stop.phase != STOP_NONE)
+        return NULL;
+    thread->gone = !thread_view_stat(&thread->view, stat);
+    return thread->gone || stat->state == STATE_DEAD ? NULL : stat;
+}
+
+/* A process's CPU clock is much the cheapest thing to read. It lags for a thread that is running on
+ * another CPU, by up to a tick of the kernel's. */
+static bool has_run_since(struct loop *loop, struct watched_process *process, uint64_t since_ns,
+                          uint64_t now_ns)
+{
+    const unsigned scheduler_clock = 2;
+    uint64_t cpu_ns = 0;
+    if (process->tick != loop->tick) {
+        process->tick = loop->tick;
+        if (!clock_read((clockid_t)(~(unsigned)process->pid << 3 | scheduler_clock), &cpu_ns) ||
+            cpu_ns != process->cpu_ns)
+            process->ran_ns = now_ns;
+        process->cpu_ns = cpu_ns;
+    }
+    return process->ran_ns + (loop->watcher.plan.cpus > 1 ? 2 * CPU_TICK_NS : 0) > since_ns;
+}
+
+/* /proc shows the same state for a thread that runs and one that only wants to. So each gets no
+ * more samples than its CPU time has paid for. */
+static bool pays_for_sample(struct watched_thread *thread, uint64_t period_ns)
+{
+    uint64_t ticks = thread->sighting.stat.cpu_ticks;
+    int64_t most_ns = (int64_t)(CREDIT_PERIODS * period_ns + 2 * CPU_TICK_NS);
+    if (thread->has_cpu_ticks)
+        thread->credit_ns += (int64_t)((ticks - thread->cpu_ticks) * CPU_TICK_NS);
+    thread->has_cpu_ticks = true;
+    thread->cpu_ticks = ticks;
+    if (thread->credit_ns > most_ns)
+        thread->credit_ns = most_ns;
+    if (thread->credit_ns < -(int64_t)(2 * CPU_TICK_NS))
+        return false;
+    thread->credit_ns -= (int64_t)period_ns;
+    return true;
+}
+
+static void sample_running(struct loop *loop, uint64_t now_ns)
+{
+    struct watcher *watcher = &loop->watcher;
+    struct watched_thread *thread;
+    uint64_t period_ns = now_ns - loop->samples.last_ns;
+    IDMAP_EACH (&watcher->threads, thread) {
+        if (!has_run_since(loop, thread->process, loop->samples.last_ns, now_ns) ||
+            (thread->process->threads > 1 && thread_view_is_waiting(&thread->view)))
+            continue;
+        const struct proc_stat *stat = refresh(thread);
+        if (stat && stat->state == STATE_READY && !thread->settling &&
+            pays_for_sample(thread, period_ns))
+            watcher_take(watcher, thread, SIGHTING_RUNNING, watcher->plan.may_stop, period_ns);
+    }
+}
+
+/* Each wait is taken once, by the first look that finds it. */
+static void look_at_waits(struct loop *loop, uint64_t now_ns, bool first)
+{
+    struct watcher *watcher = &loop->watcher;
+    struct watched_thread *thread;
+    bool may_stop = first ? watcher->plan.may_stop : watcher->plan.may_stop_for_waits;
+    IDMAP_EACH (&watcher->threads, thread) {
+        if (thread->settling || !has_run_since(loop, thread->process, thread->looked_ns, now_ns))
+            continue;
+        const struct proc_stat *stat = refresh(thread);
+        if (!stat || stat->state == STATE_READY)
+            continue;
+        uint64_t runs = thread_view_runs(&thread->view);
+        if (!thread->looked_ns || runs != thread->runs)
+            watcher_take(watcher, thread, SIGHTING_WAITING, may_stop,
+                         first ? 0 : now_ns - loop->looks.last_ns);
+        thread->runs = runs;
+        thread->looked_ns = now_ns;
+    }
+}
+
+/* Returns when to do it again. */
+static uint64_t settle(struct watcher *watcher, uint64_t now_ns)
+{
+    struct watched_thread *thread;
+    uint64_t next_ns = NEVER_NS;
+    IDMAP_EACH (&watcher->threads, thread) {
+        if (!thread->settling)
+            continue;
+        if (watcher_take_again(watcher, thread) ||
+            now_ns > thread->sighting.time_ns + SETTLE_MOST_NS)
+            thread->settling = false;
+        else
+            next_ns = now_ns + SETTLE_PERIOD_NS;
+    }
+    return next_ns;
+}
+
+/* Times vary at random, so as not to keep step with a program's own period. */
+static void beat(struct loop *loop, struct rhythm *rhythm, uint64_t now_ns, uint64_t period_ns,
+                 unsigned share)
+{
+    rhythm->cost_ns = (7 * rhythm->cost_ns + rhythm->spent_ns) / 8;
+    rhythm->spent_ns = 0;
+    if (period_ns < rhythm->cost_ns * share)
+        period_ns = rhythm->cost_ns * share;
+    loop->random = loop->random * 1664525 + 1013904223;
+    rhythm->due_ns = now_ns + period_ns * 3 / 4 + (period_ns * (loop->random >> 24) >> 9);
+    rhythm->last_ns = now_ns;
+    loop->charged = rhythm;
+    loop->tick++;
+}
+
+static void do_what_is_due(struct loop *loop, uint64_t now_ns)
+{
+    struct watcher *watcher = &loop->watcher;
+    if (watcher->has_woken && loop->settle_ns == NEVER_NS)
+        loop->settle_ns = now_ns + SETTLE_PERIOD_NS;
+    watcher->has_woken = false;
+    if (now_ns >= loop->settle_ns)
+        loop->settle_ns = settle(watcher, now_ns);
+    if (now_ns >= loop->samples.due_ns) {
+        sample_running(loop, now_ns);
+        beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
+             watcher->plan.frugal ? SAMPLING_SHARE : 0);
+    } else if (now_ns >= loop->looks.due_ns) {
+        look_at_waits(loop, now_ns, false);
+        beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, LOOKING_SHARE);
+    } else {
+        return;
+    }
+    idmap_remove_if(&watcher->threads, drop_if_gone, watcher);
+}
+
+static void obey(struct loop *loop, const struct watch_order *order)
+{
+    const struct watch_plan *plan = &loop->watcher.plan;
+    uint64_t now_ns = clock_now_ns();
+    if (order->type == ORDER_WATCH) {
+        watch(&loop->watcher, order->pid, order->tid);
+    } else if (order->type == ORDER_LOOK_AT_WAITS) {
+        beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, 0);
+    } else {
+        loop->begun = true;
+        if (plan->looks_first)
+            look_at_waits(loop, now_ns, true);
+        if (plan->period_ns && !plan->snapshots)
+            beat(loop, &loop->samples, now_ns, plan->period_ns, 0);
+        loop->charged = NULL;
+    }
+}
+
+static void read_orders(struct loop *loop)
+{
+    enum {
+        READ_BYTES = 4096
+    };
+    struct watch_order order;
+    size_t used = 0;
+    ssize_t got = recv(loop->watcher.socket, buffer_room(&loop->orders, READ_BYTES), READ_BYTES,
+                       MSG_DONTWAIT);
+    if (got <= 0) {
+        loop->ending = got == 0 || (errno != EAGAIN && errno != EINTR);
+        return;
+    }
+    loop->orders.size += (size_t)got;
+    for (; loop->orders.size - used >= sizeof order; used += sizeof order) {
+        memcpy(&order, loop->orders.bytes + used, sizeof order);
+        obey(loop, &order);
+    }
+    buffer_consume(&loop->orders, used);
+}
+
+/* Sleeps until then, or until an attached thread or the recorder has something to say. */
+static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
+{
+    struct watcher *watcher = &loop->watcher;
+    struct pollfd socket = {watcher->socket, loop->ending ? 0 : POLLIN, 0};
+    if (sends && !watcher_flush(watcher)) {
+        loop->ending = true;
+        watcher->output.size = 0;
+    }
+    socket.events |= sends && watcher->output.size ? POLLOUT : 0;
+    uint64_t now_ns = clock_now_ns();
+    struct timespec timeout = clock_timespec(until_ns > now_ns ? until_ns - now_ns : 0);
+    sigset_t all_but_child;
+    sigfillset(&all_but_child);
+    sigdelset(&all_but_child, SIGCHLD);
+    if (socket.events || watcher->attached)
+        ppoll(&socket, socket.events != 0, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
+    watcher_reap(watcher);
+    if (socket.revents & ~POLLOUT && !loop->ending)
+        read_orders(loop);
+}
+
+/* One thread at a time, so that each is stopped for as short a time as can be. Orders may come
+ * while it waits, so it goes by a list of its own. */
+static void take_snapshot(struct loop *loop)
+{
+    struct watcher *watcher = &loop->watcher;
+    struct watched_thread *thread;
+    int32_t *tids = memory_new(watcher->threads.count + 1, sizeof *tids);
+    size_t count = 0;
+    IDMAP_EACH (&watcher->threads, thread)
+        tids[count++] = thread->stop.tid;
+    for (size_t i = 0; i < count && !loop->ending; i++) {
+        thread = idmap_get(&watcher->threads, (uint32_t)tids[i]);
+        const struct proc_stat *stat = refresh(thread);
+        unsigned stragglers = watcher->stopping;
+        if (stat)
+            watcher_take(watcher, thread,
+                         stat->state == STATE_READY ? SIGHTING_RUNNING : SIGHTING_WAITING,
+                         watcher->plan.may_stop, watcher->plan.period_ns);
+        for (uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
+             watcher->stopping > stragglers && clock_now_ns() < until_ns;)
+            sleep_until(loop, until_ns, false);
+    }
+    free(tids);
+    for (uint64_t until_ns = clock_now_ns() + SNAPSHOT_PATIENCE_NS;
+         watcher->stopping && !loop->ending && clock_now_ns() < until_ns;)
+        sleep_until(loop, until_ns, true);
+}
+
+static void take_snapshots(struct loop *loop)
+{
+    const struct watch_plan *plan = &loop->watcher.plan;
+    while (!loop->begun && !loop->ending)
+        sleep_until(loop, NEVER_NS, true);
+    for (unsigned left = plan->snapshots; left-- && !loop->ending;) {
+        beat(loop, &loop->samples, clock_now_ns(), plan->period_ns, 0);
+        take_snapshot(loop);
+        while (left && !loop->ending && clock_now_ns() < loop->samples.due_ns)
+            sleep_until(loop, loop->samples.due_ns, true);
+    }
+}
+
+/* Without a real-time priority, the time that passes may be someone else's. With one it is exact,
+ * while the CPU clock of some boards moves in steps of 10 ms. */
+static uint64_t own_time_ns(const struct watcher *watcher)
+{
+    uint64_t time_ns = 0;
+    clock_read(watcher->is_real_time ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time_ns);
+    return time_ns;
+}
+
+static uint64_t earlier(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* The time that a stop takes is partly spent asleep, so it is charged as a few readings of /proc.
+ */
+static void sample(struct loop *loop)
+{
+    struct watcher *watcher = &loop->watcher;
+    while (!loop->ending) {
+        uint64_t before_ns = own_time_ns(watcher);
+        do_what_is_due(loop, clock_now_ns());
+        if (loop->charged)
+            loop->charged->spent_ns +=
+                (own_time_ns(watcher) - before_ns) * (watcher->stopping ? 2 : 1);
+        sleep_until(loop,
+                    earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
+                    true);
+    }
+}
+
+static void on_child(int number)
+{
+    (void)number;
+}
+
+void watcher_run(int socket, const struct watch_plan *plan)
+{
+    static struct loop loop;
+    struct watcher *watcher = &loop.watcher;
+    struct sigaction action;
+    struct sched_param highest;
+    memset(&action, 0, sizeof action);
+    memset(&highest, 0, sizeof highest);
+    action.sa_handler = on_child;
+    sigfillset(&action.sa_mask);
+    sigprocmask(SIG_SETMASK, &action.sa_mask, NULL);
+    sigaction(SIGCHLD, &action, NULL);
+    /* A thread that is stopped must not have to wait for anything but us. */
+    highest.sched_priority = 99;
+    watcher->is_real_time = syscall(SYS_sched_setscheduler, 0L, (long)SCHED_FIFO, &highest) == 0;
+    watcher->plan = *plan;
+    watcher->socket = socket;
+    loop.samples.due_ns = loop.looks.due_ns = loop.settle_ns = NEVER_NS;
+    loop.tick = 1;
+
+    if (plan->snapshots)
+        take_snapshots(&loop);
+    else
+        sample(&loop);
+    loop.ending = true;
+    watcher_say_finished(watcher);
+    while (watcher->attached || watcher->output.size)
+        sleep_until(&loop, NEVER_NS, true);
+}

@@ -1,0 +1,231 @@
+#include "base/clock.h"
+#include "recorder/watcher_private.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+/* A thread that took longer than this to stop is dated by the stop, which the horizon allows. */
+#define PROMPT_STOP_NS (20 * NS_PER_MS)
+
+enum {
+    OUTPUT_BYTES_MOST = 4 << 20,
+    BYTES_IF_UNKNOWN = 32 * 1024,
+};
+
+bool watcher_flush(struct watcher *watcher)
+{
+    struct buffer *output = &watcher->output;
+    ssize_t sent = output->size ? send(watcher->socket, output->bytes, output->size,
+                                       MSG_DONTWAIT | MSG_NOSIGNAL)
+                                : 0;
+    if (sent > 0)
+        buffer_consume(output, (size_t)sent);
+    return sent >= 0 || errno == EAGAIN || errno == EINTR;
+}
+
+static void put_note(struct watcher *watcher, enum sighting_type type, int32_t pid, int cause)
+{
+    struct sighting note;
+    memset(&note, 0, sizeof note);
+    note.size = sizeof note;
+    note.type = type;
+    note.cause = cause;
+    note.stack.pid = pid;
+    buffer_append(&watcher->output, &note, sizeof note);
+}
+
+void watcher_say_finished(struct watcher *watcher)
+{
+    put_note(watcher, SIGHTING_FINISHED, 0, 0);
+}
+
+static size_t bytes_to_copy(struct watcher *watcher, struct watched_thread *thread)
+{
+    const struct thread_stack *stack = &thread->sighting.stack;
+    if (!stack->address)
+        return 0;
+    size_t size = stack_in_use(&watcher->finder, stack->pid, &thread->range, stack->address);
+    if (size == SIZE_MAX)
+        size = BYTES_IF_UNKNOWN;
+    return size < watcher->plan.stack_bytes ? size : watcher->plan.stack_bytes;
+}
+
+/* Copies the stack straight into the output. It counts only once `output.size` has been moved. */
+static size_t copy_stack(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct sighting *sighting = &thread->sighting;
+    size_t size = bytes_to_copy(watcher, thread);
+    uint8_t *out = buffer_room(&watcher->output, sizeof *sighting + sighting->names_size + size);
+    uint8_t *bytes = out + sizeof *sighting + sighting->names_size;
+    size = size ? thread_view_memory(&thread->view, sighting->stack.address, bytes, size) : 0;
+    sighting->stack.size = size;
+    sighting->size = (uint32_t)(bytes + size - out);
+    sighting->missed = watcher->missed;
+    memcpy(out, sighting, sizeof *sighting);
+    memcpy(out + sizeof *sighting, thread->names, sighting->names_size);
+    return sighting->size;
+}
+
+static void keep_copy(struct watcher *watcher, size_t size)
+{
+    watcher->output.size += size;
+    watcher->missed = 0;
+}
+
+/* Without a stop there are only two registers, and only if the thread waits or the kernel is old.
+ */
+static void peek(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct sighting *sighting = &thread->sighting;
+    struct thread_stack *stack = &sighting->stack;
+    stack->abi = sighting->stat.is_kernel ? 0 : cpu_native_abi();
+    if (sighting->stat.program_counter) {
+        unsigned stack_pointer = cpu_stack_pointer(stack->abi);
+        stack->registers[COPIED_PC] = sighting->stat.program_counter;
+        stack->registers[stack_pointer] = sighting->stat.stack_pointer;
+        stack->valid = UINT64_C(1) << COPIED_PC | UINT64_C(1) << stack_pointer;
+    }
+    if (sighting->type == SIGHTING_WAITING)
+        stack->address = sighting->stat.stack_pointer;
+    if (!stack->valid && !sighting->names_size && !watcher->plan.snapshots)
+        return;
+    size_t size = copy_stack(watcher, thread);
+    /* The copy is good only if the thread has not run since it was found waiting. */
+    if (sighting->type == SIGHTING_RUNNING || thread_view_is_waiting(&thread->view) ||
+        !sighting->names_size || watcher->plan.snapshots)
+        keep_copy(watcher, size);
+}
+
+static bool is_harmless_to_stop(const struct watcher *watcher, const struct watched_thread *thread,
+                                const struct system_call *call)
+{
+    const struct proc_stat *stat = &thread->sighting.stat;
+    if (stat->is_kernel || stat->state == STATE_BLOCKED)
+        return false;
+    if (watcher->plan.snapshots)
+        return true;
+    /* Anything could keep us from letting it go again. */
+    if (stat->prio < PRIO_FIRST_NICE && !watcher->is_real_time)
+        return false;
+    if (stat->state != STATE_SLEEPING)
+        return stat->state == STATE_READY;
+    return (!call || call_survives_stop(call)) &&
+           (!thread->fragile_pc || stat->program_counter != thread->fragile_pc);
+}
+
+static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
+                        const struct system_call *call)
+{
+    if (!thread->range.high && watcher->finder.pid != thread->stop.pid)
+        stack_finder_load(&watcher->finder, thread->stop.pid);
+    if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state == STATE_STOPPED)) {
+        watcher->stopping++;
+        watcher->attached++;
+        return true;
+    }
+    int cause = errno;
+    struct proc_stat stat;
+    /* A thread that is exiting is refused too. */
+    if (cause == EPERM && !watcher->told_of_denial && thread_view_stat(&thread->view, &stat) &&
+        stat.state != STATE_DEAD && stat.virtual_bytes) {
+        put_note(watcher, SIGHTING_DENIED, thread->stop.pid, cause);
+        watcher->told_of_denial = true;
+    }
+    return false;
+}
+
+void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum sighting_type type,
+                  bool may_stop, uint64_t period_ns)
+{
+    struct sighting *sighting = &thread->sighting;
+    struct system_call call;
+    bool in_call = false;
+    if (watcher->output.size > OUTPUT_BYTES_MOST && !watcher->plan.snapshots) {
+        watcher->missed++;
+        return;
+    }
+    if (sighting->stat.stack_start != thread->stack_start)
+        memset(&thread->range, 0, sizeof thread->range);
+    thread->stack_start = sighting->stat.stack_start;
+    memset(&sighting->stack, 0, sizeof sighting->stack);
+    sighting->stack.pid = thread->stop.pid;
+    sighting->stack.tid = thread->stop.tid;
+    sighting->type = type;
+    sighting->time_ns = clock_now_ns();
+    sighting->period_ns = period_ns;
+    sighting->names_size = 0;
+    if (type == SIGHTING_WAITING) {
+        in_call = thread_view_call(&thread->view, &call, &sighting->stat);
+        sighting->names_size =
+            (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
+    }
+    if (!may_stop || !is_harmless_to_stop(watcher, thread, in_call ? &call : NULL) ||
+        !ask_to_stop(watcher, thread, in_call ? &call : NULL))
+        peek(watcher, thread);
+}
+
+static void take_held(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct sighting *sighting = &thread->sighting;
+    uint64_t now_ns = clock_now_ns();
+    if (now_ns > sighting->time_ns + PROMPT_STOP_NS)
+        sighting->time_ns = now_ns;
+    cpu_state_copy(&thread->stop.state, &sighting->stack);
+    uint64_t expected = sighting->stat.stack_pointer;
+    bool moved_on =
+        sighting->type == SIGHTING_WAITING && expected && expected != sighting->stack.address;
+    if (moved_on)
+        sighting->names_size = 0;
+    size_t size = copy_stack(watcher, thread);
+    thread_stop_release(&thread->stop);
+    if (!moved_on || watcher->plan.snapshots)
+        keep_copy(watcher, size);
+    if (sighting->type == SIGHTING_WAITING && thread->stop.restarted)
+        thread->fragile_pc = sighting->stat.program_counter;
+    thread->settling = sighting->type == SIGHTING_WAITING && !moved_on && !watcher->plan.snapshots;
+    watcher->has_woken |= thread->settling;
+}
+
+bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct sighting again = thread->sighting;
+    struct system_call call;
+    if (!thread_view_stat(&thread->view, &again.stat))
+        return true;
+    if (again.stat.state == STATE_READY || thread->stop.phase != STOP_NONE)
+        return false;
+    thread_view_call(&thread->view, &call, &again.stat);
+    if (again.stat.stack_pointer != thread->sighting.stat.stack_pointer)
+        return true;
+    thread->runs = thread_view_runs(&thread->view);
+    again.type = SIGHTING_STILL_WAITING;
+    again.size = sizeof again;
+    again.time_ns = clock_now_ns();
+    again.period_ns = again.missed = 0;
+    buffer_append(&watcher->output, &again, sizeof again);
+    return true;
+}
+
+void watcher_reap(struct watcher *watcher)
+{
+    int status;
+    for (int32_t tid; watcher->attached && (tid = waitpid(-1, &status, __WALL | WNOHANG));) {
+        struct watched_thread *thread =
+            tid > 0 ? idmap_get(&watcher->threads, (uint32_t)tid) : NULL;
+        if (tid < 0) { /* one of them has changed its id by an exec */
+            IDMAP_EACH (&watcher->threads, thread)
+                thread->stop.phase = STOP_NONE;
+            watcher->attached = watcher->stopping = 0;
+        } else if (!thread || thread->stop.phase == STOP_NONE) {
+            thread_stop_adopt(tid, status);
+        } else {
+            bool was_stopping = thread->stop.phase == STOP_ASKED;
+            if (thread_stop_take(&thread->stop, status))
+                take_held(watcher, thread);
+            watcher->stopping -= was_stopping && thread->stop.phase != STOP_ASKED;
+            watcher->attached -= thread->stop.phase == STOP_NONE;
+        }
+    }
+}

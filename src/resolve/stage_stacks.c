@@ -1,0 +1,209 @@
+/* Turns every field of type S or P into a catalog stack. */
+#include "base/cursor.h"
+#include "resolve/namer.h"
+#include "symbols/unwind.h"
+
+#include <elf.h>
+
+enum {
+    FRAMES_MOST = 1024
+};
+
+G_STATIC_ASSERT((int)COPIED_PC == REGISTER_PC && (int)COPIED_PPC_LINK == REGISTER_PPC_LINK &&
+                (int)COPIED_ARM_STATUS == REGISTER_ARM_STATUS);
+
+/* A RAW_STACK or a place, and what it came to in one generation of its process's space. */
+struct raw_stack {
+    uint64_t generation;
+    uint32_t stack, flags, count;
+    uint64_t addresses[];
+};
+
+struct stacks {
+    struct stage stage;
+    struct spaces *spaces;
+    struct namer *namer;
+    /* The last STACK_COPY, for the record that follows it. */
+    int32_t copied_tid;
+    uint64_t copied_ns;
+    uint32_t copied_stack;
+    struct unwound_frame frames[FRAMES_MOST];
+};
+
+static struct raw_stack *raw_stack_new(const uint64_t *addresses, uint32_t count, uint32_t flags)
+{
+    struct raw_stack *raw = g_malloc0(sizeof *raw + count * sizeof *addresses);
+    raw->flags = flags;
+    raw->count = count;
+    memcpy(raw->addresses, addresses, count * sizeof *addresses);
+    return raw;
+}
+
+static void define(struct stacks *stacks, const struct event *event)
+{
+    struct idmap *defined = &spaces_process(stacks->spaces, event->tid)->raw_stacks;
+    struct cursor data = cursor_over(event->data, event->size, false);
+    uint64_t addresses[FRAMES_MOST];
+    uint32_t count = 0;
+    while (cursor_left(&data) && count < FRAMES_MOST) {
+        addresses[count] = cursor_uleb(&data);
+        count += !data.failed;
+    }
+    uint32_t cut = cursor_left(&data) || data.failed ? RAW_STACK_CUT : 0;
+    g_free(idmap_get(defined, event->as.raw_stack.id));
+    idmap_put(defined, event->as.raw_stack.id,
+              raw_stack_new(addresses, count, (uint32_t)event->as.raw_stack.flags | cut));
+}
+
+/* A return address is named by the byte before it, which is in the call. */
+static struct module_address locate(struct address_space *space, uint64_t address, bool is_return)
+{
+    struct module_address place = space_locate(space, address);
+    if (place.module && module_abi(place.module).machine == EM_ARM)
+        address &= ~UINT64_C(1); /* the Thumb bit */
+    return space_locate(space, address - is_return);
+}
+
+static uint32_t name_raw(struct stacks *stacks, const struct process_space *process,
+                         struct raw_stack *raw)
+{
+    if (raw->generation == process->generation)
+        return raw->stack;
+    raw->generation = process->generation;
+    raw->stack = raw->flags & RAW_STACK_CUT ? namer_cut(stacks->namer) : 0;
+    for (uint32_t i = raw->count; i-- > 0;) {
+        bool is_return = i || !(raw->flags & RAW_STACK_STARTS_AT_PC);
+        raw->stack = namer_add(stacks->namer, raw->stack,
+                               locate(process->space, raw->addresses[i], is_return));
+    }
+    return raw->stack;
+}
+
+static uint32_t name_stack(struct stacks *stacks, struct process_space *process, uint64_t id)
+{
+    struct raw_stack *raw = idmap_get(&process->raw_stacks, id);
+    return raw ? name_raw(stacks, process, raw) : 0;
+}
+
+static uint32_t name_place(struct stacks *stacks, struct process_space *process, uint64_t address)
+{
+    struct raw_stack *raw = idmap_get(&process->places, address);
+    if (!raw) {
+        raw = raw_stack_new(&address, 1, 0);
+        idmap_put(&process->places, address, raw);
+    }
+    return name_raw(stacks, process, raw);
+}
+
+/* Returns the stack, and whether a better copy of some file might give more of it. */
+static uint32_t unwind_user(struct stacks *stacks, const struct event *copy,
+                            const struct registers *registers, struct cursor bytes,
+                            bool *unfinished)
+{
+    const struct process_space *process =
+        spaces_process(stacks->spaces, (int32_t)copy->as.stack_copy.pid);
+    struct target_memory memory = {bytes.at, copy->as.stack_copy.address, cursor_left(&bytes)};
+    struct unwind_result result = unwind(abi_from_field(copy->as.stack_copy.abi), process->space,
+                                         registers, &memory, stacks->frames, FRAMES_MOST);
+    uint32_t stack = result.end == UNWIND_COMPLETE ? 0 : namer_cut(stacks->namer);
+    /* During an exec the registers are still those of the old program, which is gone. */
+    if (copy->as.stack_copy.kernel_frames && result.count == 1 && !stacks->frames[0].place.module)
+        result.count = 0;
+    for (size_t i = result.count; i-- > 0;)
+        stack = namer_add(stacks->namer, stack, stacks->frames[i].place);
+    *unfinished = result.count && stacks->frames[result.count - 1].place.module &&
+                  (result.end == UNWIND_NO_FILE || result.end == UNWIND_NO_RULE ||
+                   result.end == UNWIND_BAD_FRAME);
+    return stack;
+}
+
+static void take_copy(struct stacks *stacks, struct event *copy)
+{
+    struct cursor data = cursor_over(copy->data, copy->size, false);
+    struct registers registers = {.valid = 0};
+    uint64_t kernel[KERNEL_FRAMES_MOST];
+    size_t kernel_frames = MIN(copy->as.stack_copy.kernel_frames, KERNEL_FRAMES_MOST);
+    for (unsigned number = 0; number < REGISTER_COUNT; number++)
+        if (copy->as.stack_copy.registers >> number & 1)
+            registers_set(&registers, number, cursor_uleb(&data));
+    for (size_t i = 0; i < kernel_frames; i++)
+        kernel[i] = cursor_uleb(&data);
+    if (data.failed)
+        return;
+
+    bool unfinished = false;
+    uint32_t stack = 0;
+    if (registers_has(&registers, REGISTER_PC))
+        stack = unwind_user(stacks, copy, &registers, data, &unfinished);
+    else if (copy->as.stack_copy.abi) /* not a kernel thread */
+        stack = namer_cut(stacks->namer);
+    for (size_t i = kernel_frames; i-- > 0;)
+        stack = namer_add_kernel(stacks->namer, stack, kernel[i]);
+    stacks->copied_tid = copy->tid;
+    stacks->copied_ns = copy->time_ns;
+    stacks->copied_stack = stack;
+    if (unfinished)
+        stage_pass(&stacks->stage, copy);
+}
+
+static void name_fields(struct stacks *stacks, struct event *event)
+{
+    const struct kind_shape *shape = &kind_shapes[event->kind];
+    struct process_space *process = spaces_process(stacks->spaces, event->tid);
+    for (unsigned left = shape->stacks | shape->places; left; left &= left - 1) {
+        int at = __builtin_ctz(left);
+        uint64_t *field = &event->as.field[at];
+        if (*field)
+            *field = shape->stacks >> at & 1 ? name_stack(stacks, process, *field)
+                                             : name_place(stacks, process, *field);
+    }
+}
+
+static void push(struct stage *stage, struct event *event)
+{
+    struct stacks *stacks = (struct stacks *)stage;
+    bool follows_copy = (event->kind == KIND_SAMPLE || event->kind == KIND_BLOCKED_AT) &&
+                        event->tid == stacks->copied_tid && event->time_ns == stacks->copied_ns &&
+                        !event->as.sample.stack;
+    if (event->kind == KIND_RAW_STACK) {
+        define(stacks, event);
+    } else if (event->kind == KIND_STACK_COPY) {
+        take_copy(stacks, event);
+    } else {
+        if (follows_copy)
+            event->as.sample.stack = stacks->copied_stack;
+        else
+            name_fields(stacks, event);
+        stage_pass(stage, event);
+    }
+}
+
+static void init(struct stage *stage)
+{
+    struct stacks *stacks = (struct stacks *)stage;
+    stacks->spaces = spaces_of(stage->resolver);
+    stacks->namer = namer_new(stage->resolver);
+}
+
+static void free_stacks(struct stage *stage)
+{
+    namer_free(((struct stacks *)stage)->namer);
+}
+
+/* Each kind that has a stack or a place, and for the others a harmless repeat. */
+#define U(name)
+#define I(name)
+#define A(name)
+#define S(name) || 1
+#define P(name) || 1
+#define TAKEN(NAME, member, number, keep, fields) (0 fields) ? KIND_##NAME : KIND_RAW_STACK,
+static const uint8_t kinds[] = {KIND_STACK_COPY, KINDS(TAKEN) 0};
+
+const struct stage_type stage_stacks = {
+    .rank = RANK_STACKS,
+    .size = sizeof(struct stacks),
+    .kinds = kinds,
+    .push = push,
+    .init = init,
+    .free = free_stacks,
+};
