@@ -15,6 +15,9 @@ STINT = ROOT / "build/stint"
 Command = Sequence[Union[str, int, Path]]
 Key = TypeVar("Key")
 
+# perf mounts tracefs where it is missing, so it gets mounts of its own.
+PERF: Command = ["unshare", "--mount", "perf"]
+
 
 @dataclass
 class Figure:

@@ -1,12 +1,16 @@
 """What the command-line tests share. Each test runs in a scratch folder of its own."""
 
+import contextlib
 import csv
 import hashlib
 import io
 import json
 import os
+import re
+import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -92,3 +96,33 @@ def program(source, *flags, compiler=None):
 
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: sudo make test")
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return result
+
+
+def as_text(name):
+    """How stint shows a name that is not UTF-8."""
+    return name.decode(errors="backslashreplace")
+
+
+def as_line(name):
+    """How it shows one where control characters cannot stand."""
+    return re.sub(r"[\x00-\x1f]", lambda found: f"\\x{ord(found[0]):02x}", as_text(name))
+
+
+@contextlib.contextmanager
+def as_nobody(*programs):
+    """Gives a folder with copies of stint and the programs, and the words that run a command there
+    as an ordinary user."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        for path in [STINT, *BUILD.glob("*.so"), *programs]:
+            shutil.copy(path, folder)
+        drop = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        yield Path(folder), drop if os.geteuid() == 0 else []

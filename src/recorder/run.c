@@ -129,8 +129,6 @@ static void loop(struct recorder *recorder)
         step_sources(recorder, flushing);
         if (!flushing)
             continue;
-        if (!recorder->switch_source && recorder->program.pid)
-            tasks_rescan(recorder, recorder->now_ns);
         if (recorder->now_ns >= snapshot_ns) {
             tasks_sweep(recorder, recorder->now_ns);
             recorder_snapshot(recorder, recorder->now_ns);
@@ -157,19 +155,23 @@ static void start(struct recorder *recorder)
     recorder_snapshot(recorder, recorder->begin_ns);
 }
 
+static void stop_sources(struct recorder *recorder, bool of_output)
+{
+    for (size_t i = recorder->source_count; i-- > 0;) {
+        const struct open_source *open = &recorder->sources[i];
+        if (open->source->stop && (open->source->rank <= SOURCE_RANK_OUTPUT) == of_output)
+            open->source->stop(open->self);
+    }
+}
+
 static void stop(struct recorder *recorder)
 {
     emit_switch_count(recorder);
     uint64_t end_ns = recorder->now_ns = clock_now_ns();
-    /* Those that provide nothing may wrap the output, so they stop after the last record. */
-    for (size_t i = recorder->source_count; i-- > 0;)
-        if (recorder->sources[i].source->stop && recorder->sources[i].source->provides)
-            recorder->sources[i].source->stop(recorder->sources[i].self);
+    stop_sources(recorder, false);
     emit_plain(recorder, KIND_END, end_ns, 0);
     raw_stream_flush(&recorder->stream);
-    for (size_t i = recorder->source_count; i-- > 0;)
-        if (recorder->sources[i].source->stop && !recorder->sources[i].source->provides)
-            recorder->sources[i].source->stop(recorder->sources[i].self);
+    stop_sources(recorder, true);
 }
 
 /* A command ends with the recording only when the time that it was given is up. */

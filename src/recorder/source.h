@@ -19,7 +19,7 @@
 struct recorder;
 
 enum source_rank {
-    SOURCE_RANK_OUTPUT = 10, /* those that wrap the recorder's output */
+    SOURCE_RANK_OUTPUT = 10, /* or less: those that wrap the output, and stop after the END */
     SOURCE_RANK_BPF = 20,
     SOURCE_RANK_FTRACE = 30,
     SOURCE_RANK_PERF = 40,

@@ -1,7 +1,7 @@
 /* Switches from perf events, by the best of four methods that the kernel and privilege allow. */
 #include "base/clock.h"
 #include "recorder/interrupts.h"
-#include "recorder/perf_ring.h"
+#include "recorder/perf_lives.h"
 #include "recorder/tracepoints.h"
 
 #include <sched.h>
@@ -44,13 +44,6 @@ struct perf {
 
 extern const struct source source_perf;
 
-static struct perf_event_attr with_lives(struct perf_event_attr attr)
-{
-    attr.task = 1;
-    attr.comm = 1;
-    return attr;
-}
-
 /* A slow timer's samples show who has a CPU that never switches. */
 static bool add_witness(struct perf *perf, uint64_t sample_type)
 {
@@ -73,7 +66,7 @@ static bool open_tracepoints(struct perf *perf)
         struct perf_event_attr attr =
             perf_attr(PERF_TYPE_TRACEPOINT, perf->tracepoints.list[i].id, sample_type);
         if (i == 0)
-            attr = with_lives(attr);
+            attr = perf_with_lives(attr);
         found = perf_set_add(&perf->set, &attr, PERF_EVERY_THREAD, NULL);
     }
     perf->set.classes = perf->tracepoints.classes;
@@ -83,7 +76,7 @@ static bool open_tracepoints(struct perf *perf)
 static struct perf_event_attr switch_records(void)
 {
     struct perf_event_attr attr =
-        with_lives(perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TID));
+        perf_with_lives(perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TID));
     attr.context_switch = 1;
     attr.exclude_kernel = 1;
     attr.exclude_hv = 1;
@@ -105,7 +98,7 @@ static bool has_preemption_flag(struct recorder *recorder)
 
 static bool open_samples(struct perf *perf)
 {
-    struct perf_event_attr attr = with_lives(perf_attr(
+    struct perf_event_attr attr = perf_with_lives(perf_attr(
         PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_SAMPLE_TID | PERF_SAMPLE_ID));
     uint64_t count_and_id[2];
     attr.read_format = PERF_FORMAT_ID;
@@ -271,20 +264,12 @@ static void take_switch(struct perf *perf, struct perf_record *record)
     }
 }
 
-static void take_life(struct perf *perf, struct perf_record *record)
+static void take_other(struct perf *perf, struct perf_record *record)
 {
-    int32_t pid = next_id(record);
-    next_id(record);
-    int32_t tid = next_id(record);
-    int32_t parent_tid = next_id(record);
-    if (tid <= 0)
+    int32_t tid = perf_take_life(perf->recorder, record);
+    if (record->type != PERF_RECORD_EXIT || !tid)
         return;
-    if (record->type == PERF_RECORD_FORK) {
-        tasks_start(perf->recorder, tid, pid, parent_tid, record->when);
-        return;
-    }
     perf->cpus[record->cpu].exiting = tid;
-    tasks_exit(perf->recorder, tid, record->when);
     if (perf->method == METHOD_OWN_RECORDS) { /* its events end here */
         struct event event = switch_record(perf, record, tid, STATE_DEAD);
         emit_switch(perf, &event, TID_UNKNOWN);
@@ -293,29 +278,12 @@ static void take_life(struct perf *perf, struct perf_record *record)
 
 static void take_record(void *self, struct perf_record *record)
 {
-    struct perf *perf = self;
-    struct task *task;
-    switch (record->type) {
-    case PERF_RECORD_SAMPLE:
-        take_sample(perf, record);
-        break;
-    case PERF_RECORD_SWITCH:
-    case PERF_RECORD_SWITCH_CPU_WIDE:
-        take_switch(perf, record);
-        break;
-    case PERF_RECORD_FORK:
-    case PERF_RECORD_EXIT:
-        take_life(perf, record);
-        break;
-    case PERF_RECORD_COMM:
-        next_id(record);
-        task = tasks_get(perf->recorder, next_id(record), record->when);
-        tasks_rename(perf->recorder, task, (const char *)record->body.at,
-                     cursor_left(&record->body), record->when);
-        break;
-    default:
-        break;
-    }
+    if (record->type == PERF_RECORD_SAMPLE)
+        take_sample(self, record);
+    else if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
+        take_switch(self, record);
+    else
+        take_other(self, record);
 }
 
 /* What followed a waiting switch may have been in the gap. */

@@ -9,8 +9,7 @@
 
 /* Records of an exited thread may still be waiting in another ring for this long. */
 #define EXITED_KEPT_NS (2 * NS_PER_S)
-#define PRIO_CHANGED_CHECK_NS (100 * NS_PER_MS)
-#define PRIO_UNSEEN_CHECK_NS (500 * NS_PER_MS)
+#define PRIO_CHECK_PAUSE_NS (500 * NS_PER_MS)
 
 uint32_t pid_namespace(void)
 {
@@ -55,7 +54,7 @@ static struct task *add(struct recorder *recorder, int32_t tid, int32_t pid)
     task->tid = tid;
     task->pid = pid ? pid : tid;
     task->policy = POLICY_UNKNOWN;
-    task->prio = PRIO_UNKNOWN;
+    task->prio = task->checked_prio = PRIO_UNKNOWN;
     if (task->pid == recorder->own_pid)
         task->flags = THREAD_RECORDER;
     return task;
@@ -230,11 +229,18 @@ void tasks_update(struct recorder *recorder, struct task *task, const struct pro
 
 void tasks_check_prio(struct recorder *recorder, struct task *task, int prio, struct moment when)
 {
-    uint64_t pause_ns = prio == PRIO_UNKNOWN ? PRIO_UNSEEN_CHECK_NS : PRIO_CHANGED_CHECK_NS;
     struct proc_stat stat;
-    if (prio == task->prio || task->tid <= 0 || recorder->now_ns < task->checked_ns + pause_ns)
+    if (prio == task->prio || task->tid <= 0)
+        return;
+    if (prio != PRIO_UNKNOWN && prio >= PRIO_FIRST_NICE && task->prio >= PRIO_FIRST_NICE) {
+        tasks_reschedule(recorder, task, task->policy, prio, when);
+        return;
+    }
+    /* A real-time priority may only be inherited, and come back again and again. */
+    if (prio == task->checked_prio && recorder->now_ns < task->checked_ns + PRIO_CHECK_PAUSE_NS)
         return;
     task->checked_ns = recorder->now_ns;
+    task->checked_prio = prio;
     if (!task->exited && proc_read_stat(task->pid, task->tid, &stat))
         tasks_reschedule(recorder, task, stat.policy, stat.base_prio, when);
     else if (prio != PRIO_UNKNOWN)

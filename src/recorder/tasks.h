@@ -19,6 +19,7 @@ struct task {
     unsigned flags; /* enum thread_flag */
     uint8_t first_state;
     bool exited;
+    int checked_prio; /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */
 };
 

@@ -1,0 +1,150 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import events, named, needs_root, program, refusal, stint, stint_csv, stint_json
+
+# One story in each dialect: "a-b 1" (7) wakes "k/0:1" (9), is preempted by it, and gets the CPU back.
+DIALECTS = {
+    "today": """# tracer: nop
+#           TASK-PID     CPU#  |||||  TIMESTAMP  FUNCTION
+           a-b 1-7       [000] d..2.   100.000100: sched_waking: comm=k/0:1 pid=9 prio=49 target_cpu=000
+           a-b 1-7       [000] dN.3.   100.000150: sched_wakeup: comm=k/0:1 pid=9 prio=49 target_cpu=000
+           a-b 1-7       [000] d..2.   100.000200: sched_switch: prev_comm=a-b 1 prev_pid=7 prev_prio=120 prev_state=R+ ==> next_comm=k/0:1 next_pid=9 next_prio=49
+           <...>-9       [000] d..2.   100.000500: sched_switch: prev_comm=k/0:1 prev_pid=9 prev_prio=49 prev_state=D ==> next_comm=a-b 1 next_pid=7 next_prio=120
+""",  # noqa: E501
+    "2.6.32": """
+           a-b 1-7     [000]   100.000100: sched_wakeup: task k/0:1:9 [49] success=1 [000]
+           a-b 1-7     [000]   100.000200: sched_switch: task a-b 1:7 [120] (R) ==> k/0:1:9 [49]
+           k/0:1-9     [000]   100.000500: sched_switch: task k/0:1:9 [49] (D) ==> a-b 1:7 [120]
+""",
+    "tracer": """# tracer: sched_switch
+           a-b 1-7     [000]   100.000100:      7:120:R   + [000]     9: 49:D k/0:1
+           a-b 1-7     [000]   100.000200:      7:120:R ==> [000]     9: 49:R k/0:1
+           k/0:1-9     [000]   100.000500:      9: 49:D ==> [000]     7:120:R a-b 1
+""",
+    "trace-cmd": """version = 6
+cpus=1
+           a-b 1-7     [000]   100.000100000: sched_wakeup:         k/0:1:9 [49] CPU:000
+           a-b 1-7     [000]   100.000200000: sched_switch:         a-b 1:7 [120] R ==> k/0:1:9 [49]
+           k/0:1-9     [000]   100.000500000: sched_switch:         k/0:1:9 [49] D ==> a-b 1:7 [120]
+""",
+    "systrace": """<!DOCTYPE html>
+<script>var x = "not-1 [000] 1.0: trace";</script>
+<script class="trace-data" type="application/text">
+a-b 1-7 (    7) [000] d..5 100.000100: sched_wakeup: comm=k/0:1 pid=9 prio=49 success=1 target_cpu=000
+<7>-7   (-----) [000] d..3 100.000200: sched_switch: prev_comm=a-b 1 prev_pid=7 prev_prio=120 prev_state=R ==> next_comm=k/0:1 next_pid=9 next_prio=49
+k/0:1-9 (    9) [000] d..3 100.000500: sched_switch: prev_comm=k/0:1 prev_pid=9 prev_prio=49 prev_state=2 next_comm=a-b 1 next_pid=7 next_prio=120
+</script>
+</html>
+""",  # noqa: E501
+    "perf": """
+           a-b 1     7/7 [000]   100.000100:       sched:sched_waking: comm=k/0:1 pid=9 prio=49 target_cpu=000
+           a-b 1     7/7 [000]   100.000200:       sched:sched_switch: a-b 1:7 [120] R ==> k/0:1:9 [49]
+             :-1   -1/-1 [000]   100.000500:       sched:sched_switch: k/0:1:9 [49] D ==> a-b 1:7 [120]
+""",  # noqa: E501
+}
+SWITCHES = ["100000200000,0,7,a-b 1,120,R,9,k/0:1,49,0", "100000500000,0,9,k/0:1,49,D,7,a-b 1,120,0"]
+
+
+def import_text(text):
+    return stint("import", "-", input=text.encode(), text=False).stderr.decode()
+
+
+def switches():
+    return stint("switches", "--format", "csv").stdout.splitlines()[1:]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("save", [str, str.rstrip, lambda text: "\ufeff" + text,
+                                  lambda text: text.replace("\n", "\r\r\n")],
+                         ids=["plain", "no last newline", "BOM", "serial log"])
+def test_every_dialect_tells_the_same_story(dialect, save):
+    assert "skipped" not in import_text(save(DIALECTS[dialect]))
+    assert switches() == SWITCHES
+    assert named(stint_json("report")["threads"], "k/0:1")["ready_ns"] == 100_000
+
+
+def test_banners_and_a_cut_last_line_are_counted_and_the_first_is_shown():
+    text = DIALECTS["2.6.32"]
+    said = import_text("\x1b[1mroot@board:~# cat trace" + text + text.splitlines()[-1][:-9])
+    assert r"skipped 2 lines; the first is line 1: \x1b[1mroot@board:~# cat trace" in said
+    assert switches() == SWITCHES
+
+
+@pytest.mark.parametrize("marker, lost", [("CPU:0 [LOST 12 EVENTS]", 12),
+                                          ("CPU:0 [12 EVENTS DROPPED]", 12),
+                                          ("##### CPU 0 buffer started ####", 1)])
+def test_lost_events_make_a_gap(marker, lost):
+    lines = DIALECTS["2.6.32"].splitlines()
+    import_text("\n".join(lines[:-1] + [marker, lines[-1]]))
+    report = stint_json("report")
+    assert (report["lost"], report["exact"]) == (lost, False)
+    assert named(report["threads"], "k/0:1")["run_ns"] == 0
+
+
+def test_markers_interrupts_and_other_events():
+    import_text("""
+        ui-5 [001] ...1 1.000001: tracing_mark_write: B|4|draw frame
+        ui-5 [001] d.h1 1.000002: irq_handler_entry: irq=24 name=eth 0
+        ui-5 [001] d.h1 1.000005: irq_handler_exit: irq=24 ret=handled
+        ui-5 [001] ...1 1.000006: tracing_mark_write: C|4|queue|-3
+        ui-5 [001] ...1 1.000007: cpu_frequency: state=800000 cpu_id=1
+        ui-5 [001] ...1 1.000009: tracing_mark_write: E""")
+    assert [(event["kind"], event["data"], event.get("value")) for event in
+            events("trace.stint", "SPAN_BEGIN", "SPAN_END", "COUNTER", "MARK")] == [
+        ("SPAN_BEGIN", "draw frame", None), ("COUNTER", "queue", -3),
+        ("MARK", "cpu_frequency: state=800000 cpu_id=1", None), ("SPAN_END", "", None)]
+    assert named(stint_json("report")["irqs"], "eth 0")["time_ns"] == 3000
+
+
+@pytest.mark.parametrize("text, words", [
+    ("", "expected UTF-8 text from ftrace"),
+    ("Dear diary: 12.5: nothing\n", "expected UTF-8 text from ftrace"),
+    ("a-7 [000] d..2 88123: sched_waking: comm=b pid=9 prio=49\n", "trace_clock"),
+])
+def test_nothing_usable_is_an_error_that_harms_no_trace(text, words):
+    Path("trace.stint").write_text("kept")
+    assert words in refusal("import", "-", input=text)
+    assert [path.read_text() for path in Path().iterdir()] == ["kept"]
+
+
+def perf(*arguments):
+    """perf mounts tracefs where it is missing, so it gets mounts of its own."""
+    return subprocess.run(["unshare", "--mount", "perf", *map(str, arguments)], check=True,
+                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          errors="replace").stdout
+
+
+@needs_root
+def test_run_times_are_those_of_perf_sched_timehist():
+    perf("record", "-qo", "perf.data", "-a", "-N", "--no-bpf-event", "-m", "16M", "-e", "sched:sched_switch",
+         "-e", "sched:sched_waking", "--", program("tests/programs/named.c"), "one", "two", "three")
+    assert "skipped" not in import_text(perf("script", "--ns"))
+    summary = perf("sched", "timehist", "-s")
+    threads = stint_json("report")["threads"]
+    for name in "one", "two", "three":
+        row = named(threads, name)
+        count, milliseconds = re.search(rf"\[{row['tid']}/\d+\] +\S+ +(\d+) +([\d.]+)",
+                                        summary).groups()
+        # perf cannot tell whose the last stint is, once the thread has been reaped.
+        stints = stint_csv("switches", "--thread", row["tid"])
+        begins = [int(line["time_ns"]) for line in stints if line["next_tid"] == str(row["tid"])]
+        ends = [int(line["time_ns"]) for line in stints if line["prev_tid"] == str(row["tid"])]
+        lengths = [end - begin for begin, end in zip(begins, ends)]
+        assert sum(lengths) == row["run_ns"] and len(lengths) - int(count) in (0, 1)
+        assert sum(lengths[:int(count)]) / 1e6 == pytest.approx(float(milliseconds), abs=0.002)
+
+
+@needs_root
+def test_samples_are_those_of_perf_report():
+    perf("record", "-qo", "perf.data", "-N", "--no-bpf-event", "-g", "-e", "cpu-clock", "-F", 2000, "--",
+         "sh", "-c", "head -c 20000000 /dev/urandom | sha256sum")
+    assert "skipped" not in import_text(perf("script"))
+    theirs = perf("report", "-q", "--no-children", "-g", "none", "-F", "sample,sym", "--stdio")
+    counts = re.findall(r"^ *(\d+) +\[.\] (\S+)", theirs, re.M)
+    ours = stint_json("report")["functions"]
+    assert sum(row["self"] for row in ours) == sum(int(count) for count, _ in counts)
+    count, name = next((count, name) for count, name in counts if not name.startswith("0x"))
+    assert named(ours, name)["self"] == int(count)
