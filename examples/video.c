@@ -50,13 +50,11 @@ static int64_t clock_ns(clockid_t clock)
 }
 
 /* Stands in for real work, which takes its time on the CPU however often it is interrupted. */
-static inline __attribute__((always_inline)) void work(int64_t length_ns)
-{
-    int64_t end_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + length_ns;
-    while (clock_ns(CLOCK_THREAD_CPUTIME_ID) < end_ns)
-        for (volatile int i = 0; i < 10000; i++) {
+#define WORK(length_ns)                                                    \
+    for (int64_t end_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + (length_ns); \
+         clock_ns(CLOCK_THREAD_CPUTIME_ID) < end_ns;)                      \
+        for (volatile int i = 0; i < 10000; i++) {                         \
         }
-}
 
 static void become(const char *name, int priority, int nice_value)
 {
@@ -76,7 +74,7 @@ STEP load_settings(int *frame_quality)
 
 STEP encode_frame(int frame_quality)
 {
-    work(2 * MS * frame_quality / 100);
+    WORK(2 * MS * frame_quality / 100);
 }
 
 static void *encoder(void *unused)
@@ -95,7 +93,7 @@ STEP flush_log(bool wants_index)
     pthread_mutex_lock(&config_lock);
     if (wants_index)
         sem_post(&index_requests);
-    work(wants_index ? 6 * MS : MS / 4);
+    WORK(wants_index ? 6 * MS : MS / 4);
     pthread_mutex_unlock(&config_lock);
     __asm__ volatile("");
 }
@@ -110,7 +108,7 @@ static void *logger(void *unused)
 
 STEP crunch(void)
 {
-    work(60 * MS);
+    WORK(60 * MS);
 }
 
 static void *indexer(void *unused)

@@ -1,6 +1,7 @@
 #include "analysis/stalls.h"
 
 #include "analysis/stalls/finder.h"
+#include "analysis/stalls/fold.h"
 
 #include <math.h>
 
@@ -11,71 +12,6 @@ static void stall_free(gpointer stall)
     if (stall)
         g_free(((struct stall *)stall)->chain);
     g_free(stall);
-}
-
-/* Folding: one event is told once, from the side of the thread that it matters most to. */
-
-static uint64_t overlap_ns(const struct stall *stall, uint64_t begin_ns, uint64_t end_ns)
-{
-    begin_ns = MAX(begin_ns, stall->begin_ns);
-    end_ns = MIN(end_ns, stall->end_ns);
-    return end_ns - MIN(begin_ns, end_ns);
-}
-
-/* A missed deadline says more than a long cycle, and that more than a wait inside it. */
-static bool is_told_by(const struct stall *stall, const struct stall *other)
-{
-    if (stall == other || 2 * overlap_ns(stall, other->begin_ns, other->end_ns) <=
-                              MIN(stall_duration_ns(stall), stall_duration_ns(other)))
-        return false;
-    return other->symptom == SYMPTOM_DEADLINE && stall->symptom != SYMPTOM_DEADLINE;
-}
-
-static void fold_along_chain(struct stall *stall, GHashTable *by_thread, GHashTable *folded)
-{
-    for (const struct stall_link *link = stall->chain; link < stall->chain + stall->links - 1;
-         link++) {
-        const GPtrArray *theirs = g_hash_table_lookup(by_thread, link->other);
-        for (guint i = 0; theirs && i < theirs->len; i++) {
-            struct stall *other = theirs->pdata[i];
-            uint64_t shared_ns = overlap_ns(other, link->begin_ns, link->end_ns);
-            if (other->culprit != stall->culprit || other->cause == CAUSE_DEADLOCK ||
-                g_hash_table_contains(folded, other) || g_hash_table_contains(folded, stall))
-                continue;
-            if (link == stall->chain && stall->symptom == SYMPTOM_LATE_START &&
-                2 * shared_ns > stall_duration_ns(stall))
-                g_hash_table_add(folded, stall); /* its work came late from a stalled thread */
-            else if (other->symptom != SYMPTOM_DEADLINE && other->prio > stall->prio &&
-                     2 * shared_ns > MIN(stall_duration_ns(other), stall_duration_ns(stall)))
-                g_hash_table_add(folded, other); /* a less urgent holder's part in this stall */
-        }
-    }
-}
-
-static void fold(struct stalls *stalls)
-{
-    g_autoptr(GHashTable) by_thread =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-    g_autoptr(GHashTable) folded = g_hash_table_new(NULL, NULL);
-    g_autoptr(GPtrArray) all = stalls->list;
-    for (guint i = 0; i < all->len; i++) {
-        const struct stall *stall = all->pdata[i];
-        if (!g_hash_table_contains(by_thread, stall->thread))
-            g_hash_table_insert(by_thread, (gpointer)stall->thread, g_ptr_array_new());
-        g_ptr_array_add(g_hash_table_lookup(by_thread, stall->thread), all->pdata[i]);
-    }
-    for (guint i = 0; i < all->len; i++) {
-        struct stall *stall = all->pdata[i];
-        const GPtrArray *own = g_hash_table_lookup(by_thread, stall->thread);
-        for (guint j = 0; stall->symptom == SYMPTOM_DEADLINE && j < own->len; j++)
-            if (is_told_by(own->pdata[j], stall))
-                g_hash_table_add(folded, own->pdata[j]);
-        fold_along_chain(stall, by_thread, folded);
-    }
-    stalls->list = g_ptr_array_new_with_free_func(stall_free);
-    for (guint i = 0; i < all->len; i++)
-        if (!g_hash_table_contains(folded, all->pdata[i]))
-            g_ptr_array_add(stalls->list, g_steal_pointer(&all->pdata[i]));
 }
 
 static void group(struct stalls *stalls)
@@ -214,8 +150,8 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
     finder_run(stalls, &everyone, rhythms);
     keep_called_by(stalls);
+    stalls_fold(stalls->list);
     stalls_sort(stalls->list);
-    fold(stalls);
     group(stalls);
     list_timings(stalls, rhythms);
     return stalls;

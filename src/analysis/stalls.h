@@ -127,7 +127,7 @@ struct thread_timing {
 struct stalls {
     GPtrArray *list;  /* struct stall *, worst first */
     GArray *groups;   /* struct stall_group, worst first */
-    uint64_t omitted; /* shorter ones beyond STALLS_KEPT_MOST, which were only counted */
+    uint64_t omitted; /* shorter ones, which were only counted because there were so many */
     GArray *timings;  /* struct thread_timing of the watched threads, most urgent first */
     unsigned watched; /* how many threads were */
     uint64_t lost;    /* as in struct pass */

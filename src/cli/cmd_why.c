@@ -70,6 +70,9 @@ static void print_text(const struct stalls *stalls)
 {
     const struct selection *selection = stalls->selection;
     size_t shown = MIN(stalls->groups->len, limit_or(TEXT_GROUPS));
+    const char *trigger = catalog_fact(selection->catalog, "trigger");
+    if (*trigger && print_line(0, "Saved because ", g_strconcat(trigger, ".", NULL), ""))
+        putchar('\n');
     if (!stalls->list->len)
         printf("No stall%s%s in %u thread%s over %s.\n\n", deadline_ns ? " of " : "",
                deadline_ns ? duration_label(deadline_ns).text : "", stalls->watched,
@@ -145,9 +148,9 @@ static int run(char **operands)
     for (char **line = lacking; *line; line++)
         sayf("%s has %s", reading.path, *line);
     if (stalls->omitted)
-        sayf("%" PRIu64 " stalls beyond the worst %d were only counted; a longer --deadline gives "
-             "fewer",
-             stalls->omitted, STALLS_KEPT_MOST);
+        sayf("%" PRIu64 " stalls beyond the worst %u were only counted; --thread, --from and "
+             "--to narrow the search",
+             stalls->omitted, stalls->list->len);
     if (check)
         status = check_status(&reading, stalls);
     stalls_free(stalls);

@@ -51,10 +51,8 @@ static inline enum doing doing_in(const struct activity *activity,
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
-        return for_lock || (own->waiting != WAITING_FOR_WORK &&
-                            place_of(activity->places, spot_of(own)) == PLACE_LOCK)
-                   ? DOING_LOCK
-                   : DOING_SLEEP;
+        return for_lock || place_of(activity->places, spot_of(own)) == PLACE_LOCK ? DOING_LOCK
+                                                                                  : DOING_SLEEP;
     case STATE_BLOCKED:
         return for_lock ? DOING_LOCK : DOING_KERNEL;
     case STATE_STOPPED:
@@ -203,6 +201,12 @@ static void take_event(void *self, const struct event *event, const struct threa
     case KIND_BLOCKED_AT:
         own->blocked_at = (uint32_t)event->as.blocked_at.stack;
         break;
+    case KIND_WAIT_CHANNEL: {
+        char name[THREAD_NAME_SIZE];
+        thread_name_from(name, event);
+        own->channel = places_channel(activity->places, name);
+        break;
+    }
     case KIND_SYSCALL_ENTER:
     case KIND_SYSCALL_SEEN: /* both start with the same fields */
         own->syscall_after = (uint16_t)(MIN(event->as.syscall_enter.number, INT16_MAX - 1) + 1);
@@ -231,9 +235,11 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                  const struct piece *piece),
                    void *self)
 {
-    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,   KIND_WAIT_END,      KIND_THREAD_EXIT,
-                                    KIND_BLOCKED_AT,   KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT,
-                                    KIND_SYSCALL_SEEN, KIND_LOSS,          0};
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,    KIND_WAIT_END,
+                                    KIND_THREAD_EXIT,   KIND_BLOCKED_AT,
+                                    KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT,
+                                    KIND_SYSCALL_SEEN,  KIND_WAIT_CHANNEL,
+                                    KIND_LOSS,          0};
     size_t count = pass->selection->catalog->threads->len;
     *activity = (struct activity){.state = &pass->state,
                                   .places = places,

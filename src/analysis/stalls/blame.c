@@ -223,8 +223,8 @@ static void blame_rest(struct tree *tree, const struct trail *trail, const struc
     const struct thread *waker = waker_of(tree, piece);
     enum place place = place_of(&tree->survey->places, piece->spot);
     bool may_be_odd = habits->period_ns && !(piece->flags & PIECE_IN_WAIT) && place != PLACE_TIMER;
-    bool odd_spot = may_be_odd && piece->spot && piece->spot != habits->spot.value;
-    bool odd_ender = may_be_odd && piece->other && piece_ender(piece) != habits->ender.value;
+    bool odd_spot = may_be_odd && piece->spot && is_odd(&habits->spot, piece->spot);
+    bool odd_ender = may_be_odd && piece->other && is_odd(&habits->ender, piece_ender(piece));
     bool by_device = piece->flags & PIECE_WOKEN_BY_IRQ && piece->other < IRQ_SOFT;
 
     if (sleep_is_in_driver(tree->survey, habits, piece) ||
@@ -328,13 +328,14 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
 /* NOLINTEND(misc-no-recursion) */
 
 uint64_t blame_stall(const struct survey *survey, const struct history *history,
-                     struct stall *stall, uint64_t allowance_ns)
+                     struct stall *stall, uint64_t allowance_ns, uint64_t *steps)
 {
     const struct trail start = {.thread = stall->thread, .fallback = NODE_EXCUSED};
     struct tree tree;
     tree_init(&tree, survey, history, stall);
     blame_thread(&tree, &start, stall->begin_ns, stall->end_ns);
     uint64_t lost_ns = tree_conclude(&tree, stall, allowance_ns);
+    *steps += tree.steps;
     tree_free(&tree);
     return lost_ns;
 }

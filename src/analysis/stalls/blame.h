@@ -9,16 +9,16 @@
 /* Fills in the cause, culprit and chain of a stall whose thread, time and symptom are set.
  * `allowance_ns` of the thread's own running is no fault. Returns how much of the time was lost,
  * which leaves out that and any waiting for work; the chain is set, for g_free(), unless it is 0.
- */
+ * The work that it took is added to `*steps`. */
 uint64_t blame_stall(const struct survey *survey, const struct history *history,
-                     struct stall *stall, uint64_t allowance_ns);
+                     struct stall *stall, uint64_t allowance_ns, uint64_t *steps);
 
 /* Whether a periodic thread slept inside the kernel somewhere other than between its cycles. */
 static inline bool sleep_is_in_driver(const struct survey *survey, const struct habits *habits,
                                       const struct piece *piece)
 {
     return habits->period_ns && place_of(&survey->places, piece->spot) == PLACE_KERNEL &&
-           piece->spot != habits->spot.value && !(piece->flags & PIECE_IN_WAIT);
+           is_odd(&habits->spot, piece->spot) && !(piece->flags & PIECE_IN_WAIT);
 }
 
 #endif

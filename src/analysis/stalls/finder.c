@@ -12,6 +12,15 @@
  */
 #define DEADLOCK_LEAST_NS (10 * NS_PER_MS)
 #define SPAN_DEPTH_MOST 64
+/* Where thousands of threads wait for each other, explaining them all would take far longer than
+ * reading the trace. So steps are granted at first and for each piece that is read, and whenever
+ * they run out, fewer of the worst stalls are kept. */
+#define STEPS_AT_FIRST 500000
+#define STEPS_AFTER_CUT 100000
+#define STALLS_KEPT_LEAST 100
+#define PIECES_BETWEEN_REVIEWS 2000
+/* Polls can tell of a change of state this long after it. */
+#define HINDSIGHT_NS (20 * NS_PER_MS)
 
 /* A time in which a thread is held up, with at most brief runs between. */
 struct stretch {
@@ -48,7 +57,10 @@ struct finder {
     struct history history;
     struct watch *watches; /* by thread index */
     struct rhythm *rhythms;
-    uint64_t kept_from_ns; /* a shorter stall is only counted */
+    size_t pieces_until_review;
+    guint kept_most;
+    uint64_t steps, steps_granted; /* of explaining */
+    uint64_t kept_from_ns;         /* a shorter stall is only counted */
     uint64_t end_ns;
 };
 
@@ -67,18 +79,23 @@ void stalls_sort(GPtrArray *list)
 static void trim(struct finder *finder)
 {
     GPtrArray *list = finder->stalls->list;
-    if (list->len <= STALLS_KEPT_MOST)
+    if (list->len <= finder->kept_most)
         return;
     stalls_sort(list);
-    finder->stalls->omitted += list->len - STALLS_KEPT_MOST;
-    g_ptr_array_set_size(list, STALLS_KEPT_MOST);
-    finder->kept_from_ns = stall_duration_ns(list->pdata[STALLS_KEPT_MOST - 1]) + 1;
+    finder->stalls->omitted += list->len - finder->kept_most;
+    g_ptr_array_set_size(list, finder->kept_most);
+    finder->kept_from_ns = stall_duration_ns(list->pdata[finder->kept_most - 1]) + 1;
 }
 
 static void keep(struct finder *finder, const struct stall *stall)
 {
     g_ptr_array_add(finder->stalls->list, g_memdup2(stall, sizeof *stall));
-    if (finder->stalls->list->len == 2 * STALLS_KEPT_MOST)
+    if (finder->steps > finder->steps_granted) {
+        finder->kept_most =
+            MAX(MIN(finder->kept_most, finder->stalls->list->len) / 2, STALLS_KEPT_LEAST);
+        finder->steps_granted = finder->steps + STEPS_AFTER_CUT;
+        trim(finder);
+    } else if (finder->stalls->list->len >= 2 * finder->kept_most)
         trim(finder);
 }
 
@@ -87,7 +104,8 @@ static bool explain(struct finder *finder, struct stall *stall, uint64_t allowan
                     uint64_t least_ns)
 {
     stall->unfinished = stall->end_ns >= finder->end_ns;
-    if (blame_stall(finder->survey, &finder->history, stall, allowance_ns) >= MAX(least_ns, 1))
+    if (blame_stall(finder->survey, &finder->history, stall, allowance_ns, &finder->steps) >=
+        MAX(least_ns, 1))
         return true;
     g_clear_pointer(&stall->chain, g_free);
     return false;
@@ -117,7 +135,7 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
     uint64_t held_ns = MIN(stretch->held_ns, stall_duration_ns(&stall));
     uint64_t sure_ns = held_ns - MIN(held_ns, stretch->uncertainty_ns / 2);
     /* Where the program has set a deadline, that is the judge. */
-    bool in_span = watch->spans && watch->spans->len && !finder->survey->given_threshold_ns;
+    bool in_span = watch->spans && watch->spans->len && !habits->threshold_is_given;
     bool routine = sure_ns < habits->ready_threshold_ns &&
                    stretch->held_ns - stretch->ready_ns < habits->threshold_ns;
     bool certain = sure_ns >= habits->threshold_ns && !routine && !in_span;
@@ -192,7 +210,7 @@ static void judge_cycle(struct finder *finder, const struct thread *thread, stru
     uint64_t periods = length_ns / habits->period_ns + 1;
     uint64_t least_ns = habits->threshold_ns + watch->cycle_uncertainty_ns / 2;
     if (length_ns < periods * habits->usual_cycle_ns + watch->cycle_reported_ns + least_ns ||
-        (periods == 1 && !finder->survey->given_threshold_ns))
+        (periods == 1 && !habits->threshold_is_given))
         return;
     if (length_ns < finder->kept_from_ns) {
         finder->stalls->omitted += !watch->cycle_reported_ns;
@@ -222,11 +240,11 @@ static void judge_sleep(struct finder *finder, const struct thread *thread, stru
     const struct habits *habits = habits_of(finder->survey, thread);
     uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
     bool caught_up = piece->begin_ns - watch->cycle.begin_ns > habits->period_ns;
-    bool odd = piece->spot != habits->spot.value || piece_ender(piece) != habits->ender.value;
+    bool odd = is_odd(&habits->spot, piece->spot) || is_odd(&habits->ender, piece_ender(piece));
     struct piece late = *piece;
     late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
                         piece->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
-    uint64_t least_ns = finder->survey->given_threshold_ns
+    uint64_t least_ns = habits->threshold_is_given
                             ? habits->threshold_ns
                             : MAX(habits->threshold_ns, habits->period_ns / 2);
     if (late.begin_ns + (odd ? 0 : least_ns) >= late.end_ns || piece_ns(piece) < least_ns)
@@ -286,15 +304,43 @@ static void follow_cycle(struct finder *finder, const struct thread *thread, str
     }
 }
 
-static void take_piece(void *self, const struct thread *thread, const struct piece *told)
+/* The earliest time at which a stall of this thread that is yet to be judged could have begun. */
+static uint64_t earliest_concern_ns(const struct finder *finder, const struct thread *thread)
 {
-    struct finder *finder = self;
+    const struct habits *habits = habits_of(finder->survey, thread);
+    const struct watch *watch = &finder->watches[thread->index];
+    const struct piece open = activity_open_piece(&finder->activity, thread, NEVER_NS);
+    uint64_t earliest_ns = piece_is_held_up(&open) ? open.begin_ns : NEVER_NS;
+    if (watch->stretch.open)
+        earliest_ns = MIN(earliest_ns, watch->stretch.begin_ns);
+    if (watch->spans && watch->spans->len)
+        earliest_ns = MIN(earliest_ns, g_array_index(watch->spans, struct span, 0).begin_ns);
+    if (habits->period_ns && watch->cycle.begin_ns >= habits->regular_from_ns &&
+        watch->cycle.begin_ns <= habits->regular_until_ns && open.doing != DOING_DEAD &&
+        (watch->cycle.awake || watch->cycle.begin_ns < habits->regular_until_ns))
+        earliest_ns = MIN(earliest_ns, watch->cycle.begin_ns);
+    return earliest_ns;
+}
+
+/* Tells the history what it may forget, which keeps it small enough to stay in the cache. */
+static void review_needs(struct finder *finder)
+{
+    const struct survey *survey = finder->survey;
+    uint64_t needed_ns = finder->history.state->now_ns;
+    for (uint32_t i = 0; i < survey->thread_count; i++)
+        if (survey->threads[i].watched)
+            needed_ns =
+                MIN(needed_ns, earliest_concern_ns(finder, catalog_thread(survey->catalog, i)));
+    finder->history.needed_from_ns = needed_ns - MIN(needed_ns, HINDSIGHT_NS);
+    finder->pieces_until_review = PIECES_BETWEEN_REVIEWS + 8 * survey->thread_count;
+    finder->steps_granted += finder->pieces_until_review / 4;
+}
+
+static inline void watch_piece(struct finder *finder, const struct thread *thread,
+                               struct piece piece)
+{
     const struct habits *habits = habits_of(finder->survey, thread);
     struct watch *watch = &finder->watches[thread->index];
-    history_add(&finder->history, thread, told);
-    if (!habits->watched)
-        return;
-    struct piece piece = *told;
     if (piece.doing == DOING_SLEEP && sleep_is_in_driver(finder->survey, habits, &piece) &&
         is_in_rhythm(habits, piece.begin_ns, piece.end_ns))
         piece.doing = DOING_KERNEL;
@@ -311,6 +357,16 @@ static void take_piece(void *self, const struct thread *thread, const struct pie
         close_stretch(finder, thread, watch);
     if (habits->period_ns)
         follow_cycle(finder, thread, watch, &piece);
+}
+
+static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
+{
+    struct finder *finder = self;
+    history_add(&finder->history, thread, piece);
+    if (habits_of(finder->survey, thread)->watched)
+        watch_piece(finder, thread, *piece);
+    if (!finder->pieces_until_review--)
+        review_needs(finder);
 }
 
 /* Deadlines. */
@@ -415,6 +471,8 @@ void finder_run(struct stalls *stalls, const struct selection *everyone, struct 
                             .survey = stalls->survey,
                             .watches = g_new0(struct watch, stalls->survey->thread_count),
                             .rhythms = rhythms,
+                            .steps_granted = STEPS_AT_FIRST,
+                            .kept_most = STALLS_KEPT_MOST,
                             .end_ns = everyone->end_ns};
     struct pass pass;
     pass_init(&pass, everyone);

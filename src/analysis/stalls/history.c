@@ -5,8 +5,7 @@
 
 #include <string.h>
 
-/* A ring grows while it holds less than this much time, within these sizes. */
-#define REACH_NS (30 * NS_PER_S)
+/* A ring grows while its oldest item is still needed, within these sizes. */
 #define RING_BYTES_MOST (12 << 20)
 #define RING_BYTES_GRANTED (4 << 10) /* even if all the rings together are over their limit */
 #define HISTORY_BYTES_MOST (80 << 20)
@@ -27,15 +26,22 @@ uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
 static void make_room(struct history *history, struct ring *ring, uint32_t item_size)
 {
     size_t bytes = (size_t)ring->capacity * item_size;
+    uint32_t stale =
+        ring_seek(ring, history->needed_from_ns - MIN(ring->spare_ns, history->needed_from_ns));
+    if (stale > ring->count / 4) {
+        ring->first = (ring->first + stale) & (ring->capacity - 1);
+        ring->count -= stale;
+        return;
+    }
     if (ring->count && (2 * bytes > RING_BYTES_MOST ||
-                        (bytes >= RING_BYTES_GRANTED && history->bytes >= HISTORY_BYTES_MOST) ||
-                        ((uint64_t *)ring_at(ring, 0))[1] + REACH_NS < history->state->now_ns)) {
-        ring->first = (ring->first + 1) & (ring->capacity - 1);
-        ring->count--;
+                        (bytes >= RING_BYTES_GRANTED && history->bytes >= HISTORY_BYTES_MOST))) {
+        stale = ring->count / 16 + 1;
+        ring->first = (ring->first + stale) & (ring->capacity - 1);
+        ring->count -= stale;
         return;
     }
     ring->item_size = item_size;
-    ring->capacity = ring->capacity ? 2 * ring->capacity : 4;
+    ring->capacity = ring->capacity ? 2 * ring->capacity : 8;
     ring->items = g_realloc_n(ring->items, ring->capacity, item_size);
     memcpy(ring->items + bytes, ring->items, (size_t)ring->first * item_size);
     history->bytes += (size_t)ring->capacity * item_size - bytes;
@@ -75,6 +81,8 @@ static void take_interval(void *self, const struct interval *interval)
     if (interval->thread->index == THREAD_INDEX_IDLE && stints->count &&
         ((struct piece *)ring_at(stints, stints->count - 1))->flags & PIECE_LEFT_READY)
         history->forced_idle_ns = interval->end_ns;
+    if (interval->prio < PRIO_FIRST_NICE)
+        stints->spare_ns = RT_PERIOD_NS;
     struct piece *stint = ring_add(history, stints, sizeof *stint);
     *stint = stint_piece(interval, interval->end_ns);
     if (interval->next_state == STATE_READY && interval->thread->index > THREAD_INDEX_IDLE)

@@ -4,11 +4,16 @@
 #define STINT_ANALYSIS_STALLS_HISTORY_H
 
 #include "analysis/stalls/activity.h"
+#include "base/clock.h"
+
+/* The kernel's default period for its limit on real-time threads. */
+#define RT_PERIOD_NS NS_PER_S
 
 /* Items in time order. Each kind starts with its begin_ns and end_ns. */
 struct ring {
     uint8_t *items;
     uint32_t item_size, capacity, first, count;
+    uint64_t spare_ns; /* how much further back than the others it is kept */
 };
 
 static inline void *ring_at(const struct ring *ring, uint32_t at)
@@ -49,6 +54,7 @@ struct history {
     size_t thread_count;
     struct cpu_history *cpus; /* CPU_LIMIT of them */
     uint64_t forced_idle_ns;  /* when a CPU last idled though a thread had just had to leave it */
+    uint64_t needed_from_ns;  /* the owner keeps this up to date: nothing earlier is asked for */
     size_t bytes;
 };
 

@@ -179,7 +179,9 @@ json_t *stalls_json(const struct stalls *stalls, size_t most)
             threads, timing_json(&g_array_index(stalls->timings, struct thread_timing, i)));
     for (char **line = lacking; *line; line++)
         json_array_append_new(lacks, json_string(*line));
-    return json_pack("{so so sI so so sI}", "stalls", list, "groups", groups, "count",
+    const char *trigger = catalog_fact(stalls->selection->catalog, "trigger");
+    return json_pack("{so so sI so so sI so}", "stalls", list, "groups", groups, "count",
                      (json_int_t)(stalls->list->len + stalls->omitted), "threads", threads, "lacks",
-                     lacks, "lost", (json_int_t)stalls->lost);
+                     lacks, "lost", (json_int_t)stalls->lost, "trigger",
+                     json_text_or_null(*trigger ? trigger : NULL));
 }

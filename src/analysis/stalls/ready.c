@@ -2,8 +2,7 @@
 #include "analysis/stalls/tree.h"
 #include "base/clock.h"
 
-/* The kernel's defaults, for a trace that does not say. */
-#define RT_PERIOD_NS NS_PER_S
+/* The kernel's default, for a trace that does not say. */
 #define RT_RUNTIME_NS (950 * NS_PER_MS)
 /* Less than this is just the time that a switch or a migration takes. */
 #define SUSPICIOUS_NS (300 * NS_PER_US)
@@ -62,7 +61,7 @@ static uint64_t limit_ns(const struct tree *tree, const char *fact, uint64_t def
 /* The thread that used most of the real-time share, if real-time threads were barred from the CPU
  * at `time_ns`. They were if the last of them had to leave it to an ordinary thread or to idle, or,
  * where that was not seen, if together they had just used their share. */
-static const struct thread *rt_limit_user(const struct tree *tree, int cpu, uint64_t time_ns)
+static const struct thread *rt_limit_user(struct tree *tree, int cpu, uint64_t time_ns)
 {
     uint64_t period_ns = limit_ns(tree, "rt_period_us", RT_PERIOD_NS);
     uint64_t runtime_ns = limit_ns(tree, "rt_runtime_us", RT_RUNTIME_NS);
@@ -82,6 +81,7 @@ static const struct thread *rt_limit_user(const struct tree *tree, int cpu, uint
         heaviest = sum_us > heaviest_us ? runner : heaviest;
         heaviest_us = MAX(heaviest_us, sum_us);
         all_ns += piece_ns(&stint);
+        tree->steps++;
         forced_off = stint.flags & PIECE_LEFT_READY;
     }
     idmap_free(&used_us, NULL);

@@ -22,6 +22,7 @@
 
 static inline void vote(struct majority *majority, uint32_t value)
 {
+    majority->votes++;
     if (!majority->lead)
         majority->value = value;
     majority->lead += majority->value == value ? 1 : UINT64_MAX;
@@ -237,15 +238,28 @@ static void learn_thresholds(struct habits *habits, const struct thread *thread)
         habits->ready_threshold_ns = CLAMP(routine_ns, habits->threshold_ns, most_ns);
 }
 
-static void conclude(struct survey *survey, const struct thread *thread)
+/* What set off a flight recorder is a stall by the user's own measure. */
+static void heed_trigger(const struct survey *survey, struct habits *habits)
+{
+    uint64_t threshold_ns = catalog_fact_number(survey->catalog, "trigger_threshold_ns");
+    if (!threshold_ns)
+        return;
+    habits->threshold_ns = MIN(habits->threshold_ns, threshold_ns);
+    habits->ready_threshold_ns = MIN(habits->ready_threshold_ns, threshold_ns);
+    habits->threshold_is_given = true;
+}
+
+static void conclude(struct survey *survey, const struct thread *thread, uint64_t threshold_ns)
 {
     struct habits *habits = habits_of(survey, thread);
     habits->handles_irqs = thread_handles_irqs(thread);
     learn_period(habits);
-    if (survey->given_threshold_ns)
-        habits->threshold_ns = habits->ready_threshold_ns = survey->given_threshold_ns;
-    else
+    habits->threshold_is_given = threshold_ns;
+    habits->threshold_ns = habits->ready_threshold_ns = threshold_ns;
+    if (!threshold_ns)
         learn_thresholds(habits, thread);
+    if (!threshold_ns && thread->tid == survey->trigger_tid)
+        heed_trigger(survey, habits);
     histogram_free(&habits->gaps);
     histogram_free(&habits->lengths);
     histogram_free(&habits->runs);
@@ -260,6 +274,7 @@ static void choose_watched(struct survey *survey, const struct selection *select
     for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
         const struct thread *thread = catalog_thread(survey->catalog, i);
         survey->threads[i].watched = selection->threads ? selection_has_thread(selection, thread)
+                                     : thread->tid == survey->trigger_tid ? true
                                      : all_flags & THREAD_TRACED
                                          ? thread->flags & THREAD_TRACED
                                          : !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
@@ -275,7 +290,7 @@ struct survey *survey_run(const struct selection *selection, const struct select
     struct pass pass;
     survey->catalog = selection->catalog;
     survey->exact = catalog_fact_number(survey->catalog, "exact");
-    survey->given_threshold_ns = threshold_ns;
+    survey->trigger_tid = (int32_t)catalog_fact_number(survey->catalog, "trigger_tid");
     survey->thread_count = survey->catalog->threads->len;
     survey->threads = g_new0(struct habits, survey->thread_count);
     survey->lock_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -292,7 +307,7 @@ struct survey *survey_run(const struct selection *selection, const struct select
     IDMAP_EACH (&survey->irqs, irq)
         irq->name = g_string_chunk_insert_const(names, state_irq_name(&pass.state, irq->irq));
     for (uint32_t i = 0; i < survey->thread_count; i++)
-        conclude(survey, catalog_thread(survey->catalog, i));
+        conclude(survey, catalog_thread(survey->catalog, i), threshold_ns);
     survey->lost = pass.lost;
     survey->lost_classes = pass.lost_classes;
     activity_free(&activity);

@@ -50,8 +50,14 @@ static inline bool is_near(uint64_t value_ns, uint64_t usual_ns)
 /* The value that most votes went to, if there is one (Boyer and Moore's method). */
 struct majority {
     uint32_t value;
-    uint64_t lead;
+    uint64_t lead, votes;
 };
+
+/* Whether a value departs from a clear majority. */
+static inline bool is_odd(const struct majority *majority, uint32_t value)
+{
+    return value != majority->value && 4 * majority->lead >= majority->votes;
+}
 
 /* A count that describes the time from begin_ns to end_ns. */
 struct tally {
@@ -72,6 +78,7 @@ struct habits {
     struct majority spot, ender;                /* of its sleeps */
 
     /* These are kept for watched threads only. */
+    bool threshold_is_given; /* by the user */
     uint64_t threshold_ns;
     uint64_t ready_threshold_ns; /* higher, for a thread that is used to waiting for a CPU */
     struct histogram latency;
@@ -91,9 +98,9 @@ struct irq_habits {
 struct survey {
     struct catalog *catalog;
     struct places places;
-    bool exact;                  /* switches were seen, not worked out from polls */
-    uint64_t given_threshold_ns; /* or 0 */
-    struct habits *threads;      /* by index */
+    bool exact;             /* switches were seen, not worked out from polls */
+    int32_t trigger_tid;    /* the thread that set off a flight recorder, or 0 */
+    struct habits *threads; /* by index */
     size_t thread_count;
     struct idmap irqs;        /* to struct irq_habits */
     struct idmap preemptions; /* a pair of thread indexes to a count */

@@ -56,6 +56,7 @@ static uint64_t key_of(unsigned parent, const struct stall_link *link)
 unsigned tree_child(struct tree *tree, unsigned parent, const struct stall_link *link)
 {
     uint64_t key = key_of(parent, link);
+    tree->steps++;
     unsigned child = GPOINTER_TO_UINT(idmap_get(&tree->by_key, key));
     if (!child) {
         struct node added = {.link = {.begin_ns = NEVER_NS}, .parent = parent};

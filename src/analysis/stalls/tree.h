@@ -24,6 +24,7 @@ struct tree {
     const struct stall *stall;
     GArray *nodes;
     struct idmap by_key;
+    uint64_t steps;
 };
 
 /* Why a thread is being looked at. */

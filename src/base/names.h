@@ -1,0 +1,14 @@
+/* Matching the threads and functions that a user names. */
+#ifndef STINT_BASE_NAMES_H
+#define STINT_BASE_NAMES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* `wanted` is the name itself, or a pattern with * and ?. */
+bool name_matches(const char *wanted, const char *name);
+
+/* The same for a thread or process, which may also be named by its id. */
+bool thread_matches(const char *wanted, int32_t id, const char *name);
+
+#endif

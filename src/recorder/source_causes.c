@@ -1,0 +1,204 @@
+/* Counters that tell one cause of a stall from another: the page faults of the program's threads,
+ * the throttling of their cgroups, and the kernel's limit on real-time threads. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "recorder/recorder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Each thread is read this often, in bursts that are too short to be a stall themselves. */
+#define ROUND_NS (100 * NS_PER_MS)
+#define BURST_NS (300 * NS_PER_US)
+#define REST_FOR_EACH_BUSY 200
+
+struct counted {
+    uint64_t read_ns;
+    uint64_t minor_faults, major_faults, system_ticks;
+    uint64_t throttled_ns;
+    bool has_no_quota;
+    unsigned rounds;
+};
+
+struct causes {
+    struct recorder *recorder;
+    struct idmap threads; /* tid to struct counted */
+    struct buffer left;   /* the tids that this round has still to read */
+    uint64_t due_ns, round_ns;
+    uint64_t tick_ns;
+};
+
+/* Adds up how long a cgroup and those above it have been throttled. False if none has a quota. */
+static bool sum_throttled(char *folder, size_t root_length, uint64_t *sum_ns)
+{
+    bool has_quota = false;
+    for (char *end = folder + strlen(folder); end && end >= folder + root_length;
+         end = strrchr(folder, '/')) {
+        char text[1024];
+        uint64_t number;
+        strcpy(end, "/cpu.stat"); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
+        if (file_read_text(folder, text, sizeof text) <= 0)
+            text[0] = '\0';
+        if (proc_find_number(text, "throttled_usec", &number))
+            *sum_ns += number * NS_PER_US;
+        else if (proc_find_number(text, "throttled_time", &number))
+            *sum_ns += number;
+        has_quota = has_quota || (proc_find_number(text, "nr_periods", &number) && number);
+        *end = '\0';
+    }
+    return has_quota;
+}
+
+/* The first version of cgroups has a line for the CPU controller; the second has one for all. */
+static bool read_throttled(int32_t pid, uint64_t *sum_ns)
+{
+    static const char *const ways[][2] = {{":cpu,cpuacct:", "/sys/fs/cgroup/cpu"},
+                                          {":cpu:", "/sys/fs/cgroup/cpu"},
+                                          {"0::", "/sys/fs/cgroup"}};
+    char text[2048];
+    char path[600];
+    snprintf(path, sizeof path, "/proc/%d/cgroup", (int)pid);
+    if (file_read_text(path, text, sizeof text) <= 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        const char *group = strstr(text, ways[i][0]);
+        if (!group)
+            continue;
+        group += strlen(ways[i][0]);
+        snprintf(path, sizeof path - sizeof "/cpu.stat", "%s%.*s", ways[i][1],
+                 (int)strcspn(group, "\n"), group);
+        return sum_throttled(path, strlen(ways[i][1]), sum_ns);
+    }
+    return false;
+}
+
+static void count_throttling(struct causes *causes, struct counted *counted, int32_t pid,
+                             uint64_t now_ns)
+{
+    enum {
+        ROUNDS_BETWEEN_LOOKS = 5
+    };
+    uint64_t sum_ns = 0;
+    bool first = counted->rounds++ == 0;
+    if (counted->has_no_quota && counted->rounds % ROUNDS_BETWEEN_LOOKS)
+        return;
+    bool had_none = counted->has_no_quota;
+    counted->has_no_quota = !read_throttled(pid, &sum_ns);
+    if (!first && !had_none && sum_ns > counted->throttled_ns) {
+        struct event record = event_make(KIND_THROTTLED, now_ns, CPU_NONE, pid);
+        record.as.throttled.throttled_ns = sum_ns - counted->throttled_ns;
+        record.as.throttled.interval_ns = now_ns - counted->read_ns;
+        recorder_emit(causes->recorder, &record);
+    }
+    counted->throttled_ns = sum_ns;
+}
+
+static void count(struct causes *causes, const struct task *task, uint64_t now_ns)
+{
+    struct counted *counted = idmap_get(&causes->threads, (uint32_t)task->tid);
+    struct proc_stat stat;
+    if (!proc_read_stat(task->pid, task->tid, &stat))
+        return;
+    if (!counted) {
+        counted = memory_new(1, sizeof *counted);
+        idmap_put(&causes->threads, (uint32_t)task->tid, counted);
+    }
+    if (counted->read_ns && stat.minor_faults >= counted->minor_faults &&
+        stat.minor_faults + stat.major_faults > counted->minor_faults + counted->major_faults) {
+        struct event record = event_make(KIND_FAULTS, now_ns, CPU_NONE, task->tid);
+        record.as.faults.minor = stat.minor_faults - counted->minor_faults;
+        record.as.faults.major = stat.major_faults - counted->major_faults;
+        record.as.faults.system_ns = (stat.system_ticks - counted->system_ticks) * causes->tick_ns;
+        record.as.faults.interval_ns = now_ns - counted->read_ns;
+        recorder_emit(causes->recorder, &record);
+    }
+    if (task->tid == task->pid)
+        count_throttling(causes, counted, task->pid, now_ns);
+    counted->read_ns = now_ns;
+    counted->minor_faults = stat.minor_faults;
+    counted->major_faults = stat.major_faults;
+    counted->system_ticks = stat.system_ticks;
+}
+
+static void begin_round(struct causes *causes, uint64_t now_ns)
+{
+    const struct task *task;
+    causes->round_ns = now_ns;
+    IDMAP_EACH (&causes->recorder->tasks, task)
+        if (task->flags & THREAD_TRACED && !task->exited)
+            buffer_append(&causes->left, &task->tid, sizeof task->tid);
+}
+
+static uint64_t step(void *self, uint64_t now_ns)
+{
+    struct causes *causes = self;
+    if (now_ns < causes->due_ns)
+        return causes->due_ns;
+    if (!causes->left.size)
+        begin_round(causes, now_ns);
+    uint64_t begin_ns = now_ns = clock_now_ns();
+    for (; causes->left.size && now_ns < begin_ns + BURST_NS; now_ns = clock_now_ns()) {
+        int32_t tid;
+        causes->left.size -= sizeof tid;
+        memcpy(&tid, causes->left.bytes + causes->left.size, sizeof tid);
+        const struct task *task = tasks_find(causes->recorder, tid);
+        if (task)
+            count(causes, task, now_ns);
+    }
+    /* A burst that took longer was preempted, not busy. */
+    uint64_t busy_ns = now_ns - begin_ns < BURST_NS ? now_ns - begin_ns : BURST_NS;
+    causes->due_ns = now_ns + busy_ns * REST_FOR_EACH_BUSY;
+    if (!causes->left.size && causes->due_ns < causes->round_ns + ROUND_NS)
+        causes->due_ns = causes->round_ns + ROUND_NS;
+    return causes->due_ns;
+}
+
+static void observe(void *self, const struct event *record)
+{
+    if (record->kind == KIND_THREAD_EXIT)
+        free(idmap_remove(&((struct causes *)self)->threads, (uint32_t)record->tid));
+}
+
+static bool wanted(const struct recorder *recorder)
+{
+    return recorder->settings->classes & EVENTS_SWITCHES;
+}
+
+static void note_limit(struct recorder *recorder, const char *name)
+{
+    char path[64];
+    char text[32];
+    snprintf(path, sizeof path, "/proc/sys/kernel/sched_%s", name);
+    if (file_read_text(path, text, sizeof text) > 0)
+        recorder_fact(recorder, "%s=%ld", name, strtol(text, NULL, 10));
+}
+
+static void *open_causes(struct recorder *recorder, struct error *error)
+{
+    struct causes *causes = memory_new(1, sizeof *causes);
+    (void)error;
+    causes->recorder = recorder;
+    causes->tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+    causes->due_ns = recorder->program.pid ? 0 : NEVER_NS;
+    note_limit(recorder, "rt_period_us");
+    note_limit(recorder, "rt_runtime_us");
+    return causes;
+}
+
+static void close_causes(void *self)
+{
+    struct causes *causes = self;
+    idmap_free(&causes->threads, free);
+    buffer_free(&causes->left);
+    free(causes);
+}
+
+const struct source source_causes = {
+    .name = "causes",
+    .rank = SOURCE_RANK_OTHER,
+    .wanted = wanted,
+    .open = open_causes,
+    .close = close_causes,
+    .step = step,
+    .observe = observe,
+};
