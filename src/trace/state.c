@@ -97,6 +97,13 @@ static inline void enter(struct state *state, struct thread_now *now, enum threa
     now->open.iowait = false;
 }
 
+/* A thread can turn up on one CPU before it is seen to leave another: the CPUs' clocks differ a
+ * little, or the other's events were lost. The other CPU's own next event shows which. */
+static inline bool runs_elsewhere(const struct thread_now *now, int cpu)
+{
+    return now->open.state == STATE_RUNNING && now->open.cpu != cpu;
+}
+
 /* Nobody knows who has been on this CPU since `since_ns`. */
 static void forget_cpu(struct state *state, struct cpu_now *cpu, uint64_t since_ns)
 {
@@ -105,7 +112,7 @@ static void forget_cpu(struct state *state, struct cpu_now *cpu, uint64_t since_
     cpu->irq_depth = 0;
     if (stint->thread->index == THREAD_INDEX_UNKNOWN)
         return;
-    if (is_real(stint->thread))
+    if (is_real(stint->thread) && !runs_elsewhere(state_of(state, stint->thread), stint->cpu))
         state_of(state, stint->thread)->open.state = STATE_UNKNOWN;
     turn(state, stint, since_ns, 0, STATE_UNKNOWN);
     stint->thread = catalog_thread(state->catalog, THREAD_INDEX_UNKNOWN);
@@ -122,8 +129,6 @@ static inline void begin_stint(struct state *state, struct cpu_now *cpu,
     if (!is_real(thread))
         return;
     struct thread_now *now = state_of(state, thread);
-    if (now->open.state == STATE_RUNNING && now->open.cpu != stint->cpu)
-        forget_cpu(state, &state->cpus[now->open.cpu], stint->begin_ns);
     if (now->early_waker && is_reported(now->open.state)) {
         now->open.state = STATE_READY;
         now->open.waker = now->early_waker;
@@ -162,10 +167,8 @@ static inline void apply_switch(struct state *state, const struct event *event,
     }
     turn(state, &cpu->stint, event->time_ns, uncertainty_ns, left);
 
-    if (is_real(prev)) {
-        struct thread_now *now = state_of(state, prev);
-        if (now->open.state == STATE_RUNNING && now->open.cpu != cpu->stint.cpu)
-            forget_cpu(state, &state->cpus[now->open.cpu], event->time_ns);
+    struct thread_now *now = state_of(state, prev);
+    if (is_real(prev) && !runs_elsewhere(now, cpu->stint.cpu)) {
         enter(state, now, left, event->time_ns, uncertainty_ns);
         now->open.iowait = event->as.sched_switch.flags & SWITCH_IOWAIT;
         if (prev_prio != PRIO_UNKNOWN)

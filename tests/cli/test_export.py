@@ -93,12 +93,13 @@ def test_callgrind_annotate(trace):
         text = read("callgrind_annotate", "--threshold=100", "--show-percs=no", "--auto=no",
                     "--show=samples", *options, export(trace, "callgrind"))
         sums = collections.Counter()
-        for count, name in re.findall(r"^ *([\d,]+) +[^:\n]*:(.*?)(?: \[[^[]*\]+)?$", text, re.M):
+        for count, name in re.findall(r"^ *([\d,]+) +[^:\n]*:(.*?)(?: \[\S*\])?$", text, re.M):
             sums[name] += int(count.replace(",", ""))
         return +sums
     assert costs() == functions(trace, "self")
     inclusive = costs("--inclusive=yes")
-    assert inclusive["main"] == functions(trace, "total")["main"]
+    for name in "main", "leaf", "burn":
+        assert inclusive[name] == functions(trace, "total")[name]
     for name, row in awkward_rows(trace):
         assert inclusive[f"thread {as_line(name)} ({row['tid']})"] == row["samples"]
 
@@ -112,7 +113,12 @@ def pprof(path, *options):
 def test_pprof(trace):
     top = pprof(export(trace, "pprof"), "-sample_index=samples")
     own = functions(trace, "self")
-    assert top == {name: (own[name], total) for name, total in functions(trace, "total").items()}
+    assert {name: flat for name, (flat, _) in top.items() if flat} == own
+    # pprof takes functions of one name in two modules, such as clock_gettime, for one.
+    rows = stint_json("report", trace)["functions"]
+    for row in rows:
+        if [other["name"] for other in rows].count(row["name"]) == 1:
+            assert top[row["name"]][1] == row["total"]
     tags = read("go", "tool", "pprof", "-symbolize=none", "-tags", "out.pprof")
     assert all(as_line(name) in tags for name, row in awkward_rows(trace) if row["samples"])
 

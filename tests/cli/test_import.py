@@ -120,13 +120,13 @@ def perf(*arguments):
 @needs_root
 def test_run_times_are_those_of_perf_sched_timehist():
     perf("record", "-qo", "perf.data", "-a", "-N", "--no-bpf-event", "-m", "16M", "-e", "sched:sched_switch",
-         "-e", "sched:sched_waking", "--", program("tests/programs/named.c"), "one", "two", "three")
+         "-e", "sched:sched_waking", "--", program("tests/programs/pingpong.c"), 2000)
     assert "skipped" not in import_text(perf("script", "--ns"))
     summary = perf("sched", "timehist", "-s")
     threads = stint_json("report")["threads"]
-    for name in "one", "two", "three":
+    for name in "ping", "pong":
         row = named(threads, name)
-        count, milliseconds = re.search(rf"\[{row['tid']}/\d+\] +\S+ +(\d+) +([\d.]+)",
+        count, milliseconds = re.search(rf"\[{row['tid']}\] +\S+ +(\d+) +([\d.]+)",
                                         summary).groups()
         # perf cannot tell whose the last stint is, once the thread has been reaped.
         stints = stint_csv("switches", "--thread", row["tid"])
