@@ -61,15 +61,20 @@ static Dwarf_CFI *debug_table(struct module *module)
     return cfi->debug;
 }
 
-static Dwarf_Frame *find_row(struct module *module, uint64_t address)
+static Dwarf_CFI *loaded_table(struct module *module)
 {
     if (!module->cfi) {
         const struct elf_file *code = module_code_file(module);
         module->cfi = g_new0(struct cfi, 1);
         module->cfi->loaded = code ? dwarf_getcfi_elf(code->elf) : NULL;
     }
+    return module->cfi->loaded;
+}
+
+static Dwarf_Frame *find_row(struct module *module, uint64_t address)
+{
     Dwarf_Frame *row;
-    if (dwarf_cfi_addrframe(module->cfi->loaded, address, &row) == 0 ||
+    if (dwarf_cfi_addrframe(loaded_table(module), address, &row) == 0 ||
         dwarf_cfi_addrframe(debug_table(module), address, &row) == 0)
         return row;
     return NULL;
@@ -162,4 +167,39 @@ bool cfi_rule(struct module *module, const struct cpu *cpu, uint64_t address, st
     bool found = row && convert_row(cpu, row, rule);
     free(row);
     return found;
+}
+
+/* libdw does not tell where an entry starts, but the linker's sorted index of them does. */
+bool module_function_start(struct module *module, uint64_t address, uint64_t *start)
+{
+    static const uint8_t usual_head[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
+                                         DW_EH_PE_datarel | DW_EH_PE_sdata4};
+    enum {
+        HEAD_BYTES = 12,
+        ENTRY_BYTES = 8
+    };
+    const struct elf_file *file = module_code_file(module);
+    const GElf_Phdr *index = file ? elf_file_segment(file, PT_GNU_EH_FRAME, 0) : NULL;
+    size_t size = 0;
+    const uint8_t *bytes = index ? elf_file_bytes(file, index->p_vaddr, &size) : NULL;
+    if (!bytes || size < HEAD_BYTES || memcmp(bytes, usual_head, sizeof(usual_head)) != 0)
+        return false;
+    struct cursor count = cursor_over(bytes + 8, 4, file->abi.big_endian);
+    uint64_t low = 0, high = cursor_uint(&count, 4);
+    for (high = MIN(high, (size - HEAD_BYTES) / ENTRY_BYTES); low < high;) {
+        uint64_t middle = low + (high - low) / 2;
+        struct cursor entry =
+            cursor_over(bytes + HEAD_BYTES + middle * ENTRY_BYTES, 4, file->abi.big_endian);
+        uint64_t function = index->p_vaddr + (uint64_t)sign_extend(cursor_uint(&entry, 4), 32);
+        if (function <= address) {
+            *start = function;
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    Dwarf_Frame *row = NULL;
+    bool is_covered = low && dwarf_cfi_addrframe(loaded_table(module), address, &row) == 0;
+    free(row);
+    return is_covered;
 }

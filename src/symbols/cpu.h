@@ -33,6 +33,7 @@ struct cpu {
 
     /* Compilers for other CPUs often describe only the function's body, not its two ends. */
     bool has_exact_tables;
+    bool has_delay_slots;
     bool has_back_chain; /* the word at the stack pointer is the caller's stack pointer */
     bool links_frames;   /* by convention, the frame pointer leads to {caller's, return address} */
 

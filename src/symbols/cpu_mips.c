@@ -161,6 +161,7 @@ const struct cpu cpu_mips = {
     .instruction_alignment = 4,
     .longest_call = 8,
     .step = step_mips,
+    .has_delay_slots = true,
     .exit_call = 4001,
     .signal_rule = signal_rule,
 };

@@ -64,6 +64,16 @@ static void step_logic(struct machine *machine, uint32_t half)
         machine_forget(machine, bits(half, 2, 0));
 }
 
+/* Where "pop {pc}" will not do, a return pops the address elsewhere, may drop variable arguments,
+ * and jumps. */
+static bool was_just_popped(const struct machine *machine, unsigned number)
+{
+    struct cursor code = machine_code_at(machine, machine->address - 4);
+    uint32_t earlier = (uint32_t)cursor_uint(&code, 2), last = (uint32_t)cursor_uint(&code, 2);
+    uint32_t pop = bits(last, 15, 7) == 0x160 ? earlier : last;
+    return number < 4 && bits(pop, 15, 8) == 0xbc && bit(pop, number);
+}
+
 static struct step step_high_registers(struct machine *machine, uint32_t half)
 {
     enum {
@@ -76,10 +86,10 @@ static struct step step_high_registers(struct machine *machine, uint32_t half)
     unsigned target = bits(half, 7, 7) << 3 | bits(half, 2, 0);
     if (operation == BX && bit(half, 7))
         return flow(FLOW_CALL);
-    /* Before ARMv5 "pop {pc}" could not change instruction set: pop elsewhere, then bx. */
     if (operation == BX || (operation == MOV && target == ARM_PC))
-        return source == ARM_LR || bit(machine->popped, source) ? machine_return(machine, source)
-                                                                : flow(FLOW_INDIRECT);
+        return source == ARM_LR || was_just_popped(machine, source)
+                   ? machine_return(machine, source)
+                   : flow(FLOW_INDIRECT);
     if (operation == ADD)
         machine_sum(machine, target, target, source);
     else if (operation == MOV)
@@ -105,7 +115,6 @@ static struct step step_miscellaneous(struct machine *machine, uint32_t half)
                                  push_word | bits(half, 8, 8) << ARM_LR | bits(half, 7, 0));
     case 12:
     case 13:
-        machine->popped = (uint8_t)bits(half, 3, 0);
         return arm_transfer_many(machine, pop_word | bits(half, 8, 8) << ARM_PC | bits(half, 7, 0));
     case 15:
         if (bits(half, 3, 0))

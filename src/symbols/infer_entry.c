@@ -112,6 +112,13 @@ bool infer_from_entry(const struct position *position, struct rule *rule)
            rule_in_function(&survey.at_position, survey.leans_on_frame_pointer, rule);
 }
 
+bool infer_without_frame_pointer(const struct position *position, struct rule *rule)
+{
+    struct survey survey;
+    survey_function(position, position->function, &survey);
+    return survey.reached_position && rule_in_function(&survey.at_position, false, rule);
+}
+
 bool infer_from_body(const struct position *position, struct rule *rule)
 {
     struct survey survey;
@@ -159,7 +166,7 @@ static bool try_prologue(const struct position *position, uint64_t start, struct
     return survey.reached_position &&
            rule_in_function(&survey.at_position,
                             survey.leans_on_frame_pointer || cpu->link == NO_REGISTER, rule) &&
-           rule->operands[0].kind == OPERAND_SAVED;
+           rule_operand(rule, REGISTER_PC)->kind == OPERAND_SAVED;
 }
 
 bool infer_from_nearest_prologue(const struct position *position, struct rule *rule)
@@ -179,7 +186,7 @@ bool infer_from_nearest_prologue(const struct position *position, struct rule *r
         tried++;
         for (unsigned lead = 0; lead <= max_lead; lead += alignment)
             if (try_prologue(position, first_of_steps(code, start) - lead, rule))
-                return true;
+                return rule->is_guess = true;
     }
     return false;
 }

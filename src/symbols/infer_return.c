@@ -24,7 +24,35 @@ static struct operand operand_for(struct formula formula, struct formula anchor)
     return (struct operand){OPERAND_UNKNOWN};
 }
 
-static bool rule_at_return(const struct machine *machine, struct rule *rule)
+/* Past a call that never returns lies the next function, which on x86 would seem to return to
+ * whatever was on top of the stack at that call. */
+static bool may_have_overrun(const struct position *position, const struct machine *machine,
+                             struct operand pc)
+{
+    const struct cpu *cpu = machine->code->cpu;
+    return cpu->link == NO_REGISTER && !position->function.end && pc.base == cpu->stack_pointer &&
+           pc.offset <= machine->highest_call_sp;
+}
+
+/* Starting inside a prologue, the machine can see a register saved through one pointer and loaded
+ * back through another, and take what was in that slot before for the caller's value. */
+static bool may_have_missed_save(const struct machine *machine, struct operand pc)
+{
+    const struct cpu *cpu = machine->code->cpu;
+    for (unsigned i = 0; i < machine->slot_count; i++) {
+        const struct slot *slot = &machine->slots[i];
+        unsigned saved = slot->content.base;
+        if (slot->address.base != machine->registers[cpu->stack_pointer].base &&
+            formula_is_initial(slot->content, saved) &&
+            (saved == cpu->link || (cpu->has_back_chain && saved == 0) ||
+             cpu->callee_saved >> saved & 1))
+            return true;
+    }
+    return machine->missed_link_store && pc.kind == OPERAND_SAVED;
+}
+
+static bool rule_at_return(const struct position *position, const struct machine *machine,
+                           struct rule *rule)
 {
     const struct cpu *cpu = machine->code->cpu;
     struct formula sp = machine->registers[cpu->stack_pointer];
@@ -32,6 +60,9 @@ static bool rule_at_return(const struct machine *machine, struct rule *rule)
     bool is_below_stack = pc.base == cpu->stack_pointer && pc.offset < 0;
     if (sp.base >= REGISTER_COUNT || sp.loads > 1 || pc.kind == OPERAND_UNKNOWN || is_below_stack ||
         (sp.base == cpu->stack_pointer && sp.offset[0] < 0))
+        return false;
+    if ((position->interrupted && may_have_missed_save(machine, pc)) ||
+        may_have_overrun(position, machine, pc))
         return false;
     rule->is_inferred = true;
     rule->anchor =
@@ -65,6 +96,8 @@ static bool run_to_return(const struct position *position, unsigned max_calls, b
     paths_start(&paths, &position->code, position->pc);
     machine->flags = position->flags;
     machine->if_then = position->if_then;
+    if (!position->interrupted)
+        machine->highest_call_sp = 0;
     for (unsigned number = 0; !position->interrupted && number < REGISTER_COUNT; number++)
         if (number != cpu->stack_pointer && !(cpu->callee_saved >> number & 1))
             machine_forget(machine, number);
@@ -77,9 +110,9 @@ static bool run_to_return(const struct position *position, unsigned max_calls, b
         enum flow flow = paths_step(&paths);
         if (by_tail_call && flow == FLOW_INDIRECT) {
             take_for_return(machine);
-            found = rule_at_return(machine, rule);
+            found = rule_at_return(position, machine, rule);
         } else if (!by_tail_call && (flow == FLOW_RETURN || flow == FLOW_MAYBE_RETURN)) {
-            found = rule_at_return(machine, rule);
+            found = rule_at_return(position, machine, rule);
         }
     }
     paths_end(&paths);
@@ -98,6 +131,7 @@ bool infer_from_far_return(const struct position *position, struct rule *rule)
 
 bool infer_from_tail_call(const struct position *position, struct rule *rule)
 {
+    rule->is_guess = true;
     return run_to_return(position, MAX_CALLS_PASSED, true, rule);
 }
 
@@ -188,4 +222,15 @@ bool code_calls_before(const struct code *code, uint64_t address)
 bool code_runs_straight_to(const struct code *code, uint64_t start, uint64_t address)
 {
     return run_straight(code, start, address) != FLOW_STOP;
+}
+
+uint64_t code_instruction_start(const struct code *code, uint64_t address)
+{
+    if (!code->cpu->has_delay_slots)
+        return address;
+    struct machine machine;
+    uint64_t previous = address - code->cpu->instruction_alignment;
+    machine_start(&machine, code, previous);
+    machine_step(&machine);
+    return machine.address > address ? previous : address;
 }

@@ -29,6 +29,9 @@ bool infer_from_tail_call(const struct position *position, struct rule *rule);
 /* Runs from the function's entry to the position: prologue analysis. */
 bool infer_from_entry(const struct position *position, struct rule *rule);
 
+/* The same from the stack pointer alone, for when the frame pointer was not recorded. */
+bool infer_without_frame_pointer(const struct position *position, struct rule *rule);
+
 /* For code that only a jump table or an exception leads to: the frame of the function's body. */
 bool infer_from_body(const struct position *position, struct rule *rule);
 
@@ -43,6 +46,9 @@ bool infer_thread_exit(const struct position *position, struct rule *rule);
 
 /* Whether the instruction before `address` is a call. */
 bool code_calls_before(const struct code *code, uint64_t address);
+
+/* The branch in whose delay slot `address` lies, else `address`. Only debug stubs stop there. */
+uint64_t code_instruction_start(const struct code *code, uint64_t address);
 
 /* Whether running from `start`, with no branch taken, soon comes to `address`. */
 bool code_runs_straight_to(const struct code *code, uint64_t start, uint64_t address);

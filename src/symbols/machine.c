@@ -24,8 +24,9 @@ static struct formula plus(struct formula formula, int64_t value)
     return formula;
 }
 
-static struct cursor code_at(const struct code *code, uint64_t address)
+struct cursor machine_code_at(const struct machine *machine, uint64_t address)
 {
+    const struct code *code = machine->code;
     struct cursor cursor = cursor_over(code->bytes, code->size, code->big_endian);
     cursor_bytes(&cursor, address - code->address);
     return cursor;
@@ -37,6 +38,7 @@ void machine_start(struct machine *machine, const struct code *code, uint64_t ad
     machine->code = code;
     machine->address = address;
     machine->flags = ANY_FLAGS;
+    machine->highest_call_sp = INT32_MIN;
     for (unsigned number = 0; number < REGISTER_COUNT; number++)
         machine->registers[number].base = (uint16_t)number;
 }
@@ -44,7 +46,7 @@ void machine_start(struct machine *machine, const struct code *code, uint64_t ad
 struct step machine_step(struct machine *machine)
 {
     const struct cpu *cpu = machine->code->cpu;
-    struct cursor cursor = code_at(machine->code, machine->address);
+    struct cursor cursor = machine_code_at(machine, machine->address);
     const uint8_t *first = cursor.at;
     struct step step = cpu->step(machine, &cursor);
     if (cursor.failed)
@@ -52,6 +54,10 @@ struct step machine_step(struct machine *machine)
     if (step.flow != FLOW_UNDECIDED)
         machine->address += (uint64_t)(cursor.at - first);
     if (step.flow == FLOW_CALL) {
+        const struct formula *sp = &machine->registers[cpu->stack_pointer];
+        if (sp->base == cpu->stack_pointer)
+            machine->highest_call_sp =
+                sp->offset[0] > machine->highest_call_sp ? sp->offset[0] : machine->highest_call_sp;
         machine->calls++;
         machine->flags = ANY_FLAGS;
         for (unsigned number = 0; number < REGISTER_COUNT; number++)
@@ -173,7 +179,8 @@ static bool is_worth_a_slot(const struct machine *machine, unsigned source)
 {
     const struct cpu *cpu = machine->code->cpu;
     struct formula content = machine->registers[source];
-    if (source == cpu->link || (cpu->has_back_chain && source == 0))
+    if (source == cpu->link || cpu->callee_saved >> source & 1 ||
+        (cpu->has_back_chain && source == 0))
         return true; /* even if unknown, so that loading it back does not seem to tell anything */
     return content.loads == 0 && content.base < REGISTER_COUNT &&
            (content.base == cpu->stack_pointer || content.base == cpu->link ||
@@ -184,8 +191,15 @@ void machine_store(struct machine *machine, unsigned source, unsigned base, int6
 {
     const struct cpu *cpu = machine->code->cpu;
     struct formula address = plus(machine->registers[base], offset);
-    if (address.loads || (address.base != cpu->stack_pointer && address.base != cpu->frame_pointer))
+    if (address.loads ||
+        (address.base != cpu->stack_pointer && address.base != cpu->frame_pointer)) {
+        /* A large frame is filled through some other register. PowerPC saves the link from r0. */
+        bool is_link = source == cpu->link ||
+                       formula_is_initial(machine->registers[source], cpu->link) ||
+                       (cpu->has_back_chain && source == 0 && offset == cpu->word_bytes);
+        machine->missed_link_store |= is_link && !machine->calls;
         return;
+    }
     struct slot *slot = slot_at(machine, address);
     /* Any other base may have changed unseen, and must not wipe out a saved register. */
     if (slot && base == cpu->stack_pointer)
@@ -196,7 +210,7 @@ void machine_store(struct machine *machine, unsigned source, unsigned base, int6
 
 void machine_load_literal(struct machine *machine, unsigned target, uint64_t address)
 {
-    struct cursor cursor = code_at(machine->code, address);
+    struct cursor cursor = machine_code_at(machine, address);
     uint64_t value = cursor_uint(&cursor, 4);
     if (cursor.failed)
         machine_forget(machine, target);

@@ -47,11 +47,13 @@ struct machine {
     /* After a return, REGISTER_PC is where it went. */
     struct formula registers[REGISTER_COUNT];
     unsigned calls;              /* how many it has stepped over */
+    int32_t highest_call_sp;     /* the stack pointer at any of them, counted from the start */
     bool leans_on_frame_pointer; /* the stack pointer was made unknown, or set from that register */
-    /* ARM: a bit for each of the 16 states of the condition flags that is still possible, Thumb's
-     * if-then state, and the registers of the last pop. */
+    bool missed_link_store; /* the return address may have been stored where no slot follows it */
+    /* ARM: a bit for each of the 16 states of the condition flags that is still possible, and
+     * Thumb's if-then state. */
     uint16_t flags;
-    uint8_t if_then, popped;
+    uint8_t if_then;
     unsigned slot_count;
     struct slot slots[MAX_SLOTS];
 };
@@ -108,6 +110,8 @@ void machine_or(struct machine *machine, unsigned target, unsigned source, uint3
 void machine_shift_left(struct machine *machine, unsigned target, unsigned source, unsigned count);
 void machine_load(struct machine *machine, unsigned target, unsigned base, int64_t offset);
 void machine_store(struct machine *machine, unsigned source, unsigned base, int64_t offset);
+/* A cursor on the code from `address` on; a failed one if that is outside it. */
+struct cursor machine_code_at(const struct machine *machine, uint64_t address);
 /* Loads a 32-bit constant that lies among the code. */
 void machine_load_literal(struct machine *machine, unsigned target, uint64_t address);
 struct step machine_return(struct machine *machine, unsigned source);

@@ -29,6 +29,12 @@ struct abi module_abi(struct module *module);
  */
 const char *module_function(struct module *module, uint64_t address);
 
+/*
+ * Where the function around `address` begins according to .eh_frame, which stripping leaves. With
+ * it, a function that has no name can still be counted as one.
+ */
+bool module_function_start(struct module *module, uint64_t address, uint64_t *start);
+
 struct source_frame {
     const char *function; /* demangled, or NULL */
     const char *file;     /* or NULL */

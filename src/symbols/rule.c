@@ -5,11 +5,18 @@
 #include <glib.h>
 #include <string.h>
 
+const struct operand *rule_operand(const struct rule *rule, unsigned target)
+{
+    for (uint32_t i = 0; i < rule->count; i++)
+        if (rule->operands[i].target == target)
+            return &rule->operands[i];
+    return NULL;
+}
+
 void rule_set(struct rule *rule, unsigned target, struct operand operand)
 {
-    uint32_t at = 0;
-    while (at < rule->count && rule->operands[at].target != target)
-        at++;
+    const struct operand *earlier = rule_operand(rule, target);
+    uint32_t at = earlier ? (uint32_t)(earlier - rule->operands) : rule->count;
     operand.target = (uint8_t)target;
     rule->operands[at] = operand;
     rule->count = MAX(rule->count, at + 1);

@@ -31,6 +31,7 @@ struct rule {
     bool is_outermost; /* there is no caller, and nothing else here matters */
     bool is_signal;    /* the "caller" was interrupted */
     bool is_inferred;  /* from code rather than tables, so its result must be checked */
+    bool is_guess;     /* and even a null return address from it is not believed */
     bool keeps_link;   /* returns through another register than the link register */
     bool loses_others; /* registers that it does not list are unknown rather than unchanged */
     /* DWARF's CFA: the caller's stack pointer, unless an operand sets that. */
@@ -52,6 +53,9 @@ static inline struct operand operand_saved(unsigned base, int64_t offset)
 
 /* Says where `target` comes from, replacing anything said before. */
 void rule_set(struct rule *rule, unsigned target, struct operand operand);
+
+/* Where `target` comes from, or NULL if the rule does not say. */
+const struct operand *rule_operand(const struct rule *rule, unsigned target);
 
 /* Says that `count` registers from `first` on lie `stride` bytes apart, from anchor + offset. */
 void rule_set_run(struct rule *rule, unsigned first, unsigned count, int offset, int stride);

@@ -52,13 +52,28 @@ static bool by_root_symbol(struct site *site, struct rule *rule)
     return rule->is_outermost;
 }
 
+/* A function that never returns may leave no way to its caller: Clang for ARM saves no return
+ * address. In main(), or in what musl calls a thread's first function from, that loses nothing. */
+static bool by_lost_root(struct site *site, struct rule *rule)
+{
+    static const char *const roots[] = {"main", "libc_start_main_stage2", "start", "start_c11",
+                                        NULL};
+    const struct symbol *symbol =
+        module_function_symbol(site->module, address_inside(&site->position));
+    rule->is_outermost =
+        site->has_code && site->rule_count == 0 && symbol && g_strv_contains(roots, symbol->name);
+    return rule->is_outermost;
+}
+
 static bool by_entry_point(struct site *site, struct rule *rule)
 {
     const struct elf_file *file = module_code_file(site->module);
     const struct position *position = &site->position;
-    rule->is_outermost =
-        !position->function.end && has_true_entry(site->module, file) &&
-        code_runs_straight_to(&position->code, file->header.e_entry & ~(uint64_t)1, position->pc);
+    if (!site->has_code || position->function.end || !has_true_entry(site->module, file))
+        return false;
+    uint64_t entry = file->header.e_entry & ~(uint64_t)1;
+    rule->is_outermost = address_inside(position) >= entry &&
+                         code_runs_straight_to(&position->code, entry, position->pc);
     return rule->is_outermost;
 }
 
@@ -117,10 +132,12 @@ static const struct method tables_first[] = {
     {.look_up = by_exidx},
     {.infer = infer_from_near_return},
     {.infer = infer_from_entry},
+    {.infer = infer_without_frame_pointer},
     {.infer = infer_from_far_return},
     {.infer = infer_from_body},
     {.infer = infer_from_nearest_prologue},
     {.infer = infer_from_tail_call},
+    {.look_up = by_lost_root},
     {0},
 };
 
@@ -130,6 +147,7 @@ static const struct method code_first[] = {
     {.look_up = by_cfi_if_outermost},
     {.infer = infer_from_near_return},
     {.infer = infer_from_entry},
+    {.infer = infer_without_frame_pointer},
     {.look_up = by_entry_point},
     {.infer = infer_from_far_return},
     {.look_up = by_cfi},
@@ -137,6 +155,7 @@ static const struct method code_first[] = {
     {.infer = infer_from_nearest_prologue},
     {.infer = infer_from_tail_call},
     {.look_up = by_exidx},
+    {.look_up = by_lost_root},
     {0},
 };
 
@@ -145,7 +164,12 @@ static bool try_method(struct site *site, const struct method *method, struct ru
     memset(rule, 0, sizeof(*rule));
     if (method->infer)
         return site->has_code && method->infer(&site->position, rule);
-    return (site->has_code || method->look_up != by_entry_point) && method->look_up(site, rule);
+    if (!method->look_up(site, rule))
+        return false;
+    /* For such a function, tables claim that the link register survives the call. */
+    const struct operand *pc = rule_operand(rule, REGISTER_PC);
+    return site->position.interrupted || !pc || pc->kind != OPERAND_VALUE ||
+           pc->base != site->position.code.cpu->link;
 }
 
 const struct rule *site_rule(struct site *site, unsigned index)
@@ -203,6 +227,8 @@ static struct site *site_new(struct module *module, const struct site_key *key)
     if (!site->has_code)
         return site;
 
+    if (position->interrupted)
+        position->pc = code_instruction_start(&position->code, position->pc);
     struct rule rule = {0};
     site->is_trampoline = infer_signal_return(position, &rule);
     if (site->is_trampoline)

@@ -8,7 +8,7 @@
 #include "symbols/inference.h"
 
 enum {
-    MAX_SITE_RULES = 4
+    MAX_SITE_RULES = 6
 };
 
 struct site {

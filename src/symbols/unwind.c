@@ -1,6 +1,7 @@
 #include "symbols/unwind.h"
 
 #include "symbols/cpu_arm.h"
+#include "symbols/module_private.h"
 #include "symbols/site.h"
 
 #include <elf.h>
@@ -18,6 +19,7 @@ struct frame {
     struct site *site;      /* NULL outside any module */
     struct rule *only_rule; /* for a frame without a site; NULL if there is none */
     unsigned frames_at_sp;
+    bool is_inferred; /* it, or a frame below, was not found through tables */
 };
 
 struct walk {
@@ -27,6 +29,30 @@ struct walk {
     struct rule spare_rules[2]; /* the `only_rule`s of a frame and its caller */
 };
 
+/* perf events do not give the status register. A caller is most often of its callee's kind. */
+static bool seems_thumb(const struct walk *walk, const struct registers *registers)
+{
+    struct module_address place = space_locate(walk->space, registers->value[REGISTER_PC]);
+    const struct symbol *symbol =
+        place.module ? module_function_symbol(place.module, place.address) : NULL;
+    if (symbol && symbol->name[0] == '[')
+        return false; /* the linker's stubs */
+    if (symbol)
+        return symbol->is_thumb;
+    return registers->value[REGISTER_PC] % 4 ||
+           (registers_has(registers, ARM_LR) && registers->value[ARM_LR] & 1);
+}
+
+static bool is_thumb(const struct walk *walk, const struct frame *frame)
+{
+    const struct registers *registers = &frame->registers;
+    if (registers->value[REGISTER_PC] & 1 || !frame->shown.interrupted)
+        return registers->value[REGISTER_PC] & 1;
+    return registers_has(registers, REGISTER_ARM_STATUS)
+               ? arm_status_is_thumb(registers->value[REGISTER_ARM_STATUS])
+               : seems_thumb(walk, registers);
+}
+
 /* The PC without what else CPUs keep in it, and the instruction set there. */
 static void read_pc(const struct walk *walk, struct frame *frame)
 {
@@ -34,8 +60,7 @@ static void read_pc(const struct walk *walk, struct frame *frame)
     uint64_t pc = registers->value[REGISTER_PC];
     frame->cpu = walk->cpu;
     if (walk->cpu->thumb) {
-        bool has_status = frame->shown.interrupted && registers_has(registers, REGISTER_ARM_STATUS);
-        if (pc & 1 || (has_status && arm_status_is_thumb(registers->value[REGISTER_ARM_STATUS])))
+        if (is_thumb(walk, frame))
             frame->cpu = walk->cpu->thumb;
         pc &= ~(uint64_t)1;
     } else if (walk->cpu->machine == EM_AARCH64 && !(pc >> 55 & 1)) {
@@ -103,8 +128,7 @@ static const struct rule *rule_of(const struct frame *frame, unsigned index)
     return frame->site ? site_rule(frame->site, index) : NULL;
 }
 
-static bool is_plausible(struct walk *walk, const struct rule *rule, const struct frame *callee,
-                         const struct frame *caller)
+static bool is_plausible(struct walk *walk, const struct frame *callee, const struct frame *caller)
 {
     const struct site *site = caller->site;
     if (caller->shown.interrupted)
@@ -116,7 +140,7 @@ static bool is_plausible(struct walk *walk, const struct rule *rule, const struc
         return true;
     if (!site)
         return space_contains(walk->space, caller->shown.pc);
-    return !rule->is_inferred || !site->has_code || site->follows_call || site->is_planted;
+    return !caller->is_inferred || !site->has_code || site->follows_call || site->is_planted;
 }
 
 /* True if `caller` is the next frame. Otherwise the state's `failure` tells why there is none. */
@@ -138,13 +162,17 @@ static bool try_rule(struct walk *walk, const struct rule *rule, const struct fr
             return false;
         interrupted = true;
     }
-    state->failure = UNWIND_COMPLETE;
-    if (registers->value[REGISTER_PC] == 0 && !interrupted)
+    if (registers->value[REGISTER_PC] == 0 && !interrupted) {
+        bool is_doubtful = rule->is_guess || (rule->is_inferred && callee->shown.interrupted);
+        state->failure = is_doubtful ? UNWIND_BAD_FRAME : UNWIND_COMPLETE;
         return false;
+    }
+    state->failure = UNWIND_COMPLETE;
 
     place_frame(walk, caller, interrupted, spare_rule);
     caller->frames_at_sp = caller->shown.sp == callee->shown.sp ? callee->frames_at_sp + 1 : 1;
-    if (!is_plausible(walk, rule, callee, caller))
+    caller->is_inferred = callee->is_inferred || rule->is_inferred;
+    if (!is_plausible(walk, callee, caller))
         state->failure = UNWIND_BAD_FRAME;
     return state->failure == UNWIND_COMPLETE && !(caller->site && caller->site->is_planted);
 }
@@ -163,7 +191,7 @@ static bool find_caller(struct walk *walk, const struct frame *callee, struct fr
             *end = failure;
         /* Where a rule is right and the data is missing, a weaker rule could only find rubbish. */
         if (failure == UNWIND_COMPLETE || failure == UNWIND_NO_MEMORY ||
-            (failure == UNWIND_BAD_FRAME && !rule->is_inferred))
+            (failure == UNWIND_BAD_FRAME && !rule->is_inferred && !callee->shown.interrupted))
             break;
     }
     return false;
@@ -191,6 +219,7 @@ struct unwind_result unwind(struct abi abi, struct address_space *space,
     struct frame pair[2];
     pair[0].registers = *registers;
     pair[0].frames_at_sp = 1;
+    pair[0].is_inferred = false;
     for (unsigned i = 0; abi.word_bytes == 4 && i < REGISTER_COUNT; i++)
         pair[0].registers.value[i] = (uint32_t)registers->value[i]; /* MIPS extends the sign */
     place_frame(&walk, &pair[0], true, &walk.spare_rules[0]);
