@@ -118,6 +118,15 @@ static void put_name(struct preload_thread *thread)
     preload_put_watched(thread, &event);
 }
 
+static void put_life(struct preload_thread *thread, uintptr_t handle, enum lock_change change)
+{
+    struct event event = preload_event(thread, KIND_LOCK_LIFE);
+    event.as.lock_life.lock = handle;
+    event.as.lock_life.change = change;
+    event.as.lock_life.type = LOCK_JOIN;
+    preload_put(thread, &event);
+}
+
 static void set_round(uintptr_t round)
 {
     PRELOAD_REAL_NAMED(int (*)(unsigned, void *), "pthread_setspecific")(end_key, (void *)round);
@@ -208,8 +217,11 @@ static bool begin(struct preload_thread *thread, bool first)
     event.as.thread_start.pid = preload_process.pid;
     event.as.thread_start.parent_tid = thread->parent_tid;
     preload_put_watched(thread, &event);
-    if (first)
+    if (first) {
         put_name(thread);
+        put_life(thread, 0, LOCK_ALL_GONE);
+    }
+    put_life(thread, thread->handle, LOCK_CREATED);
     watch_for_end();
     return true;
 }

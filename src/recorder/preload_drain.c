@@ -3,10 +3,12 @@
  * A page that fills between two drains goes out whole, as one BLOCK record, so a busy program costs
  * the recorder a copy. Any other is decoded here, so that its records are seen at once. */
 #include "base/atomic.h"
+#include "recorder/mappings.h"
 #include "recorder/preload_area.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,6 +40,15 @@ static void take_thread_news(struct preload_area *area, const struct event *reco
     }
 }
 
+static void take_mapping(struct preload_area *area, int32_t pid, const struct event *record)
+{
+    struct moment when = {record->time_ns, record->clock};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s", (int)record->size, (const char *)record->data);
+    mappings_add(area->recorder, pid, record->as.mapping.start, record->as.mapping.length,
+                 record->as.mapping.offset, path, when);
+}
+
 static void take_record(struct preload_area *area, const struct page_state *state,
                         const struct event *record)
 {
@@ -45,8 +56,7 @@ static void take_record(struct preload_area *area, const struct page_state *stat
         if (threads_can_be_missed(area->recorder))
             take_thread_news(area, record);
     } else if (record->kind == KIND_MAPPING) {
-        (void)state;
-        recorder_emit(area->recorder, record);
+        take_mapping(area, state->pid, record);
     } else if (area->recorder->shed & block_class_of(record->kind)) {
         area->shed_classes |= block_class_of(record->kind);
         area->shed_count++;

@@ -29,7 +29,8 @@
     /* `note` is an enum lock_note. */ \
     K(LOCK_NOTE, lock_note, 59, NONE, \
       A(lock) U(note) U(type) S(stack) I(holder_tid) P(holder_site)) \
-    /* A lock's life begins or ends: `change` is an enum lock_change. */ \
+    /* A lock's life begins or ends: `change` is an enum lock_change. A thread that begins \
+     * creates a LOCK_JOIN, which is its handle. */ \
     K(LOCK_LIFE, lock_life, 60, NONE, A(lock) U(change) P(site) U(type)) \
     /* `tid` signals a condition or posts a semaphore. */ \
     K(LOCK_SIGNAL, lock_signal, 61, NONE, A(lock) P(site) U(type)) \
@@ -70,6 +71,7 @@ enum lock_change {
     LOCK_CREATED,
     LOCK_DESTROYED,
     LOCK_RENEWED, /* found to be new: whatever lock had this address before is gone */
+    LOCK_ALL_GONE, /* the process is new, or runs a new program */
 };
 
 #endif

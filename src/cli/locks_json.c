@@ -1,0 +1,160 @@
+#include "cli/locks_json.h"
+
+#include "text/escape.h"
+#include "trace/sites.h"
+
+#include <inttypes.h>
+
+static json_t *thread_json(const struct thread *thread)
+{
+    return thread ? json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name))
+                  : json_null();
+}
+
+static json_t *site_json(const struct catalog *catalog, uint32_t stack)
+{
+    g_autofree char *text = site_text(catalog, stack);
+    return *text ? json_text(text) : json_null();
+}
+
+/* Innermost first. */
+static json_t *stack_json(const struct catalog *catalog, uint32_t stack)
+{
+    json_t *frames = json_array();
+    for (stack = site_of_stack(catalog, stack); stack;
+         stack = catalog_stack(catalog, stack)->caller) {
+        g_autofree char *text = frame_text(catalog, catalog_leaf(catalog, stack));
+        json_array_append_new(frames, json_text(text));
+    }
+    return frames;
+}
+
+static void put_waits(json_t *row, const struct time_total *waits)
+{
+    json_put_number(row, "waits", waits->count);
+    json_put_number(row, "wait_ns", waits->sum_ns);
+    json_put_number_if(row, "worst_wait_ns", waits->worst_ns, waits->count);
+    json_put_number_if(row, "worst_wait_begin_ns", waits->worst_begin_ns, waits->count);
+    json_object_set_new(row, "worst_waiter", thread_json(waits->worst_thread));
+}
+
+static void put_holds(json_t *row, const struct time_total *holds)
+{
+    json_put_number_if(row, "hold_ns", holds->sum_ns, holds->count);
+    json_put_number_if(row, "worst_hold_ns", holds->worst_ns, holds->count);
+    json_put_number_if(row, "worst_hold_begin_ns", holds->worst_begin_ns, holds->count);
+    json_object_set_new(row, "worst_holder", thread_json(holds->worst_thread));
+}
+
+static json_t *wait_sites_json(const struct catalog *catalog, const struct lock_total *total)
+{
+    json_t *rows = json_array();
+    const struct wait_site *site;
+    IDMAP_EACH (&total->wait_sites, site) {
+        json_t *row = json_pack("{so so so so}", "site", site_json(catalog, site->stack), "stack",
+                                stack_json(catalog, site->stack), "other", thread_json(site->other),
+                                "other_site", site_json(catalog, site->other_site));
+        put_waits(row, &site->waits);
+        json_array_append_new(rows, row);
+    }
+    return json_sort_descending(rows, "wait_ns");
+}
+
+static json_t *take_sites_json(const struct catalog *catalog, const struct lock_total *total)
+{
+    json_t *rows = json_array();
+    const struct take_site *site;
+    IDMAP_EACH (&total->take_sites, site) {
+        if (!site->acquisitions && !site->holds.count)
+            continue;
+        json_t *row = json_pack("{so}", "site", site_json(catalog, site->site));
+        json_put_number(row, "acquisitions", site->acquisitions);
+        put_holds(row, &site->holds);
+        json_array_append_new(rows, row);
+    }
+    return json_sort_descending(json_sort_descending(rows, "acquisitions"), "hold_ns");
+}
+
+static json_t *total_json(const struct catalog *catalog, const struct lock_total *total)
+{
+    json_t *row = json_pack("{so ss si so sb}", "name", json_text(total->name), "type",
+                            lock_type_name(total->type), "pid", total->process->pid, "process",
+                            json_text(total->process->name), "inherits_priority",
+                            total->flags & LOCK_INHERITS);
+    json_put_number(row, "instances", total->instances);
+    json_put_number(row, "acquisitions", total->acquisitions);
+    put_waits(row, &total->waits);
+    json_put_number(row, "timeouts", total->timeouts);
+    json_put_number_if(row, "signals", total->signals, total->signals);
+    put_holds(row, &total->holds);
+    json_object_set_new(row, "wait_sites", wait_sites_json(catalog, total));
+    json_object_set_new(row, "take_sites", take_sites_json(catalog, total));
+    return row;
+}
+
+static json_t *lock_ref_json(struct lock_ref lock)
+{
+    char address[24];
+    if (!lock.total)
+        return json_null();
+    g_snprintf(address, sizeof address, "0x%" PRIx64, lock.address);
+    return json_pack("{so ss ss sI}", "name", json_text(lock.total->name), "type",
+                     lock_type_name(lock.total->type), "address", address, "instances",
+                     (json_int_t)lock.total->instances);
+}
+
+static json_t *finding_json(const struct catalog *catalog, const struct lock_finding *finding)
+{
+    json_t *steps = json_array();
+    for (guint i = 0; i < finding->steps->len; i++) {
+        const struct finding_step *step = &g_array_index(finding->steps, struct finding_step, i);
+        json_t *row =
+            json_pack("{so so so so so so}", "thread", thread_json(step->thread), "lock",
+                      lock_ref_json(step->lock), "stack", stack_json(catalog, step->stack), "other",
+                      thread_json(step->other), "held", lock_ref_json(step->held), "held_site",
+                      site_json(catalog, step->held_site));
+        json_put_number(row, "time_ns", step->time_ns);
+        json_array_append_new(steps, row);
+    }
+    return json_pack("{ss sI so}", "kind", finding_kind_name(finding->kind), "count",
+                     (json_int_t)finding->count, "steps", steps);
+}
+
+static bool is_contended_type(unsigned type)
+{
+    return LOCK_TYPE_IS_HELD(type) || type == LOCK_FUTEX;
+}
+
+static gint most_waited_first(gconstpointer one, gconstpointer other)
+{
+    const struct lock_total *a = *(struct lock_total *const *)one;
+    const struct lock_total *b = *(struct lock_total *const *)other;
+    if (is_contended_type(a->type) != is_contended_type(b->type))
+        return is_contended_type(a->type) ? -1 : 1;
+    if (a->waits.sum_ns != b->waits.sum_ns)
+        return a->waits.sum_ns > b->waits.sum_ns ? -1 : 1;
+    return (a->acquisitions < b->acquisitions) - (a->acquisitions > b->acquisitions);
+}
+
+json_t *locks_json(const struct reading *reading, const struct locks *locks, size_t most)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    g_autoptr(GPtrArray) used = g_ptr_array_new();
+    json_t *rows = json_array();
+    json_t *findings = json_array();
+    size_t listed[2] = {0, 0};
+    for (guint i = 0; i < locks->totals->len; i++)
+        if (lock_total_is_used(locks->totals->pdata[i]))
+            g_ptr_array_add(used, locks->totals->pdata[i]);
+    g_ptr_array_sort(used, most_waited_first);
+    for (guint i = 0; i < used->len; i++) {
+        const struct lock_total *total = used->pdata[i];
+        if (!most || listed[is_contended_type(total->type)]++ < most)
+            json_array_append_new(rows, total_json(catalog, total));
+    }
+    for (guint i = 0; i < locks->findings->len; i++)
+        json_array_append_new(findings, finding_json(catalog, locks->findings->pdata[i]));
+    return json_pack("{sI sI sb so so}", "lost", (json_int_t)reading->pass.lost, "left_out",
+                     (json_int_t)(used->len - json_array_size(rows)), "order_search_was_cut",
+                     locks->order_search_was_cut, "locks", rows, "findings", findings);
+}

@@ -1,0 +1,189 @@
+/* Names each lock before its first use: by its variable, else by where it was made, else by where
+ * it was first used. */
+#include "resolve/spaces.h"
+#include "trace/sites.h"
+
+#include <inttypes.h>
+
+enum {
+    /* A process's last counts can follow its exit, so this many are kept after theirs. */
+    ENDED_KEPT = 256,
+};
+
+/* What is known of a lock fits in a pointer: these bits, and above them a stack. */
+enum {
+    KNOWN = 1 << 0,
+    MADE = 1 << 1,      /* the stack is where it was made */
+    ANNOUNCED = 1 << 2, /* there has been a LOCK_NAME */
+    RENEWED = 1 << 3,   /* there has been a LOCK_RENEWED since it was made or first used */
+    STACK_SHIFT = 4,
+};
+
+struct lock_names {
+    struct stage stage;
+    struct idmap processes; /* pid to an idmap of locks */
+    GQueue ended;           /* pids */
+    struct idmap texts;     /* by stack and wording */
+    GString *name;
+};
+
+static void free_locks(void *locks)
+{
+    if (locks)
+        idmap_free(locks, NULL);
+    g_free(locks);
+}
+
+static struct idmap *locks_of(struct lock_names *names, int32_t pid)
+{
+    struct idmap *locks = idmap_get(&names->processes, (uint32_t)pid);
+    if (!locks)
+        idmap_put(&names->processes, (uint32_t)pid, locks = g_new0(struct idmap, 1));
+    return locks;
+}
+
+static const char *text_for(struct lock_names *names, uintptr_t known, uint64_t type)
+{
+    static const char *const wordings[] = {"used in ", "made in ", "joined in "};
+    unsigned wording = type == LOCK_JOIN ? 2 : (known & MADE) != 0;
+    uint64_t key = known >> STACK_SHIFT << 2 | wording;
+    char *text = idmap_get(&names->texts, key);
+    if (!text) {
+        g_autofree char *site =
+            site_text(resolver_catalog(names->stage.resolver), known >> STACK_SHIFT);
+        idmap_put(&names->texts, key, text = g_strconcat(wordings[wording], site, NULL));
+    }
+    return text;
+}
+
+/* NULL if there is nothing to go by. */
+static const char *name_for(struct lock_names *names, struct address_space *space, uint64_t lock,
+                            uintptr_t known, uint64_t type)
+{
+    uint64_t offset;
+    const char *variable = type == LOCK_JOIN ? NULL : space_variable(space, lock, &offset);
+    if (variable && offset) {
+        g_string_printf(names->name, "%s+0x%" PRIx64, variable, offset);
+        return names->name->str;
+    }
+    if (variable)
+        return variable;
+    return known >> STACK_SHIFT ? text_for(names, known, type) : NULL;
+}
+
+/* With a million locks most are only counted. Their counts carry their names, so that no snapshot
+ * has to repeat those. */
+static void use(struct lock_names *names, struct event *event, uint64_t lock, uint64_t type,
+                uint64_t stack)
+{
+    const struct process_space *process =
+        spaces_process(spaces_of(names->stage.resolver), event->tid);
+    struct idmap *locks = locks_of(names, process->pid);
+    uintptr_t known = (uintptr_t)idmap_get(locks, lock);
+    if (type == LOCK_JOIN && known >> STACK_SHIFT != stack)
+        known = 0;
+    if (known & ANNOUNCED)
+        return;
+    if (!(known >> STACK_SHIFT))
+        known = (known & RENEWED) | KNOWN | (uintptr_t)(uint32_t)stack << STACK_SHIFT;
+    const char *name = name_for(names, process->space, lock, known, type);
+    bool announces = name && event->kind != KIND_LOCK_COUNT;
+    idmap_put(locks, lock, (void *)(known | (announces ? ANNOUNCED : 0)));
+    if (announces) {
+        struct event naming = event_make(KIND_LOCK_NAME, event->time_ns, CPU_NONE, event->tid);
+        naming.as.lock_name.lock = lock;
+        event_set_text(&naming, name);
+        stage_pass(&names->stage, &naming);
+    } else if (name) {
+        event_set_text(event, name);
+    }
+}
+
+static void change(struct lock_names *names, const struct event *event)
+{
+    int32_t pid = spaces_process(spaces_of(names->stage.resolver), event->tid)->pid;
+    struct idmap *locks = locks_of(names, pid);
+    uint64_t lock = event->as.field[0];
+    uintptr_t known = (uintptr_t)idmap_get(locks, lock);
+    if (event->kind == KIND_LOCK_NAME) {
+        idmap_put(locks, lock, (void *)(KNOWN | ANNOUNCED));
+    } else if (event->as.lock_life.change == LOCK_ALL_GONE) {
+        idmap_free(locks, NULL);
+        g_queue_remove_all(&names->ended, GINT_TO_POINTER(pid));
+    } else if (event->as.lock_life.change == LOCK_CREATED && event->as.lock_life.site) {
+        uintptr_t made = (uintptr_t)(uint32_t)event->as.lock_life.site << STACK_SHIFT | MADE;
+        bool is_same = (known & ~(uintptr_t)(KNOWN | ANNOUNCED | RENEWED)) == made;
+        idmap_put(locks, lock, (void *)(made | KNOWN | (is_same ? known & ANNOUNCED : 0)));
+    } else if (event->as.lock_life.change == LOCK_RENEWED) {
+        /* The first may come long after the lock was made: when it is first nested. */
+        idmap_put(locks, lock, (void *)((known & RENEWED ? 0 : known) | KNOWN | RENEWED));
+    }
+}
+
+static void end_thread(struct lock_names *names, int32_t tid)
+{
+    if (!idmap_get(&names->processes, (uint32_t)tid))
+        return;
+    g_queue_push_tail(&names->ended, GINT_TO_POINTER(tid));
+    if (names->ended.length > ENDED_KEPT)
+        free_locks(
+            idmap_remove(&names->processes, GPOINTER_TO_UINT(g_queue_pop_head(&names->ended))));
+}
+
+static void push(struct stage *stage, struct event *event)
+{
+    struct lock_names *names = (struct lock_names *)stage;
+    uint64_t lock = event->as.field[0];
+    switch (event->kind) {
+    case KIND_LOCK_ACQUIRE:
+    case KIND_LOCK_COUNT:
+    case KIND_LOCK_HELD:
+    case KIND_LOCK_SIGNAL: /* all of which begin alike */
+        use(names, event, lock, event->as.lock_acquire.type, event->as.lock_acquire.site);
+        break;
+    case KIND_WAIT_BEGIN:
+        /* The holder used it first. */
+        use(names, event, lock, event->as.wait_begin.type,
+            event->as.wait_begin.holder_site ? event->as.wait_begin.holder_site
+                                             : event->as.wait_begin.stack);
+        if (event->as.wait_begin.mutex)
+            use(names, event, event->as.wait_begin.mutex, LOCK_MUTEX, event->as.wait_begin.stack);
+        break;
+    case KIND_LOCK_NOTE:
+        use(names, event, lock, event->as.lock_note.type,
+            event->as.lock_note.holder_site ? event->as.lock_note.holder_site
+                                            : event->as.lock_note.stack);
+        break;
+    case KIND_THREAD_EXIT:
+        end_thread(names, event->tid);
+        break;
+    default:
+        change(names, event);
+    }
+    stage_pass(stage, event);
+}
+
+static void init(struct stage *stage)
+{
+    ((struct lock_names *)stage)->name = g_string_new(NULL);
+}
+
+static void free_names(struct stage *stage)
+{
+    struct lock_names *names = (struct lock_names *)stage;
+    idmap_free(&names->processes, free_locks);
+    idmap_free(&names->texts, g_free);
+    g_queue_clear(&names->ended);
+    g_string_free(names->name, true);
+}
+
+const struct stage_type stage_lock_names = {
+    .rank = RANK_STACKS + 1,
+    .size = sizeof(struct lock_names),
+    .kinds = (const uint8_t[]){KIND_LOCK_ACQUIRE, KIND_LOCK_COUNT, KIND_LOCK_HELD, KIND_LOCK_SIGNAL,
+                               KIND_WAIT_BEGIN, KIND_LOCK_NOTE, KIND_LOCK_LIFE, KIND_LOCK_NAME,
+                               KIND_THREAD_EXIT, 0},
+    .push = push,
+    .init = init,
+    .free = free_names,
+};
