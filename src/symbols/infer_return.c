@@ -87,6 +87,29 @@ static void take_for_return(struct machine *machine)
     machine_add(machine, cpu->stack_pointer, cpu->stack_pointer, cpu->word_bytes);
 }
 
+/* A stub follows the end of another, where a jump through a table follows a check of its index. */
+static bool seems_to_be_stub(const struct position *position)
+{
+    unsigned alignment = position->code.cpu->instruction_alignment;
+    for (unsigned i = 1; position->interrupted && alignment == 4 && i <= MAX_STUB_INSTRUCTIONS;
+         i++) {
+        struct machine machine;
+        machine_start(&machine, &position->code, position->pc - i * alignment);
+        enum flow flow = machine_step(&machine).flow;
+        if (flow != FLOW_NEXT)
+            return flow == FLOW_INDIRECT || flow == FLOW_RETURN || flow == FLOW_JUMP;
+    }
+    return false;
+}
+
+static bool may_be_tail_call(const struct position *position, const struct machine *machine)
+{
+    unsigned sp = position->code.cpu->stack_pointer;
+    bool has_closed_frame =
+        machine->registers[sp].base != sp || machine->registers[sp].offset[0] > 0;
+    return has_closed_frame || position->is_in_stubs || seems_to_be_stub(position);
+}
+
 static bool run_to_return(const struct position *position, unsigned max_calls, bool by_tail_call,
                           struct rule *rule)
 {
@@ -108,7 +131,7 @@ static bool run_to_return(const struct position *position, unsigned max_calls, b
         if (has_called && machine->address == position->function.end)
             continue; /* that call did not return */
         enum flow flow = paths_step(&paths);
-        if (by_tail_call && flow == FLOW_INDIRECT) {
+        if (by_tail_call && flow == FLOW_INDIRECT && may_be_tail_call(position, machine)) {
             take_for_return(machine);
             found = rule_at_return(position, machine, rule);
         } else if (!by_tail_call && (flow == FLOW_RETURN || flow == FLOW_MAYBE_RETURN)) {

@@ -11,6 +11,7 @@ struct position {
     uint64_t pc;
     bool interrupted;      /* else `pc` is a return address */
     struct range function; /* from its entry point on; empty if not known */
+    bool is_in_stubs;      /* the linker's, which make no frames */
     uint16_t flags;        /* ARM: see struct machine */
     uint8_t if_then;
 };

@@ -206,10 +206,10 @@ static bool find_code(const struct elf_file *file, uint64_t address, struct code
     return false;
 }
 
-/* Whether running from the symbol's first byte is running from a call. */
-static bool is_entered_at_start(const struct symbol *symbol)
+/* A part that was split off is entered by a jump, with its function's frame already made. */
+static bool is_cold_part(const struct symbol *symbol)
 {
-    return symbol->name[0] != '[' && !strstr(symbol->name, ".cold");
+    return strstr(symbol->name, ".cold") != NULL;
 }
 
 static struct site *site_new(struct module *module, const struct site_key *key)
@@ -234,7 +234,8 @@ static struct site *site_new(struct module *module, const struct site_key *key)
     if (site->is_trampoline)
         site->rules[site->rule_count++] = rule_copy(&rule);
     const struct symbol *symbol = module_function_symbol(module, address_inside(position));
-    if (symbol && is_entered_at_start(symbol))
+    position->is_in_stubs = symbol && symbol->name[0] == '[';
+    if (symbol && !position->is_in_stubs && !is_cold_part(symbol))
         position->function = symbol->range;
     if (!position->interrupted && !site->is_trampoline) {
         site->follows_call = code_calls_before(&position->code, position->pc);
