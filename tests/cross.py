@@ -53,6 +53,7 @@ def build(arch, *sources, flags=(), name=None, target=None):
     """
     sources = [ROOT / source for source in sources]
     command = [*compiler(arch, target), "-O2", "-g", "-fno-sanitize=undefined",
+               "-D_GNU_SOURCE", "-Wno-macro-redefined",
                f"-I{ROOT}/include", *map(str, sources), *map(str, flags)]
     folders = {ROOT / "include", *(source.parent for source in sources)}
     headers = sorted(header for folder in folders for header in folder.glob("*.h"))

@@ -6,7 +6,6 @@
  * which the host finds in the file that backs the guest's RAM. That needs no driver, so it works on
  * any kernel, and is far quicker than an emulated serial line.
  */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -26,8 +25,16 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_COMMANDS = 512, MAX_WORDS = 256, PAGE_BYTES = 4096, PAGE_HEADER_BYTES = 32 };
-enum { NOBODY = 65534, INPUT_MTIME_S = 1000000000 };
+enum {
+    MAX_COMMANDS = 512,
+    MAX_WORDS = 256,
+    PAGE_BYTES = 4096,
+    PAGE_HEADER_BYTES = 32
+};
+enum {
+    NOBODY = 65534,
+    INPUT_MTIME_S = 1000000000
+};
 
 static struct command {
     pid_t pid;
@@ -294,7 +301,8 @@ static void send_bytes(const char *bytes, size_t size)
     static unsigned page_count;
     while (size > 0) {
         if (used == PAGE_BYTES) {
-            page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            page =
+                mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
             if (page == MAP_FAILED)
                 die("mmap");
             snprintf(page, PAGE_HEADER_BYTES, "stint-%s-page %010u", "result", page_count++);
