@@ -1,6 +1,5 @@
 #include "recorder/tracefs.h"
 
-#include "base/cursor.h"
 #include "base/file.h"
 
 #include <fcntl.h>
@@ -89,14 +88,4 @@ struct trace_field trace_field_find(const char *format, const char *name)
         }
     }
     return field;
-}
-
-int64_t trace_field_read(struct trace_field field, const uint8_t *record, size_t size)
-{
-    struct cursor cursor = cursor_over(record, size, native_big_endian());
-    if (!field.size || field.size > 8)
-        return 0;
-    cursor_bytes(&cursor, field.offset);
-    unsigned unused_bits = 64 - 8 * field.size;
-    return (int64_t)(cursor_uint(&cursor, field.size) << unused_bits) >> unused_bits;
 }

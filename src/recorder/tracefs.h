@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <string.h>
+
 /* Opens the directory that holds `events/`, or returns -1. If it is not mounted, the descriptor
  * refers to a mount that nobody else can see and that goes when it is closed. */
 int tracefs_open(struct error *error);
@@ -21,6 +23,32 @@ struct trace_field {
 struct trace_field trace_field_find(const char *format, const char *name);
 
 /* A signed number in this machine's byte order, or 0 if the record is too short to hold it. */
-int64_t trace_field_read(struct trace_field field, const uint8_t *record, size_t size);
+static inline int64_t trace_field_read(struct trace_field field, const uint8_t *record, size_t size)
+{
+    union {
+        int8_t of_1;
+        int16_t of_2;
+        int32_t of_4;
+        int64_t of_8;
+    } number;
+    if (field.offset > size || field.size > size - field.offset)
+        return 0;
+    switch (field.size) {
+    case 1:
+        memcpy(&number, record + field.offset, 1);
+        return number.of_1;
+    case 2:
+        memcpy(&number, record + field.offset, 2);
+        return number.of_2;
+    case 4:
+        memcpy(&number, record + field.offset, 4);
+        return number.of_4;
+    case 8:
+        memcpy(&number, record + field.offset, 8);
+        return number.of_8;
+    default:
+        return 0;
+    }
+}
 
 #endif

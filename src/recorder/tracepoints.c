@@ -60,6 +60,7 @@ static void emit_switch(const struct hit *hit)
     record.as.sched_switch.next_prio = number(hit, 3);
     record.as.sched_switch.prev_state =
         state_of_switch_bits((uint32_t)number(hit, 4), prev->exited);
+    record.as.sched_switch.uncertainty_ns = hit->all->uncertainty_ns;
     take_name(hit, prev, 5);
     take_name(hit, next, 6);
     tasks_check_prio(recorder, prev, number(hit, 2), hit->when);
@@ -74,6 +75,7 @@ static void emit_wakeup(const struct hit *hit)
         return;
     record.as.wakeup.woken_tid = number(hit, 0);
     record.as.wakeup.prio = number(hit, 1);
+    record.as.wakeup.uncertainty_ns = hit->all->uncertainty_ns;
     if (trace_field_read(hit->all->flags, hit->record, hit->size) &
         (TRACE_FLAG_HARDIRQ | TRACE_FLAG_SOFTIRQ))
         record.as.wakeup.flags = WAKEUP_FROM_IRQ;

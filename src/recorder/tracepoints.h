@@ -23,6 +23,7 @@ struct tracepoints {
     struct tracepoint list[TRACEPOINTS_MOST]; /* the switch is first */
     size_t count;
     unsigned classes; /* those that the list gives */
+    uint64_t uncertainty_ns; /* of every time, where the kernel's clock is coarse */
     struct trace_field id, flags, tid;
 };
 
