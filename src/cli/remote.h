@@ -16,7 +16,7 @@ bool remote_chosen(void);
 
 struct remote_job {
     const char *const *arguments; /* of stint-agent, ended by NULL */
-    bool needs_preload;           /* put the preload libraries beside the agent first */
+    bool needs_preload;           /* put the preload library beside the agent first */
     /* Takes what the agent writes with `-o -`; false stops the job. */
     bool (*take_trace)(void *context, const uint8_t *bytes, size_t size, struct error *error);
     /* Called a few times a second; false interrupts the agent, as Ctrl-C does. May be NULL. */
@@ -29,7 +29,8 @@ struct remote_job {
  * an agent that fails has said why itself, and leaves a non-zero `status`. */
 bool remote_run(struct remote_job *job, struct error *error);
 
-/* Copies the board's file to the host, as `fetch` in struct resolve_options. Any thread may call it.
+/* Copies the board's file to the host, as `fetch` in struct resolve_options. Any thread may call
+ * it.
  */
 char *remote_fetch(void *unused, const char *path);
 

@@ -26,6 +26,7 @@ enum {
 struct link {
     char *name;
     int fd;
+    int child_input; /* what a command reads; else `fd` is written too */
     bool is_socket, is_recording, is_terminal;
     struct termios original;
     GPid child;
@@ -36,7 +37,7 @@ static struct link *link_new(const char *name)
 {
     struct link *link = g_new0(struct link, 1);
     link->name = g_strdup(name);
-    link->fd = -1;
+    link->fd = link->child_input = -1;
     return link;
 }
 
@@ -60,19 +61,24 @@ static void shield_from_interrupt(gpointer self)
         signal(SIGINT, SIG_IGN);
 }
 
-/* A socket rather than two pipes, because only a socket can be written without SIGPIPE. */
+/* Its input is a socket, because only a socket can be written without SIGPIPE. */
 static bool spawn(struct link *link, const char *const *argv, struct error *error)
 {
     g_autoptr(GError) cause = NULL;
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    int input[2] = {-1, -1};
+    int output[2] = {-1, -1};
+    bool made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0 &&
+                pipe2(output, O_CLOEXEC) == 0;
+    link->child_input = input[0];
+    link->fd = output[0];
+    if (!made)
         return error_set_errno(error, "cannot run %s", link->name);
-    link->fd = ends[0];
     link->is_socket = true;
     bool spawned = g_spawn_async_with_fds(
         NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
-        shield_from_interrupt, link, &link->child, ends[1], ends[1], -1, &cause);
-    close(ends[1]);
+        shield_from_interrupt, link, &link->child, input[1], output[1], -1, &cause);
+    close(input[1]);
+    close(output[1]);
     return spawned || error_set(error, "%s", cause->message);
 }
 
@@ -229,11 +235,12 @@ bool link_write(struct link *link, const void *bytes, size_t size, struct error 
 {
     if (link->is_recording)
         return error_set(error, "%s is a file, and cannot answer", link->name);
+    int fd = link->child_input >= 0 ? link->child_input : link->fd;
     for (const char *at = bytes, *end = at + size; at < end;) {
-        struct pollfd writable = {link->fd, POLLOUT, 0};
+        struct pollfd writable = {fd, POLLOUT, 0};
         size_t left = (size_t)(end - at);
-        ssize_t count = link->is_socket ? send(link->fd, at, left, MSG_NOSIGNAL | MSG_DONTWAIT)
-                                        : write(link->fd, at, left);
+        ssize_t count =
+            link->is_socket ? send(fd, at, left, MSG_NOSIGNAL | MSG_DONTWAIT) : write(fd, at, left);
         if (count >= 0)
             at += count;
         else if (errno != EAGAIN && errno != EINTR)
@@ -274,6 +281,8 @@ void link_close(struct link *link)
         tcsetattr(link->fd, TCSADRAIN, &link->original);
     if (link->fd >= 0)
         close(link->fd);
+    if (link->child_input >= 0)
+        close(link->child_input);
     if (link->child)
         end_child(link);
     g_free(link->name);

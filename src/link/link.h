@@ -29,12 +29,13 @@ bool link_is_recording(const struct link *link);
 int link_fd(const struct link *link);
 
 enum {
-    LINK_QUIET = 0,   /* nothing came in time, or a signal came first */
-    LINK_ENDED = -1,  /* the far end closed it, or the file is over; `error` says so */
+    LINK_QUIET = 0,  /* nothing came in time, or a signal came first */
+    LINK_ENDED = -1, /* the far end closed it, or the file is over; `error` says so */
     LINK_FAILED = -2,
 };
 
-/* Waits up to `timeout_ms` (-1: without limit) and returns the number of bytes, or one of the above.
+/* Waits up to `timeout_ms` (-1: without limit) and returns the number of bytes, or one of the
+ * above.
  */
 ssize_t link_read(struct link *link, void *bytes, size_t size, int timeout_ms, struct error *error);
 

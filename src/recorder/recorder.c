@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "format/classes.h"
+#include "recorder/outbox.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -168,7 +169,8 @@ void recorder_claim(struct recorder *recorder, unsigned classes)
 
 void recorder_emit(struct recorder *recorder, const struct event *record)
 {
-    raw_stream_put(&recorder->stream, record);
+    if (!recorder->shed || !outbox_sheds(record))
+        raw_stream_put(&recorder->stream, record);
     for (struct open_source **observer = recorder->observers; *observer; observer++)
         (*observer)->source->observe((*observer)->self, record);
 }

@@ -18,7 +18,8 @@ static void on_signal(int number, siginfo_t *info, void *context)
         child_changed = 1;
     } else if (number != SIGPIPE && number != SIGXFSZ) {
         stop_asked = 1;
-        terminal_asked = info->si_code == SI_KERNEL;
+        /* A link's relay passes Ctrl-C on to the whole group, as a terminal does. */
+        terminal_asked = info->si_code == SI_KERNEL || (number == SIGINT && getsid(0) == getpid());
     }
 }
 

@@ -1,0 +1,270 @@
+#include "cli/remote.h"
+
+#include "base/duration.h"
+#include "base/file.h"
+#include "cli/command.h"
+#include "cli/status.h"
+#include "link/session.h"
+#include "text/escape.h"
+
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <signal.h>
+#include <string.h>
+
+enum {
+    TICK_MS = 200,
+    FETCH_MOST_MB = 1024,
+    CONSOLE_FETCH_MOST_MB = 4, /* six minutes at 115200 baud */
+    FETCHED_FILES_MOST = 4096,
+};
+
+static const char preload_name[] = "stint-preload.so";
+
+static const char *ssh_host, *via_command, *serial_device, *board_folder;
+
+const struct option_spec remote_options[] = {
+    {"ssh", 0, OPTION_TEXT, (void *)&ssh_host, "HOST", "a Linux board, reached by ssh"},
+    {"via", 0, OPTION_TEXT, (void *)&via_command, "COMMAND",
+     "a board reached by a command such as 'adb shell' or 'docker exec -i NAME'"},
+    {"serial", 0, OPTION_TEXT, (void *)&serial_device, "DEVICE[:BAUD]",
+     "a board's logged-in console; also a socket or HOST:PORT"},
+    {"board-dir", 0, OPTION_TEXT, (void *)&board_folder, "FOLDER",
+     "where on the board to put the agent meanwhile (default: somewhere in RAM)"},
+    {0},
+};
+
+static struct {
+    struct session *session;
+    struct installation installation;
+    char *agents;
+    bool has_preload;
+    char *copies; /* the folder of fetched files */
+    unsigned copy_count;
+} board;
+
+static volatile sig_atomic_t interrupts, save_asked;
+/* The number of interrupts that have been spent on ending a job. */
+static volatile sig_atomic_t interrupts_spent;
+static volatile sig_atomic_t job_runs;
+
+bool remote_chosen(void)
+{
+    return ssh_host || via_command || serial_device;
+}
+
+static void on_interrupt(int number)
+{
+    if (number == SIGUSR1)
+        save_asked = 1;
+    else
+        interrupts++;
+}
+
+static void catch_interrupts(void)
+{
+    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
+    struct sigaction before;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+}
+
+/* Beside a built stint, or in lib/stint for an installed one. */
+static char *find_agents(void)
+{
+    static const char *const places[] = {"agents", "../agents", "../lib/stint/agents"};
+    if (g_getenv("STINT_AGENTS"))
+        return g_strdup(g_getenv("STINT_AGENTS"));
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(program ? program : ".");
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        g_autofree char *agents = g_canonicalize_filename(places[i], folder);
+        if (g_file_test(agents, G_FILE_TEST_IS_DIR))
+            return g_steal_pointer(&agents);
+    }
+    return g_build_filename(folder, places[0], NULL);
+}
+
+static struct link *open_link(struct error *error)
+{
+    if (!!ssh_host + !!via_command + !!serial_device > 1) {
+        error_format(error, "give only one of --ssh, --via and --serial");
+        return NULL;
+    }
+    if (serial_device)
+        return link_open(serial_device, error);
+    if (ssh_host)
+        return link_spawn((const char *[]){"ssh", "-T", "--", ssh_host, "sh", NULL}, error);
+    bool names_shell = g_regex_match_simple("(^|[ /])(a|ba|da|k|mk)?sh *$", via_command, 0, 0);
+    g_autofree char *command = g_strconcat(via_command, names_shell ? "" : " sh", NULL);
+    return link_spawn((const char *[]){"sh", "-c", command, NULL}, error);
+}
+
+static bool show_upload(double share)
+{
+    if (share > 0)
+        status_show("copying the agent to the board: %.0f%%", 100 * share);
+    return !interrupts;
+}
+
+static char *copy_path(unsigned number)
+{
+    return g_strdup_printf("%s/%u", board.copies, number);
+}
+
+static void disconnect(void)
+{
+    session_close(board.session);
+    while (board.copy_count) {
+        g_autofree char *path = copy_path(--board.copy_count);
+        g_unlink(path);
+    }
+    if (board.copies)
+        g_rmdir(board.copies);
+}
+
+static bool connect_board(struct error *error)
+{
+    board.agents = find_agents();
+    const struct install_request request = {board.agents, board_folder, serial_device != NULL,
+                                            show_upload};
+    catch_interrupts();
+    struct link *link = open_link(error);
+    if (link && install_agent(link, &request, &board.installation, error))
+        board.session = session_open(link, &board.installation, error);
+    else
+        link_close(link);
+    status_clear();
+    if (!board.session)
+        return error_prefix(error, "cannot use the board");
+    atexit(disconnect);
+    return true;
+}
+
+static void send_preload(void)
+{
+    g_autofree char *path =
+        g_build_filename(board.agents, board.installation.arch, preload_name, NULL);
+    g_autofree char *bytes = NULL;
+    size_t size;
+    /* Without it, the agent says what is not recorded. */
+    if (g_file_get_contents(path, &bytes, &size, NULL))
+        session_put(board.session, preload_name, bytes, size);
+    board.has_preload = true;
+}
+
+/* A board is not trusted with the user's terminal; a file or a pipe gets the bytes as they are. */
+static void show_output(int fd, const struct job_message *message)
+{
+    if (!isatty(fd)) {
+        file_write_all(fd, message->data, message->size);
+        return;
+    }
+    status_clear();
+    g_autofree char *text = g_strndup((const char *)message->data, message->size);
+    for (const char *at = text; *at;) {
+        g_autofree char *plain = g_strndup(at, strcspn(at, "\n\r\t"));
+        g_autofree char *escaped = escape_line(plain);
+        size_t spacing = strspn(at += strlen(plain), "\n\r\t");
+        file_write_all(fd, escaped, strlen(escaped));
+        file_write_all(fd, at, spacing);
+        at += spacing;
+    }
+}
+
+/* The first Ctrl-C ends the job, whose trace then still has to arrive; the second gives that up. */
+static bool steer(struct remote_job *job, bool *stopping, struct error *error)
+{
+    bool goes_on = !job->tick || job->tick(job->context);
+    if (save_asked) {
+        save_asked = 0;
+        session_signal(board.session, MESSAGE_SAVE);
+    }
+    if (*stopping)
+        return interrupts <= interrupts_spent ||
+               error_set(error, "interrupted before the end of the trace had arrived");
+    *stopping = !goes_on || interrupts > interrupts_spent;
+    interrupts_spent = interrupts;
+    if (*stopping)
+        session_signal(board.session, MESSAGE_INTERRUPT);
+    return true;
+}
+
+static bool follow(struct remote_job *job, struct error *error)
+{
+    bool stopping = false;
+    for (gint64 tick_us = 0;;) {
+        g_autofree struct job_message *message = NULL;
+        if (!session_next(board.session, TICK_MS / 2, &message, error))
+            return error_prefix(error, "the link to the board broke");
+        int type = message ? message->type : MESSAGE_STATUS;
+        if (type == MESSAGE_EXIT) {
+            job->status = message->size ? message->data[0] : EXIT_FAILURE;
+            return true;
+        }
+        if (type == MESSAGE_OUTPUT || type == MESSAGE_ERRORS)
+            show_output(type == MESSAGE_OUTPUT ? STDOUT_FILENO : STDERR_FILENO, message);
+        if (type == MESSAGE_TRACE && job->take_trace &&
+            !job->take_trace(job->context, message->data, message->size, error))
+            return false;
+        if (g_get_monotonic_time() >= tick_us) {
+            tick_us = g_get_monotonic_time() + TICK_MS * G_TIME_SPAN_MILLISECOND;
+            if (!steer(job, &stopping, error))
+                return false;
+        }
+    }
+}
+
+bool remote_run(struct remote_job *job, struct error *error)
+{
+    if (!board.session && !connect_board(error))
+        return false;
+    if (job->needs_preload && !board.has_preload)
+        send_preload();
+    session_run(board.session, job->arguments);
+    job_runs = 1;
+    bool followed = follow(job, error);
+    job_runs = 0;
+    /* After a failure nobody waits for the board's files. */
+    interrupts += !followed;
+    return followed;
+}
+
+static bool watch_fetch(const char *path, uint64_t size, uint64_t arrived)
+{
+    static const char *announced;
+    uint64_t most_mb = board.installation.console ? CONSOLE_FETCH_MOST_MB : FETCH_MOST_MB;
+    if (size > most_mb << 20) {
+        sayf("not fetching %s (%s) over this link; give a copy with --sysroot", path,
+             size_label(size).text);
+        return false;
+    }
+    if (!size)
+        announced = NULL;
+    if (board.installation.console && size && !arrived && announced != path) {
+        announced = path;
+        sayf("fetching %s (%s) for its names; --sysroot is quicker", path, size_label(size).text);
+    }
+    return interrupts <= interrupts_spent || job_runs;
+}
+
+char *remote_fetch(void *unused, const char *path)
+{
+    static GMutex mutex;
+    struct error error;
+    (void)unused;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    if (board.session && !board.copies)
+        board.copies = g_dir_make_tmp("stint-board-XXXXXX", NULL);
+    if (!board.copies || board.copy_count == FETCHED_FILES_MOST)
+        return NULL;
+    g_autofree char *copy = copy_path(board.copy_count++);
+    int fd = open(copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool fetched = fd >= 0 && session_get(board.session, path, fd, watch_fetch, &error);
+    if (fd >= 0)
+        close(fd);
+    return fetched ? g_steal_pointer(&copy) : NULL;
+}

@@ -1,0 +1,63 @@
+/* Recording a Linux board, with the recorder in an agent there. */
+#include "cli/recording.h"
+#include "cli/remote.h"
+#include "recorder/settings.h"
+
+#include <string.h>
+
+static void add_option(void *arguments, const char *name, const char *text)
+{
+    if (strcmp(name, "output") != 0)
+        g_ptr_array_add(arguments,
+                        g_strdup_printf("--%s%s%s", name, text ? "=" : "", text ? text : ""));
+}
+
+static GPtrArray *agent_arguments(void)
+{
+    GPtrArray *arguments = g_ptr_array_new_with_free_func(g_free);
+    struct option_tables options = {0};
+    g_ptr_array_add(arguments, g_strdup("record"));
+    g_ptr_array_add(arguments, g_strdup("--output=-"));
+    record_options_add(&options);
+    for (size_t i = 0; i < options.count; i++)
+        options_each_given(options.tables[i], add_option, arguments);
+    g_ptr_array_add(arguments, g_strdup("--"));
+    for (char **word = record_settings.command; word && *word; word++)
+        g_ptr_array_add(arguments, g_strdup(*word));
+    g_ptr_array_add(arguments, NULL);
+    return arguments;
+}
+
+static bool take_trace(void *context, const uint8_t *bytes, size_t size, struct error *error)
+{
+    return capture_write(((struct recording *)context)->capture, bytes, size, error);
+}
+
+static bool tick(void *context)
+{
+    struct recording *recording = context;
+    return recording->tick(recording);
+}
+
+static bool run(struct recording *recording, struct error *error)
+{
+    const unsigned preloaded = EVENTS_WAITS | EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS;
+    g_autoptr(GPtrArray) arguments = agent_arguments();
+    struct remote_job job = {
+        .arguments = (const char *const *)arguments->pdata,
+        .needs_preload = record_settings.command && record_settings.classes & preloaded,
+        .take_trace = take_trace,
+        .tick = tick,
+        .context = recording,
+    };
+    bool ran = remote_run(&job, error);
+    recording->status = job.status;
+    return ran;
+}
+
+static void prepare(struct resolve_options *options)
+{
+    options->fetch = remote_fetch;
+}
+
+const struct route route_remote = {remote_options, remote_chosen, prepare, run};
