@@ -1,14 +1,13 @@
 #include "analysis/selection.h"
 
 #include "base/duration.h"
+#include "base/names.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 enum {
     NEAREST_SHOWN = 5,
     COMPARED_MOST = 64, /* bytes of each name */
-    KERNEL_NAME_KEPT = 15,
 };
 
 /* Levenshtein's distance, ignoring case; a name that contains the other is nearest of all. */
@@ -48,22 +47,6 @@ static bool refuse(const char *what, const char *wanted, GHashTable *names, stru
             g_string_append_printf(nearest, "%s%s", shown++ ? ", " : "; the nearest are ",
                                    (char *)name->data);
     return error_set(error, "no %s matches '%s'%s", what, wanted, nearest->str);
-}
-
-static bool name_matches(const char *wanted, const char *name)
-{
-    return strcmp(wanted, name) == 0 || fnmatch(wanted, name, FNM_NOESCAPE) == 0;
-}
-
-static bool thread_matches(const char *wanted, int32_t id, const char *name)
-{
-    gint64 number;
-    if (g_ascii_string_to_signed(wanted, 10, G_MININT32, G_MAXINT32, &number, NULL) && number == id)
-        return true;
-    /* Linux keeps only the start of a long name. */
-    if (strlen(name) == KERNEL_NAME_KEPT && g_str_has_prefix(wanted, name))
-        return true;
-    return name_matches(wanted, name);
 }
 
 /* Marks the threads that any of `wanted` names, by their own id and name or their process's. */
