@@ -3,6 +3,7 @@ project(stint VERSION 0.1.0 LANGUAGES C)
 
 option(STINT_AGENT "Build only what runs on a board, with a cross toolchain" OFF)
 option(STINT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(STINT_FUZZ "Build the fuzzers; needs clang and STINT_SANITIZE" OFF)
 option(STINT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
