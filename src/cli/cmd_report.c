@@ -192,7 +192,7 @@ static int run(char **operands)
     report.profile = profile_new(&reading->pass, wall ? PROFILE_WALL : PROFILE_CPU);
     report.profile->waits_in_user_code = !kernel_waits;
     pass_run(&reading->pass);
-    report.json = report_threads_json(reading, usage, extend_thread, &report);
+    report.json = report_threads_json(reading, usage, limit, extend_thread, &report);
     add_profile(&report);
     print(&report);
     json_decref(report.json);

@@ -68,40 +68,80 @@ static json_t *thread_row(const struct thread *thread, const struct thread_usage
     return row;
 }
 
-struct process {
-    const struct thread *leader;
-    unsigned threads;
-    struct thread_usage usage;
+/* A thread, or a process under its main thread. */
+struct user {
+    const struct thread *thread;
+    uint64_t run_ns;
+    GPtrArray *members; /* of a process */
 };
 
-static void add_to_process(GHashTable *processes, const struct thread *leader,
-                           const struct thread_usage *usage)
+static gint busiest_first(gconstpointer one, gconstpointer other)
 {
-    struct process *process = g_hash_table_lookup(processes, leader);
-    if (!process) {
-        process = g_new0(struct process, 1);
-        process->leader = leader;
-        g_hash_table_insert(processes, (gpointer)leader, process);
-    }
-    process->threads++;
-    thread_usage_add(&process->usage, usage);
+    uint64_t a = ((const struct user *)one)->run_ns;
+    uint64_t b = ((const struct user *)other)->run_ns;
+    return (a < b) - (a > b);
 }
 
-static json_t *process_rows(GHashTable *processes, const struct catalog *catalog,
-                            uint64_t duration_ns)
+static bool took_part(const struct thread_usage *usage)
 {
-    json_t *rows = json_array();
+    return usage->state_ns[STATE_RUNNING] || usage->switches || usage->waits.count;
+}
+
+static GArray *selected_threads(const struct reading *reading, const struct usage *usage)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    GArray *threads = g_array_new(false, false, sizeof(struct user));
     for (guint index = 0; index < catalog->threads->len; index++) {
-        struct process *process = g_hash_table_lookup(processes, catalog_thread(catalog, index));
-        if (!process)
-            continue;
-        json_t *row = json_pack("{si so si}", "pid", process->leader->pid, "name",
-                                json_text(process->leader->name), "threads", process->threads);
-        put_usage(row, &process->usage, duration_ns);
-        histogram_free(&process->usage.waits);
-        json_array_append_new(rows, row);
+        struct user user = {catalog_thread(catalog, index)};
+        user.run_ns = usage_of(usage, user.thread)->state_ns[STATE_RUNNING];
+        if (selection_has_thread(&reading->selection, user.thread))
+            g_array_append_val(threads, user);
     }
-    return json_sort_descending(rows, "run_ns");
+    g_array_sort(threads, busiest_first);
+    return threads;
+}
+
+static json_t *process_row(const struct user *process, const struct usage *usage,
+                           uint64_t duration_ns)
+{
+    struct thread_usage sum = {0};
+    json_t *row = json_pack("{si so si}", "pid", process->thread->pid, "name",
+                            json_text(process->thread->name), "threads", process->members->len);
+    for (guint i = 0; i < process->members->len; i++)
+        thread_usage_add(&sum, usage_of(usage, process->members->pdata[i]));
+    put_usage(row, &sum, duration_ns);
+    histogram_free(&sum.waits);
+    return row;
+}
+
+static json_t *process_rows(const GArray *threads, const struct usage *usage, size_t most)
+{
+    const struct selection *selection = usage->selection;
+    g_autoptr(GArray) processes = g_array_new(false, false, sizeof(struct user));
+    g_autofree guint *places = g_new0(guint, selection->catalog->threads->len);
+    json_t *rows = json_array();
+    for (guint i = 0; i < threads->len; i++) {
+        const struct user *one = &g_array_index(threads, struct user, i);
+        const struct thread *leader = catalog_process_of(selection->catalog, one->thread);
+        if (one->thread->index <= THREAD_INDEX_IDLE || !took_part(usage_of(usage, one->thread)))
+            continue;
+        if (!places[leader->index])
+            places[leader->index] =
+                g_array_append_vals(processes, &(struct user){leader, 0, g_ptr_array_new()}, 1)
+                    ->len;
+        struct user *process = &g_array_index(processes, struct user, places[leader->index] - 1);
+        process->run_ns += one->run_ns;
+        g_ptr_array_add(process->members, (gpointer)one->thread);
+    }
+    g_array_sort(processes, busiest_first);
+    for (guint i = 0; i < processes->len; i++) {
+        const struct user *process = &g_array_index(processes, struct user, i);
+        json_array_append_new(
+            rows, i < most ? process_row(process, usage, selection->end_ns - selection->begin_ns)
+                           : json_null());
+        g_ptr_array_unref(process->members);
+    }
+    return rows;
 }
 
 static json_t *irq_rows(struct reading *reading, const struct usage *usage)
@@ -144,31 +184,27 @@ static json_t *facts(const struct reading *reading, const struct usage *usage)
     return report;
 }
 
-json_t *report_threads_json(struct reading *reading, const struct usage *usage,
+json_t *report_threads_json(struct reading *reading, const struct usage *usage, size_t limit,
                             bool (*extend)(void *context, const struct thread *thread, json_t *row),
                             void *context)
 {
-    const struct catalog *catalog = reading->trace->catalog;
     uint64_t duration_ns = reading->selection.end_ns - reading->selection.begin_ns;
-    g_autoptr(GHashTable) processes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    size_t most = limit && usage->switches && reading->format == FORMAT_TEXT ? limit : SIZE_MAX;
+    size_t traced = 0;
+    g_autoptr(GArray) threads = selected_threads(reading, usage);
     json_t *report = facts(reading, usage);
-    json_t *threads = json_array();
-    for (guint index = 0; index < catalog->threads->len; index++) {
-        const struct thread *thread = catalog_thread(catalog, index);
+    json_t *rows = json_array();
+    for (guint i = 0; i < threads->len; i++) {
+        const struct thread *thread = g_array_index(threads, struct user, i).thread;
         const struct thread_usage *own = usage_of(usage, thread);
-        if (!selection_has_thread(&reading->selection, thread))
-            continue;
-        json_auto_t *row = thread_row(thread, own, duration_ns);
-        if (!extend(context, thread, row) && !own->state_ns[STATE_RUNNING] && !own->switches &&
-            !own->waits.count)
-            continue;
-        json_array_append(threads, row);
-        if (index > THREAD_INDEX_IDLE)
-            add_to_process(processes, catalog_process_of(catalog, thread), own);
+        bool shown = (thread->flags & THREAD_TRACED && traced++ < most) || i < most;
+        json_auto_t *row = shown ? thread_row(thread, own, duration_ns) : json_null();
+        if ((shown && extend(context, thread, row)) || took_part(own))
+            json_array_append(rows, row);
     }
     json_object_set_new(report, "threads",
-                        json_sort_descending(json_sort_descending(threads, "samples"), "run_ns"));
-    json_object_set_new(report, "processes", process_rows(processes, catalog, duration_ns));
+                        usage->switches ? rows : json_sort_descending(rows, "samples"));
+    json_object_set_new(report, "processes", process_rows(threads, usage, most));
     json_object_set_new(report, "irqs", irq_rows(reading, usage));
     return report;
 }

@@ -6,8 +6,9 @@
 #include "cli/reading.h"
 
 /* The report's JSON, after the pass: facts, `threads`, `processes` and `irqs`. `extend` adds to a
- * thread's row, and returns true to have it listed even if the thread never ran. */
-json_t *report_threads_json(struct reading *reading, const struct usage *usage,
+ * thread's row, and returns true to have it listed even if the thread never ran. A row takes
+ * kilobytes, so for text those that `limit` rules out are null. */
+json_t *report_threads_json(struct reading *reading, const struct usage *usage, size_t limit,
                             bool (*extend)(void *context, const struct thread *thread, json_t *row),
                             void *context);
 

@@ -65,17 +65,17 @@ uint8_t *coder_put(struct coder *coder, const struct event *event, uint8_t *out,
 static inline bool get_fields(struct coder *coder, const uint8_t **at, const uint8_t *end,
                               uint64_t present, struct event *event)
 {
-    const struct kind_shape *shape = &kind_shapes[event->kind];
+    const struct kind_shape shape = kind_shapes[event->kind];
     __builtin_memset(&event->as, 0, sizeof event->as);
     for (; present; present &= present - 1) {
         unsigned i = (unsigned)__builtin_ctzll(present);
         uint64_t value;
         if (!varint_get(at, end, &value))
             return false;
-        if (i < shape->fields)
-            event->as.field[i] = shape->zigzagged >> i & 1 ? unzigzag(value) : value;
+        if (i < shape.fields)
+            event->as.field[i] = shape.zigzagged >> i & 1 ? unzigzag(value) : value;
     }
-    for (unsigned left = shape->addresses; left; left &= left - 1) {
+    for (unsigned left = shape.addresses; left; left &= left - 1) {
         uint64_t *field = &event->as.field[__builtin_ctz(left)];
         *field = coder->address[event->kind / 16] += *field;
     }

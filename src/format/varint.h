@@ -18,23 +18,31 @@ static inline uint8_t *varint_put(uint8_t *out, uint64_t value)
 }
 
 /* Advances `*at`. False if the number runs past `end` or is too long. */
-static inline bool varint_get(const uint8_t **at, const uint8_t *end, uint64_t *value)
+static inline __attribute__((always_inline)) bool varint_get(const uint8_t **at, const uint8_t *end,
+                                                             uint64_t *value)
 {
     const uint8_t *next = *at;
-    if (next < end && *next < 0x80) {
-        *value = *next;
-        *at = next + 1;
-        return true;
+    /* Nearly all are short, and reading a trace is mostly this. */
+    if (__builtin_expect(end - next >= 4, 1)) {
+        uint32_t low = next[0];
+        if (low < 0x80)
+            return *at = next + 1, *value = low, true;
+        low += ((uint32_t)next[1] << 7) - 0x80;
+        if (next[1] < 0x80)
+            return *at = next + 2, *value = low, true;
+        low += ((uint32_t)next[2] << 14) - (0x80 << 7);
+        if (next[2] < 0x80)
+            return *at = next + 3, *value = low, true;
+        low += ((uint32_t)next[3] << 21) - (0x80 << 14);
+        if (next[3] < 0x80)
+            return *at = next + 4, *value = low, true;
     }
     uint64_t sum = 0;
     for (unsigned shift = 0; next < end && shift < 64; shift += 7) {
         uint8_t byte = *next++;
         sum |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80) {
-            *value = sum;
-            *at = next;
-            return true;
-        }
+        if (byte < 0x80)
+            return *at = next, *value = sum, true;
     }
     return false;
 }

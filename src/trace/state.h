@@ -63,6 +63,7 @@ struct state {
     struct cpu_now *cpus;
     int cpu_count;
     struct idmap irq_names;
+    struct thread *recent[256]; /* by the low bits of a tid that only one thread has had */
 };
 
 /* `observer`, and either of its functions, may be NULL. */
@@ -90,10 +91,13 @@ static inline struct thread_now *state_of(struct state *state, const struct thre
     return now ? now : state_add_thread(state, thread);
 }
 
+struct thread *state_find_thread(struct state *state, int32_t tid);
+
 /* The thread that has `tid` now. */
 static inline struct thread *state_thread(struct state *state, int64_t tid)
 {
-    return catalog_thread_at(state->catalog, (int32_t)tid, state->now_ns);
+    struct thread *thread = state->recent[(uint8_t)tid];
+    return thread && thread->tid == (int32_t)tid ? thread : state_find_thread(state, (int32_t)tid);
 }
 
 /* "eth0", "softirq NET_RX" or "irq 17". It lives as long as the state. */
