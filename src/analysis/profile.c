@@ -58,8 +58,7 @@ static void take_sample(struct profile *profile, const struct event *event,
         profile->on_sample(profile->context, thread, stack, event->time_ns, weight);
 }
 
-/* The same stack, if it has no other frames. */
-static uint32_t without_kernel(const struct catalog *catalog, uint32_t stack)
+uint32_t stack_without_kernel(const struct catalog *catalog, uint32_t stack)
 {
     uint32_t user = stack;
     while (catalog_leaf(catalog, user)->flags & FRAME_KERNEL)
@@ -77,7 +76,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         waits->placed = true;
         waits->stack = checked_stack(profile, event->as.blocked_at.stack);
         if (profile->waits_in_user_code)
-            waits->stack = without_kernel(profile->catalog, waits->stack);
+            waits->stack = stack_without_kernel(profile->catalog, waits->stack);
         waits->period_ns = event->as.blocked_at.period_ns;
     } else if (selected && profile->kind != PROFILE_OFF_CPU) {
         take_sample(profile, event, thread);

@@ -93,8 +93,7 @@ void guardian_begin(struct guardian *guardian)
     const struct task *task;
     tasks_get(recorder, guardian->pid, now)->flags |= THREAD_RECORDER;
     IDMAP_EACH (&recorder->tasks, task)
-        if (!sampling_settings.snapshots || !recorder->program.pid ||
-            task->pid == recorder->program.pid)
+        if (!sampling_settings.snapshots || task->pid == recorder->program.pid)
             tell_of(guardian, task);
     order(guardian, ORDER_BEGIN, 0, 0);
     send_orders(guardian);

@@ -23,6 +23,7 @@ struct namer {
     struct catalog *catalog;
     struct idmap modules; /* struct module * to struct named_module */
     uint32_t cut;
+    bool without_lines;
 
     struct named_module kernel;
     bool kernel_file_tried;
@@ -34,6 +35,7 @@ struct namer *namer_new(struct resolver *resolver)
     struct namer *namer = g_new0(struct namer, 1);
     namer->resolver = resolver;
     namer->catalog = resolver_catalog(resolver);
+    namer->without_lines = resolver_options(resolver)->without_lines;
     namer->kernel.flags = FRAME_KERNEL;
     return namer;
 }
@@ -95,10 +97,15 @@ static void note_module(struct namer *namer, struct named_module *named)
 static struct frame_run *look_up(struct namer *namer, struct named_module *named, uint64_t address)
 {
     struct catalog *catalog = namer->catalog;
-    const struct source_frames *source = module_source(named->module, address);
-    struct frame_run *run = run_new(source->count);
-    for (size_t i = 0; i < source->count; i++) {
-        const struct source_frame *found = &source->frames[source->count - 1 - i];
+    struct source_frame only = {NULL, NULL, 0};
+    const struct source_frames *source = NULL;
+    if (namer->without_lines)
+        only.function = module_function(named->module, address);
+    else
+        source = module_source(named->module, address);
+    struct frame_run *run = run_new(source ? source->count : 1);
+    for (size_t i = 0; i < run->count; i++) {
+        const struct source_frame *found = source ? &source->frames[source->count - 1 - i] : &only;
         struct frame frame = {
             .function = found->function ? catalog_add_string(catalog, found->function)
                                         : unnamed_function(namer, named->module, address),

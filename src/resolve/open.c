@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "format/chunk.h"
+#include "resolve/refine.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -103,5 +104,7 @@ struct trace *trace_open(const char *path, const struct resolve_options *options
         error_prefix(error, "%s", is_stdin ? "standard input" : path);
     else if (form == FORM_RAW)
         trace->damaged_bytes += catalog_fact_number(trace->catalog, "skipped_bytes");
+    else if (options->sysroot || options->debug_dirs || options->kernel_symbols)
+        trace = trace_refine(trace, options, error);
     return trace;
 }

@@ -10,6 +10,7 @@ struct resolve_options {
     const char *const *debug_dirs; /* ended by NULL, or NULL */
     const char *elf;               /* the firmware's image */
     const char *kernel_symbols;    /* a System.map or vmlinux */
+    bool without_lines;            /* names come from symbol tables alone, which is quicker */
     /* Copies the board's file `path` to the host and returns the copy's name, for g_free(), or
      * NULL. Not set where there is no link. */
     char *(*fetch)(void *context, const char *path);

@@ -27,6 +27,14 @@ struct spaces *spaces_of(const struct resolver *resolver);
 /* The process of a thread. Never NULL; it is valid until the next record. */
 struct process_space *spaces_process(struct spaces *spaces, int32_t tid);
 
+/* Finds a place in the file that the process has mapped as `path`, by its offset in the file or
+ * else by the module's own address. */
+bool spaces_find_in_file(const struct process_space *process, const char *path, uint64_t offset,
+                         bool is_file_offset, struct module_address *place);
+
+/* Applies a record, as the stage does. False if it says nothing new. */
+bool spaces_take(struct spaces *spaces, const struct event *event);
+
 struct symbol_store *spaces_store(const struct spaces *spaces);
 
 /* The module of `resolve_options.elf`; NULL if there is none or it cannot be read. It is there from

@@ -22,7 +22,7 @@ struct spaces {
     struct symbol_store *store;
     struct module *firmware;
     struct idmap processes; /* by pid */
-    struct idmap pids;      /* by tid, for threads that have not exited */
+    struct idmap pids;      /* by tid; negative once the thread has exited */
     struct idmap vdsos;     /* abi to module */
     GQueue ended;           /* pids */
     uint64_t generation;
@@ -76,12 +76,14 @@ struct process_space *spaces_process(struct spaces *spaces, int32_t tid)
     if (spaces->firmware)
         return process_with(spaces, 0);
     int32_t pid = GPOINTER_TO_INT(idmap_get(&spaces->pids, (uint32_t)tid));
-    return process_with(spaces, pid ? pid : tid);
+    return process_with(spaces, pid ? abs(pid) : tid);
 }
 
 static void renew(struct spaces *spaces, int32_t pid, int32_t parent_tid)
 {
     const struct process_space *parent = parent_tid ? spaces_process(spaces, parent_tid) : NULL;
+    if (GPOINTER_TO_INT(idmap_get(&spaces->pids, (uint32_t)pid)) < 0) /* the id is used again */
+        idmap_remove(&spaces->pids, (uint32_t)pid);
     struct process_space *process = process_with(spaces, pid);
     if (parent == process)
         return;
@@ -115,8 +117,11 @@ static void start_thread(struct spaces *spaces, const struct event *start)
 
 static void end_thread(struct spaces *spaces, int32_t tid)
 {
-    int32_t pid = GPOINTER_TO_INT(idmap_remove(&spaces->pids, (uint32_t)tid));
-    struct process_space *process = pid ? idmap_get(&spaces->processes, (uint32_t)pid) : NULL;
+    int32_t pid = GPOINTER_TO_INT(idmap_get(&spaces->pids, (uint32_t)tid));
+    if (pid <= 0)
+        return;
+    idmap_put(&spaces->pids, (uint32_t)tid, GINT_TO_POINTER(-pid));
+    struct process_space *process = idmap_get(&spaces->processes, (uint32_t)pid);
     if (!process || !process->threads || --process->threads)
         return;
     process->ended = true;
@@ -209,6 +214,22 @@ static bool map(struct spaces *spaces, const struct event *event)
     return true;
 }
 
+bool spaces_find_in_file(const struct process_space *process, const char *path, uint64_t offset,
+                         bool is_file_offset, struct module_address *place)
+{
+    for (guint i = 0; i < process->mappings->len; i++) {
+        const struct mapping *mapping = &g_array_index(process->mappings, struct mapping, i);
+        if (!mapping->module || strcmp(module_path(mapping->module), path) != 0 ||
+            (is_file_offset && offset - mapping->offset >= mapping->end - mapping->start))
+            continue;
+        *place = is_file_offset
+                     ? space_locate(process->space, mapping->start + offset - mapping->offset)
+                     : (struct module_address){mapping->module, offset};
+        return true;
+    }
+    return false;
+}
+
 static void unmap(struct spaces *spaces, const struct event *event)
 {
     struct process_space *process = spaces_process(spaces, event->tid);
@@ -229,9 +250,10 @@ static bool add_vdso(struct spaces *spaces, const struct event *event)
     return true;
 }
 
-/* False if the record need not be kept. */
-static bool apply(struct spaces *spaces, const struct event *event)
+bool spaces_take(struct spaces *spaces, const struct event *event)
 {
+    if (spaces->firmware)
+        return true;
     switch (event->kind) {
     case KIND_THREAD:
         add_thread(spaces, event->tid, (int32_t)event->as.thread.pid);
@@ -250,15 +272,16 @@ static bool apply(struct spaces *spaces, const struct event *event)
         return true;
     case KIND_VDSO:
         return add_vdso(spaces, event);
-    default:
+    case KIND_MAPPING:
         return map(spaces, event);
+    default:
+        return true;
     }
 }
 
 static void push(struct stage *stage, struct event *event)
 {
-    struct spaces *spaces = (struct spaces *)stage;
-    if (spaces->firmware || apply(spaces, event))
+    if (spaces_take((struct spaces *)stage, event))
         stage_pass(stage, event);
 }
 

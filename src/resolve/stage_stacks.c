@@ -1,16 +1,8 @@
 /* Turns every field of type S or P into a catalog stack. */
 #include "base/cursor.h"
-#include "resolve/namer.h"
-#include "symbols/unwind.h"
+#include "resolve/stack_copy.h"
 
 #include <elf.h>
-
-enum {
-    FRAMES_MOST = 1024
-};
-
-G_STATIC_ASSERT((int)COPIED_PC == REGISTER_PC && (int)COPIED_PPC_LINK == REGISTER_PPC_LINK &&
-                (int)COPIED_ARM_STATUS == REGISTER_ARM_STATUS);
 
 /* A RAW_STACK or a place, and what it came to in one generation of its process's space. */
 struct raw_stack {
@@ -27,7 +19,6 @@ struct stacks {
     int32_t copied_tid;
     uint64_t copied_ns;
     uint32_t copied_stack;
-    struct unwound_frame frames[FRAMES_MOST];
 };
 
 static struct raw_stack *raw_stack_new(const uint64_t *addresses, uint32_t count, uint32_t flags)
@@ -43,9 +34,9 @@ static void define(struct stacks *stacks, const struct event *event)
 {
     struct idmap *defined = &spaces_process(stacks->spaces, event->tid)->raw_stacks;
     struct cursor data = cursor_over(event->data, event->size, false);
-    uint64_t addresses[FRAMES_MOST];
+    uint64_t addresses[STACK_FRAMES_MOST];
     uint32_t count = 0;
-    while (cursor_left(&data) && count < FRAMES_MOST) {
+    while (cursor_left(&data) && count < STACK_FRAMES_MOST) {
         addresses[count] = cursor_uleb(&data);
         count += !data.failed;
     }
@@ -95,54 +86,18 @@ static uint32_t name_place(struct stacks *stacks, struct process_space *process,
     return name_raw(stacks, process, raw);
 }
 
-/* Returns the stack, and whether a better copy of some file might give more of it. */
-static uint32_t unwind_user(struct stacks *stacks, const struct event *copy,
-                            const struct registers *registers, struct cursor bytes,
-                            bool *unfinished)
-{
-    const struct process_space *process =
-        spaces_process(stacks->spaces, (int32_t)copy->as.stack_copy.pid);
-    struct target_memory memory = {bytes.at, copy->as.stack_copy.address, cursor_left(&bytes)};
-    struct unwind_result result = unwind(abi_from_field(copy->as.stack_copy.abi), process->space,
-                                         registers, &memory, stacks->frames, FRAMES_MOST);
-    uint32_t stack = result.end == UNWIND_COMPLETE ? 0 : namer_cut(stacks->namer);
-    /* During an exec the registers are still those of the old program, which is gone. */
-    if (copy->as.stack_copy.kernel_frames && result.count == 1 && !stacks->frames[0].place.module)
-        result.count = 0;
-    for (size_t i = result.count; i-- > 0;)
-        stack = namer_add(stacks->namer, stack, stacks->frames[i].place);
-    *unfinished = result.count && stacks->frames[result.count - 1].place.module &&
-                  (result.end == UNWIND_NO_FILE || result.end == UNWIND_NO_RULE ||
-                   result.end == UNWIND_BAD_FRAME);
-    return stack;
-}
-
 static void take_copy(struct stacks *stacks, struct event *copy)
 {
-    struct cursor data = cursor_over(copy->data, copy->size, false);
-    struct registers registers = {.valid = 0};
-    uint64_t kernel[KERNEL_FRAMES_MOST];
-    size_t kernel_frames = MIN(copy->as.stack_copy.kernel_frames, KERNEL_FRAMES_MOST);
-    for (unsigned number = 0; number < REGISTER_COUNT; number++)
-        if (copy->as.stack_copy.registers >> number & 1)
-            registers_set(&registers, number, cursor_uleb(&data));
-    for (size_t i = 0; i < kernel_frames; i++)
-        kernel[i] = cursor_uleb(&data);
-    if (data.failed)
+    struct named_copy named;
+    if (!stack_copy_name(stacks->namer, stacks->spaces, copy, &named))
         return;
-
-    bool unfinished = false;
-    uint32_t stack = 0;
-    if (registers_has(&registers, REGISTER_PC))
-        stack = unwind_user(stacks, copy, &registers, data, &unfinished);
-    else if (copy->as.stack_copy.abi) /* not a kernel thread */
-        stack = namer_cut(stacks->namer);
-    for (size_t i = kernel_frames; i-- > 0;)
-        stack = namer_add_kernel(stacks->namer, stack, kernel[i]);
     stacks->copied_tid = copy->tid;
     stacks->copied_ns = copy->time_ns;
-    stacks->copied_stack = stack;
-    if (unfinished)
+    stacks->copied_stack = named.user_stack;
+    for (size_t i = named.kernel_frames; i-- > 0;)
+        stacks->copied_stack =
+            namer_add_kernel(stacks->namer, stacks->copied_stack, named.kernel[i]);
+    if (named.unfinished)
         stage_pass(&stacks->stage, copy);
 }
 
@@ -162,15 +117,12 @@ static void name_fields(struct stacks *stacks, struct event *event)
 static void push(struct stage *stage, struct event *event)
 {
     struct stacks *stacks = (struct stacks *)stage;
-    bool follows_copy = (event->kind == KIND_SAMPLE || event->kind == KIND_BLOCKED_AT) &&
-                        event->tid == stacks->copied_tid && event->time_ns == stacks->copied_ns &&
-                        !event->as.sample.stack;
     if (event->kind == KIND_RAW_STACK) {
         define(stacks, event);
     } else if (event->kind == KIND_STACK_COPY) {
         take_copy(stacks, event);
     } else {
-        if (follows_copy)
+        if (follows_copy(event, stacks->copied_tid, stacks->copied_ns) && !event->as.sample.stack)
             event->as.sample.stack = stacks->copied_stack;
         else
             name_fields(stacks, event);

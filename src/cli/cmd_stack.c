@@ -1,0 +1,303 @@
+#include "analysis/functions.h"
+#include "cli/reading.h"
+#include "cli/recording.h"
+#include "recorder/settings.h"
+#include "text/escape.h"
+#include "trace/module_notes.h"
+
+#include <getopt.h>
+#include <string.h>
+
+enum {
+    THREADS_NAMED = 8 /* in the heading of a group */
+};
+
+static unsigned count = 1;
+static const char *frequency = "10";
+static bool with_lines, with_kernel;
+
+static void add_options(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"count", 'n', OPTION_NUMBER, &count, "TIMES",
+         "take the stacks so many times, and add them up"},
+        {"frequency", 'F', OPTION_TEXT, &frequency, "HZ", "so many times a second (default: 10)"},
+        {"lines", 'l', OPTION_FLAG, &with_lines, NULL,
+         "read the debug data, for files, lines and inlined functions"},
+        {"kernel", 'k', OPTION_FLAG, &with_kernel, NULL,
+         "show where waiting threads are in the kernel"},
+        {0},
+    };
+    options_add(options, table);
+    format_option_add(options);
+    naming_options_add(options);
+}
+
+/* The sightings whose stacks read the same. */
+struct group {
+    uint32_t stack;
+    bool running;
+    unsigned sightings;
+    GPtrArray *threads;
+};
+
+struct snapshot {
+    struct catalog *catalog;
+    struct state state; /* keeps the threads' names */
+    GHashTable *by_text;
+    GPtrArray *groups;
+    unsigned sightings;
+};
+
+static void free_group(gpointer group)
+{
+    g_ptr_array_unref(((struct group *)group)->threads);
+    g_free(group);
+}
+
+static GBytes *key_of(const struct catalog *catalog, uint32_t stack, bool running)
+{
+    GByteArray *key = g_byte_array_append(g_byte_array_new(), &(uint8_t){running}, 1);
+    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        uint32_t shown[] = {frame->function, frame->module, frame->file, frame->line};
+        g_byte_array_append(key, (const uint8_t *)shown, sizeof shown);
+    }
+    return g_byte_array_free_to_bytes(key);
+}
+
+static void take_event(void *self, const struct event *event)
+{
+    struct snapshot *snapshot = self;
+    if (event->kind == KIND_HORIZON)
+        return;
+    struct thread *thread = state_apply(&snapshot->state, event);
+    if (event->kind != KIND_SAMPLE && event->kind != KIND_BLOCKED_AT)
+        return;
+    uint32_t stack = (uint32_t)event->as.sample.stack;
+    bool running = event->kind == KIND_SAMPLE;
+    if (!with_kernel)
+        stack = stack_without_kernel(snapshot->catalog, stack);
+    g_autoptr(GBytes) key = key_of(snapshot->catalog, stack, running);
+    struct group *group = g_hash_table_lookup(snapshot->by_text, key);
+    if (!group) {
+        group = g_new(struct group, 1);
+        *group = (struct group){stack, running, 0, g_ptr_array_new()};
+        g_hash_table_insert(snapshot->by_text, g_bytes_ref(key), group);
+        g_ptr_array_add(snapshot->groups, group);
+    }
+    if (!g_ptr_array_find(group->threads, thread, NULL))
+        g_ptr_array_add(group->threads, thread);
+    group->sightings++;
+    snapshot->sightings++;
+}
+
+static gint by_tid(gconstpointer one, gconstpointer other)
+{
+    int32_t a = (*(const struct thread *const *)one)->tid;
+    int32_t b = (*(const struct thread *const *)other)->tid;
+    return (a > b) - (a < b);
+}
+
+static gint commoner_first(gconstpointer one, gconstpointer other)
+{
+    const struct group *a = *(const struct group *const *)one;
+    const struct group *b = *(const struct group *const *)other;
+    if (a->sightings != b->sightings)
+        return a->sightings > b->sightings ? -1 : 1;
+    return by_tid(a->threads->pdata, b->threads->pdata);
+}
+
+static json_t *frame_rows(const struct catalog *catalog, uint32_t stack)
+{
+    json_t *rows = json_array();
+    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        json_t *row =
+            json_pack("{so so so sb}", "name", json_text(function_name(catalog, frame)), "module",
+                      json_text(function_module(catalog, frame)), "file",
+                      frame->file ? json_text(catalog_string(catalog, frame->file)) : json_null(),
+                      "inlined", frame->flags & FRAME_INLINED);
+        json_put_number_if(row, "line", frame->line, frame->line);
+        json_put_number_if(row, "offset", frame->offset,
+                           !(frame->flags & (FRAME_KERNEL | FRAME_CUT)));
+        json_array_append_new(rows, row);
+    }
+    return rows;
+}
+
+static json_t *group_row(const struct catalog *catalog, const struct group *group)
+{
+    json_t *threads = json_array();
+    for (guint i = 0; i < group->threads->len; i++) {
+        const struct thread *thread = group->threads->pdata[i];
+        json_array_append_new(
+            threads, json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name)));
+    }
+    return json_pack("{si ss so so}", "count", group->sightings, "state",
+                     group->running ? "running" : "waiting", "threads", threads, "frames",
+                     frame_rows(catalog, group->stack));
+}
+
+static void print_heading(const struct snapshot *snapshot, const struct group *group)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    guint threads = group->threads->len;
+    if (count > 1)
+        g_string_printf(line, "%u times (%.1f%%), ", group->sightings,
+                        100.0 * group->sightings / snapshot->sightings);
+    g_string_append_printf(line, "%u thread%s %s:", threads, threads == 1 ? "" : "s",
+                           group->running ? "running" : "waiting");
+    for (guint i = 0; i < MIN(threads, THREADS_NAMED); i++) {
+        const struct thread *thread = group->threads->pdata[i];
+        const struct thread *before = i ? group->threads->pdata[i - 1] : NULL;
+        if (!before || strcmp(before->name, thread->name) != 0)
+            g_string_append_printf(line, "%s %s", i ? "," : "", thread->name);
+        g_string_append_printf(line, " %d", thread->tid);
+    }
+    if (threads > THREADS_NAMED)
+        g_string_append_printf(line, " and %u more", threads - THREADS_NAMED);
+    g_autofree char *safe = escape_line(line->str);
+    printf("%s%s%s\n", terminal_style(stdout, STYLE_BOLD), safe,
+           terminal_style(stdout, STYLE_PLAIN));
+}
+
+static void print_frames(const struct catalog *catalog, uint32_t stack)
+{
+    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        g_autofree char *name = escape_line(function_name(catalog, frame));
+        g_autofree char *module = escape_line(function_module(catalog, frame));
+        g_autofree char *file = escape_line(catalog_string(catalog, frame->file));
+        printf("  %s%s", name, terminal_style(stdout, STYLE_DIM));
+        if (*file)
+            printf("  %s:%u%s", file, frame->line,
+                   frame->flags & FRAME_INLINED ? " (inlined)" : "");
+        else if (*module && !(frame->flags & FRAME_UNNAMED))
+            printf("  %s", module);
+        printf("%s\n", terminal_style(stdout, STYLE_PLAIN));
+    }
+}
+
+static void explain_unnamed(const struct catalog *catalog)
+{
+    g_autoptr(GHashTable) told = g_hash_table_new(NULL, NULL);
+    for (guint id = 1; id < catalog->frames->len; id++) {
+        const struct frame *frame = catalog_frame(catalog, id);
+        if (!(frame->flags & FRAME_UNNAMED) || (frame->flags & FRAME_KERNEL && !with_kernel) ||
+            !g_hash_table_add(told, GUINT_TO_POINTER(frame->module)))
+            continue;
+        struct module_note note = module_note_get(catalog, catalog_string(catalog, frame->module));
+        sayf("%s lacks names: %s", catalog_string(catalog, frame->module), note.reason);
+        module_note_clear(&note);
+    }
+}
+
+static void print(const struct snapshot *snapshot, enum output_format format)
+{
+    json_auto_t *rows = json_array();
+    for (guint i = 0; i < snapshot->groups->len; i++)
+        g_ptr_array_sort(((struct group *)snapshot->groups->pdata[i])->threads, by_tid);
+    g_ptr_array_sort(snapshot->groups, commoner_first);
+    for (guint i = 0; i < snapshot->groups->len; i++) {
+        const struct group *group = snapshot->groups->pdata[i];
+        if (format == FORMAT_JSON) {
+            json_array_append_new(rows, group_row(snapshot->catalog, group));
+            continue;
+        }
+        if (i)
+            putchar('\n');
+        print_heading(snapshot, group);
+        print_frames(snapshot->catalog, group->stack);
+    }
+    if (format == FORMAT_JSON) {
+        json_auto_t *result = json_pack("{sO}", "stacks", rows);
+        json_print(stdout, result);
+    }
+    fflush(stdout);
+    explain_unnamed(snapshot->catalog);
+}
+
+/* It is a recording, so that it can go by any route. */
+static const struct route *choose_route(const char *process, struct resolve_options *naming,
+                                        struct error *error)
+{
+    static char times[16];
+    const char *words[] = {"stack",       "-p",  process, "-e",      "stacks",
+                           "--snapshots", times, "-F",    frequency, NULL};
+    int word_count = COUNT_OF(words) - 1;
+    struct option_tables tables = {0};
+    snprintf(times, sizeof times, "%u", count);
+    record_options_add(&tables);
+    optind = 0; /* getopt starts afresh */
+    if (options_parse(&tables, word_count, (char **)words, false, error) < 0)
+        return NULL;
+    return recording_choose((char **)words + word_count, naming, error);
+}
+
+static bool go_on(struct recording *recording)
+{
+    (void)recording;
+    return true;
+}
+
+static int take_stacks(const struct route *route, const struct resolve_options *naming,
+                       struct snapshot *snapshot)
+{
+    struct error error;
+    struct error close_error;
+    struct recording recording = {
+        capture_to_sink(snapshot->catalog, (struct event_sink){snapshot, take_event}, naming),
+        go_on};
+    bool recorded = route->run(&recording, &error);
+    capture_close(recording.capture, recording.finished, NULL, &close_error);
+    if (recorded && !recording.status && !snapshot->sightings)
+        recorded = error_set(&error, "process %s ended before its stacks were taken",
+                             record_settings.process);
+    return recorded ? recording.status : fail(&error);
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct resolve_options naming;
+    enum output_format format;
+    if (!format_parse(&format, &error))
+        return fail_usage(&error);
+    if (format == FORMAT_CSV || !count) {
+        error_set(&error, count ? "--format: stacks come as text or json" : "-n: the least is 1");
+        return fail_usage(&error);
+    }
+    const struct route *route = choose_route(operands[0], &naming, &error);
+    if (!route)
+        return fail_usage(&error);
+    naming.without_lines = !with_lines;
+
+    g_autoptr(GHashTable) by_text =
+        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(free_group);
+    struct snapshot snapshot = {catalog_new(), .by_text = by_text, .groups = groups};
+    state_init(&snapshot.state, snapshot.catalog, NULL);
+    int status = take_stacks(route, &naming, &snapshot);
+    if (!status)
+        print(&snapshot, format);
+    state_free(&snapshot.state);
+    catalog_free(snapshot.catalog);
+    return status;
+}
+
+const struct command command_stack = {
+    .name = "stack",
+    .operands = "PID|NAME",
+    .summary = "Show every thread's stack, now.",
+    .details = "Threads with the same stack are grouped, innermost function first. Each thread is "
+               "stopped on its own, only while its registers and stack are copied.",
+    .examples = "stint stack encoder\n"
+                "stint stack 1234 --lines -n 50\n"
+                "stint stack encoder --ssh root@board --sysroot rootfs",
+    .rank = 130,
+    .least_operands = 1,
+    .most_operands = 1,
+    .add_options = add_options,
+    .run = run,
+};
