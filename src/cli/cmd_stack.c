@@ -1,6 +1,7 @@
 #include "analysis/functions.h"
 #include "cli/reading.h"
 #include "cli/recording.h"
+#include "cli/remote.h"
 #include "recorder/settings.h"
 #include "text/escape.h"
 #include "trace/module_notes.h"
@@ -30,6 +31,7 @@ static void add_options(struct option_tables *options)
     };
     options_add(options, table);
     format_option_add(options);
+    options_add(options, remote_options);
     naming_options_add(options);
 }
 

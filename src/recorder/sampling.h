@@ -3,7 +3,7 @@
 #define STINT_RECORDER_SAMPLING_H
 
 #include "base/stack_image.h"
-#include "recorder/kernel_names.h"
+#include "recorder/stacks/kernel_names.h"
 #include "recorder/maps.h"
 #include "recorder/recorder.h"
 

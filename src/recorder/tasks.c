@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "recorder/recorder.h"
+#include "recorder/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -111,7 +112,11 @@ void tasks_scan(struct recorder *recorder)
 {
     struct scan scan = {recorder, 0, {0, 0}};
     struct task *task;
-    proc_each(0, scan_process, &scan);
+    if (sampling_settings.snapshots && recorder->program.pid && !recorder->settings->all &&
+ recorder->settings->classes == EVENTS_STACKS)
+        scan_process(&scan, recorder->program.pid);
+    else
+        proc_each(0, scan_process, &scan);
     IDMAP_EACH (&recorder->tasks, task)
         task->flags |= is_traced(recorder, task) ? THREAD_TRACED : 0;
 }

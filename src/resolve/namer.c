@@ -77,8 +77,12 @@ static struct frame_run *run_of_one(struct namer *namer, const struct frame *fra
     return run;
 }
 
+/* It is called after its start where that is known, so that all its addresses count as one. */
 static uint32_t unnamed_function(struct namer *namer, struct module *module, uint64_t address)
 {
+    uint64_t start;
+    if (module_function_start(module, address, &start))
+        address = start;
     g_autofree char *name = g_strdup_printf("%s+0x%" PRIx64, module_name(module), address);
     return catalog_add_string(namer->catalog, name);
 }

@@ -252,6 +252,8 @@ static bool add_vdso(struct spaces *spaces, const struct event *event)
 
 bool spaces_take(struct spaces *spaces, const struct event *event)
 {
+    if (event->kind == KIND_NEW_SPACE) /* a debug stub has turned out to serve a Linux process */
+        spaces->firmware = NULL;
     if (spaces->firmware)
         return true;
     switch (event->kind) {

@@ -3,8 +3,8 @@
  *
  * A stack at every switch would slow a program that makes very many. So those are taken within an
  * allowance, and while that is used up the guardian looks at waiting threads from outside. */
-#include "recorder/cpu_state.h"
-#include "recorder/guardian.h"
+#include "recorder/stacks/cpu_state.h"
+#include "recorder/stacks/guardian.h"
 #include "recorder/perf_ring.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef STINT_RECORDER_THREAD_VIEW_H
 #define STINT_RECORDER_THREAD_VIEW_H
 
-#include "recorder/cpu_state.h"
+#include "recorder/stacks/cpu_state.h"
 #include "recorder/proc.h"
 
 enum thread_file {

@@ -7,7 +7,7 @@
 #define STINT_RECORDER_GUARDIAN_H
 
 #include "recorder/sampling.h"
-#include "recorder/watcher.h"
+#include "recorder/stacks/watcher.h"
 
 /* Zeroed, it is not running. */
 struct guardian {

@@ -1,4 +1,4 @@
-#include "recorder/mapping_table.h"
+#include "recorder/stacks/mapping_table.h"
 #include "recorder/mappings.h"
 #include "recorder/perf_ring.h"
 #include "recorder/sampling.h"

@@ -1,4 +1,4 @@
-#include "recorder/cpu_state.h"
+#include "recorder/stacks/cpu_state.h"
 
 #include <elf.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "recorder/mapping_table.h"
+#include "recorder/stacks/mapping_table.h"
 
 #include "format/chunk.h"
 #include "recorder/file_identity.h"

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "recorder/watcher_private.h"
+#include "recorder/stacks/watcher_private.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,6 +16,8 @@
 /* How long a snapshot waits for one thread before it asks the next, and for all at its end. */
 #define THREAD_PATIENCE_NS (2 * NS_PER_MS)
 #define SNAPSHOT_PATIENCE_NS (2 * NS_PER_S)
+#define BURST_NS (200 * NS_PER_US)
+#define BREATH_NS (2 * NS_PER_MS)
 #define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
 
 enum {
@@ -36,6 +38,7 @@ struct loop {
     struct watcher watcher;
     struct rhythm samples, looks, *charged;
     uint64_t settle_ns, tick;
+    uint64_t awake_ns, breathed_ns; /* since when it has run; for how long it has stepped aside */
     uint32_t random;
     bool begun, ending;
     struct buffer orders;
@@ -105,9 +108,31 @@ static bool has_run_since(struct loop *loop, struct watched_process *process, ui
     return process->ran_ns + (loop->watcher.plan.cpus > 1 ? 2 * CPU_TICK_NS : 0) > since_ns;
 }
 
-/* /proc shows the same state for a thread that runs and one that only wants to. So each gets no
- * more samples than its CPU time has paid for. */
-static bool pays_for_sample(struct watched_thread *thread, uint64_t period_ns)
+/* Sleeps until then, or until an attached thread or `socket`, which may be NULL, has news. */
+static void doze(struct loop *loop, struct pollfd *socket, uint64_t until_ns)
+{
+    uint64_t now_ns = clock_now_ns();
+    struct timespec timeout = clock_timespec(until_ns > now_ns ? until_ns - now_ns : 0);
+    sigset_t all_but_child;
+    sigfillset(&all_but_child);
+    sigdelset(&all_but_child, SIGCHLD);
+    ppoll(socket, socket != NULL, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
+    loop->awake_ns = clock_now_ns();
+    watcher_reap(&loop->watcher);
+}
+
+/* Steps aside after a short burst, so that no thread is kept from its CPU for long. */
+static void breathe(struct loop *loop)
+{
+    uint64_t now_ns = clock_now_ns();
+    if (!loop->watcher.is_real_time || now_ns < loop->awake_ns + BURST_NS)
+        return;
+    for (uint64_t until_ns = now_ns + BREATH_NS; clock_now_ns() < until_ns;)
+        doze(loop, NULL, until_ns);
+    loop->breathed_ns += loop->awake_ns - now_ns;
+}
+
+static void earn_credit(struct watched_thread *thread, uint64_t period_ns)
 {
     uint64_t ticks = thread->sighting.stat.cpu_ticks;
     int64_t most_ns = (int64_t)(CREDIT_PERIODS * period_ns + 2 * CPU_TICK_NS);
@@ -117,26 +142,46 @@ static bool pays_for_sample(struct watched_thread *thread, uint64_t period_ns)
     thread->cpu_ticks = ticks;
     if (thread->credit_ns > most_ns)
         thread->credit_ns = most_ns;
-    if (thread->credit_ns < -(int64_t)(2 * CPU_TICK_NS))
-        return false;
-    thread->credit_ns -= (int64_t)period_ns;
-    return true;
 }
 
+static int likelier_running_first(const void *one, const void *other)
+{
+    const struct watched_thread *a = *(struct watched_thread *const *)one;
+    const struct watched_thread *b = *(struct watched_thread *const *)other;
+    int a_prio = a->sighting.stat.prio;
+    int b_prio = b->sighting.stat.prio;
+    if (a_prio != b_prio && (a_prio < PRIO_FIRST_NICE || b_prio < PRIO_FIRST_NICE))
+        return a_prio - b_prio;
+    return (a->credit_ns < b->credit_ns) - (a->credit_ns > b->credit_ns);
+}
+
+/* /proc shows the same state for a thread that runs and one that only wants to. So no more are
+ * sampled than there are CPUs, and none more often than its CPU time has paid for. */
 static void sample_running(struct loop *loop, uint64_t now_ns)
 {
     struct watcher *watcher = &loop->watcher;
     struct watched_thread *thread;
+    struct watched_thread **ready = memory_new(watcher->threads.count + 1, sizeof(void *));
+    size_t count = 0;
     uint64_t period_ns = now_ns - loop->samples.last_ns;
     IDMAP_EACH (&watcher->threads, thread) {
         if (!has_run_since(loop, thread->process, loop->samples.last_ns, now_ns) ||
             (thread->process->threads > 1 && thread_view_is_waiting(&thread->view)))
             continue;
         const struct proc_stat *stat = refresh(thread);
-        if (stat && stat->state == STATE_READY && !thread->settling &&
-            pays_for_sample(thread, period_ns))
-            watcher_take(watcher, thread, SIGHTING_RUNNING, watcher->plan.may_stop, period_ns);
+        if (stat && stat->state == STATE_READY && !thread->settling) {
+            earn_credit(thread, period_ns);
+            ready[count++] = thread;
+        }
     }
+    qsort(ready, count, sizeof(void *), likelier_running_first);
+    for (size_t i = 0; i < count && i < (size_t)watcher->plan.cpus; i++) {
+        if (ready[i]->credit_ns < -(int64_t)(2 * CPU_TICK_NS))
+            continue;
+        ready[i]->credit_ns -= (int64_t)period_ns;
+        watcher_take(watcher, ready[i], SIGHTING_RUNNING, watcher->plan.may_stop, period_ns);
+    }
+    free(ready);
 }
 
 /* Each wait is taken once, by the first look that finds it. */
@@ -148,6 +193,7 @@ static void look_at_waits(struct loop *loop, uint64_t now_ns, bool first)
     IDMAP_EACH (&watcher->threads, thread) {
         if (thread->settling || !has_run_since(loop, thread->process, thread->looked_ns, now_ns))
             continue;
+        breathe(loop);
         const struct proc_stat *stat = refresh(thread);
         if (!stat || stat->state == STATE_READY)
             continue;
@@ -161,13 +207,15 @@ static void look_at_waits(struct loop *loop, uint64_t now_ns, bool first)
 }
 
 /* Returns when to do it again. */
-static uint64_t settle(struct watcher *watcher, uint64_t now_ns)
+static uint64_t settle(struct loop *loop, uint64_t now_ns)
 {
+    struct watcher *watcher = &loop->watcher;
     struct watched_thread *thread;
     uint64_t next_ns = NEVER_NS;
     IDMAP_EACH (&watcher->threads, thread) {
         if (!thread->settling)
             continue;
+        breathe(loop);
         if (watcher_take_again(watcher, thread) ||
             now_ns > thread->sighting.time_ns + SETTLE_MOST_NS)
             thread->settling = false;
@@ -198,9 +246,10 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
     if (watcher->has_woken && loop->settle_ns == NEVER_NS)
         loop->settle_ns = now_ns + SETTLE_PERIOD_NS;
     watcher->has_woken = false;
-    if (now_ns >= loop->settle_ns)
-        loop->settle_ns = settle(watcher, now_ns);
-    if (now_ns >= loop->samples.due_ns) {
+    if (now_ns >= loop->settle_ns) {
+ loop->settle_ns = settle(loop, now_ns);
+ loop->charged = &loop->looks;
+ } else if (now_ns >= loop->samples.due_ns) {
         sample_running(loop, now_ns);
         beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
              watcher->plan.frugal ? SAMPLING_SHARE : 0);
@@ -252,7 +301,7 @@ static void read_orders(struct loop *loop)
     buffer_consume(&loop->orders, used);
 }
 
-/* Sleeps until then, or until an attached thread or the recorder has something to say. */
+/* The same, attending to the recorder too. */
 static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
 {
     struct watcher *watcher = &loop->watcher;
@@ -262,14 +311,8 @@ static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
         watcher->output.size = 0;
     }
     socket.events |= sends && watcher->output.size ? POLLOUT : 0;
-    uint64_t now_ns = clock_now_ns();
-    struct timespec timeout = clock_timespec(until_ns > now_ns ? until_ns - now_ns : 0);
-    sigset_t all_but_child;
-    sigfillset(&all_but_child);
-    sigdelset(&all_but_child, SIGCHLD);
     if (socket.events || watcher->attached)
-        ppoll(&socket, socket.events != 0, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
-    watcher_reap(watcher);
+        doze(loop, socket.events ? &socket : NULL, until_ns);
     if (socket.revents & ~POLLOUT && !loop->ending)
         read_orders(loop);
 }
@@ -317,11 +360,11 @@ static void take_snapshots(struct loop *loop)
 
 /* Without a real-time priority, the time that passes may be someone else's. With one it is exact,
  * while the CPU clock of some boards moves in steps of 10 ms. */
-static uint64_t own_time_ns(const struct watcher *watcher)
+static uint64_t own_time_ns(const struct loop *loop)
 {
     uint64_t time_ns = 0;
-    clock_read(watcher->is_real_time ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time_ns);
-    return time_ns;
+    clock_read(loop->watcher.is_real_time ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time_ns);
+    return time_ns - loop->breathed_ns;
 }
 
 static uint64_t earlier(uint64_t a, uint64_t b)
@@ -329,19 +372,19 @@ static uint64_t earlier(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-/* The time that a stop takes is partly spent asleep, so it is charged as a few readings of /proc.
- */
+/* The second half of a stop, and the thread's own part in it, cost about as much as the first. */
 static void sample(struct loop *loop)
 {
     struct watcher *watcher = &loop->watcher;
     while (!loop->ending) {
-        uint64_t before_ns = own_time_ns(watcher);
+        uint64_t before_ns = own_time_ns(loop);
         do_what_is_due(loop, clock_now_ns());
         if (loop->charged)
             loop->charged->spent_ns +=
-                (own_time_ns(watcher) - before_ns) * (watcher->stopping ? 2 : 1);
-        sleep_until(loop,
-                    earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
+                (own_time_ns(loop) - before_ns) * (watcher->stopping ? 2 : 1);
+        if (watcher->has_woken)
+ continue;
+ sleep_until(loop, earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
                     true);
     }
 }

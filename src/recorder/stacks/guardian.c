@@ -1,7 +1,7 @@
-#include "recorder/guardian.h"
+#include "recorder/stacks/guardian.h"
 
 #include "recorder/mappings.h"
-#include "recorder/thread_stop.h"
+#include "recorder/stacks/thread_stop.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "recorder/thread_view.h"
+#include "recorder/stacks/thread_view.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "recorder/watcher_private.h"
+#include "recorder/stacks/watcher_private.h"
 
 #include <errno.h>
 #include <string.h>
@@ -197,7 +197,7 @@ bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
     if (again.stat.state == STATE_READY || thread->stop.phase != STOP_NONE)
         return false;
     thread_view_call(&thread->view, &call, &again.stat);
-    if (again.stat.stack_pointer != thread->sighting.stat.stack_pointer)
+    if (again.stat.stack_pointer && again.stat.stack_pointer != again.stack.address)
         return true;
     thread->runs = thread_view_runs(&thread->view);
     again.type = SIGHTING_STILL_WAITING;

@@ -7,7 +7,7 @@
 #define STINT_RECORDER_THREAD_STOP_H
 
 #include "base/error.h"
-#include "recorder/cpu_state.h"
+#include "recorder/stacks/cpu_state.h"
 
 enum stop_phase {
     STOP_NONE,

@@ -1,4 +1,4 @@
-#include "recorder/thread_stop.h"
+#include "recorder/stacks/thread_stop.h"
 
 #include "base/file.h"
 #include "recorder/proc.h"

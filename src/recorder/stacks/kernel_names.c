@@ -1,4 +1,4 @@
-#include "recorder/kernel_names.h"
+#include "recorder/stacks/kernel_names.h"
 
 #include "format/chunk.h"
 

@@ -5,9 +5,9 @@
 
 #include "base/idmap.h"
 #include "recorder/maps.h"
-#include "recorder/thread_stop.h"
-#include "recorder/thread_view.h"
-#include "recorder/watcher.h"
+#include "recorder/stacks/thread_stop.h"
+#include "recorder/stacks/thread_view.h"
+#include "recorder/stacks/watcher.h"
 
 #define KERNEL_NAMES_BYTES 2048
 
