@@ -63,7 +63,8 @@ bool sampling_method_allowed(const char *method)
 static bool covers_everyone(const struct recorder *recorder)
 {
     const struct record_settings *settings = recorder->settings;
-    return !settings->command && !settings->process && !sampling_settings.snapshots && settings->named_classes & EVENTS_STACKS;
+    return !settings->command && !settings->process && !sampling_settings.snapshots &&
+           settings->named_classes & EVENTS_STACKS;
 }
 
 bool sampling_has_subject(const struct recorder *recorder)

@@ -3,9 +3,9 @@
 #define STINT_RECORDER_SAMPLING_H
 
 #include "base/stack_image.h"
-#include "recorder/stacks/kernel_names.h"
 #include "recorder/maps.h"
 #include "recorder/recorder.h"
+#include "recorder/stacks/kernel_names.h"
 
 struct perf_set;
 struct perf_event_attr;

@@ -113,7 +113,7 @@ void tasks_scan(struct recorder *recorder)
     struct scan scan = {recorder, 0, {0, 0}};
     struct task *task;
     if (sampling_settings.snapshots && recorder->program.pid && !recorder->settings->all &&
- recorder->settings->classes == EVENTS_STACKS)
+        recorder->settings->classes == EVENTS_STACKS)
         scan_process(&scan, recorder->program.pid);
     else
         proc_each(0, scan_process, &scan);

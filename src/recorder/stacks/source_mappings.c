@@ -1,7 +1,7 @@
-#include "recorder/stacks/mapping_table.h"
 #include "recorder/mappings.h"
 #include "recorder/perf_ring.h"
 #include "recorder/sampling.h"
+#include "recorder/stacks/mapping_table.h"
 
 #include <stdlib.h>
 #include <string.h>

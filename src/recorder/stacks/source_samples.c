@@ -3,9 +3,9 @@
  *
  * A stack at every switch would slow a program that makes very many. So those are taken within an
  * allowance, and while that is used up the guardian looks at waiting threads from outside. */
+#include "recorder/perf_ring.h"
 #include "recorder/stacks/cpu_state.h"
 #include "recorder/stacks/guardian.h"
-#include "recorder/perf_ring.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #ifndef STINT_RECORDER_THREAD_VIEW_H
 #define STINT_RECORDER_THREAD_VIEW_H
 
-#include "recorder/stacks/cpu_state.h"
 #include "recorder/proc.h"
+#include "recorder/stacks/cpu_state.h"
 
 enum thread_file {
     THREAD_FILE_STAT,

@@ -247,9 +247,9 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
         loop->settle_ns = now_ns + SETTLE_PERIOD_NS;
     watcher->has_woken = false;
     if (now_ns >= loop->settle_ns) {
- loop->settle_ns = settle(loop, now_ns);
- loop->charged = &loop->looks;
- } else if (now_ns >= loop->samples.due_ns) {
+        loop->settle_ns = settle(loop, now_ns);
+        loop->charged = &loop->looks;
+    } else if (now_ns >= loop->samples.due_ns) {
         sample_running(loop, now_ns);
         beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
              watcher->plan.frugal ? SAMPLING_SHARE : 0);
@@ -383,8 +383,9 @@ static void sample(struct loop *loop)
             loop->charged->spent_ns +=
                 (own_time_ns(loop) - before_ns) * (watcher->stopping ? 2 : 1);
         if (watcher->has_woken)
- continue;
- sleep_until(loop, earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
+            continue;
+        sleep_until(loop,
+                    earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
                     true);
     }
 }
