@@ -1,0 +1,120 @@
+#include "base/clock.h"
+#include "cli/recording.h"
+#include "cli/status.h"
+#include "cli/top_screen.h"
+#include "recorder/settings.h"
+#include "recorder/source.h"
+#include "text/table.h"
+#include "view/live.h"
+
+#include <string.h>
+
+#define LEAST_INTERVAL_NS (10 * NS_PER_MS)
+
+extern const struct source source_flight;
+
+static uint64_t interval_ns = NS_PER_S;
+static const char *format_name = "text";
+static struct top_screen *screen;
+static gint output_failed;
+
+static void add_options(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"interval", 0, OPTION_DURATION, &interval_ns, "TIME", "between refreshes (default: 1s)"},
+        {"format", 0, OPTION_TEXT, &format_name, "FORMAT",
+         "text (the default), or json for one line at each refresh"},
+        {0},
+    };
+    options_add(options, table);
+    /* The flight recorder would hold the stream back. */
+    struct option_tables recording = {0};
+    recording_options_add(&recording);
+    for (size_t i = 0; i < recording.count; i++)
+        if (recording.tables[i] != source_flight.options)
+            options_add(options, recording.tables[i]);
+}
+
+static bool wants_json(void)
+{
+    return g_ascii_strcasecmp(format_name, "json") == 0;
+}
+
+static void show(void *context, json_t *frame)
+{
+    (void)context;
+    if (screen) {
+        top_screen_show(screen, frame);
+        return;
+    }
+    if (wants_json())
+        json_dumpf(frame, stdout, JSON_COMPACT);
+    else
+        top_print(stdout, frame);
+    json_decref(frame);
+    if (putchar('\n') == EOF || fflush(stdout) != 0)
+        g_atomic_int_set(&output_failed, true);
+}
+
+static void notice(const char *text)
+{
+    top_screen_notice(screen, text);
+}
+
+static bool goes_on(struct recording *recording)
+{
+    (void)recording;
+    return screen ? !top_screen_wants_to_quit(screen) : !g_atomic_int_get(&output_failed);
+}
+
+static bool check_options(struct error *error)
+{
+    if (strcmp(record_settings.output, "trace.stint") != 0)
+        return error_set(error, "-o: top keeps no trace; use stint record for that");
+    if (interval_ns < LEAST_INTERVAL_NS)
+        return error_set(error, "--interval: the least is 10ms");
+    return wants_json() || g_ascii_strcasecmp(format_name, "text") == 0 ||
+           error_set(error, "--format: '%s' is not one of text, json", format_name);
+}
+
+static int run(char **operands)
+{
+    struct error error;
+    struct error close_error;
+    struct resolve_options options;
+    const struct route *route = recording_choose(operands, &options, &error);
+    if (!route || !check_options(&error))
+        return fail_usage(&error);
+
+    screen = wants_json() ? NULL : top_screen_new();
+    if (screen) {
+        options.notice = notice;
+        status_show("measuring...");
+    }
+    struct catalog *catalog = catalog_new();
+    struct live *live = live_new(catalog, interval_ns, show, NULL);
+    struct recording recording = {capture_to_sink(catalog, live_sink(live), &options), goes_on};
+    bool recorded = route->run(&recording, &error);
+    capture_close(recording.capture, true, NULL, &close_error);
+    live_finish(live);
+    if (screen)
+        top_screen_close(screen);
+    live_free(live);
+    catalog_free(catalog);
+    return recorded ? EXIT_SUCCESS : fail(&error);
+}
+
+const struct command command_top = {
+    .name = "top",
+    .operands = "",
+    .summary = "Watch threads live: CPU, switches, worst wait and hottest function.",
+    .details = "It watches whatever record can: this machine, a board or firmware. WAIT is a "
+               "thread's longest wait for a CPU since the last refresh, and MAX WAIT its longest "
+               "since top began. %CPU is of one CPU. Into a pipe or file, each refresh is printed.",
+    .examples = "stint top\n"
+                "stint top -p encoder --ssh root@board\n"
+                "stint top -d 10s --format json",
+    .rank = 20,
+    .add_options = add_options,
+    .run = run,
+};

@@ -1,0 +1,86 @@
+/* What a page is made from, shared by the files that gather it.
+ *
+ * Strings, stacks and threads get into the page only when a row refers to them, so a page of one
+ * process says nothing of the rest of the trace. */
+#ifndef STINT_VIEW_CONTENT_H
+#define STINT_VIEW_CONTENT_H
+
+#include "analysis/pass.h"
+#include "analysis/stalls.h"
+#include "view/track.h"
+
+#include <jansson.h>
+
+struct page_thread {
+    bool used;
+    uint64_t run_ns;
+    uint32_t open_spans, open_calls;
+};
+
+struct content {
+    struct pass *pass;
+    const struct selection *selection;
+    struct tracks tracks;
+    json_t *manifest; /* page/data/model.ts describes it */
+    GArray *threads;  /* struct page_thread, by index */
+
+    GHashTable *string_ids;
+    GArray *stack_ids; /* the page's, by the catalog's */
+    struct profile *samples, *off_cpu;
+    struct locks *locks;
+    struct slices *slices;
+};
+
+void content_init(struct content *content, struct pass *pass);
+void content_free(struct content *content);
+
+/* Each returns the page's number for the thing. No text, stack or thread is 0. */
+uint32_t content_string(struct content *content, const char *text);
+uint32_t content_stack(struct content *content, uint64_t stack);
+
+static inline struct page_thread *content_thread_of(struct content *content,
+                                                    const struct thread *thread)
+{
+    return thread_item(content->threads, thread, sizeof(struct page_thread));
+}
+
+static inline uint32_t content_thread(struct content *content, const struct thread *thread)
+{
+    if (!thread)
+        return 0;
+    content_thread_of(content, thread)->used = true;
+    return thread->index;
+}
+
+/* The page's time for one of the trace's; anything earlier is 0. */
+static inline uint64_t content_time(const struct content *content, uint64_t time_ns)
+{
+    return time_ns - MIN(time_ns, content->selection->begin_ns);
+}
+
+/* Adds a row with the trace's times. What follows them are its values. */
+#define CONTENT_ADD(content, track, begin_ns, end_ns, ...)                           \
+    track_add(track, content_time(content, begin_ns), content_time(content, end_ns), \
+              (uint64_t[VALUE_COLUMNS]){__VA_ARGS__})
+
+static inline struct track *content_track(struct content *content, enum track_kind kind,
+                                          const struct thread *thread, uint32_t level)
+{
+    return track_of(&content->tracks, kind, content_thread(content, thread), level);
+}
+
+/* Text as a JSON value: one line, with nothing unprintable. */
+json_t *json_line(const char *text);
+
+/* Each adds visitors to the pass: for CPUs, threads and interrupts; for what programs did; for
+ * locks. */
+void gather_schedule(struct content *content);
+void gather_program(struct content *content);
+void gather_locks(struct content *content);
+
+/* These add to the manifest after the pass, in this order. */
+void gather_lock_names(struct content *content);
+void gather_stalls(struct content *content, const struct stalls *stalls);
+void gather_facts(struct content *content, const char *file);
+
+#endif

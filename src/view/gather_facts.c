@@ -1,0 +1,65 @@
+/* What the manifest says of the recording and its threads. */
+#include "analysis/profile.h"
+#include "format/classes.h"
+#include "text/labels.h"
+#include "text/table.h"
+#include "view/content.h"
+
+static json_t *thread_json(struct content *content, const struct thread *thread)
+{
+    const struct thread *leader = catalog_process_of(content->selection->catalog, thread);
+    g_autofree char *nameless = g_strdup_printf("tid %d", thread->tid);
+    return json_pack("{si so si si so ss sb sb sI sf}", "index", thread->index, "name",
+                     json_line(*thread->name ? thread->name : nameless), "tid", thread->tid, "pid",
+                     thread->pid, "process", json_line(leader->name), "priority",
+                     priority_label(thread->policy, thread->prio).text, "traced",
+                     thread->flags & THREAD_TRACED, "kernel", thread->flags & THREAD_KERNEL,
+                     "run_ns", (json_int_t)content_thread_of(content, thread)->run_ns,
+                     "share_factor", profile_share_factor(content->off_cpu, thread));
+}
+
+static json_t *threads_json(struct content *content)
+{
+    json_t *threads = json_array();
+    const struct catalog *catalog = content->selection->catalog;
+    for (guint index = 0; index < catalog->threads->len; index++) {
+        const struct thread *thread = catalog_thread(catalog, index);
+        if (content_thread_of(content, thread)->used)
+            json_array_append_new(threads, thread_json(content, thread));
+    }
+    return threads;
+}
+
+/* The host's name is left out, since pages are passed around. */
+static json_t *facts_json(const struct catalog *catalog)
+{
+    static const char *const keys[] = {"command", "system", "machine", "cpus", "source", "events"};
+    json_t *facts = json_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (*catalog_fact(catalog, keys[i]))
+            json_object_set_new(facts, keys[i], json_line(catalog_fact(catalog, keys[i])));
+    json_object_set_new(facts, "stint", json_string(STINT_VERSION));
+    return facts;
+}
+
+void gather_facts(struct content *content, const char *file)
+{
+    const struct selection *selection = content->selection;
+    const struct catalog *catalog = selection->catalog;
+    bool exact = pass_is_exact(content->pass);
+    json_t *notices = json_array();
+    json_t *states = json_array();
+    for (guint i = 0; i < catalog->notices->len; i++)
+        json_array_append_new(notices, json_line(catalog->notices->pdata[i]));
+    for (int state = 0; state < STATE_COUNT; state++)
+        json_array_append_new(states, json_string(state_name(state)));
+    json_object_update_new(
+        content->manifest,
+        json_pack("{so sb sb ss ss so so so so}", "file", json_line(file), "exact", exact, "cut",
+                  selection->trace->cut, "events", classes_text(catalog_classes(catalog)).text,
+                  "counter", counter_name(content->samples->counter), "facts", facts_json(catalog),
+                  "notices", notices, "states", states, "threads", threads_json(content)));
+    json_put_number(content->manifest, "duration", selection->end_ns - selection->begin_ns);
+    json_put_number(content->manifest, "offset", selection->begin_ns - selection->trace->begin_ns);
+    json_put_number(content->manifest, "lost", content->pass->lost);
+}

@@ -1,0 +1,98 @@
+// Loads the trace and starts each part of the page.
+
+import { loadModel, Model } from "./data/model";
+import { byId, el, fill } from "./dom";
+import { counted, duration } from "./format";
+import { followPanels, PANELS } from "./panels/panels";
+import { notice } from "./panels/parts";
+import { fidelity, followStalls } from "./panels/words";
+import { followSearch } from "./search";
+import { followInput, isShortcut } from "./timeline/input";
+import { Timeline } from "./timeline/timeline";
+import { View } from "./view";
+
+function showHeader(model: Model): void {
+  const { file, facts } = model.manifest;
+  const cpus = model.tracks("cpu").length;
+  const [seen, full] = fidelity(model);
+  const parts = [
+    duration(model.manifest.duration),
+    cpus && counted(cpus, "CPU"),
+    [facts.system, facts.machine].filter(Boolean).join(" "),
+    facts.source,
+  ];
+  document.title = `${file} · stint`;
+  fill(byId("title"), el("b", "", file), el("span", "", parts.filter(Boolean).join(" · ")));
+  fill(byId("fidelity"), el("span", full ? "pill" : "pill doubtful", seen));
+}
+
+/** The legend keeps to what this trace has. */
+function trimLegend(model: Model): void {
+  const has: Partial<Record<string, boolean>> = {
+    blur: model.tracks("thread").some((track) => track.most("blur") > 0),
+    missed: model.tracks("span").some((track) => track.most("late") > 0),
+    unknown: !model.manifest.exact && model.has("switches"),
+  };
+  for (const item of byId("legend").querySelectorAll<HTMLElement>("[data-needs]")) {
+    const needs = item.dataset.needs ?? "";
+    item.hidden = !(has[needs] ?? model.tracks(needs).length);
+  }
+}
+
+function followShortcuts(view: View): void {
+  const help = byId("help") as HTMLDialogElement;
+  const stalls = view.model.manifest.stalls.length;
+  const flipScheme = (): void =>
+    view.set({ scheme: document.documentElement.dataset.scheme === "dark" ? "light" : "dark" });
+  const actions: Partial<Record<string, () => void>> = {
+    "?": () => (help.open ? help.close() : help.showModal()),
+    "/": () => byId("search").focus(),
+    "0": () => view.set({ window: view.model.whole }),
+    f: () => view.zoomTo(view.scope),
+    n: () => view.showStall(Math.min(view.now.stall + 1, stalls)),
+    p: () => view.showStall(Math.min(Math.max(view.now.stall - 1, 1), stalls)),
+    t: flipScheme,
+    Escape: () =>
+      help.open ? help.close() : view.set({ range: undefined, threads: [], stall: 0, search: "" }),
+  };
+  for (const [i, panel] of PANELS.entries()) actions[i + 1] = () => view.set({ tab: panel.key });
+  addEventListener("keydown", (event) => {
+    const act = isShortcut(event) && actions[event.key];
+    if (!act) return;
+    event.preventDefault();
+    act();
+  });
+  byId("scheme").addEventListener("click", flipScheme);
+  byId("open-help").addEventListener("click", () => help.showModal());
+  help.addEventListener("click", () => help.close());
+}
+
+async function start(): Promise<void> {
+  const model = await loadModel();
+  const view = new View(model);
+  if (!location.hash && model.manifest.stalls.length) view.showStall(1);
+  showHeader(model);
+  trimLegend(model);
+  followStalls(view);
+  followPanels(view);
+  const timeline = new Timeline(view);
+  followInput(timeline);
+  followSearch(view);
+  followShortcuts(view);
+  view.begin();
+  const advice = [
+    "Record for longer, or run ",
+    el("code", "", "stint doctor"),
+    " to see what the target allows.",
+  ];
+  fill(
+    byId("status"),
+    !timeline.layout.lanes.length && notice("This trace has nothing to draw.", ...advice),
+  );
+}
+
+start()
+  .catch((error: unknown) =>
+    fill(byId("status"), notice("This page cannot be shown.", String(error))),
+  )
+  .finally(() => document.body.removeAttribute("aria-busy"));

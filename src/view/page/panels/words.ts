@@ -1,0 +1,125 @@
+// The parts of the page that are sentences: the stalls, why one happened, and the trace's facts.
+
+import { Link, Model, Stall } from "../data/model";
+import { button, byId, el, fill } from "../dom";
+import { count, counted, duration, moment } from "../format";
+import { View } from "../view";
+import { missing, notice, Panel } from "./parts";
+
+function stallButton(view: View, stall: Stall, place: number): HTMLElement {
+  const { model } = view;
+  const length = stall.end - stall.begin;
+  const longest = Math.max(...model.manifest.stalls.map((each) => each.end - each.begin));
+  const times = stall.count > 1 && el("i", "", ` ×${count(stall.count)}`);
+  const item = button(
+    "stall",
+    () => view.showStall(place),
+    el("span", "", el("b", "", model.threadName(stall.thread)), times),
+    el("b", "length", duration(length)),
+    el("span", "cause", stall.cause, stall.culprit && el("i", "", ` · ${stall.culprit}`)),
+    el("span", "when", `at ${moment(model.manifest.offset + stall.begin, 1e6)}`),
+  );
+  item.style.setProperty("--share", `${(length / longest) * 100}%`);
+  return item;
+}
+
+function noStalls(view: View): HTMLElement {
+  if (!view.model.has("switches") && !view.model.has("waits"))
+    return missing(view, "switches", "context switches");
+  return notice("No stalls.", "No thread was kept waiting for long, and no deadline was missed.");
+}
+
+export function followStalls(view: View): void {
+  const { stalls, stall_count: all } = view.model.manifest;
+  const items = stalls.map((stall, i) => stallButton(view, stall, i + 1));
+  fill(
+    byId("stall-count"),
+    all > stalls.length ? `${stalls.length} of ${count(all)}` : all > 0 && count(all),
+  );
+  fill(byId("stalls"), ...(items.length ? items : [noStalls(view)]));
+  items[stalls.findIndex((stall) => !stall.count)]?.before(el("h3", "", "More of these kinds"));
+  view.watch(["stall"], () => {
+    for (const [i, item] of items.entries())
+      item.setAttribute("aria-pressed", String(i + 1 === view.now.stall));
+    items[view.now.stall - 1]?.scrollIntoView({ block: "nearest" });
+  });
+}
+
+function linkItem(view: View, link: Link, depth: number): HTMLElement {
+  const go = (): void => {
+    view.set({ range: { begin: link.begin, end: link.end }, scroll: 0 });
+    view.zoomTo(link);
+  };
+  const words = el(
+    "span",
+    "",
+    el("b", "", view.model.threadName(link.thread)),
+    ` ${link.text}`,
+    link.lead && el("i", "", link.lead),
+  );
+  const item = el("li", "", button("step", go, el("span", "badge", String(depth + 1)), words));
+  item.style.setProperty("--depth", String(depth));
+  return item;
+}
+
+function explanation(view: View, stall: Stall): HTMLElement {
+  return el(
+    "div",
+    "why",
+    el("h2", "", stall.headline),
+    stall.symptom && el("p", "aside", stall.symptom),
+    el("ol", "", ...stall.chain.map((link, depth) => linkItem(view, link, depth))),
+    stall.split && el("p", "aside", `In all: ${stall.split}`),
+    stall.remedy && el("p", "advice", el("b", "", "Try"), stall.remedy),
+  );
+}
+
+export const whyPanel: Panel = {
+  key: "why",
+  title: "Why",
+  sums: false,
+  show(view, body) {
+    const { stalls, lacks } = view.model.manifest;
+    if (view.stall) body.append(explanation(view, view.stall));
+    else if (!stalls.length) body.append(noStalls(view));
+    else
+      body.append(
+        notice(
+          "Choose a stall on the left.",
+          "Its chain of causes shows here and on the timeline.",
+        ),
+      );
+    body.append(...lacks.map((text) => el("p", "finding", text)));
+  },
+};
+
+/** How far the timeline can be trusted, in a few words; and whether that is fully. */
+export function fidelity(model: Model): [string, boolean] {
+  const { exact, lost, cut } = model.manifest;
+  if (lost) return [`${counted(lost, "event")} lost`, false];
+  if (cut) return ["cut short", false];
+  if (!model.has("switches")) return ["no switches", false];
+  return exact ? ["every switch", true] : ["some switches inferred", false];
+}
+
+export const aboutPanel: Panel = {
+  key: "about",
+  title: "About",
+  sums: false,
+  show(view, body) {
+    const { manifest } = view.model;
+    const facts = {
+      file: manifest.file,
+      length: duration(manifest.duration),
+      seen: fidelity(view.model)[0],
+      ...manifest.facts,
+    };
+    const rows = Object.entries(facts).map(([key, value]) =>
+      el("div", "", el("dt", "", key), el("dd", "", value)),
+    );
+    body.append(
+      ...manifest.notices.map((text) => el("p", "finding", text)),
+      el("dl", "facts", ...rows),
+    );
+  },
+};
