@@ -7,7 +7,8 @@
 A *span* is a stretch in which a worker had the CPU. A *run* joins the spans of one burst that
 no other worker came between, so the recorder's own interruptions, which a poller knows exactly,
 do not count as edges. A worker cannot see the kernel's path into and out of a switch, so a logged
-edge lies a little inside the true one; `blind_ns` allows for that when honesty is judged.
+edge lies a little inside the true one. Honesty is judged with `blind_ns` of allowance for that;
+or, where one worker plainly handed over to the next, with the gap between their two logs.
 """
 
 import bisect
@@ -23,6 +24,7 @@ from support import stint_csv  # noqa: E402
 SOURCE = "tests/truth/workload.c"
 CLOSE_NS = 20_000
 SHORT_NS = 200_000
+HANDOVER_NS = 60_000
 UNKNOWN = -1
 
 
@@ -154,6 +156,15 @@ def judge_edge(run, edge, tracks, blind_ns):
     return any(error <= CLOSE_NS for error, _ in near), min(covering, default=None)
 
 
+def handover_gaps(spans):
+    """For each edge at which one worker followed another, the time that neither could see."""
+    gaps = {}
+    for one, other in zip(spans, spans[1:]):
+        if one.tid != other.tid and 0 < other.begin - one.end < HANDOVER_NS:
+            gaps[one.end] = gaps[other.begin] = other.begin - one.end
+    return gaps
+
+
 def score(trace, log, blind_ns=20_000):
     """`log` is the path of the workload's log."""
     spans, names = read_log(Path(log).read_text())
@@ -171,8 +182,12 @@ def score(trace, log, blind_ns=20_000):
     total_ns, right_ns = sum(total.values()), sum(right.values())
 
     seen = seen_runs(runs, tracks)
-    edges = [(run, edge, *judge_edge(run, edge, tracks, blind_ns))
-             for run in runs for edge in ("begin", "end")]
+    gaps = handover_gaps(spans)
+    edges = [(run, edge,
+              *judge_edge(run, edge, tracks, max(blind_ns, gaps.get(getattr(run, edge), 0))))
+             for run in runs for edge in ("begin", "end")
+             # The time that a thread takes to start and to exit is not in its log.
+             if names[run.tid] != "brief" or first[run.tid] < getattr(run, edge) < last[run.tid]]
     stated = [covering for *_, covering in edges if covering is not None]
 
     def count_short(some):

@@ -32,7 +32,7 @@
 #define MS INT64_C(1000000)
 #define MEAN_BURST_NS (3756 * US) /* of the log-uniform distribution */
 #define LOAD_PERCENT 58
-#define SETTLING_NS (150 * MS)
+#define SETTLING_NS (300 * MS)
 
 enum {
     BYSTANDERS = 70,

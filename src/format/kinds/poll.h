@@ -9,8 +9,9 @@
 /* clang-format off */
 #define KINDS_POLL(K) \
     /* The recorder, `tid`, got `cpu` to poll. It had used the first own_ns of the interval, and \
-     * stray_ns more at other times. The interval's edges are in doubt by blur_ns. */ \
-    K(POLL, poll, 80, RAW, U(own_ns) U(flags) U(blur_ns) U(stray_ns) U(other_cpus)) \
+     * stray_ns more at other times. The interval's edges are in doubt by blur_ns. For the last \
+     * late_ns, the recorder wanted to poll and could not. */ \
+    K(POLL, poll, 80, RAW, U(own_ns) U(flags) U(blur_ns) U(stray_ns) U(other_cpus) U(late_ns)) \
     /* Thread `tid` of process `tid` - pid_below ran or changed state; STATE_READY stands for \
      * running too. It left `cpu` so many times to sleep, or by force; last, left_ago_ns ago. */ \
     K(POLL_THREAD, poll_thread, 81, RAW, \
@@ -26,7 +27,7 @@ enum poll_flag {
     POLL_SETTLED = 1 << 0,   /* every thread that wants a CPU is known to */
     POLL_STRANGERS = 1 << 1, /* threads that could not be seen ran, or wanted to */
     POLL_UNTIMED = 1 << 2,   /* the kernel's accounting is too coarse to use */
-    POLL_LATE = 1 << 3,      /* the recorder was kept from polling */
+    
 };
 
 enum poll_thread_flag {
@@ -34,6 +35,8 @@ enum poll_thread_flag {
     POLL_COUNTED = 1 << 1, /* sleeps and preemptions are all that there were */
     POLL_LEFT = 1 << 2,    /* left_ago_ns is known, to within left_error_ns */
     POLL_MISSED = 1 << 3,  /* `sleeps` counts whole runs that no poll saw */
+    POLL_POOLED = 1 << 4, /* run_ns is part of what POLL_PROCESS records have told already */
+    POLL_SOLE = 1 << 5, /* no other thread of its process has missed runs */
 };
 
 #endif

@@ -7,7 +7,7 @@
 #include <fcntl.h>
 
 #define BUSY_CENSUS_NS (3 * NS_PER_MS)
-#define IDLE_CENSUS_NS (12 * NS_PER_MS)
+#define IDLE_CENSUS_NS (8 * NS_PER_MS)
 #define STRANGERS_NS (250 * NS_PER_MS)
 
 bool census_begin(struct poller *poller)
@@ -87,7 +87,8 @@ static void search_process(struct poller *poller, const struct polled_process *p
 {
     for (unsigned i = 0; i < process->threads.count && surplus_of(poller) > allowed; i++) {
         struct polled_thread *thread = process->threads.items[i];
-        if (!thread_is_active(poller, thread) || (i % 8 == 7 && !poller_has_time(poller)))
+        if ((!process->growth_ns && !thread_is_active(poller, thread)) ||
+            (i % 8 == 7 && !poller_has_time(poller)))
             break;
         thread_check_state(poller, thread);
     }
@@ -107,21 +108,21 @@ static void search_active(struct poller *poller, int allowed)
     }
 }
 
-/* Newer threads come first. Those still missing after a full round are in another pid namespace or
- * hidden, and are not looked for again for a while. */
+/* Newer threads come first. A thread can wake just after its turn, but those still missing after
+ * two rounds are in another pid namespace or hidden, and are not looked for again for a while. */
 static void search_all(struct poller *poller)
 {
     struct census *census = &poller->census;
     const struct list *all = &poller->threads;
     while (surplus_of(poller) > (int)census->strangers) {
-        if (census->searched >= all->count) {
+        if (census->searched >= 2 * all->count) {
             census->strangers = (unsigned)surplus_of(poller);
             census->strangers_ns = poller->now_ns;
             break;
         }
         if (census->searched % 4 == 3 && !poller_has_time(poller))
             return;
-        thread_check_state(poller, all->items[all->count - ++census->searched]);
+        thread_check_state(poller, all->items[all->count - 1 - census->searched++ % all->count]);
     }
     census->searched = 0;
 }

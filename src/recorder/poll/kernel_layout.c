@@ -230,14 +230,32 @@ static bool copy_task(const struct kernel_layout *layout, uintptr_t task, struct
     return kernel_layout_read(layout, task, copy->bytes, layout->name);
 }
 
-/* The first offset at which the two tasks hold these values. */
+/* The first offset, `from` or later, at which the two tasks hold these values. */
 static size_t find_field(const struct kernel_layout *layout, const struct task_copy *tasks,
-                         const void *own, const void *helper, size_t size)
+                         size_t from, const void *own, const void *helper, size_t size)
 {
-    for (size_t at = 0; at + size <= layout->name; at += sizeof(uint32_t))
+    for (size_t at = from; at + size <= layout->name; at += sizeof(uint32_t))
         if (memcmp(tasks[0].bytes + at, own, size) == 0 &&
             memcmp(tasks[1].bytes + at, helper, size) == 0)
             return at;
+    return NOT_FOUND;
+}
+
+/* The state is 0 in a running thread and 1 in a sleeping one, as other fields are by chance; but
+ * only it has the address of the kernel stack close behind. */
+static size_t find_state(const struct kernel_layout *layout, const struct task_copy *tasks)
+{
+    const uint32_t states[2] = {0, 1};
+    size_t at = 0;
+    while ((at = find_field(layout, tasks, at, &states[0], &states[1], sizeof states[0])) <
+           layout->name - 3 * WORD) {
+        for (size_t next = at + WORD; next <= at + 2 * WORD; next += WORD) {
+            uintptr_t stack = word_at(tasks[0].bytes, next);
+            if (stack && stack % 4096 == 0 && stack != word_at(tasks[1].bytes, next))
+                return at;
+        }
+        at += sizeof states[0];
+    }
     return NOT_FOUND;
 }
 
@@ -284,11 +302,11 @@ static bool find_fields(struct kernel_layout *layout, const struct helper *helpe
     const unsigned long switches[2][2] = {{own.sleeps, own.preemptions},
                                           {other.sleeps, other.preemptions}};
     const int prios[2] = {stat.prio, PRIO_NORMAL + HELPER_NICE};
-    const uint32_t states[2] = {0, 1}; /* TASK_RUNNING, TASK_INTERRUPTIBLE */
-    layout->tid = find_field(layout, tasks, ids[0], ids[1], sizeof ids[0]);
-    layout->switches = find_field(layout, tasks, switches[0], switches[1], sizeof switches[0]);
-    layout->prio = find_field(layout, tasks, &prios[0], &prios[1], sizeof prios[0]);
-    layout->state = find_field(layout, tasks, &states[0], &states[1], sizeof states[0]);
+
+    layout->tid = find_field(layout, tasks, 0, ids[0], ids[1], sizeof ids[0]);
+    layout->switches = find_field(layout, tasks, 0, switches[0], switches[1], sizeof switches[0]);
+    layout->prio = find_field(layout, tasks, 0, &prios[0], &prios[1], sizeof prios[0]);
+    layout->state = find_state(layout, tasks);
     return layout->left != NOT_FOUND && layout->tid != NOT_FOUND && layout->switches != NOT_FOUND &&
            layout->prio != NOT_FOUND && layout->state != NOT_FOUND;
 }

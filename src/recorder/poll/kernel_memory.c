@@ -8,18 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The same in every version; the rarer states have moved. */
+/* These bits are the same in every version; the rest have moved. */
 #define TASK_RUNNING 0
 #define TASK_INTERRUPTIBLE 1
 #define TASK_UNINTERRUPTIBLE 2
-#define TASK_IDLE 0x402
+#define TASK_NOLOAD 0x400 /* with the last, an idle kernel thread */
 
 #define PROCESSES_CHECKED 16
 
 struct kernel_memory {
     struct kernel_layout layout;
     int32_t own_tid;
-    size_t size; /* of the part of a task that holds the fields */
+    uintptr_t last_found; /* a process; it may have ended */
+    size_t size;          /* of the part of a task that holds the fields */
     uint8_t task[TASK_MOST_BYTES];
 };
 
@@ -43,10 +44,28 @@ static uintptr_t search(const struct kernel_layout *layout, uintptr_t head, size
     return 0;
 }
 
+/* Processes are listed by age, and mostly asked for in that order, or else are among the newest. */
+static uintptr_t find_process(struct kernel_memory *memory, int32_t pid)
+{
+    const struct kernel_layout *layout = &memory->layout;
+    uintptr_t task = memory->last_found ? memory->last_found : layout->first_task;
+    uintptr_t node;
+    for (int steps = 0;
+         steps < 3 && kernel_layout_read(layout, task + layout->processes, &node, sizeof node);
+         steps++) {
+        task = node - layout->processes;
+        /* A task that has ended points on still, but nothing points back at it. */
+        if (tid_at(layout, task) == pid && kernel_layout_read(layout, node, &node, sizeof node) &&
+            kernel_layout_previous(layout, node - layout->processes, layout->processes) == task)
+            return memory->last_found = task;
+    }
+    return memory->last_found = search(layout, layout->first_task, layout->processes, pid);
+}
+
 uintptr_t kernel_memory_find(struct kernel_memory *memory, int32_t pid, int32_t tid)
 {
     const struct kernel_layout *layout = &memory->layout;
-    uintptr_t leader = search(layout, layout->first_task, layout->processes, pid);
+    uintptr_t leader = find_process(memory, pid);
     return !leader || tid == pid ? leader : search(layout, leader, layout->threads, tid);
 }
 
@@ -54,9 +73,9 @@ static uint8_t state_of(uint32_t bits)
 {
     if (bits == TASK_RUNNING)
         return STATE_READY;
-    if (bits == TASK_INTERRUPTIBLE || bits == TASK_IDLE)
-        return STATE_SLEEPING;
-    return bits == TASK_UNINTERRUPTIBLE ? STATE_BLOCKED : STATE_UNKNOWN;
+    if (bits & TASK_UNINTERRUPTIBLE)
+        return bits & TASK_NOLOAD ? STATE_SLEEPING : STATE_BLOCKED;
+    return bits & TASK_INTERRUPTIBLE ? STATE_SLEEPING : STATE_UNKNOWN;
 }
 
 /* A mapping would be quicker, but where caches are tagged by virtual address, as on ARM926, it can

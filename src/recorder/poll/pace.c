@@ -10,7 +10,9 @@
 #define JUDGING_NS (100 * NS_PER_MS)
 #define SLEEPLESS_LIMIT_US 100000
 #define LONGEST_PERIOD_NS (100 * NS_PER_MS)
-#define COSTS_AVERAGED 128
+#define COSTS_AVERAGED 256
+#define POLLS_TO_REPAY 256
+#define MOST_SAVED_NS 2000000
 
 static volatile sig_atomic_t urgent_tid, lowered;
 
@@ -72,17 +74,24 @@ void pace_end(struct pace *pace)
     pace->urgent = false;
 }
 
-void pace_charge(struct pace *pace, uint64_t cost_ns)
+static int32_t bounded(int64_t value, int32_t least, int32_t most)
+{
+    return value < least ? least : value > most ? most : (int32_t)value;
+}
+
+void pace_charge(struct pace *pace, uint64_t cost_ns, uint64_t interval_ns)
 {
     /* Everything here fits 32 bits, which spares old CPUs a slow division. */
-    int32_t cost = (int32_t)(cost_ns < LONGEST_PERIOD_NS ? cost_ns : LONGEST_PERIOD_NS);
+    int32_t cost = bounded((int64_t)cost_ns, 0, LONGEST_PERIOD_NS);
+    int32_t earned =
+        bounded((int64_t)interval_ns, 0, LONGEST_PERIOD_NS) / 1000 * (int32_t)pace->share_permille;
     pace->mean_cost_ns += (uint32_t)((cost - (int32_t)pace->mean_cost_ns) / COSTS_AVERAGED);
+    pace->debt_ns = bounded(pace->debt_ns + cost - earned, -MOST_SAVED_NS, LONGEST_PERIOD_NS);
     if (pace->polls++ % 8)
         return;
-    uint64_t period_ns = (uint64_t)(pace->mean_cost_ns / pace->share_permille) * 1000;
-    pace->period_ns = (uint32_t)(period_ns < LONGEST_PERIOD_NS ? period_ns : LONGEST_PERIOD_NS);
-    if (pace->period_ns < pace->shortest_period_ns)
-        pace->period_ns = pace->shortest_period_ns;
+    int32_t planned = (int32_t)pace->mean_cost_ns + pace->debt_ns / POLLS_TO_REPAY;
+    pace->period_ns = (uint32_t)bounded((int64_t)(planned / (int32_t)pace->share_permille) * 1000,
+                                        (int32_t)pace->shortest_period_ns, LONGEST_PERIOD_NS);
 }
 
 uint64_t pace_next_ns(const struct pace *pace, uint64_t began_ns, uint64_t ended_ns)

@@ -18,6 +18,7 @@ struct pace {
     uint32_t shortest_period_ns;
     uint32_t period_ns;
     uint32_t mean_cost_ns;
+    int32_t debt_ns; /* spent beyond the share, and to be saved by the next polls */
     unsigned polls;
 
     bool urgent;
@@ -31,8 +32,8 @@ struct pace {
 bool pace_begin(struct pace *pace);
 void pace_end(struct pace *pace);
 
-/* Takes in what the last poll cost. */
-void pace_charge(struct pace *pace, uint64_t cost_ns);
+/* Takes in what the last poll cost, and how long ago it began. */
+void pace_charge(struct pace *pace, uint64_t cost_ns, uint64_t interval_ns);
 /* When to poll next. However long a poll took, others get twice as long before the next. */
 uint64_t pace_next_ns(const struct pace *pace, uint64_t began_ns, uint64_t ended_ns);
 /* Lowers or restores the priority by the thread's recent use of the CPU. Call it at each poll. */

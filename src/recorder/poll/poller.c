@@ -10,7 +10,8 @@
 #define SEARCHING_NS (400 * NS_PER_US)
 /* More than this between waking and polling, or beyond a poll's length, is other work. */
 #define OTHER_WORK_NS (40 * NS_PER_US)
-#define LATE_NS (5 * NS_PER_MS)
+#define LATE_NS (300 * NS_PER_US)
+#define TICK_WAIT_NS (100 * NS_PER_US)
 #define MOST_SHARE_PERCENT 25
 
 static unsigned share_percent;
@@ -29,8 +30,8 @@ static unsigned share_permille(const struct poller *poller)
     if (share_percent)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
-        return 85;
-    return poller_times_threads(poller) ? 42 : 55;
+        return 93;
+    return poller_times_threads(poller) ? 48 : 72;
 }
 
 void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error)
@@ -81,7 +82,7 @@ static uint64_t measure_lead(const struct poller *poller)
     uint64_t least_ns = OTHER_WORK_NS;
     sigset_t blocked;
     sigfillset(&blocked);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 2; i++) {
         uint64_t before_ns = coarse ? clock_now_ns() : own_run_ns();
         ppoll(NULL, 0, &nap, &blocked);
         uint64_t taken_ns = (coarse ? clock_now_ns() : own_run_ns()) - before_ns;
@@ -96,7 +97,7 @@ static void read_baselines(struct poller *poller)
         struct polled_thread *thread = poller->threads.items[i];
         if (poller_times_threads(poller))
             thread_time(poller, thread, poller->now_ns);
-        else if (thread->traced)
+        else if (thread->traced || poller->memory)
             thread_count(poller, thread);
     }
     for (unsigned i = 0; i < poller->processes.count; i++) {
@@ -112,14 +113,14 @@ void poller_start(void *self)
     poller->now_ns = clock_now_ns();
     poller->number = 1;
     census_begin(poller);
-    roster_scan(poller, false);
+    roster_begin(poller);
     read_baselines(poller);
     pace_begin(&poller->pace);
     poller->pace.share_permille = share_permille(poller);
     poller->pace.shortest_period_ns = (uint32_t)shortest_period_ns;
     poller->lead_ns = measure_lead(poller);
-    poller->pace.mean_cost_ns = (uint32_t)(10 * poller->lead_ns);
-    pace_charge(&poller->pace, poller->pace.mean_cost_ns);
+    poller->pace.mean_cost_ns = (uint32_t)(12 * poller->lead_ns);
+
     for (int cpu = 0; cpu < poller->recorder->cpus; cpu++)
         scheduler_clock_measure(poller, cpu);
 
@@ -154,8 +155,9 @@ static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
     poller->number++;
     poller->own_switches++;
     poller->flags = coarse ? POLL_UNTIMED : 0;
-    if (!is_first && read_ns > poller->due_ns + abilities->timer_step_ns + LATE_NS)
-        poller->flags |= POLL_LATE;
+    uint64_t expected_ns =
+        poller->due_ns + (abilities->coarse_timers ? 2 * abilities->timer_step_ns : 0);
+    poller->late_ns = !is_first && read_ns > expected_ns + LATE_NS ? read_ns - expected_ns : 0;
 
     uint64_t length_ns = poller->now_ns - poller->last_ns;
     uint64_t polled_ns = is_first ? 0 : poller->ended_ns - poller->last_ns + poller->lead_ns;
@@ -167,11 +169,12 @@ static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
     poller->own_run_ns = run_ns;
     poller->others_ns = length_ns - used_ns;
     poller->deadline_ns = read_ns + (length_ns / 16 > SEARCHING_NS ? length_ns / 16 : SEARCHING_NS);
-    pace_charge(&poller->pace, own_ns);
+    pace_charge(&poller->pace, own_ns, length_ns);
 
     struct event record = event_make(KIND_POLL, poller->now_ns,
                                      poller_is_smp(poller) ? sched_getcpu() : 0, poller->own.tid);
     record.as.poll.own_ns = own_ns;
+    record.as.poll.late_ns = poller->late_ns;
     record.as.poll.stray_ns = used_ns - own_ns;
     record.as.poll.other_cpus = (unsigned)poller->recorder->cpus - 1;
     /* If the last poll was interrupted, its readings were not all of one moment. */
@@ -209,9 +212,10 @@ static void do_chore(struct poller *poller)
             interrupts_emit_counts(recorder, &poller->interrupts, poller->now_ns);
         break;
     case 1:
-        scheduler_clock_measure(poller, poller->pace.urgent || !poller_is_smp(poller)
-                                            ? (int)(round % (unsigned)recorder->cpus)
-                                            : sched_getcpu() % recorder->cpus);
+        if (round % 4 == 0 || poller_is_smp(poller) || poller->clocks[0].drift_ns)
+            scheduler_clock_measure(poller, poller->pace.urgent || !poller_is_smp(poller)
+                                                ? (int)(round % (unsigned)recorder->cpus)
+                                                : sched_getcpu() % recorder->cpus);
         break;
     case 2:
         if (round % 4 == 0)
@@ -239,6 +243,13 @@ static void poll_now(struct poller *poller, uint64_t woke_ns)
     pace_judge(&poller->pace, poller->now_ns);
     poller->ended_ns = clock_now_ns();
     poller->due_ns = pace_next_ns(&poller->pace, poller->now_ns, poller->ended_ns);
+    /* Old kernels compare a timer with the time of a tick that is already past, so that any but
+     * the shortest wait can take two. */
+    if (poller->abilities.coarse_timers && poller->pace.period_ns < poller->abilities.timer_step_ns)
+        poller->due_ns = poller->ended_ns + TICK_WAIT_NS;
+    /* Fewer polls make fewer records for a link that is behind. */
+    if (poller->recorder->shed)
+        poller->due_ns += UINT64_C(3) * poller->pace.period_ns;
 }
 
 uint64_t poller_step(void *self, uint64_t now_ns)

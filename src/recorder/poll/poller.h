@@ -15,7 +15,7 @@
 #include "recorder/recorder.h"
 
 /* Threads and processes that have not run for this long are read only in turn. */
-#define ACTIVE_NS NS_PER_S
+#define ACTIVE_NS (3 * NS_PER_S)
 #define CHANNELS_KNOWN 64
 
 struct kernel_memory;
@@ -33,7 +33,7 @@ enum wchan_worth {
 
 /* What this poll has learnt of a thread. */
 struct sighting {
-    bool made, was_ready;
+    bool made, was_ready, throughout;
     unsigned flags; /* enum poll_thread_flag */
     uint32_t sleeps, preemptions;
     uint64_t run_ns, left_ns, since_ns;
@@ -50,10 +50,12 @@ struct polled_thread {
     uint64_t active_ns, born_ns, described_ns;
     uint32_t channel, emitted_channel; /* hashes of where it sleeps */
 
-    struct thread_counters counters; /* as last read, plus what is known to have happened since */
-    uint64_t counted_ns;             /* 0 if they were never read */
-    bool may_have_run;               /* since then */
-    uintptr_t address;               /* in the kernel's memory, or 0 */
+    struct thread_counters counters;  /* as last read, plus what is known to have happened since */
+    uint64_t counted_ns;              /* 0 if they were never read */
+    bool may_have_run;                /* since then */
+    uintptr_t address;                /* in the kernel's memory, or 0 */
+    struct thread_counters in_memory; /* as poll `memory_poll` found them there */
+    unsigned memory_poll;
     struct sighting sighting;
 };
 
@@ -61,10 +63,11 @@ struct polled_process {
     int32_t pid;
     struct list threads; /* the last to run first */
     bool active;
+    bool pooled; /* what it owes has been emitted as the process's */
     uint64_t run_ns, read_ns, active_ns;
-    uint64_t growth_ns; /* found by this poll */
-    int64_t owed_ns;    /* growth that its threads have not yet been found to explain */
-    uint64_t since_ns;  /* when either began, at the earliest */
+    uint64_t growth_ns, grew_ns; /* found by this poll, and when it began at the earliest */
+    int64_t owed_ns;             /* growth that its threads have not yet been found to explain */
+    uint64_t since_ns;           /* when that began, at the earliest */
 };
 
 /* The distance from one CPU's scheduler clock to CLOCK_MONOTONIC. */
@@ -107,7 +110,7 @@ struct poller {
     /* The poll in progress, and the interval that it ends. */
     unsigned number;
     unsigned flags; /* enum poll_flag */
-    uint64_t now_ns, last_ns;
+    uint64_t now_ns, last_ns, late_ns;
     uint64_t others_ns;   /* the part of the interval that the recorder did not use */
     uint64_t deadline_ns; /* searches stop here, and go on in the next poll */
 
@@ -157,9 +160,8 @@ void poller_distrust_memory(struct poller *poller, const char *reason);
 /* roster.c: which threads exist. */
 void list_add(struct list *list, void *item);
 void list_remove(struct list *list, const void *item);
-/* Takes in every thread in /proc that is not yet known. `are_new`: they began since the last look.
- */
-void roster_scan(struct poller *poller, bool are_new);
+/* Takes in the threads that the recorder has listed, and any that began since it did. */
+void roster_begin(struct poller *poller);
 /* Takes in the threads whose ids were given out after `former_tid`, up to `last_tid`. */
 void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_tid);
 void roster_activate(struct poller *poller, struct polled_process *process);
@@ -180,6 +182,8 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread);
 void thread_describe(struct poller *poller, struct polled_thread *thread);
 /* Reads its counters, and returns by how much its run time has grown since `since_ns`. */
 uint64_t thread_time(struct poller *poller, struct polled_thread *thread, uint64_t since_ns);
+/* Reads how it ran, given that it ran for what its sighting says. */
+void thread_detail(struct poller *poller, struct polled_thread *thread);
 /* Reads its counts of switches, and returns whether they show a run that no poll saw. */
 bool thread_count(struct poller *poller, struct polled_thread *thread);
 
@@ -189,7 +193,8 @@ void sightings_emit_channel(struct poller *poller, struct polled_thread *thread)
 
 /* accounting.c: who ran. */
 void accounting_read_clocks(struct poller *poller);
-/* After the census: tells apart by their counts the threads that have no time of their own. */
+/* After the census: finds which threads had the time that is still only a process's, or nobody's.
+ */
 void accounting_tell_apart(struct poller *poller);
 
 /* census.c: who is new, and who wants to run. */

@@ -46,7 +46,7 @@ static bool may_keep(int fd)
     return fd < limit;
 }
 
-const char *thread_files_read(struct thread_files *files, enum thread_file file)
+static const char *read_file(struct thread_files *files, enum thread_file file, size_t *length)
 {
     static const char *const names[] = {"wchan", "stat", "syscall", "sched", "schedstat", "status"};
     static char text[4096];
@@ -65,7 +65,14 @@ const char *thread_files_read(struct thread_files *files, enum thread_file file)
     if (size < 0)
         return NULL;
     text[size] = '\0';
+    *length = (size_t)size;
     return text;
+}
+
+const char *thread_files_read(struct thread_files *files, enum thread_file file)
+{
+    size_t length;
+    return read_file(files, file, &length);
 }
 
 /* The number at the end of a line. `sched` writes nanoseconds as milliseconds with six decimals. */
@@ -83,36 +90,100 @@ static uint64_t last_number(const char *line, const char *end)
     return whole * NS_PER_MS + decimals;
 }
 
-#define STARTS(line, key) ((line)[0] == (key)[0] && strncmp(line, key, sizeof(key) - 1) == 0)
+static const struct {
+    const char *text;
+    size_t size;
+} keys[] = {
+#define KEY(text)              \
+    {                          \
+        text, sizeof(text) - 1 \
+    }
+    [KEY_LEFT] = KEY("se.exec_start"), [KEY_RUN] = KEY("se.sum_exec"),
+    [KEY_SLEEPS] = KEY("nr_vol"),      [KEY_PREEMPTIONS] = KEY("nr_invol"),
+    [KEY_PRIO] = KEY("prio "),
+#undef KEY
+};
+
+static bool has_key(const char *line, enum sched_key key)
+{
+    return line[0] == keys[key].text[0] && memcmp(line, keys[key].text, keys[key].size) == 0;
+}
 
 /* A thread's name can imitate a line, but it comes first, so the true line overrides it. */
-void counters_parse(const char *text, struct thread_counters *counters)
+static bool find_lines(const char *text, size_t size, struct sched_lines *lines)
 {
+    unsigned found = 0;
     for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        if (STARTS(line, "se.exec_start"))
-            counters->left_ns = last_number(line, end);
-        else if (STARTS(line, "se.sum_exec_runtime"))
-            counters->run_ns = last_number(line, end);
-        else if (STARTS(line, "nr_voluntary_") || STARTS(line, "voluntary_ctxt"))
-            counters->sleeps = (uint32_t)last_number(line, end);
-        else if (STARTS(line, "nr_involuntary_") || STARTS(line, "nonvoluntary_ctxt"))
-            counters->preemptions = (uint32_t)last_number(line, end);
-        else if (STARTS(line, "prio "))
-            counters->prio = (int16_t)last_number(line, end);
+        for (enum sched_key key = 0; key < SCHED_KEYS; key++) {
+            if (strncmp(line, keys[key].text, keys[key].size) == 0) {
+                lines->begin[key] = size - (size_t)(line - text);
+                lines->end[key] = size - (size_t)(end - text);
+                found |= 1U << key;
+            }
+        }
     }
+    return found == (1U << SCHED_KEYS) - 1;
+}
+
+static bool are_in_place(const char *text, size_t size, const struct sched_lines *lines)
+{
+    for (enum sched_key key = 0; key < SCHED_KEYS; key++)
+        if (lines->begin[key] < keys[key].size || lines->begin[key] > size ||
+            *(text + size - lines->end[key]) != '\n' ||
+            !has_key(text + size - lines->begin[key], key))
+            return false;
+    return true;
+}
+
+bool sched_parse(const char *text, size_t size, struct sched_lines *lines,
+                 struct thread_counters *counters)
+{
+    uint64_t values[SCHED_KEYS];
+    if (!are_in_place(text, size, lines) && !find_lines(text, size, lines))
+        return false;
+    for (enum sched_key key = 0; key < SCHED_KEYS; key++)
+        values[key] = last_number(text + size - lines->begin[key], text + size - lines->end[key]);
+    counters->left_ns = values[KEY_LEFT];
+    counters->run_ns = values[KEY_RUN];
+    counters->sleeps = (uint32_t)values[KEY_SLEEPS];
+    counters->preemptions = (uint32_t)values[KEY_PREEMPTIONS];
+    counters->prio = (int16_t)values[KEY_PRIO];
+    return true;
+}
+
+/* The two counts are the last lines, or nearly. */
+bool status_parse(const char *text, size_t size, struct thread_counters *counters)
+{
+    static const char key[] = "nonvoluntary_ctxt_switches:\t";
+    uint64_t preemptions;
+    for (const char *end = text + size; (end = memrchr(text, '\n', (size_t)(end - text)));) {
+        if (strncmp(end + 1, key, sizeof key - 1) == 0) {
+            proc_number(end + sizeof key, &preemptions);
+            counters->preemptions = (uint32_t)preemptions;
+            counters->sleeps = (uint32_t)last_number(text, end);
+            return true;
+        }
+    }
+    return false;
 }
 
 bool thread_files_count(struct thread_files *files, enum thread_file file,
                         struct thread_counters *counters)
 {
+    static struct sched_lines lines;
     const struct thread_counters none = {0, 0, 0, 0, PRIO_UNKNOWN};
-    const char *text = thread_files_read(files, file);
+    size_t size;
+    const char *text = read_file(files, file, &size);
     *counters = none;
-    if (text && file == FILE_SCHEDSTAT)
+    if (!text)
+        return false;
+    if (file == FILE_SCHED)
+        sched_parse(text, size, &lines, counters);
+    else if (file == FILE_STATUS)
+        status_parse(text, size, counters);
+    else
         proc_number(text, &counters->run_ns);
-    else if (text)
-        counters_parse(text, counters);
-    return text != NULL;
+    return true;
 }
 
 bool load_read(int fd, struct load *load)

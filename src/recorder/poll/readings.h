@@ -65,7 +65,26 @@ const char *thread_files_read(struct thread_files *files, enum thread_file file)
 /* Reads `sched`, `schedstat` or `status`, and sets the counters that it has. */
 bool thread_files_count(struct thread_files *files, enum thread_file file,
                         struct thread_counters *counters);
-void counters_parse(const char *text, struct thread_counters *counters);
+
+enum sched_key {
+    KEY_LEFT,
+    KEY_RUN,
+    KEY_SLEEPS,
+    KEY_PREEMPTIONS,
+    KEY_PRIO,
+    SCHED_KEYS,
+};
+
+/* The lines of `sched` have fixed widths, so where they were last time is the first place to look.
+ * These count back from the end of the text. Zeroed, it knows none. */
+struct sched_lines {
+    size_t begin[SCHED_KEYS], end[SCHED_KEYS];
+};
+
+/* Each takes `size` bytes and a NUL, and changes nothing if a line is missing. */
+bool sched_parse(const char *text, size_t size, struct sched_lines *lines,
+                 struct thread_counters *counters);
+bool status_parse(const char *text, size_t size, struct thread_counters *counters);
 
 bool load_read(int fd, struct load *load);
 

@@ -6,6 +6,9 @@
 
 /* Beyond so many new ids, listing /proc is quicker than trying each. */
 #define MOST_NEWBORN 256
+/* So few are cheap to read at every poll, so they may be quiet for longer. */
+#define FEW_ACTIVE 10
+#define FEW_ACTIVE_NS (60 * NS_PER_S)
 
 void list_add(struct list *list, void *item)
 {
@@ -60,14 +63,15 @@ void roster_cool(struct poller *poller)
     struct list *active = &poller->active;
     while (active->count) {
         struct polled_process *process = active->items[active->count - 1];
-        if (process->active_ns + ACTIVE_NS > poller->now_ns)
+        if (process->active_ns + (active->count > FEW_ACTIVE ? ACTIVE_NS / 3 : FEW_ACTIVE_NS) >
+            poller->now_ns)
             break;
         process->active = false;
         active->count--;
     }
 }
 
-static struct polled_process *get_process(struct poller *poller, int32_t pid, bool is_new)
+static struct polled_process *get_process(struct poller *poller, int32_t pid)
 {
     struct polled_process *process = idmap_get(&poller->processes_by_pid, (uint32_t)pid);
     if (process)
@@ -75,21 +79,18 @@ static struct polled_process *get_process(struct poller *poller, int32_t pid, bo
     process = memory_new(1, sizeof *process);
     process->pid = pid;
     process->read_ns = poller->census.loaded_ns;
-    if (pid == poller->own.pid || !is_new)
-        process_run_ns(pid, &process->run_ns);
-    if (pid == poller->own.pid)
+    if (pid == poller->own.pid && process_run_ns(pid, &process->run_ns))
         process->run_ns -= own_run_ns();
     idmap_put(&poller->processes_by_pid, (uint32_t)pid, process);
     list_add(&poller->processes, process);
     return process;
 }
 
-static struct polled_thread *add_thread(struct poller *poller, int32_t pid, int32_t tid,
-                                        bool is_new)
+static struct polled_thread *add_thread(struct poller *poller, int32_t pid, int32_t tid)
 {
     struct polled_thread *thread = memory_new(1, sizeof *thread);
     thread_files_init(&thread->files, pid, tid);
-    thread->process = get_process(poller, pid, is_new);
+    thread->process = get_process(poller, pid);
     thread->state = STATE_SLEEPING;
     thread->wchan = poller->abilities.has_wchan ? WCHAN_UNTESTED : WCHAN_USELESS;
     thread->prio = PRIO_UNKNOWN;
@@ -103,7 +104,7 @@ static struct polled_thread *add_thread(struct poller *poller, int32_t pid, int3
 static void add_newborn(struct poller *poller, int32_t pid, int32_t tid)
 {
     const struct moment born = {poller->census.loaded_ns, RAW_CLOCK_MONOTONIC};
-    struct polled_thread *thread = add_thread(poller, pid, tid, true);
+    struct polled_thread *thread = add_thread(poller, pid, tid);
     const char *text = thread_files_read(&thread->files, FILE_STAT);
     struct proc_stat stat;
     thread->born_ns = thread->counted_ns = born.time;
@@ -124,23 +125,56 @@ static void add_newborn(struct poller *poller, int32_t pid, int32_t tid)
     roster_activate_thread(poller, thread);
 }
 
-static void add_elder(struct poller *poller, int32_t pid, int32_t tid)
+static void add_elder(struct poller *poller, const struct task *task)
 {
-    const struct moment now = {poller->now_ns, RAW_CLOCK_MONOTONIC};
-    const struct task *task = tasks_get(poller->recorder, tid, now);
-    if (task->exited || task->first_state == STATE_DEAD)
+    if (task->exited || task->first_state == STATE_DEAD || task->tid <= 0 ||
+        task->tid == poller->own.tid)
         return;
-    struct polled_thread *thread = add_thread(poller, pid, tid, false);
+    struct polled_thread *thread = add_thread(poller, task->pid, task->tid);
     thread->traced = task->flags & THREAD_TRACED;
     thread->prio = task->prio;
     if (task->first_state > STATE_READY)
         thread->state = task->first_state;
 }
 
+static int by_tid(const void *one, const void *other)
+{
+    return (*(struct task *const *)one)->tid - (*(struct task *const *)other)->tid;
+}
+
+/* The named program is watched closely from the start; if it is large, its newest part. */
+static void activate_traced(struct poller *poller)
+{
+    for (unsigned i = poller->threads.count; i-- > 0 && poller->active.count < FEW_ACTIVE / 2;) {
+        struct polled_thread *thread = poller->threads.items[i];
+        if (thread->traced)
+            roster_activate(poller, thread->process);
+    }
+}
+
+void roster_begin(struct poller *poller)
+{
+    struct list tasks = {NULL, 0, 0};
+    struct task *task;
+    int32_t last_tid = poller->census.load.last_tid;
+    int32_t newest_tid = 0;
+    IDMAP_EACH (&poller->recorder->tasks, task) {
+        list_add(&tasks, task);
+        if (task->tid > newest_tid && task->tid <= last_tid)
+            newest_tid = task->tid;
+    }
+    if (tasks.count)
+        qsort(tasks.items, tasks.count, sizeof(void *), by_tid);
+    for (unsigned i = 0; i < tasks.count; i++)
+        add_elder(poller, tasks.items[i]);
+    free(tasks.items);
+    activate_traced(poller);
+    roster_add_newborn(poller, newest_tid, last_tid);
+}
+
 struct scan {
     struct poller *poller;
     int32_t pid;
-    bool are_new;
 };
 
 static void scan_thread(void *context, int32_t tid)
@@ -150,9 +184,7 @@ static void scan_thread(void *context, int32_t tid)
     const struct task *task = tasks_find(poller->recorder, tid);
     if (tid == poller->own.tid || idmap_get(&poller->threads_by_tid, (uint32_t)tid))
         return;
-    if (!scan->are_new)
-        add_elder(poller, scan->pid, tid);
-    else if (!task || !task->exited) /* else it is a zombie */
+    if (!task || (!task->exited && task->first_state != STATE_DEAD)) /* else it is a zombie */
         add_newborn(poller, scan->pid, tid);
 }
 
@@ -162,17 +194,12 @@ static void scan_process(void *context, int32_t pid)
     proc_each(pid, scan_thread, context);
 }
 
-void roster_scan(struct poller *poller, bool are_new)
-{
-    struct scan scan = {poller, 0, are_new};
-    proc_each(0, scan_process, &scan);
-}
-
 void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_tid)
 {
     uint64_t run_ns;
     if (last_tid < former_tid || last_tid - former_tid > MOST_NEWBORN) {
-        roster_scan(poller, true);
+        struct scan scan = {poller, 0};
+        proc_each(0, scan_process, &scan);
         return;
     }
     for (int32_t tid = former_tid + 1; tid <= last_tid; tid++) {

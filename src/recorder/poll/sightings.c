@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DESCRIBING_NS (500 * NS_PER_MS)
+#define DESCRIBING_NS NS_PER_S
 #define SUSPECT_DESCRIBING_NS (4 * NS_PER_MS)
 
 static uint64_t earlier_ns(const struct poller *poller, uint64_t since_ns)
@@ -82,7 +82,7 @@ static void emit_process(struct poller *poller, const struct polled_process *pro
     struct event record =
         event_make(KIND_POLL_PROCESS, poller->now_ns, likeliest->cpu, process->pid);
     record.as.poll_process.run_ns = process->growth_ns;
-    record.as.poll_process.earlier_ns = earlier_ns(poller, process->since_ns);
+    record.as.poll_process.earlier_ns = earlier_ns(poller, process->grew_ns);
     recorder_emit(poller->recorder, &record);
 }
 

@@ -57,11 +57,13 @@ void thread_describe(struct poller *poller, struct polled_thread *thread)
 }
 
 /* False if the kernel's memory cannot tell, in which case /proc must. */
-static bool read_memory(struct poller *poller, struct polled_thread *thread,
-                        struct thread_counters *counters)
+static bool read_memory(struct poller *poller, struct polled_thread *thread)
 {
     const struct thread_files *id = &thread->files;
+    struct thread_counters *counters = &thread->in_memory;
     uint8_t state;
+    if (thread->memory_poll == poller->number)
+        return true;
     if (!thread->address)
         thread->address = kernel_memory_find(poller->memory, id->pid, id->tid);
     if (!kernel_memory_read(poller->memory, thread->address, id->tid, counters, &state)) {
@@ -78,6 +80,7 @@ static bool read_memory(struct poller *poller, struct polled_thread *thread,
         thread_set_state(poller, thread, state);
     }
     set_prio(poller, thread, counters->prio);
+    thread->memory_poll = poller->number;
     return true;
 }
 
@@ -117,7 +120,6 @@ static void read_wchan(struct poller *poller, struct polled_thread *thread)
 
 void thread_check_state(struct poller *poller, struct polled_thread *thread)
 {
-    struct thread_counters counters;
     if (thread->state_poll == poller->number || thread->state == STATE_DEAD)
         return;
     thread->state_poll = poller->number;
@@ -126,7 +128,7 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread)
     if (poller_is_smp(poller) || (!poller->memory && thread->wchan == WCHAN_USELESS))
         thread_describe(poller, thread);
     else if (poller->memory)
-        read_memory(poller, thread, &counters);
+        read_memory(poller, thread);
     else
         read_wchan(poller, thread);
 }
@@ -139,8 +141,9 @@ static bool read_growth(struct poller *poller, struct polled_thread *thread, enu
     if (thread->state == STATE_DEAD)
         return false;
     if (poller->memory) {
-        if (!read_memory(poller, thread, &now))
+        if (!read_memory(poller, thread))
             return false;
+        now = thread->in_memory;
     } else if (!thread_files_count(&thread->files, file, &now)) {
         thread_set_state(poller, thread, STATE_DEAD);
         return false;
@@ -161,24 +164,48 @@ static bool read_growth(struct poller *poller, struct polled_thread *thread, enu
     return known;
 }
 
+/* Adds to a sighting how the thread ran. Returns false if the kernel does not say. */
+static bool add_detail(struct poller *poller, struct polled_thread *thread,
+                       const struct thread_counters *growth)
+{
+    struct sighting *sighting = thread_sight(poller, thread);
+    if (!poller->memory && !poller->abilities.has_sched)
+        return false;
+    sighting->flags |= POLL_COUNTED;
+    sighting->sleeps = growth->sleeps;
+    sighting->preemptions = growth->preemptions;
+    sighting->left_ns = growth->left_ns;
+    return true;
+}
+
+void thread_detail(struct poller *poller, struct polled_thread *thread)
+{
+    bool ran_before = thread->may_have_run;
+    struct thread_counters growth;
+    thread->may_have_run = false;
+    if (!read_growth(poller, thread, FILE_SCHED, &growth) || !add_detail(poller, thread, &growth))
+        return;
+    /* A sleep that no poll saw could have been in any interval since the last reading. */
+    if (ran_before && growth.sleeps > (thread->state != STATE_READY))
+        thread->sighting.flags &= ~(unsigned)POLL_COUNTED;
+}
+
 uint64_t thread_time(struct poller *poller, struct polled_thread *thread, uint64_t since_ns)
 {
-    bool has_counts = poller->memory || poller->abilities.has_sched;
+    enum thread_file file = poller->abilities.has_sched ? FILE_SCHED : FILE_SCHEDSTAT;
     struct thread_counters growth;
     if (thread->counted_ns > since_ns)
         since_ns = thread->counted_ns;
-    if (!read_growth(poller, thread, has_counts ? FILE_SCHED : FILE_SCHEDSTAT, &growth) ||
-        !growth.run_ns)
+    thread->may_have_run = false;
+    if (!read_growth(poller, thread, file, &growth) || !growth.run_ns)
         return 0;
     struct sighting *sighting = thread_sight(poller, thread);
-    sighting->flags |= POLL_RAN | (has_counts ? POLL_COUNTED : 0);
+    sighting->flags |= POLL_RAN | (thread->process->pooled ? POLL_POOLED : 0);
     sighting->run_ns = growth.run_ns;
-    sighting->sleeps = growth.sleeps;
-    sighting->preemptions = growth.preemptions;
-    sighting->left_ns = growth.left_ns;
     sighting->since_ns = since_ns;
     /* One that ran and never slept is still runnable. */
-    if (has_counts && !growth.sleeps && growth.preemptions && !poller_is_smp(poller)) {
+    if (add_detail(poller, thread, &growth) && !growth.sleeps && growth.preemptions &&
+        !poller_is_smp(poller)) {
         thread->state_poll = poller->number;
         thread_set_state(poller, thread, STATE_READY);
     }
@@ -202,7 +229,8 @@ bool thread_count(struct poller *poller, struct polled_thread *thread)
     const struct sighting *seen = &thread->sighting;
     bool fell_asleep = seen->made && seen->was_ready && thread->state != STATE_READY;
     bool is_awake = fell_asleep || thread->state == STATE_READY;
-    if (!growth.sleeps && (!is_awake || !is_fresh))
+    bool is_news = poller->ready.count > 1 || growth.preemptions != 1 || seen->made;
+    if (!growth.sleeps && (!is_awake || !is_fresh || !is_news))
         return false;
 
     struct sighting *sighting = thread_sight(poller, thread);

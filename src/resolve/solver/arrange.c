@@ -1,11 +1,12 @@
 /* Lays out the runs of one interval on one CPU, the surest first, and bounds each edge's error.
  *
  *     poll                                                        poll
- *      |own| front |      | float |      | host | solid | host |tail|
+ *      |own| front |      | float |      | host | solid |    host   |
  *
- * A solid part is one unbroken run whose end is known. A front part was runnable at the start, and
- * the tail was running at the end. A host was interrupted, so it fills the room around others,
- * back from its end. Nothing is known of a float but its length. */
+ * A solid part is one unbroken run whose end is known, from the kernel or because the poll ended
+ * it. A host may have been interrupted, so it fills the room around others, back from its end. A
+ * front part was runnable at the start, and a last part kept the recorder waiting. Nothing is known
+ * of a float but its length. */
 #include "resolve/solver/interval.h"
 
 #define MOST_PARTS_OF_SHARE 4
@@ -15,7 +16,7 @@
 enum role {
     ROLE_SOLID,
     ROLE_FRONT,
-    ROLE_TAIL,
+    ROLE_LAST,
     ROLE_HOST,
     ROLE_FLOAT,
 };
@@ -117,10 +118,11 @@ static void finish_part(const struct layout *layout, struct part *part, bool is_
     else if (share->left_ns)
         part->end_ns = CLAMP(share->left_ns, layout->opens_ns + 1, layout->closes_ns);
 
-    if (share->left_ns)
+    if (part->end_ns)
         part->role = is_unbroken ? ROLE_SOLID : ROLE_HOST;
-    else if (share->is_tail)
-        part->role = is_unbroken || (part->is_woken && !share->counted) ? ROLE_TAIL : ROLE_HOST;
+    else if (may_have_delayed(layout->interval, share) &&
+             2 * part->run_ns > layout->interval->late_ns)
+        part->role = ROLE_LAST;
 }
 
 static void add_parts(struct layout *layout, struct share *share)
@@ -209,6 +211,8 @@ static void lay_float(struct layout *layout, struct part *part)
 static void lay(struct layout *layout, struct part *part)
 {
     uint64_t at_ns = part->role == ROLE_FRONT ? layout->opens_ns : part->end_ns;
+    if (part->role == ROLE_LAST)
+        at_ns = layout->closes_ns;
     if (part->role == ROLE_HOST)
         lay_host(layout, part);
     else if (part->role == ROLE_FRONT)
@@ -219,22 +223,22 @@ static void lay(struct layout *layout, struct part *part)
         lay_float(layout, part);
 }
 
-/* Whether the parts fit together in one way only. */
+/* Whether the parts fit together in one way only. Parts of different ranks nest; those of one rank
+ * can interleave, unless one of the two is a single run. */
 static bool is_determined(const struct layout *layout)
 {
-    unsigned fronts = 0;
-    unsigned hosts = 0;
     ARRAY_EACH (struct part, part, layout->parts) {
         const struct share *share = part->share;
-        if (!share || share->guessed || part->role == ROLE_FLOAT)
+        if (!share || share->guessed || !share->is_one_burst || share->doubt_ns ||
+            (part->is_woken && !part->end_ns))
             return false;
-        bool is_one_burst = share->counted && share->sleeps <= (share->after != STATE_READY);
-        if (part->role == ROLE_HOST ? !is_one_burst : !part->is_whole)
-            return false;
-        fronts += part->role == ROLE_FRONT;
-        hosts += part->role == ROLE_HOST;
+        for (const struct part *other = (const struct part *)layout->parts->data; other < part;
+             other++)
+            if (rank_of(other->share) == rank_of(share) &&
+                ((!other->is_whole && !part->is_whole) || (!other->end_ns && !part->end_ns)))
+                return false;
     }
-    return fronts <= 1 && hosts <= 1;
+    return true;
 }
 
 /* The most by which an edge at `time_ns` can be out, unless the kernel recorded it. */
@@ -245,7 +249,8 @@ static uint64_t error_of(const struct layout *layout, const struct part *part, u
     uint64_t reach_ns = MAX(time_ns - layout->opens_ns, layout->closes_ns - time_ns);
     if (determined) {
         reach_ns = share->left_error_ns;
-    } else if (layout->parts->len == 1 && share && !share->guessed && part->role != ROLE_FLOAT) {
+    } else if (layout->parts->len == 1 && share && !share->guessed &&
+               (part->end_ns || !part->is_woken)) {
         /* Alone, it can have moved only by the time that it did not use. */
         uint64_t length_ns = layout->closes_ns - layout->opens_ns;
         uint64_t unused_ns = length_ns - MIN(part->run_ns, length_ns);
@@ -289,8 +294,8 @@ static bool is_hole(const struct layout *layout, const struct piece *next, struc
 
 static void fill_gaps(struct layout *layout)
 {
-    unsigned flags = layout->interval->flags;
-    bool is_unknown = flags & POLL_STRANGERS || (flags & POLL_LATE && flags & POLL_UNTIMED);
+    bool is_unknown =
+        layout->interval->flags & POLL_STRANGERS || interval_is_blind(layout->interval);
     for (guint at = 0; at <= layout->pieces->len; at++) {
         struct gap gap = gap_at(layout, at);
         struct piece *pieces = (struct piece *)layout->pieces->data;

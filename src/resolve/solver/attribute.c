@@ -31,18 +31,28 @@ static enum evidence evidence_of(const struct interval *interval, const struct s
     return was_runnable && !share->counted ? MAY_HAVE_RUN : DID_NOT_RUN;
 }
 
-/* Less is likelier. A thread that the poll interrupted most likely goes on after it. */
+/* Less is likelier. Among equals in rank, one that has just woken has most likely taken the CPU.
+ * Who runs next tells little, since the kernel chooses afresh after each poll. */
 static int tail_score(const struct interval *interval, const struct interval *next,
                       const struct share *share, int32_t former_tid)
 {
     enum evidence later = next ? evidence_of(next, interval_share(next, share->tid)) : MAY_HAVE_RUN;
-    int score = rank_of(share);
-    if (share->left_ns && share->left_ns + 4 * CRUMB_NS >= interval->end_ns)
-        score = G_MININT16;
-    score = score * 3 - (int)later;
-    /* Of two that both ran in both intervals, the newcomer took over. */
+    int score = share->left_ns ? G_MININT16 : rank_of(share);
+    score = score * 2 + (share->before == STATE_READY);
     score = score * 3 - (int)evidence_of(interval, share);
+    score = score * 3 - (int)later;
     return score * 2 + (share->run_ns ? share->tid == former_tid : share->tid != former_tid);
+}
+
+/* Between ticks, equals change places only when one sleeps or wakes; so one that slept came first,
+ * and failing that the one that had the CPU last had it all along. */
+static int head_score(const struct interval *interval, const struct share *share,
+                      int32_t former_tid)
+{
+    int score = rank_of(share) * 3 - (int)evidence_of(interval, share);
+    score = score * 2 + (share->after == STATE_READY);
+    score = score * 2 + (share->is_tail == (share->run_ns > 0));
+    return score * 2 + (share->tid != former_tid);
 }
 
 static bool could_be_tail(const struct interval *interval, const struct share *share)
@@ -58,25 +68,22 @@ static void pick_ends(struct interval *interval, const struct interval *next, in
 {
     struct share *head = NULL;
     struct share *tail = NULL;
-    int best_score = G_MAXINT;
-    ARRAY_EACH (struct share, share, interval->shares) {
-        if (share->cpu != cpu || evidence_of(interval, share) == DID_NOT_RUN)
-            continue;
-        if (share->before == STATE_READY &&
-            (!head || rank_of(share) < rank_of(head) ||
-             (rank_of(share) == rank_of(head) && share->tid == *tail_tid)))
-            head = share;
-        int score = could_be_tail(interval, share) ? tail_score(interval, next, share, *tail_tid)
-                                                   : G_MAXINT;
-        if (score < best_score) {
-            best_score = score;
+    ARRAY_EACH (struct share, share, interval->shares)
+        if (share->cpu == cpu && evidence_of(interval, share) != DID_NOT_RUN &&
+            could_be_tail(interval, share) &&
+            (!tail || tail_score(interval, next, share, *tail_tid) <
+                          tail_score(interval, next, tail, *tail_tid)))
             tail = share;
-        }
-    }
-    if (head)
-        head->is_head = true;
     if (tail)
         tail->is_tail = true;
+    ARRAY_EACH (struct share, share, interval->shares)
+        if (share->cpu == cpu && evidence_of(interval, share) != DID_NOT_RUN &&
+            share->before == STATE_READY &&
+            (!head ||
+             head_score(interval, share, *tail_tid) < head_score(interval, head, *tail_tid)))
+            head = share;
+    if (head)
+        head->is_head = true;
     *tail_tid = tail ? tail->tid : TID_IDLE;
 }
 
@@ -93,6 +100,13 @@ static unsigned weight_of(const struct interval *interval, const struct share *s
     return evidence_of(interval, share) == DID_RUN ? WEIGHT_OF_RUN_BETWEEN : 0;
 }
 
+static struct share *add_unknown(struct interval *interval, const struct pool *pool)
+{
+    struct share unknown = {
+        .tid = TID_UNKNOWN, .pid = pool->pid, .cpu = pool->cpu, .prio = PRIO_UNKNOWN};
+    return interval_add_share(interval, &unknown);
+}
+
 /* The process ran, so one of its runnable threads did; failing that, nobody can be named. */
 static void give_to_likeliest(struct interval *interval, const struct pool *pool)
 {
@@ -102,25 +116,59 @@ static void give_to_likeliest(struct interval *interval, const struct pool *pool
             (!likeliest || rank_of(share) < rank_of(likeliest)))
             likeliest = share;
     if (!likeliest)
-        likeliest = interval_add_share(
-            interval, &(struct share){.tid = TID_UNKNOWN, .cpu = pool->cpu, .prio = PRIO_UNKNOWN});
+        likeliest = add_unknown(interval, pool);
     likeliest->run_ns = pool->run_ns;
     likeliest->guessed = true;
     likeliest->doubt_ns = MAX(likeliest->doubt_ns, pool->doubt_ns);
+}
+
+/* Whether a runnable thread that gets nothing may yet have run, while others came and went. */
+static bool may_hide_run(const struct interval *interval, const struct pool *pool)
+{
+    int blocking_rank = PRIO_FIRST_NICE;
+    int hidden_rank = G_MAXINT;
+    bool has_change = false;
+    ARRAY_EACH (struct share, share, interval->shares) {
+        if (share->cpu != pool->cpu)
+            continue;
+        enum evidence evidence = evidence_of(interval, share);
+        if (is_ready_throughout(share) && evidence != DID_NOT_RUN)
+            blocking_rank = MIN(blocking_rank, rank_of(share));
+        has_change |= !is_ready_throughout(share) && !share->token;
+        if (draws_from(share, pool) && !share->is_head && !share->is_tail &&
+            evidence == MAY_HAVE_RUN)
+            hidden_rank = MIN(hidden_rank, rank_of(share));
+    }
+    return has_change && hidden_rank <= blocking_rank;
 }
 
 /* `idle_weight` is for a part that goes to no thread. */
 static void divide(struct interval *interval, struct pool pool, unsigned idle_weight)
 {
     unsigned total_weight = idle_weight;
+    struct share *delayer = NULL;
+    if (may_hide_run(interval, &pool)) {
+        struct share *unknown = add_unknown(interval, &pool);
+        unknown->token = true;
+        unknown->before = STATE_READY; /* which puts it next to a switch that there is anyway */
+    }
     ARRAY_EACH (struct share, share, interval->shares) {
         if (draws_from(share, &pool) && share->token) {
             share->run_ns = MIN(TOKEN_NS, pool.run_ns / 2);
             share->guessed = true;
             pool.run_ns -= share->run_ns;
+        } else if (draws_from(share, &pool) && share->ran && may_have_delayed(interval, share)) {
+            share->run_ns = MIN(interval->late_ns, pool.run_ns / 8 * 7);
+            share->guessed = true;
+            pool.run_ns -= share->run_ns;
+            delayer = share;
         } else if (draws_from(share, &pool)) {
             total_weight += weight_of(interval, share);
         }
+    }
+    if (!total_weight && delayer) {
+        delayer->run_ns += pool.run_ns;
+        return;
     }
     if (!total_weight) {
         give_to_likeliest(interval, &pool);
@@ -166,7 +214,7 @@ void attribute_cpu(struct interval *interval, const struct interval *next, int c
     if (!is_untimed)
         give_last_moments(interval, cpu);
     pick_ends(interval, next, cpu, tail_tid);
-    if (is_untimed && !(interval->flags & POLL_LATE))
+    if (is_untimed && !interval_is_blind(interval))
         divide(interval, (struct pool){.cpu = cpu, .run_ns = interval_free_ns(interval, cpu)},
                idle_weight_of(interval, cpu));
     ARRAY_EACH (struct pool, pool, interval->pools)

@@ -28,6 +28,7 @@ struct share {
     uint8_t shown;         /* the state that the records so far leave it in */
     bool ran;              /* for certain, even if run_ns is not known */
     bool counted;          /* sleeps and preemptions are all that there were */
+    bool is_one_burst;     /* it slept, if at all, only at the end */
     bool guessed;          /* run_ns is a part of a pool */
     bool token;            /* stands for a run that is known only to have happened */
     bool is_head, is_tail; /* had the CPU first; last */
@@ -48,6 +49,8 @@ struct pool {
 struct claim {
     struct share of; /* its tid is TID_UNKNOWN for a process */
     uint64_t since_ns;
+    bool is_pooled;  /* it is part of its process's pools */
+    bool is_sole;    /* no other thread of its process has missed runs */
     unsigned missed; /* runs of unknown length, in place of run_ns */
 };
 
@@ -57,7 +60,7 @@ struct interval {
     int cpus;
     int32_t own_tid;
     int own_cpu; /* where the recorder had the first own_ns */
-    uint64_t own_ns, stray_ns, blur_ns;
+    uint64_t own_ns, stray_ns, blur_ns, late_ns;
     GArray *shares, *pools, *claims;
 };
 
@@ -97,6 +100,19 @@ static inline bool is_ready_throughout(const struct share *share)
 static inline int rank_of(const struct share *share)
 {
     return MIN(share->prio, PRIO_FIRST_NICE);
+}
+
+/* Whether the thread may be what kept the recorder from polling, and so have run last. */
+static inline bool may_have_delayed(const struct interval *interval, const struct share *share)
+{
+    return interval->late_ns && interval->cpus == 1 && rank_of(share) < PRIO_FIRST_NICE &&
+           share->before != STATE_READY && share->after != STATE_READY;
+}
+
+/* Where nothing is timed, a long wait for a poll leaves nothing to go on. */
+static inline bool interval_is_blind(const struct interval *interval)
+{
+    return interval->flags & POLL_UNTIMED && interval->late_ns > 5 * NS_PER_MS;
 }
 
 /* When the CPU became free for others. */

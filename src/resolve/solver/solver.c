@@ -131,6 +131,7 @@ static void take_poll(struct solver *solver, const struct event *record)
                                   .cpus = cpus,
                                   .own_tid = record->tid,
                                   .own_cpu = solver->poll_cpu < cpus ? solver->poll_cpu : 0,
+                                  .late_ns = MIN(record->as.poll.late_ns, LONGEST_NS),
                                   .blur_ns = MIN(record->as.poll.blur_ns, LONGEST_NS),
                                   .shares = g_array_new(false, false, sizeof(struct share)),
                                   .pools = g_array_new(false, false, sizeof(struct pool)),
@@ -177,6 +178,8 @@ static void take_thread(struct interval *interval, const struct event *record)
     seen->counted = flags & POLL_COUNTED;
     seen->sleeps = (uint16_t)MIN(record->as.poll_thread.sleeps, UINT16_MAX);
     seen->preemptions = (uint16_t)MIN(record->as.poll_thread.preemptions, UINT16_MAX);
+    claim.is_pooled = flags & POLL_POOLED;
+    claim.is_sole = flags & POLL_SOLE;
     claim.missed = flags & POLL_MISSED ? seen->sleeps : 0;
     if (flags & POLL_LEFT) {
         seen->left_ns = interval->end_ns - (uint64_t)record->as.poll_thread.left_ago_ns;

@@ -94,7 +94,10 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     if (only_if_ready && (!share || !is_ready_throughout(share)))
         return;
     int cpu = share ? share->cpu : of->cpu;
-    uint64_t room_ns = interval_free_ns(interval, cpu);
+    struct pool *pool = spreading->claim->is_pooled ? interval_pool(interval, of->pid, cpu) : NULL;
+    uint64_t room_ns = pool                          ? pool->run_ns
+                       : spreading->claim->is_pooled ? 0
+                                                     : interval_free_ns(interval, cpu);
     if (spreading->left_ns && spreading->first < spreading->last) {
         uint64_t from_ns = interval_opens_ns(interval, cpu) + (share ? share->run_ns : 0);
         room_ns = MIN(room_ns, spreading->left_ns - MIN(from_ns, spreading->left_ns));
@@ -102,11 +105,14 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     uint64_t taken_ns = take(spreading, at, room_ns);
     if (!taken_ns)
         return;
+    if (pool && (pool->run_ns -= taken_ns) < CRUMB_NS)
+        g_array_remove_index_fast(interval->pools,
+                                  (guint)(pool - (struct pool *)interval->pools->data));
     share = share ? share : interval_add_share(interval, of);
     share->run_ns += taken_ns;
     share->doubt_ns = MAX(share->doubt_ns, spreading->doubt_ns);
     share->left_ns = 0;
-    share->counted = false;
+    share->counted = share->is_one_burst = false;
 }
 
 /* Where a late claim most likely ends when nothing says so: where a thread waited although the CPU
@@ -117,7 +123,7 @@ static guint likely_end(const struct spreading *spreading)
     if (of->after == STATE_READY || spreading->intervals[0]->cpus > 1 ||
         was_ready_before(spreading->intervals[spreading->home], spreading->claim))
         return spreading->home;
-    for (guint at = spreading->home + 1; at-- > spreading->first;) {
+    for (guint at = spreading->home + 1; !spreading->claim->is_pooled && at-- > spreading->first;) {
         const struct interval *interval = spreading->intervals[at];
         uint64_t wanted_ns = MIN(of->run_ns, interval->end_ns - interval->begin_ns) / 2;
         ARRAY_EACH (struct share, share, interval->shares)
@@ -155,6 +161,40 @@ static void join_up(const struct spreading *spreading)
     }
 }
 
+/* A process that had been quiet was found running: by the one thread that is runnable now. */
+static void backdate_runnable(const struct spreading *spreading)
+{
+    struct share runnable = {0};
+    guint found = spreading->highest + 1;
+    while (!runnable.tid && found > spreading->lowest) {
+        ARRAY_EACH (struct share, share, spreading->intervals[found - 1]->shares)
+            if (is_of(share, spreading->claim) && share->before != STATE_READY &&
+                share->after == STATE_READY)
+                runnable = *share;
+        found--;
+    }
+    for (guint at = found; runnable.tid && at > spreading->lowest; at--) {
+        struct interval *earlier = spreading->intervals[at - 1];
+        if (interval_share(earlier, runnable.tid))
+            return;
+        interval_share(spreading->intervals[at], runnable.tid)->before = STATE_READY;
+        interval_add_share(earlier, &runnable)->after = STATE_READY;
+    }
+}
+
+/* The counts are of all that the thread did since it was last asleep. */
+static void vouch_for_burst(const struct spreading *spreading)
+{
+    for (guint at = spreading->highest + 1; at-- > 0;) {
+        struct share *share = interval_share(spreading->intervals[at], spreading->claim->of.tid);
+        if (!share || share->is_one_burst)
+            return;
+        share->is_one_burst = true;
+        if (share->before != STATE_READY)
+            return;
+    }
+}
+
 static void spread_time(struct spreading *spreading)
 {
     struct interval **intervals = spreading->intervals;
@@ -166,7 +206,11 @@ static void spread_time(struct spreading *spreading)
         of->left_ns + slack_ns >= begin_ns)
         spreading->left_ns = of->left_ns;
     bool is_one_run = of->counted && of->sleeps <= (of->after != STATE_READY);
-    if (begin_ns < home->begin_ns && !(spreading->left_ns && is_one_run))
+    /* Pools show when a thread ran that was the only runnable one of its process. */
+    bool is_placed = spreading->left_ns ||
+                     (spreading->claim->is_pooled &&
+                      (of->after == STATE_READY || was_ready_before(home, spreading->claim)));
+    if (begin_ns < home->begin_ns && !(is_placed && is_one_run))
         spreading->doubt_ns = home->end_ns - begin_ns;
 
     guint end = spreading->left_ns ? spreading->last : likely_end(spreading);
@@ -176,8 +220,15 @@ static void spread_time(struct spreading *spreading)
         offer(spreading, at, false);
     for (guint at = end + 1; at <= spreading->last; at++)
         offer(spreading, at, false);
-    if (of->tid != TID_UNKNOWN && spreading->lowest <= spreading->highest)
-        join_up(spreading);
+    if (spreading->lowest > spreading->highest)
+        return;
+    if (of->tid == TID_UNKNOWN) {
+        backdate_runnable(spreading);
+        return;
+    }
+    join_up(spreading);
+    if (is_one_run)
+        vouch_for_burst(spreading);
 }
 
 /* Whether the process ran in the interval although none of its threads is known to have. */
@@ -219,9 +270,15 @@ static void spread_missed(const struct spreading *spreading)
     const struct share *of = &spreading->claim->of;
     unsigned missed = MIN(spreading->claim->missed, MOST_MISSED);
     unsigned places = 0;
+    struct share asleep = {.prio = of->prio};
+    const struct interval *home = spreading->intervals[spreading->home];
+    if (may_have_delayed(home, &asleep) && could_hide_run(home, of) && !is_orphaned(home, of)) {
+        mark_run(spreading, spreading->home, false);
+        missed--;
+    }
     for (guint at = spreading->home + 1; missed && at-- > spreading->first;) {
         if (is_orphaned(spreading->intervals[at], of)) {
-            mark_run(spreading, at, at == spreading->home && spreading->claim->missed == 1);
+            mark_run(spreading, at, at == spreading->home && spreading->claim->is_sole);
             missed--;
         }
         places += could_hide_run(spreading->intervals[at], of);
@@ -238,11 +295,25 @@ static void spread_missed(const struct spreading *spreading)
 }
 
 /* The surer a claim is of its place, the earlier it chooses. */
-static int turn_of(const struct claim *claim, const struct interval *home)
+enum turn {
+    TURN_PUNCTUAL,
+    TURN_BRIEF,
+    TURN_ANCHORED,
+    TURN_LATE,
+    TURN_MISSED,
+    TURNS
+};
+
+static enum turn turn_of(const struct claim *claim, const struct interval *home)
 {
     if (claim->missed)
-        return 3;
-    return claim->of.left_ns ? 0 : claim->since_ns >= home->begin_ns ? 1 : 2;
+        return TURN_MISSED;
+    if (claim->since_ns >= home->begin_ns && !claim->is_pooled &&
+        (home->cpus == 1 || claim->of.left_ns))
+        return TURN_PUNCTUAL;
+    if (!claim->of.left_ns && !claim->is_pooled)
+        return TURN_LATE;
+    return was_ready_before(home, claim) ? TURN_ANCHORED : TURN_BRIEF;
 }
 
 void spread_claims(struct interval **intervals, guint count, guint at)
@@ -250,7 +321,7 @@ void spread_claims(struct interval **intervals, guint count, guint at)
     const struct interval *home = intervals[at];
     /* If others ran while the poll was under way, it saw a little of the next interval. */
     bool spills = at + 1 < count && (home->cpus > 1 || intervals[at + 1]->blur_ns);
-    for (int turn = 0; turn < 4 && home->begin_ns < home->end_ns; turn++) {
+    for (enum turn turn = 0; turn < TURNS && home->begin_ns < home->end_ns; turn++) {
         ARRAY_EACH (struct claim, claim, home->claims) {
             if (turn_of(claim, home) != turn)
                 continue;
