@@ -1,0 +1,185 @@
+/* Feeds the probe from the kernel's instrumentation. The linker's --wrap leads two of the kernel's
+ * calls here, so none of its source changes. */
+#include <pkgconf/kernel.h>
+#include <pkgconf/stint.h>
+
+#include <cyg/hal/hal_arch.h>
+#include <cyg/kernel/instrmnt.h>
+#include <cyg/kernel/kapi.h>
+
+#include "probe_state.h"
+
+enum {
+    THREAD_IS_READY = 0,
+    THREAD_HAS_EXITED = 16,
+};
+
+/* Only these HALs give INTR RAISE the interrupt's number; others give the CPU's exception. */
+#if defined(CYGPKG_HAL_I386) || defined(CYGPKG_HAL_ARM)
+#define RAISE_HAS_VECTOR 1
+#else
+#define RAISE_HAS_VECTOR 0
+#endif
+
+#ifdef CYGNUM_STINT_SAMPLE_VECTOR
+#define SAMPLE_VECTOR CYGNUM_STINT_SAMPLE_VECTOR
+#else
+#define SAMPLE_VECTOR CYGNUM_HAL_INTERRUPT_RTC
+#endif
+
+static uint32_t tick_start; /* the clock at the latest tick */
+static uint32_t last_reading;
+/* A bit for each open interrupt, innermost lowest: set if it only takes samples. */
+static uint32_t sampling_levels;
+
+/* The kernel's own timer, which starts again at each tick. */
+uint32_t stint_ecos_clock(void)
+{
+    cyg_uint32 since_tick;
+    HAL_CLOCK_READ(&since_tick);
+    uint32_t reading = tick_start + since_tick % CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
+    if ((int32_t)(reading - last_reading) < 0)
+        reading += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD; /* the tick is due, but held off */
+    if ((int32_t)(reading - last_reading) > 0)
+        last_reading = reading;
+    return last_reading;
+}
+
+static void describe(const cyg_thread *thread, cyg_priority_t priority)
+{
+    stint_probe_task(thread, thread->name, (unsigned)priority);
+}
+
+static void describe_now(const cyg_thread *thread)
+{
+    describe(thread, cyg_thread_get_priority((cyg_handle_t)thread));
+}
+
+/* No event ends a DSR, but DSRs run on the interrupt stack. */
+static int is_in_interrupt(void)
+{
+    const cyg_thread *self = (const cyg_thread *)cyg_thread_self();
+    return stint_probe.shared.task && (CYG_ADDRESS)&self - self->stack_base >= self->stack_size;
+}
+
+static unsigned type_of(const cyg_mutex_t *mutex)
+{
+#if defined(CYGSEM_KERNEL_SYNCH_MUTEX_PRIORITY_INVERSION_PROTOCOL_DYNAMIC)
+    return mutex->protocol == CYG_MUTEX_INHERIT ? STINT_PROBE_INHERITING_MUTEX : STINT_PROBE_MUTEX;
+#elif defined(CYGSEM_KERNEL_SYNCH_MUTEX_PRIORITY_INVERSION_PROTOCOL_INHERIT)
+    return STINT_PROBE_INHERITING_MUTEX;
+#else
+    return STINT_PROBE_MUTEX;
+#endif
+}
+
+static void take_raise(uint32_t vector)
+{
+    uint32_t lock = stint_port_lock();
+    if (RAISE_HAS_VECTOR && vector == CYGNUM_HAL_INTERRUPT_RTC)
+        tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
+    sampling_levels <<= 1;
+    if (RAISE_HAS_VECTOR && vector == SAMPLE_VECTOR && vector != CYGNUM_HAL_INTERRUPT_RTC)
+        sampling_levels |= 1;
+    else
+        stint_probe_irq_enter(vector);
+    stint_port_unlock(lock);
+}
+
+static void take_thread_event(cyg_uint32 type, const cyg_thread *thread, CYG_ADDRWORD argument)
+{
+    const cyg_thread *next = (const cyg_thread *)argument;
+    switch (type) {
+    case CYGINST_EVENT(THREAD, SWITCH):
+        if (thread->state & THREAD_HAS_EXITED)
+            stint_probe_task_exit(thread);
+        stint_probe_switch(next, next->priority, thread->priority,
+                           thread->state == THREAD_IS_READY);
+        break;
+    case CYGINST_EVENT(THREAD, CREATE): /* too early for its name */
+        stint_probe_task_start(thread);
+        break;
+    case CYGINST_EVENT(THREAD, ENTER):
+        if (!stint_probe.shared.task) /* the scheduler's first choice is no switch */
+            stint_probe_switch(thread, thread->priority, 0, 1);
+        describe_now(thread);
+        break;
+    case CYGINST_EVENT(THREAD, PRIORITY):
+        describe(thread, (cyg_priority_t)argument);
+        break;
+    default:
+        break;
+    }
+}
+
+void __wrap_cyg_instrument(cyg_uint32 type, CYG_ADDRWORD first, CYG_ADDRWORD second)
+{
+    const cyg_mutex_t *mutex = (const cyg_mutex_t *)first;
+    switch (type) {
+    case CYGINST_EVENT(INTR, RAISE):
+        take_raise(first);
+        break;
+    case CYGINST_EVENT(CLOCK, ISR):
+        if (!RAISE_HAS_VECTOR)
+            tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
+        break;
+    case CYGINST_EVENT(MLQ, ADD):
+    case CYGINST_EVENT(BITMAP, ADD):
+        stint_probe_ready((const void *)first, second, is_in_interrupt());
+        break;
+    case CYGINST_EVENT(MUTEX, WAIT):
+        stint_probe_wait(mutex, type_of(mutex), NULL, mutex->owner);
+        break;
+    case CYGINST_EVENT(MUTEX, TRY):
+    case CYGINST_EVENT(MUTEX, LOCKED):
+        if (second || type == CYGINST_EVENT(MUTEX, LOCKED))
+            stint_probe_acquire(mutex, type_of(mutex));
+        break;
+    case CYGINST_EVENT(MUTEX, UNLOCK):
+        stint_probe_release(mutex, type_of(mutex));
+        break;
+    case CYGINST_EVENT(CNTSEM, WAIT):
+    case CYGINST_EVENT(BINSEM, WAIT):
+        stint_probe_wait((const void *)first, STINT_PROBE_SEMAPHORE, NULL, NULL);
+        break;
+    default:
+        take_thread_event(type, (const cyg_thread *)first, second);
+    }
+}
+
+void __real_interrupt_end(cyg_uint32 result, cyg_interrupt *interrupt, HAL_SavedRegisters *saved);
+
+/* Every handler returns through here, with the registers of what it interrupted. */
+void __wrap_interrupt_end(cyg_uint32 result, cyg_interrupt *interrupt, HAL_SavedRegisters *saved)
+{
+    uint32_t lock = stint_port_lock();
+    if (!(sampling_levels & 1))
+        stint_probe_irq_exit();
+    sampling_levels >>= 1;
+    if (interrupt && saved && interrupt->vector == SAMPLE_VECTOR)
+        stint_probe_sample(saved->pc, 0);
+    stint_port_unlock(lock);
+    __real_interrupt_end(result, interrupt, saved);
+}
+
+int stint_port_describe(unsigned index)
+{
+    cyg_handle_t thread = 0;
+    cyg_uint16 id = 0;
+    int is_thread;
+    cyg_scheduler_lock();
+    while ((is_thread = cyg_thread_get_next(&thread, &id)) && index)
+        index--;
+    if (is_thread && !(((const cyg_thread *)thread)->state & THREAD_HAS_EXITED))
+        describe_now((const cyg_thread *)thread);
+    cyg_scheduler_unlock();
+    if (is_thread || !RAISE_HAS_VECTOR)
+        return is_thread;
+
+    cyg_vector_t vector = CYGNUM_HAL_ISR_MIN + index;
+    int in_use;
+    HAL_INTERRUPT_IN_USE(vector, in_use);
+    if (in_use && hal_interrupt_handlers[index])
+        stint_probe_irq_handler(vector, hal_interrupt_handlers[index]);
+    return vector < CYGNUM_HAL_ISR_MAX;
+}

@@ -1,0 +1,374 @@
+/* Samples stacks by stopping the target at random moments. */
+#include "base/clock.h"
+#include "resolve/raw_stacks.h"
+#include "stub/image.h"
+#include "stub/process.h"
+#include "stub/rtos.h"
+#include "stub/walk.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    DEFAULT_HZ = 500,
+    WEIGHT_SPREAD = 16, /* samples */
+};
+
+#define FLUSH_PERIOD_NS (200 * NS_PER_MS)
+#define LISTING_PERIOD_NS (100 * NS_PER_MS)
+#define MAP_PERIOD_NS NS_PER_S
+#define LONGEST_PAUSE_NS (100 * NS_PER_MS)
+/* A machine may start in a boot ROM, but should be in its own code by then. */
+#define BOOTING_NS (10 * NS_PER_S)
+/* The target runs so many times as long as it is halted, whatever -F asks. */
+#define LEAST_RUN_PER_HALT 1.5
+
+struct sampler {
+    struct stub_session *session;
+    struct target target;
+    struct address_space *space;
+    struct raw_stacks stacks;
+    struct stub_stack walk;
+    GArray *threads; /* struct stub_thread */
+    uint64_t begin_ns, listed_ns, mapped_ns, flushed_ns;
+    uint64_t weight_ns; /* of this round's samples */
+    bool failed;
+    struct error *error;
+
+    bool has_process;
+    struct stub_process process;
+
+    /* For a machine. */
+    struct rtos rtos;
+    bool threads_are_cpus;
+    GHashTable *tids;     /* by the task's address or the stub's id, and its name */
+    struct idmap named;   /* the tid of each of the stub's threads */
+    struct idmap checked; /* the sections that were compared, by address */
+};
+
+static void put_record(void *stream, const struct event *record)
+{
+    raw_stream_put(stream, record);
+}
+
+static void put_plain(struct sampler *self, enum kind kind, const char *text)
+{
+    struct event record = event_make(kind, clock_now_ns(), CPU_NONE, TID_UNKNOWN);
+    if (text)
+        event_set_text(&record, text);
+    raw_stream_put(self->session->stream, &record);
+}
+
+static void put_sample(struct sampler *self, int32_t tid, int cpu)
+{
+    struct event sample = event_make(KIND_SAMPLE, clock_now_ns(), cpu, tid);
+    sample.as.sample.weight = self->weight_ns;
+    raw_stacks_name(&self->stacks, self->walk.frames, self->walk.result, &sample,
+                    (struct event_sink){self->session->stream, put_record});
+    raw_stream_put(self->session->stream, &sample);
+    self->session->samples++;
+    self->session->whole_stacks += self->walk.result.end == UNWIND_COMPLETE;
+}
+
+/* An address that is reused under another name is another thread. */
+static int32_t tid_of(struct sampler *self, const struct rtos_task *task, enum policy policy)
+{
+    g_autofree char *key = g_strdup_printf("%" PRIx64 " %s", task->address, task->name);
+    int32_t tid = GPOINTER_TO_INT(g_hash_table_lookup(self->tids, key));
+    if (tid || task->is_idle)
+        return tid;
+    tid = FIRMWARE_PID + 1 + (int32_t)g_hash_table_size(self->tids);
+    g_hash_table_insert(self->tids, g_steal_pointer(&key), GINT_TO_POINTER(tid));
+    g_autofree char *name =
+        *task->name ? g_strdup(task->name) : g_strdup_printf("task 0x%" PRIx64, task->address);
+    struct event record = event_make(KIND_THREAD, clock_now_ns(), CPU_NONE, tid);
+    record.as.thread.pid = FIRMWARE_PID;
+    record.as.thread.policy = policy;
+    record.as.thread.prio = policy == POLICY_UNKNOWN         ? PRIO_UNKNOWN
+                            : policy == POLICY_RTOS_INVERTED ? -(int64_t)task->priority
+                                                             : task->priority;
+    record.as.thread.flags = THREAD_TRACED;
+    event_set_text(&record, name);
+    raw_stream_put(self->session->stream, &record);
+    return tid;
+}
+
+/* OpenOCD describes a thread as "Name: NAME, State: ...". */
+static int32_t tid_of_listed(struct sampler *self, struct stub_thread thread)
+{
+    int32_t known = GPOINTER_TO_INT(idmap_get(&self->named, thread.id));
+    if (known)
+        return known - 1;
+    g_autofree char *text = target_describe(&self->target, thread);
+    const char *name = g_str_has_prefix(text, "Name: ") ? text + strlen("Name: ") : text;
+    struct rtos_task task = {thread.id};
+    g_strlcpy(task.name, *name || self->threads->len > 1 ? name : "main", sizeof task.name);
+    char *state = strstr(task.name, ", St");
+    if (state)
+        *state = '\0';
+    task.is_idle = rtos_is_idle(&self->rtos, task.name);
+    int32_t tid = tid_of(self, &task, POLICY_UNKNOWN);
+    idmap_put(&self->named, thread.id, GINT_TO_POINTER(tid + 1));
+    return tid;
+}
+
+static int32_t tid_of_running(struct sampler *self, struct stub_thread thread, int cpu)
+{
+    struct target *target = &self->target;
+    uint64_t address = 0;
+    if (self->rtos.current && self->threads->len <= 1)
+        target_read_number(target, self->rtos.current, target->abi.word_bytes, &address);
+    if (address) {
+        struct rtos_task task = rtos_read_task(&self->rtos, target, address);
+        return tid_of(self, &task, self->rtos.priority.size ? self->rtos.policy : POLICY_UNKNOWN);
+    }
+    if (!self->threads_are_cpus)
+        return tid_of_listed(self, thread);
+    g_autofree char *text = target_describe(target, thread);
+    struct rtos_task task = {thread.id, "main", .is_idle = strstr(text, "[halted") != NULL};
+    if (self->threads->len > 1)
+        g_snprintf(task.name, sizeof task.name, "cpu %d", cpu);
+    return tid_of(self, &task, POLICY_UNKNOWN);
+}
+
+/* A section is compared when it first runs, since until then it may not have been copied to RAM. */
+static void check_image(struct sampler *self)
+{
+    struct module *elf = self->session->elf;
+    uint64_t start;
+    uint64_t size;
+    if (!image_section_at(elf, self->walk.frames[0].pc, &start, &size) ||
+        idmap_get(&self->checked, start))
+        return;
+    idmap_put(&self->checked, start, self);
+    self->failed = !image_compare(elf, start, 0, &self->target, self->error);
+}
+
+static void list_threads(struct sampler *self)
+{
+    if (self->threads && clock_now_ns() - self->listed_ns < LISTING_PERIOD_NS)
+        return;
+    g_clear_pointer(&self->threads, g_array_unref);
+    self->threads = target_threads(&self->target);
+    self->listed_ns = clock_now_ns();
+    idmap_free(&self->named, NULL);
+    if (self->has_process)
+        process_keep_threads(&self->process, self->threads);
+}
+
+static struct stub_thread listed(const struct sampler *self, guint index)
+{
+    return g_array_index(self->threads, struct stub_thread, index);
+}
+
+static void sample_machine(struct sampler *self)
+{
+    struct target *target = &self->target;
+    if (!self->threads_are_cpus)
+        list_threads(self);
+    guint cpus = self->threads_are_cpus ? MIN(self->threads->len, CPU_LIMIT) : 1;
+    for (guint cpu = 0; cpu < cpus; cpu++) {
+        struct stub_thread thread = self->threads_are_cpus ? listed(self, cpu) : target->stopped;
+        if (!stub_unwind(&self->walk, target,
+                         self->threads->len > 1 ? thread : (struct stub_thread){0}, self->space))
+            continue;
+        check_image(self);
+        if (!self->failed)
+            put_sample(self, tid_of_running(self, thread, (int)cpu), (int)cpu);
+    }
+}
+
+static bool update_map(struct sampler *self)
+{
+    bool changed = false;
+    self->failed |= !process_update_map(&self->process, &changed, self->error);
+    self->mapped_ns = clock_now_ns();
+    if (changed)
+        raw_stacks_free(&self->stacks);
+    return changed;
+}
+
+/* The thread is stopped. Code that is not in the map may be a library that was just loaded. */
+static void sample_thread(struct sampler *self, struct stub_thread thread)
+{
+    struct stub_stack *walk = &self->walk;
+    if (!stub_unwind(walk, &self->target, thread, self->space))
+        return;
+    uint64_t age_ns = clock_now_ns() - self->mapped_ns;
+    bool is_unmapped = !walk->frames[walk->result.count - 1].place.module;
+    bool is_starting = clock_now_ns() - self->begin_ns < LISTING_PERIOD_NS;
+    if ((age_ns > MAP_PERIOD_NS || (is_unmapped && (is_starting || age_ns > LISTING_PERIOD_NS))) &&
+        update_map(self) && !stub_unwind(walk, &self->target, thread, self->space))
+        return;
+    put_sample(self, (int32_t)thread.id, CPU_NONE);
+}
+
+/* Returns how long threads were held. */
+static uint64_t sample_non_stop(struct sampler *self)
+{
+    uint64_t halted_ns = 0;
+    uint64_t stopped = 0;
+    list_threads(self);
+    for (guint i = 0; i < self->threads->len && !self->target.has_ended; i++) {
+        struct stub_thread thread = listed(self, i);
+        if (!process_thread_runs(&self->process, (int32_t)thread.id))
+            continue;
+        uint64_t stop_ns = clock_now_ns();
+        if (!target_stop(&self->target, thread))
+            continue;
+        sample_thread(self, thread);
+        target_resume(&self->target);
+        halted_ns += clock_now_ns() - stop_ns;
+        stopped++;
+    }
+    return stopped ? halted_ns / stopped : 0;
+}
+
+static uint64_t sample_all_stop(struct sampler *self)
+{
+    struct target *target = &self->target;
+    uint64_t stop_ns = clock_now_ns();
+    if (!target_stop(target, target->stopped))
+        return 0;
+    if (self->has_process) {
+        /* Once all are stopped, none shows as running. */
+        list_threads(self);
+        for (guint i = 0; i < self->threads->len; i++) {
+            process_thread_runs(&self->process, (int32_t)listed(self, i).id);
+            sample_thread(self, listed(self, i));
+        }
+    } else {
+        sample_machine(self);
+    }
+    target_resume(target);
+    return clock_now_ns() - stop_ns;
+}
+
+static bool is_in_image(const struct sampler *self)
+{
+    return self->has_process || self->checked.count;
+}
+
+static bool goes_on(struct sampler *self)
+{
+    struct stub_session *session = self->session;
+    uint64_t now_ns = clock_now_ns();
+    session->elapsed_ns = now_ns - self->begin_ns;
+    if (self->failed || self->target.packets.failed || self->target.has_ended ||
+        session->stream->failed || (!is_in_image(self) && session->elapsed_ns > BOOTING_NS))
+        return false;
+    if (now_ns - self->flushed_ns > FLUSH_PERIOD_NS && is_in_image(self)) {
+        put_plain(self, KIND_HORIZON, NULL);
+        raw_stream_flush(session->stream);
+        self->flushed_ns = now_ns;
+    }
+    return (!session->duration_ns || session->elapsed_ns < session->duration_ns) &&
+           session->goes_on(session->context);
+}
+
+static void sample_until_told(struct sampler *self)
+{
+    struct stub_session *session = self->session;
+    double period_ns = (double)NS_PER_S / (session->hz ? session->hz : DEFAULT_HZ);
+    double usual_halt_ns = 0;
+    double usual_delay_ns = 0; /* in waking up */
+    uint64_t rounds = 0;
+    uint64_t unpaid_ns = 0;
+    uint64_t round_ns = self->begin_ns = self->flushed_ns = clock_now_ns();
+    target_resume(&self->target);
+    for (uint64_t halted_ns = 0; goes_on(self);) {
+        double run_ns = MAX(period_ns - usual_halt_ns - MIN(usual_delay_ns, period_ns / 4),
+                            usual_halt_ns * LEAST_RUN_PER_HALT);
+        uint64_t due_ns = clock_now_ns() + (uint64_t)(run_ns * g_random_double_range(0.5, 1.5));
+        do
+            target_run_until(&self->target, MIN(due_ns, clock_now_ns() + LONGEST_PAUSE_NS));
+        while (clock_now_ns() < due_ns && goes_on(self));
+        uint64_t now_ns = clock_now_ns();
+        if (now_ns < due_ns)
+            break;
+        /* Time is paid out slowly, so that a pause on the host does not make one sample heavy. */
+        unpaid_ns += now_ns - MIN(round_ns + halted_ns, now_ns);
+        self->weight_ns = unpaid_ns / MIN(++rounds / 8 + 1, WEIGHT_SPREAD);
+        unpaid_ns -= self->weight_ns;
+        round_ns = now_ns;
+        halted_ns = self->target.is_non_stop ? sample_non_stop(self) : sample_all_stop(self);
+        session->halted_ns += halted_ns;
+        usual_halt_ns += ((double)halted_ns - usual_halt_ns) / 16;
+        usual_delay_ns += ((double)(now_ns - due_ns) - usual_delay_ns) / 16;
+    }
+}
+
+static void look_around(struct sampler *self)
+{
+    struct stub_session *session = self->session;
+    struct target *target = &self->target;
+    self->has_process = target->is_process && process_open(&self->process, session, target);
+    list_threads(self);
+    put_plain(self, KIND_INFO, "source=gdb");
+    put_plain(self, KIND_INFO, "events=stacks");
+    put_plain(self, KIND_BEGIN, NULL);
+    if (self->has_process) {
+        self->space = self->process.space;
+        update_map(self);
+        return;
+    }
+    if (target->is_non_stop)
+        packets_fail(&target->packets, "gives no access to /proc, where the program's map is");
+    self->space = space_new();
+    space_map_linked(self->space, session->elf, 0);
+    rtos_find(&self->rtos, session->elf);
+    /* QEMU's threads are its CPUs. */
+    g_autofree char *text =
+        self->threads->len ? target_describe(target, listed(self, 0)) : g_strdup("");
+    self->threads_are_cpus = strstr(text, "[running]") || strstr(text, "[halted ]");
+    for (guint i = 0; !self->threads_are_cpus && self->threads->len > 1 && i < self->threads->len;
+         i++)
+        tid_of_listed(self, listed(self, i));
+}
+
+static bool conclude(struct sampler *self)
+{
+    struct stub_session *session = self->session;
+    struct packets *packets = &self->target.packets;
+    session->program_ended = self->target.has_ended;
+    /* gdbserver hangs up as soon as it has said that the program is over. */
+    if (packets->failed && !session->program_ended && !self->failed)
+        self->failed = !error_set(self->error, "%s", packets->error.text);
+    if (!self->failed && session->samples && !is_in_image(self))
+        return image_mismatch(session->elf, self->error, "no sample fell in its code");
+    if (self->failed && (!session->samples || !is_in_image(self)))
+        return false;
+    g_autofree char *halted = g_strdup_printf("halted_ns=%" PRIu64, session->halted_ns);
+    put_plain(self, KIND_INFO, halted);
+    if (!self->failed)
+        put_plain(self, KIND_END, NULL);
+    raw_stream_flush(session->stream);
+    return !self->failed;
+}
+
+bool stub_sample(struct stub_session *session, struct error *error)
+{
+    g_autofree struct sampler *self = g_new0(struct sampler, 1);
+    self->session = session;
+    self->error = error;
+    if (!target_open(&self->target, session->link, session->elf, error)) {
+        target_close(&self->target);
+        return false;
+    }
+    self->tids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    look_around(self);
+    sample_until_told(self);
+    bool is_good = conclude(self);
+    target_close(&self->target);
+
+    if (self->has_process)
+        process_close(&self->process);
+    else
+        space_free(self->space);
+    raw_stacks_free(&self->stacks);
+    g_array_unref(self->threads);
+    g_hash_table_unref(self->tids);
+    idmap_free(&self->named, NULL);
+    idmap_free(&self->checked, NULL);
+    return is_good;
+}

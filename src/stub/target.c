@@ -1,0 +1,392 @@
+#include "stub/target.h"
+
+#include "base/clock.h"
+#include "base/cursor.h"
+#include "stub/image.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* GDB's own numbers, which are the same on every system. */
+enum {
+    SIGNAL_INT = 2,
+    SIGNAL_TRAP = 5,
+    SIGNAL_STOP = 17,
+    SIGNAL_LAST = 151,
+};
+
+enum {
+    DEFAULT_PACKET_SIZE = 256,
+    LEAST_PACKET_SIZE = 64,
+    MOST_PACKET_SIZE = 16 * 1024,
+    DESCRIPTION_MOST = 4 << 20,
+    THREADS_MOST = 1 << 16,
+    DESCRIBED_MOST = 256,
+};
+
+#define GREETING "qSupported:multiprocess+;xmlRegisters=i386"
+#define NUDGE_NS (2 * NS_PER_S)
+/* A thread that has just exited never reports its stop. One that is merely slow is let go when it
+ * does. */
+#define THREAD_PATIENCE_NS (100 * NS_PER_MS)
+
+struct thread_text {
+    char text[40];
+};
+
+static struct thread_text text_of(const struct target *target, struct stub_thread thread)
+{
+    struct thread_text id;
+    if (target->has_pids)
+        g_snprintf(id.text, sizeof id.text, "p%" PRIx64 ".%" PRIx64, thread.pid, thread.id);
+    else
+        g_snprintf(id.text, sizeof id.text, "%" PRIx64, thread.id);
+    return id;
+}
+
+static struct stub_thread parse_thread(const char *text)
+{
+    struct stub_thread thread = {0};
+    char *end = (char *)text;
+    if (*text == 'p')
+        thread.pid = g_ascii_strtoull(text + 1, &end, 16);
+    thread.id = g_ascii_strtoull(end + (*end == '.'), NULL, 16);
+    return thread;
+}
+
+static bool is_ok(const char *reply)
+{
+    return strcmp(reply, "OK") == 0;
+}
+
+static bool is_stop(const char *reply)
+{
+    uint8_t number;
+    return *reply && strchr("STWX", *reply) && hex_decode(reply + 1, &number, 1);
+}
+
+struct stop {
+    struct stub_thread thread;
+    unsigned signal; /* 0 if the stop was the debugger's doing */
+};
+
+static struct stop take_stop(struct target *target, const char *reply)
+{
+    const char *thread = strstr(reply, "thread:");
+    struct stop stop = {parse_thread(thread ? thread + strlen("thread:") : "")};
+    uint8_t signal = 0;
+    hex_decode(reply + 1, &signal, 1);
+    if (*reply == 'W' || *reply == 'X')
+        target->has_ended = true;
+    else if (target->is_process && signal != SIGNAL_TRAP)
+        stop.signal = signal;
+    return stop;
+}
+
+static void continue_thread(struct target *target, struct stop stop)
+{
+    struct thread_text id = text_of(target, stop.thread);
+    if (stop.signal)
+        packets_ask(&target->packets, "vCont;C%02x:%s", stop.signal, id.text);
+    else
+        packets_ask(&target->packets, "vCont;c:%s", id.text);
+}
+
+/* Collects the stops that a notification announces, and lets all go on but that of `wanted`. */
+static bool take_notification(struct target *target, uint64_t wanted)
+{
+    g_autofree char *first = g_queue_pop_head(&target->packets.notifications);
+    g_autoptr(GArray) stops = g_array_new(false, false, sizeof(struct stop));
+    if (!g_str_has_prefix(first, "Stop:"))
+        return false;
+    const char *reply = first + strlen("Stop:");
+    for (; *reply && !is_ok(reply) && *reply != 'E' && stops->len < THREADS_MOST;
+         reply = packets_ask(&target->packets, "vStopped")) {
+        struct stop stop = take_stop(target, reply);
+        g_array_append_val(stops, stop);
+    }
+    bool is_found = false;
+    for (guint i = 0; i < stops->len && !target->has_ended; i++) {
+        struct stop stop = g_array_index(stops, struct stop, i);
+        if (wanted && stop.thread.id == wanted) {
+            is_found = true;
+            target->stopped = stop.thread;
+            target->signal = stop.signal;
+        } else if (stop.thread.id) {
+            continue_thread(target, stop);
+        }
+    }
+    return is_found;
+}
+
+/* Waits for a stop: of thread `wanted` in non-stop mode, and else any. */
+static bool await_stop(struct target *target, uint64_t until_ns, uint64_t wanted)
+{
+    struct packets *packets = &target->packets;
+    do {
+        const char *reply = packets_receive(packets, until_ns, target->is_non_stop);
+        if (reply && is_stop(reply)) {
+            struct stop stop = take_stop(target, reply);
+            target->stopped = stop.thread;
+            target->signal = stop.signal;
+            target->is_running = false;
+            return !target->has_ended;
+        }
+        if (packets->notifications.length && take_notification(target, wanted))
+            return true;
+    } while (!packets->failed && !target->has_ended && clock_now_ns() < until_ns);
+    return false;
+}
+
+bool target_stop(struct target *target, struct stub_thread thread)
+{
+    struct packets *packets = &target->packets;
+    if (target->is_non_stop)
+        return is_ok(packets_ask(packets, "vCont;t:%s", text_of(target, thread).text)) &&
+               await_stop(target, clock_now_ns() + THREAD_PATIENCE_NS, thread.id);
+    if (!target->is_running)
+        return !target->has_ended;
+    packets_interrupt(packets);
+    uint64_t until_ns = clock_now_ns() + PACKET_PATIENCE_NS;
+    while (await_stop(target, until_ns, 0)) {
+        if (!target->signal || target->signal == SIGNAL_INT) {
+            target->signal = 0;
+            return true;
+        }
+        /* A signal of its own came first, and ours is still to come. */
+        target_resume(target);
+    }
+    return !target->has_ended && packets_fail(packets, "does not stop the target");
+}
+
+void target_resume(struct target *target)
+{
+    char request[8] = "c";
+    if (target->signal)
+        g_snprintf(request, sizeof request, "C%02x", target->signal);
+    if (target->has_ended)
+        return;
+    if (target->is_non_stop && target->is_running)
+        continue_thread(target, (struct stop){target->stopped, target->signal});
+    else if (target->is_non_stop)
+        packets_ask(&target->packets, "vCont;c");
+    else
+        packets_send(&target->packets, request);
+    target->signal = 0;
+    target->is_running = true;
+}
+
+void target_run_until(struct target *target, uint64_t until_ns)
+{
+    while (await_stop(target, until_ns, 0)) {
+        target_resume(target);
+        if (clock_now_ns() >= until_ns)
+            break;
+    }
+}
+
+GArray *target_threads(struct target *target)
+{
+    GArray *threads = g_array_new(false, false, sizeof(struct stub_thread));
+    const char *reply = packets_ask(&target->packets, "qfThreadInfo");
+    for (; *reply == 'm' && threads->len < THREADS_MOST;
+         reply = packets_ask(&target->packets, "qsThreadInfo")) {
+        for (; reply; reply = strchr(reply, ',')) {
+            struct stub_thread thread = parse_thread(++reply);
+            g_array_append_val(threads, thread);
+        }
+    }
+    return threads;
+}
+
+char *target_describe(struct target *target, struct stub_thread thread)
+{
+    char *text = g_malloc0(DESCRIBED_MOST + 1);
+    const char *reply =
+        packets_ask(&target->packets, "qThreadExtraInfo,%s", text_of(target, thread).text);
+    if (strlen(reply) % 2 == 0) /* an error has three characters */
+        hex_decode(reply, (uint8_t *)text, DESCRIBED_MOST);
+    return text;
+}
+
+static void take_register(const struct target *target, const char *digits, unsigned ours,
+                          struct registers *registers)
+{
+    uint8_t bytes[sizeof(uint64_t)];
+    size_t size = target->layout.places[ours].size;
+    if (hex_decode(digits, bytes, size) != size)
+        return;
+    struct cursor cursor = cursor_over(bytes, size, target->abi.big_endian);
+    uint64_t value = cursor_uint(&cursor, size);
+    registers_set(registers, ours, target->abi.word_bytes == 4 ? (uint32_t)value : value);
+}
+
+bool target_registers(struct target *target, struct stub_thread thread, struct registers *registers)
+{
+    struct packets *packets = &target->packets;
+    *registers = (struct registers){0};
+    if (thread.id && *packets_ask(packets, "Hg%s", text_of(target, thread).text) == 'E')
+        return false;
+    const char *reply = packets_ask(packets, "g");
+    size_t size = strlen(reply) / 2;
+    uint64_t left_out = 0;
+    for (unsigned ours = 0; ours < REGISTER_COUNT && size > 1; ours++) {
+        const struct register_place *place = &target->layout.places[ours];
+        if (place->size && place->offset + place->size <= size)
+            take_register(target, reply + 2 * (size_t)place->offset, ours, registers);
+        else if (place->size)
+            left_out |= UINT64_C(1) << ours;
+    }
+    for (; left_out; left_out &= left_out - 1) {
+        unsigned ours = (unsigned)__builtin_ctzll(left_out);
+        take_register(target, packets_ask(packets, "p%x", target->layout.places[ours].number), ours,
+                      registers);
+    }
+    return registers_has(registers, REGISTER_PC);
+}
+
+bool target_read(struct target *target, uint64_t address, void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        size_t wanted = MIN(size - done, target->packet_size / 2 - 8);
+        const char *reply =
+            packets_ask(&target->packets, "m%" PRIx64 ",%zx", address + done, wanted);
+        size_t got = strlen(reply) % 2 ? 0 : hex_decode(reply, (uint8_t *)bytes + done, wanted);
+        if (!got)
+            return false;
+        done += got;
+    }
+    return true;
+}
+
+bool target_read_number(struct target *target, uint64_t address, size_t size, uint64_t *value)
+{
+    uint8_t bytes[sizeof *value];
+    if (size > sizeof bytes || !target_read(target, address, bytes, size))
+        return false;
+    struct cursor cursor = cursor_over(bytes, size, target->abi.big_endian);
+    *value = cursor_uint(&cursor, size);
+    return true;
+}
+
+static char *read_description(void *context, const char *name)
+{
+    struct target *target = context;
+    const GString *reply = target->packets.reply;
+    g_autoptr(GString) text = g_string_new("");
+    if (name[strcspn(name, "$#}*:")])
+        return NULL;
+    do {
+        packets_ask(&target->packets, "qXfer:features:read:%s:%zx,%zx", name, text->len,
+                    target->packet_size / 2);
+        if (reply->str[0] != 'm' && reply->str[0] != 'l')
+            return NULL;
+        g_string_append_len(text, reply->str + 1, (gssize)reply->len - 1);
+    } while (reply->str[0] == 'm' && reply->len > 1 && text->len < DESCRIPTION_MOST);
+    return g_string_free(g_steal_pointer(&text), false);
+}
+
+/* Returns the stub's features. QEMU sends a stop before them, unasked; and a stub inside running
+ * firmware hears nothing until it has been interrupted. */
+static char *greet(struct target *target)
+{
+    struct packets *packets = &target->packets;
+    uint64_t give_up_ns = clock_now_ns() + PACKET_PATIENCE_NS;
+    uint64_t nudge_ns = clock_now_ns() + NUDGE_NS;
+    bool is_nudged = false;
+    packets_send(packets, GREETING);
+    while (!packets->failed && clock_now_ns() < give_up_ns) {
+        const char *reply = packets_receive(packets, is_nudged ? give_up_ns : nudge_ns, false);
+        if (reply && !is_stop(reply) && *reply != 'O')
+            return g_strdup(reply);
+        if (reply && is_nudged && is_stop(reply)) {
+            /* One that was merely slow is about to answer the first greeting. */
+            if ((reply = packets_receive(packets, clock_now_ns() + NUDGE_NS, false)))
+                return g_strdup(reply);
+            packets_send(packets, GREETING);
+        } else if (!reply && !is_nudged) {
+            packets_interrupt(packets);
+            is_nudged = true;
+        }
+    }
+    packets_fail(packets, "does not answer; is it a GDB stub, and is no debugger connected to it?");
+    return g_strdup("");
+}
+
+/* Signals then reach the program without a round trip. */
+static void pass_signals(struct target *target)
+{
+    g_autoptr(GString) list = g_string_new("");
+    for (unsigned signal = 1; signal <= SIGNAL_LAST; signal++)
+        if (signal != SIGNAL_TRAP && signal != SIGNAL_STOP &&
+            (signal != SIGNAL_INT || target->is_non_stop))
+            g_string_append_printf(list, "%s%x", list->len ? ";" : "", signal);
+    packets_ask(&target->packets, "QPassSignals:%s", list->str);
+}
+
+static void agree(struct target *target, const char *features)
+{
+    struct packets *packets = &target->packets;
+    const char *size = strstr(features, "PacketSize=");
+    uint64_t packet_size =
+        size ? g_ascii_strtoull(size + strlen("PacketSize="), NULL, 16) : DEFAULT_PACKET_SIZE;
+    target->packet_size = CLAMP(packet_size, LEAST_PACKET_SIZE, MOST_PACKET_SIZE);
+    target->has_pids = strstr(features, "multiprocess+");
+    target->is_process = strstr(features, "QPassSignals+") || strstr(features, "qXfer:auxv:read+");
+    bool has_non_stop = target->is_process && strstr(features, "QNonStop+");
+    /* On a serial line, acknowledgements are what repairs a damaged packet. */
+    if (strstr(features, "QStartNoAckMode+") && !isatty(link_fd(packets->link)) &&
+        is_ok(packets_ask(packets, "QStartNoAckMode")))
+        packets->acknowledges = false;
+    target->is_non_stop = has_non_stop && is_ok(packets_ask(packets, "QNonStop:1"));
+    packets->has_notifications = target->is_non_stop;
+    if (target->is_process)
+        pass_signals(target);
+}
+
+bool target_open(struct target *target, struct link *link, struct module *elf, struct error *error)
+{
+    struct packets *packets = &target->packets;
+    *target = (struct target){.abi = module_abi(elf)};
+    packets_init(packets, link);
+    g_autofree char *features = greet(target);
+    agree(target, features);
+    const char *reply = packets_ask(packets, "?");
+    if (is_stop(reply))
+        target->stopped = take_stop(target, reply).thread;
+    for (int i = 0; target->is_non_stop && is_stop(reply) && i < THREADS_MOST; i++)
+        reply = packets_ask(packets, "vStopped");
+    if (target->has_ended)
+        packets_fail(packets, "has no program to sample");
+    if (target->is_non_stop && target->stopped.id)
+        packets_ask(packets, "Hg%s", text_of(target, target->stopped).text);
+
+    struct error why;
+    bool is_known = layout_find(&target->layout, target->abi, read_description, target, &why);
+    if (packets->failed)
+        *error = packets->error;
+    else if (!is_known)
+        image_mismatch(elf, error, "%s", why.text);
+    return is_known && !packets->failed;
+}
+
+/* A machine is simply left running: OpenOCD would keep it halted after a detach. */
+void target_close(struct target *target)
+{
+    struct packets *packets = &target->packets;
+    if (target->is_process && !target->has_ended) {
+        if (!target->is_non_stop)
+            target_stop(target, target->stopped);
+        if (target->has_pids)
+            packets_ask(packets, "D;%" PRIx64, target->stopped.pid);
+        else
+            packets_ask(packets, "D");
+    } else if (!target->is_running) {
+        target_resume(target);
+    }
+    /* Closing a socket with unread input resets it, and the stub may then lose our last packet. */
+    for (int i = 0; i < 100 && packets->awaits_ack && !packets->failed; i++)
+        packets_receive(packets, clock_now_ns() + 10 * NS_PER_MS, false);
+    packets_settle(packets);
+    packets_free(packets);
+}
