@@ -1,0 +1,113 @@
+/* Recording through a GDB stub: gdbserver, QEMU, OpenOCD or one in the firmware. */
+#include "base/clock.h"
+#include "cli/firmware.h"
+#include "cli/interrupt.h"
+#include "recorder/sampling.h"
+#include "recorder/settings.h"
+#include "stub/session.h"
+
+#include <inttypes.h>
+
+#define TICK_PERIOD_NS (200 * NS_PER_MS)
+
+static const char *address;
+static bool reads_ring;
+
+static const struct option_spec options[] = {
+    {"gdb", 0, OPTION_TEXT, &address, "ADDRESS",
+     "sample through a GDB stub: HOST:PORT, a socket, DEVICE[:BAUD] or |COMMAND"},
+    {"ring", 0, OPTION_FLAG, &reads_ring, NULL,
+     "with --gdb, read what the probe keeps in RAM instead; -d goes on reading"},
+    {0},
+};
+
+struct progress {
+    struct recording *recording;
+    uint64_t tick_ns;
+};
+
+static bool goes_on(void *context)
+{
+    struct progress *progress = context;
+    if (interrupt_count())
+        return false;
+    if (clock_now_ns() < progress->tick_ns)
+        return true;
+    progress->tick_ns = clock_now_ns() + TICK_PERIOD_NS;
+    return progress->recording->tick(progress->recording);
+}
+
+static bool write_stream(void *capture, const uint8_t *bytes, size_t size, struct error *error)
+{
+    return capture_write(capture, bytes, size, error);
+}
+
+static void say_how_it_went(const struct stub_session *session)
+{
+    double elapsed_ns = (double)MAX(session->elapsed_ns, 1);
+    double halted_percent = MIN(100 * (double)session->halted_ns / elapsed_ns, 100);
+    if (session->program_ended)
+        say("the program ended");
+    if (!reads_ring)
+        sayf("took %" PRIu64 " samples, %.0f a second, of which %" PRIu64
+             " have whole stacks; the target was halted %.0f%% of the time",
+             session->samples, (double)session->samples * NS_PER_S / elapsed_ns,
+             session->whole_stacks, halted_percent);
+    else if (session->duration_ns)
+        sayf("the target was halted %.0f%% of the time", halted_percent);
+}
+
+static bool record(struct recording *recording, const struct firmware *firmware, struct link *link,
+                   struct error *error)
+{
+    struct raw_stream stream;
+    struct progress progress = {recording};
+    struct stub_session session = {link,
+                                   firmware->store,
+                                   firmware->elf,
+                                   &stream,
+                                   record_settings.duration_ns,
+                                   sampling_settings.hz,
+                                   goes_on,
+                                   &progress};
+    if (link_is_recording(link))
+        return error_set(error, "%s is a file, not a stub; --probe reads a captured file", address);
+    raw_stream_init(&stream, (struct output){recording->capture, write_stream});
+    interrupt_catch();
+    bool is_good = reads_ring ? stub_read_ring(&session, error) : stub_sample(&session, error);
+    if (stream.failed)
+        is_good = error_set(error, "%s", stream.failure.text);
+    else if (is_good)
+        say_how_it_went(&session);
+    else if (stream.bytes)
+        error_prefix(error, "the trace ends early");
+    raw_stream_free(&stream);
+    return is_good;
+}
+
+static bool run(struct recording *recording, struct error *error)
+{
+    struct firmware firmware;
+    if (!address || !firmware_elf) {
+        recording->status = EXIT_USAGE;
+        return error_set(error, address ? "--gdb needs --elf: the program that the target runs"
+                                        : "--ring needs --gdb");
+    }
+    if ((!reads_ring &&
+         !firmware_offers(EVENTS_STACKS, "a stub gives only stacks; the probe records more",
+                          error)) ||
+        !firmware_open(&firmware, "--gdb", recording, error))
+        return false;
+    struct link *link = link_open(address, error);
+    recording->finished = link && record(recording, &firmware, link, error);
+    link_close(link);
+    firmware_close(&firmware);
+    return recording->finished;
+}
+
+static bool chosen(void)
+{
+    return address || reads_ring;
+}
+
+const struct route route_gdb = {options, chosen, firmware_prepare, run};
