@@ -175,6 +175,11 @@ static struct step step_data_processing(struct machine *machine, uint32_t word)
     else
         machine_forget(machine, OPERAND);
 
+    /* A jump to one of the kernel's helpers, which returns through the link register. */
+    if (target == ARM_PC && operation == SUB && bit(word, 25) && source != ARM_LR) {
+        machine_add(machine, ARM_PC, ARM_LR, 0);
+        return jump(machine, true);
+    }
     bool is_move = operation == MOV && bits(word, 11, 4) == 0 && !bit(word, 25);
     if (operation == ADD)
         machine_sum(machine, target, source, OPERAND);

@@ -143,7 +143,8 @@ static bool opens_frame(const struct code *code, uint64_t address, uint64_t *nex
         return true;
     /* Read backwards, x86 code is ambiguous: trust only "push ebp; mov esp, ebp". */
     machine_step(&machine);
-    return machine.slot_count == 1 && tracks_stack(&machine, cpu->frame_pointer) &&
+    return *next == address + 1 && machine.slot_count == 1 &&
+           tracks_stack(&machine, cpu->frame_pointer) &&
            formula_is_initial(machine.slots[0].content, cpu->frame_pointer);
 }
 

@@ -1,0 +1,31 @@
+/* Exact calls: how often each function was called, along which path, and its time on the CPU. */
+#ifndef STINT_ANALYSIS_CALLS_H
+#define STINT_ANALYSIS_CALLS_H
+
+#include "analysis/weights.h"
+
+struct calls {
+    /* Set when the pass ends: a struct profile_entry for each thread and path of calls, whose
+     * `cost.samples` counts the calls and `cost.weight` is the time in the innermost itself. */
+    GArray *entries;
+    struct cost total;
+    bool is_cpu_time; /* false if the trace has no switches, so that waits count too */
+
+    const struct catalog *catalog;
+};
+
+struct calls *calls_new(struct pass *pass);
+void calls_free(struct calls *calls);
+
+/* For functions_of(): in each row, `self.samples` is the calls and `total.weight` the inclusive
+ * time. */
+static inline struct profile_part calls_part(const struct calls *calls)
+{
+    return (struct profile_part){calls->catalog, (const struct profile_entry *)calls->entries->data,
+                                 calls->entries->len, calls->total};
+}
+
+/* A row of weights_types. */
+struct weights calls_weights(struct pass *pass);
+
+#endif

@@ -1,0 +1,78 @@
+/* The heap: its size over time, who held it at the peak, what was never freed, and its misuse.
+ *
+ * Memory follows the live blocks and the distinct stacks. The heaps of several processes are
+ * summed. Blocks from before the range count as held, but not as allocated or unfreed. */
+#ifndef STINT_ANALYSIS_HEAP_H
+#define STINT_ANALYSIS_HEAP_H
+
+#include "analysis/weights.h"
+
+/* A block is short-lived if it is freed within this time. */
+#define HEAP_SHORT_LIFE_NS 1000000
+/* Growth is judged over so many equal parts of the range, and the size is kept for so many. */
+#define HEAP_GROWTH_PARTS 8
+#define HEAP_TIMELINE_PARTS 60
+
+/* The blocks that were allocated at one stack. */
+struct heap_site {
+    uint32_t stack;
+    uint64_t allocations, allocated_bytes, short_lived;
+    uint64_t peak_bytes; /* what it held when the whole heap was largest */
+    uint64_t unfreed_blocks, unfreed_bytes;
+    /* Not 0 if the least that it held rose from each part of the range to the next, or nearly. */
+    uint64_t growth_bytes_per_s;
+};
+
+enum heap_fault {
+    HEAP_DOUBLE_FREE,
+    HEAP_INVALID_FREE, /* of what was never allocated, or was freed too long ago to remember */
+    HEAP_MISMATCHED_FREE,
+};
+
+/* Those with the same fault and stacks are one finding, which describes the first. */
+struct heap_finding {
+    enum heap_fault fault;
+    uint64_t count, time_ns;
+    const struct thread *thread;
+    uint64_t address, size;
+    enum heap_family allocated_by, freed_by;
+    uint32_t stack, allocated_at, freed_at; /* 0 where they do not apply */
+};
+
+/* Why the figures are not the whole truth. */
+enum heap_doubt {
+    HEAP_DOUBT_OWN_MALLOC = 1 << 0,
+    HEAP_DOUBT_OWN_NEW = 1 << 1,
+    /* Blocks from before the last gap are left out of the unfreed, and bad frees are not looked
+     * for. */
+    HEAP_DOUBT_LOSS = 1 << 2,
+    HEAP_DOUBT_LATE_START = 1 << 3, /* the trace begins after a program did */
+};
+
+struct heap {
+    /* These are set when the pass ends. */
+    uint64_t allocations, frees, allocated_bytes;
+    uint64_t peak_bytes, peak_ns;
+    uint64_t unfreed_blocks, unfreed_bytes;
+    uint64_t timeline[HEAP_TIMELINE_PARTS]; /* the most bytes in each */
+    GPtrArray *sites;                       /* struct heap_site *, in order of first use */
+    GPtrArray *findings;                    /* struct heap_finding *, likewise */
+    unsigned doubts;
+
+    /* These may be set before the pass. `bytes` is what the thread's process holds now. */
+    void *context;
+    void (*on_change)(void *context, const struct thread *thread, uint64_t time_ns, uint64_t bytes);
+};
+
+struct heap *heap_new(struct pass *pass);
+void heap_free(struct heap *heap);
+
+/* "double-free", "invalid-free" or "mismatched-free". */
+const char *heap_fault_name(enum heap_fault fault);
+
+/* Rows of weights_types: the bytes allocated, those held at the peak, and those never freed. */
+struct weights heap_allocated_weights(struct pass *pass);
+struct weights heap_peak_weights(struct pass *pass);
+struct weights heap_unfreed_weights(struct pass *pass);
+
+#endif

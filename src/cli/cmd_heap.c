@@ -1,0 +1,197 @@
+#include "base/duration.h"
+#include "cli/heap_json.h"
+#include "cli/stacks_json.h"
+#include "text/escape.h"
+
+enum {
+    CHART_ROWS = 6,
+    CALLERS_SHOWN = 2,
+    FRAMES_SHOWN = 8,
+};
+
+static unsigned limit = 10;
+static bool checks, with_stacks;
+
+static void add_options(struct option_tables *options)
+{
+    static const struct option_spec table[] = {
+        {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
+         "of each table in text (default: 10); 0 is all"},
+        {"stacks", 0, OPTION_FLAG, &with_stacks, NULL, "show every caller of each site"},
+        {"check", 0, OPTION_FLAG, &checks, NULL, "exit with 1 if there is a bad free"},
+        {0},
+    };
+    options_add(options, table);
+    reading_options_add(options);
+}
+
+static void print_chart(const struct reading *reading, const struct heap *heap)
+{
+    for (unsigned row = CHART_ROWS; row > 0; row--) {
+        printf("%10s |", row == CHART_ROWS ? size_label(heap->peak_bytes).text : "");
+        g_autoptr(GString) bars = g_string_new(NULL);
+        for (unsigned i = 0; i < HEAP_TIMELINE_PARTS; i++) {
+            double height = (double)heap->timeline[i] / (double)heap->peak_bytes * CHART_ROWS;
+            g_string_append_c(bars, height >= row - 0.25 ? '#' : height > row - 1 ? '.' : ' ');
+        }
+        printf("%s\n", g_strchomp(bars->str));
+    }
+    uint64_t start_ns = reading->trace->begin_ns;
+    printf("%10s +%-*s%s\n", "0", HEAP_TIMELINE_PARTS - 7,
+           duration_label(reading->selection.begin_ns - start_ns).text,
+           duration_label(reading->selection.end_ns - start_ns).text);
+}
+
+static void print_summary(const struct reading *reading, const struct heap *heap)
+{
+    printf("%llu allocation%s of %s in all", (unsigned long long)heap->allocations,
+           heap->allocations == 1 ? "" : "s", size_label(heap->allocated_bytes).text);
+    if (heap->peak_bytes)
+        printf("; peak %s at %s", size_label(heap->peak_bytes).text,
+               duration_label(heap->peak_ns - reading->trace->begin_ns).text);
+    printf("; %s in %llu block%s not freed\n", size_label(heap->unfreed_bytes).text,
+           (unsigned long long)heap->unfreed_blocks, heap->unfreed_blocks == 1 ? "" : "s");
+    if (heap->peak_bytes) {
+        putchar('\n');
+        print_chart(reading, heap);
+    }
+}
+
+/* "grow (list.c:8) < load (main.c:30) < main (main.c:52)" */
+static json_t *chain_of(const json_t *site)
+{
+    const json_t *stack = json_object_get(site, "stack");
+    g_autoptr(GString) chain = g_string_new(json_array_size(stack) ? NULL : "[not seen]");
+    for (size_t i = 0; i < json_array_size(stack) && (with_stacks || i <= CALLERS_SHOWN); i++) {
+        const char *frame = json_string_value(json_array_get(stack, i));
+        g_string_append_printf(chain, i ? " < %s" : "%s", frame);
+        if (!with_stacks && g_str_has_prefix(frame, "main ("))
+            break;
+    }
+    return json_string(chain->str);
+}
+
+/* The sites that have any of `first`, most first. */
+static void print_sites(const char *title, json_t *sites, struct column first, struct column second)
+{
+    const struct column columns[] = {first, second, {"chain", "SITE < CALLERS", COLUMN_TEXT}, {0}};
+    json_auto_t *rows = json_array();
+    for (size_t i = 0; i < json_array_size(sites); i++) {
+        json_t *site = json_array_get(sites, i);
+        if (json_number_at(site, first.key)) {
+            json_object_set_new(site, "chain", chain_of(site));
+            json_array_append(rows, site);
+        }
+    }
+    json_sort_descending(rows, first.key);
+    while (limit && json_array_size(rows) > limit)
+        json_array_remove(rows, json_array_size(rows) - 1);
+    if (json_array_size(rows)) {
+        printf("\n%s:\n", title);
+        table_print_text(stdout, columns, rows, 0, 2);
+    }
+}
+
+static void print_place(const char *title, const json_t *finding, const char *key)
+{
+    const json_t *stack = json_object_get(finding, key);
+    if (json_array_size(stack)) {
+        printf("    %s\n", title);
+        stack_json_print(stack, with_stacks ? 0 : FRAMES_SHOWN);
+    }
+}
+
+static void print_finding(const struct reading *reading, const struct heap_finding *finding,
+                          const json_t *row)
+{
+    static const char *const titles[] = {"Double free", "Free of what was not allocated",
+                                         "Mismatched free"};
+    const char *freed_by = json_string_value(json_object_get(row, "freed_by"));
+    g_autofree char *thread = escape_line(finding->thread->name);
+    printf("\n%s%s%s", terminal_style(stdout, STYLE_RED), titles[finding->fault],
+           terminal_style(stdout, STYLE_PLAIN));
+    if (finding->count > 1)
+        printf(", %llu times", (unsigned long long)finding->count);
+    printf(": %s [%d] gave %s %s", thread, finding->thread->tid, freed_by,
+           json_string_value(json_object_get(row, "address")));
+    if (finding->fault != HEAP_INVALID_FREE)
+        printf(", %s from %s,", size_label(finding->size).text,
+               json_string_value(json_object_get(row, "allocated_by")));
+    printf(" at %s\n", duration_label(finding->time_ns - reading->trace->begin_ns).text);
+    print_place("in", row, "stack");
+    print_place("already freed in", row, "first_freed_at");
+    print_place("allocated in", row, "allocated_at");
+}
+
+static void print_text(const struct reading *reading, const struct heap *heap, json_t *result)
+{
+    const struct column allocations = {"allocations", "ALLOCATIONS", COLUMN_NUMBER};
+    const struct column unfreed = {"unfreed_bytes", "UNFREED", COLUMN_BYTES};
+    json_t *sites = json_object_get(result, "sites");
+    print_summary(reading, heap);
+    print_sites("Held at the peak", sites, (struct column){"peak_bytes", "HELD", COLUMN_BYTES},
+                allocations);
+    print_sites("Still growing", sites,
+                (struct column){"growth_bytes_per_s", "A SECOND", COLUMN_BYTES}, unfreed);
+    print_sites("Never freed", sites, unfreed,
+                (struct column){"unfreed_blocks", "BLOCKS", COLUMN_NUMBER});
+    print_sites("Freed within 1 ms", sites, (struct column){"short_lived", "BLOCKS", COLUMN_NUMBER},
+                allocations);
+    const json_t *findings = json_object_get(result, "findings");
+    for (guint i = 0; i < heap->findings->len && (!limit || i < limit); i++)
+        print_finding(reading, heap->findings->pdata[i], json_array_get(findings, i));
+    if (limit && heap->findings->len > limit)
+        printf("\nand %u more bad frees; -n 0 shows all\n", heap->findings->len - limit);
+}
+
+static int run(char **operands)
+{
+    static const struct column csv_columns[] = {
+        {"function"},           {"module"},          {"site"},
+        {"allocations"},        {"allocated_bytes"}, {"short_lived"},
+        {"peak_bytes"},         {"unfreed_blocks"},  {"unfreed_bytes"},
+        {"growth_bytes_per_s"}, {"chain"},           {0},
+    };
+    struct reading reading;
+    int status = reading_open(&reading, operands[0], EVENTS_HEAP);
+    if (status)
+        return status;
+    struct heap *heap = heap_new(&reading.pass);
+    pass_run(&reading.pass);
+    json_auto_t *result = heap_json(&reading, heap, reading.format == FORMAT_TEXT ? limit : 0);
+    json_t *sites = json_object_get(result, "sites");
+    if (reading.format == FORMAT_JSON) {
+        json_print(stdout, result);
+    } else if (reading.format == FORMAT_TEXT) {
+        print_text(&reading, heap, result);
+    } else {
+        with_stacks = true;
+        for (size_t i = 0; i < json_array_size(sites); i++)
+            json_object_set_new(json_array_get(sites, i), "chain",
+                                chain_of(json_array_get(sites, i)));
+        table_print_csv(stdout, csv_columns, sites);
+    }
+    fflush(stdout);
+    const json_t *notices = json_object_get(result, "notices");
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        sayf("%s", json_string_value(json_array_get(notices, i)));
+    status = checks && heap->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
+    heap_free(heap);
+    return reading_close(&reading, status);
+}
+
+const struct command command_heap = {
+    .name = "heap",
+    .operands = "[FILE]",
+    .summary = "Show the heap over time, who held it, leaks, and bad frees.",
+    .details = "The trace must have been recorded with -e +heap. Sizes are those that the program "
+               "asked for. A block that was never freed may still have been in use at the end; in "
+               "a program that does not exit, look at the sites that are still growing.",
+    .examples = "stint record -e +heap -- ./server\n"
+                "stint heap\n"
+                "stint heap --from 10s --called-by handle_request --stacks",
+    .rank = 70,
+    .most_operands = 1,
+    .add_options = add_options,
+    .run = run,
+};

@@ -1,0 +1,37 @@
+#include "cli/stacks_json.h"
+
+#include "text/escape.h"
+
+json_t *thread_json(const struct thread *thread)
+{
+    return thread ? json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name))
+                  : json_null();
+}
+
+json_t *site_json(const struct catalog *catalog, uint32_t stack)
+{
+    g_autofree char *text = site_text(catalog, stack);
+    return *text ? json_text(text) : json_null();
+}
+
+json_t *stack_json(const struct catalog *catalog, uint32_t stack)
+{
+    json_t *frames = json_array();
+    for (stack = site_of_stack(catalog, stack); stack;
+         stack = catalog_stack(catalog, stack)->caller) {
+        g_autofree char *text = frame_text(catalog, catalog_leaf(catalog, stack));
+        json_array_append_new(frames, json_text(text));
+    }
+    return frames;
+}
+
+void stack_json_print(const json_t *stack, size_t most)
+{
+    size_t count = json_array_size(stack);
+    for (size_t i = 0; i < count && (!most || i < most); i++) {
+        g_autofree char *line = escape_line(json_string_value(json_array_get(stack, i)));
+        printf("      %s\n", line);
+    }
+    if (most && count > most)
+        printf("      and %zu more\n", count - most);
+}

@@ -1,0 +1,207 @@
+/* The hooks that -finstrument-functions calls around every function.
+ *
+ * Each thread keeps a stack of its open calls. longjmp(), and exceptions under Clang, leave calls
+ * without telling the hook; those are found out and closed at the thread's next call or return. */
+#include "preload/preload.h"
+
+#include <string.h>
+
+#define CALLS_MOST 65536
+/* Where the last open call is further up the stack than this, it is taken to be still open. */
+#define SCAN_MOST_BYTES 2048
+
+extern char **environ;
+
+struct open_call {
+    uintptr_t function;
+    uintptr_t returns_to; /* for an inlined function, that of the one around it */
+    uintptr_t hook_site, sp;
+    uint64_t begin_ns; /* only with a least duration */
+};
+
+struct open_calls {
+    uint32_t count;
+    uint32_t written; /* so many of them, from the outermost, are in the trace */
+    uint32_t beyond;  /* more that there was no room for */
+    int32_t tid;
+    struct open_calls *next;
+    const struct preload_thread *thread;
+    struct open_call calls[CALLS_MOST];
+};
+
+static PRELOAD_TLS struct open_calls *own_calls;
+static struct open_calls *all_calls;
+static uint32_t all_calls_lock;
+
+static uint32_t most_depth;
+static uint64_t least_ns;
+
+static uint64_t read_number(const char **at)
+{
+    uint64_t number = 0;
+    for (; **at >= '0' && **at <= '9'; ++*at)
+        number = number * 10 + (uint64_t)(**at - '0');
+    *at += **at == ':';
+    return number;
+}
+
+/* At the first call, which may be from a constructor that runs before ours. */
+__attribute__((constructor)) static void read_limits(void)
+{
+    static const char prefix[] = CALL_LIMITS_VARIABLE "=";
+    if (SHARED(most_depth))
+        return;
+    const char *at = "";
+    for (char **each = environ; each && *each; each++)
+        if (strncmp(*each, prefix, sizeof prefix - 1) == 0)
+            at = *each + sizeof prefix - 1;
+    uint64_t depth = read_number(&at);
+    least_ns = read_number(&at);
+    shared_publish(&most_depth, depth && depth < CALLS_MOST ? (uint32_t)depth : CALLS_MOST);
+}
+
+/* Each stack belongs to one of the core's thread records, and is used again along with it. */
+static __attribute__((noinline)) struct open_calls *adopt_calls(const struct preload_thread *thread)
+{
+    read_limits();
+    struct open_calls *open = SHARED(all_calls);
+    while (open && open->thread != thread)
+        open = open->next;
+    if (!open && (open = preload_map(sizeof *open))) {
+        open->thread = thread;
+        /* If another thread is adding its own, this one is merely not used again. */
+        if (shared_replace(&all_calls_lock, 0, 1)) {
+            open->next = all_calls;
+            shared_publish(&all_calls_lock, 1); /* for its barrier */
+            SHARED(all_calls) = open;
+            shared_publish(&all_calls_lock, 0);
+        }
+    }
+    if (open) {
+        open->count = open->written = open->beyond = 0;
+        open->tid = thread->tid;
+    }
+    return own_calls = open;
+}
+
+static inline void put_enter(struct preload_thread *thread, struct open_calls *open,
+                             uint64_t age_ns)
+{
+    /* The host names a place by the byte before it, as it does a return address. */
+    uintptr_t function = open->calls[open->written].function + 2;
+    preload_note_code(thread, function);
+    struct event event = preload_event(thread, KIND_CALL_ENTER);
+    event.as.call_enter.depth = open->written++;
+    event.as.call_enter.function = function;
+    event.as.call_enter.age_ns = age_ns;
+    preload_put(thread, &event);
+}
+
+/* Writes the open calls that have by now lasted long enough, and returns the time. */
+static uint64_t write_lasting(struct preload_thread *thread, struct open_calls *open)
+{
+    uint64_t now_ns = preload_monotonic_ns();
+    while (open->written < open->count && open->written < most_depth &&
+           now_ns - open->calls[open->written].begin_ns >= least_ns)
+        put_enter(thread, open, now_ns - open->calls[open->written].begin_ns);
+    return now_ns;
+}
+
+/* Closes the calls from `depth` on. */
+static inline void close_calls(struct preload_thread *thread, struct open_calls *open,
+                               uint32_t depth)
+{
+    open->count = depth;
+    while (open->written > depth) {
+        struct event event = preload_event(thread, KIND_CALL_EXIT);
+        event.as.call_exit.depth = --open->written;
+        preload_put(thread, &event);
+    }
+}
+
+static inline bool is_same_address(uintptr_t saved, uintptr_t address)
+{
+#ifdef __aarch64__
+    return (saved ^ address) << 16 == 0; /* pointer authentication */
+#else
+    return saved == address;
+#endif
+}
+
+/*
+ * Whether `call` was made inside `outer`. Being lower on the stack is not enough: after a longjmp,
+ * a call with a larger frame is that too. But its return address is then above `outer`'s frame.
+ */
+static inline bool is_inside(const struct open_call *call, const struct open_call *outer)
+{
+    if (call->sp > outer->sp + SCAN_MOST_BYTES)
+        return false;
+    if (call->returns_to == outer->returns_to && call->hook_site != outer->hook_site &&
+        call->function != outer->function && call->sp >= outer->sp - SCAN_MOST_BYTES)
+        return true; /* inlined into it */
+    if (call->sp >= outer->sp)
+        return call->returns_to == outer->returns_to && call->hook_site != outer->hook_site;
+    if (outer->sp - call->sp > SCAN_MOST_BYTES)
+        return true;
+    /* PowerPC saves it in the caller's frame, in the word after the back chain. */
+    for (uintptr_t at = outer->sp + sizeof at; at >= call->sp; at -= sizeof at)
+        if (is_same_address(*(const uintptr_t *)at, call->returns_to))
+            return true;
+    return false;
+}
+
+static inline struct open_calls *calls_of(const struct preload_thread *thread)
+{
+    struct open_calls *open = own_calls;
+    if (UNLIKELY(!open))
+        return adopt_calls(thread);
+    if (UNLIKELY(open->tid != thread->tid)) /* a forked child starts with no calls of its own */
+        return adopt_calls(thread);
+    return open;
+}
+
+PRELOAD_EXPORT void __cyg_profile_func_enter(void *function, void *returns_to)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_CALLS);
+    if (!thread)
+        return;
+    struct open_calls *open = calls_of(thread);
+    if (LIKELY(open)) {
+        struct open_call call = {(uintptr_t)function, (uintptr_t)returns_to, PRELOAD_SITE(),
+                                 (uintptr_t)__builtin_dwarf_cfa(), 0};
+        if (least_ns)
+            call.begin_ns = write_lasting(thread, open);
+        while (open->count && UNLIKELY(!is_inside(&call, &open->calls[open->count - 1]))) {
+            close_calls(thread, open, open->count - 1);
+            open->beyond = 0;
+        }
+        if (UNLIKELY(open->count == CALLS_MOST))
+            open->beyond++;
+        else
+            open->calls[open->count++] = call;
+        if (!least_ns && open->written < open->count && open->written < most_depth)
+            put_enter(thread, open, 0);
+    }
+    preload_leave(thread);
+}
+
+PRELOAD_EXPORT void __cyg_profile_func_exit(void *function, void *returns_to)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_CALLS);
+    if (!thread)
+        return;
+    struct open_calls *open = calls_of(thread);
+    if (UNLIKELY(open && open->beyond)) {
+        open->beyond--;
+    } else if (LIKELY(open)) {
+        uint32_t count = open->count;
+        while (count && UNLIKELY(open->calls[count - 1].function != (uintptr_t)function))
+            count--;
+        if (least_ns)
+            write_lasting(thread, open);
+        if (count)
+            close_calls(thread, open, count - 1);
+    }
+    (void)returns_to; /* differs from that at the entry in a function's split-off part */
+    preload_leave(thread);
+}

@@ -1,0 +1,126 @@
+/* Writes the records of the heap. */
+#include "preload/heap.h"
+
+#include "preload/internal.h"
+
+#define DEFERRED_MOST 8
+#define FLAGS_KNOWN (1U << 31)
+
+PRELOAD_TLS uint8_t heap_nesting;
+
+/* What happened while the thread could not write: before libc was ready, or in a fork handler.
+ * Without these, a later free would seem to be of something that was never allocated. */
+static PRELOAD_TLS struct {
+    uint32_t count;
+    struct operation {
+        void *block;
+        size_t size;
+        uint8_t kind, family;
+    } operations[DEFERRED_MOST];
+} deferred;
+
+static int32_t announced_pid;
+
+/* Zeroes the address at `context` if it is in this library. */
+static int check_ours(struct dl_phdr_info *info, size_t size, void *context)
+{
+    uintptr_t *address = context;
+    (void)size;
+    if (!module_info_has(info, (uintptr_t)&announced_pid))
+        return 0;
+    if (module_info_has(info, *address))
+        *address = 0;
+    return 1;
+}
+
+/* Whether the program's own definition comes before ours. */
+static bool is_replaced(const char *name)
+{
+    uintptr_t first = (uintptr_t)find_anywhere(name);
+    modules_each(check_ours, &first);
+    return first != 0;
+}
+
+unsigned heap_own_allocators(void)
+{
+    static unsigned flags;
+    if (UNLIKELY(!SHARED(flags))) {
+        bool has_new = is_replaced("_Znw" MANGLED_SIZE) || is_replaced("_Zna" MANGLED_SIZE) ||
+                       is_replaced("_ZdlPv") || is_replaced("_ZdaPv");
+        SHARED(flags) = FLAGS_KNOWN | (is_replaced("malloc") ? HEAP_OWN_MALLOC : 0) |
+                        (has_new ? HEAP_OWN_NEW : 0);
+    }
+    return SHARED(flags) & ~FLAGS_KNOWN;
+}
+
+static inline void put(struct preload_thread *thread, struct operation operation, uint32_t stack)
+{
+    struct event event = preload_event(thread, (enum kind)operation.kind);
+    event.as.alloc.address = (uintptr_t)operation.block;
+    if (operation.kind == KIND_ALLOC) {
+        event.as.alloc.size = operation.size;
+        event.as.alloc.stack = stack;
+        event.as.alloc.family = operation.family;
+    } else if (operation.kind == KIND_FREE) {
+        event.as.free.stack = stack;
+        event.as.free.family = operation.family;
+    }
+    preload_put(thread, &event);
+}
+
+static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
+{
+    if (announced_pid != preload_process.pid) {
+        struct event event = preload_event(thread, KIND_HEAP_BEGIN);
+        event.as.heap_begin.flags = heap_own_allocators() | (announced_pid ? HEAP_FORKED : 0);
+        announced_pid = preload_process.pid;
+        preload_put(thread, &event);
+    }
+    for (uint32_t i = 0; i < deferred.count && i < DEFERRED_MOST; i++)
+        put(thread, deferred.operations[i], 0);
+    if (deferred.count > DEFERRED_MOST)
+        pages_note_loss(EVENTS_HEAP);
+    deferred.count = 0;
+}
+
+static inline void record(struct operation operation, uintptr_t site)
+{
+    if (!operation.block)
+        return;
+    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    if (UNLIKELY(!thread)) {
+        if (deferred.count < DEFERRED_MOST)
+            deferred.operations[deferred.count] = operation;
+        deferred.count += deferred.count <= DEFERRED_MOST;
+        return;
+    }
+    if (UNLIKELY(deferred.count || announced_pid != preload_process.pid))
+        catch_up(thread);
+    put(thread, operation, site ? preload_stack(thread, site) : 0);
+    preload_leave(thread);
+}
+
+void heap_record_alloc(void *block, size_t size, enum heap_family family, uintptr_t site)
+{
+    record((struct operation){block, size, KIND_ALLOC, (uint8_t)family}, site);
+}
+
+void heap_record_free(void *block, enum heap_family family, uintptr_t site)
+{
+    record((struct operation){block, 0, KIND_FREE, (uint8_t)family}, site);
+}
+
+void heap_record_undone_free(void *block)
+{
+    record((struct operation){block, 0, KIND_FREE_UNDONE, FAMILY_MALLOC}, 0);
+}
+
+/* A program with its own malloc() would never come here otherwise. */
+__attribute__((constructor)) static void announce(void)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    if (thread) {
+        catch_up(thread);
+        preload_leave(thread);
+    }
+}

@@ -1,0 +1,105 @@
+/* malloc() and its family. */
+#include "preload/heap.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+/* Not every libc declares these. */
+void *aligned_alloc(size_t alignment, size_t size);
+void *pvalloc(size_t size);
+
+/* The rest of a wrapper that returns a new block. */
+#define RETURN_RECORDED(call, size)                                        \
+    do {                                                                   \
+        if (preload_ignores(EVENTS_HEAP))                                  \
+            return call;                                                   \
+        enum heap_nesting outer = heap_nest(NESTING_INSIDE);               \
+        void *block = call;                                                \
+        heap_unnest(outer);                                                \
+        if (!outer)                                                        \
+            heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE()); \
+        return block;                                                      \
+    } while (0)
+
+static struct {
+    void *malloc, *calloc, *realloc, *free;
+} early;
+
+#define REAL(function)                                      \
+    ((__typeof__(&function))(LIKELY(SHARED(early.function)) \
+                                 ? SHARED(early.function)   \
+                                 : preload_find_once(&early.function, #function)))
+
+/* A first call could come from inside musl's dlopen(), where looking would wait on its lock. */
+__attribute__((constructor)) static void find_early(void)
+{
+    (void)REAL(malloc);
+    (void)REAL(calloc);
+    (void)REAL(realloc);
+    (void)REAL(free);
+}
+
+PRELOAD_EXPORT void *malloc(size_t size)
+{
+    RETURN_RECORDED(REAL(malloc)(size), size);
+}
+
+PRELOAD_EXPORT void *calloc(size_t count, size_t size)
+{
+    RETURN_RECORDED(REAL(calloc)(count, size), count * size);
+}
+
+PRELOAD_EXPORT void *memalign(size_t alignment, size_t size)
+{
+    RETURN_RECORDED(PRELOAD_REAL(memalign)(alignment, size), size);
+}
+
+PRELOAD_EXPORT void *aligned_alloc(size_t alignment, size_t size)
+{
+    RETURN_RECORDED(PRELOAD_REAL(aligned_alloc)(alignment, size), size);
+}
+
+PRELOAD_EXPORT void *valloc(size_t size)
+{
+    RETURN_RECORDED(PRELOAD_REAL(valloc)(size), size);
+}
+
+PRELOAD_EXPORT void *pvalloc(size_t size)
+{
+    RETURN_RECORDED(PRELOAD_REAL(pvalloc)(size), size);
+}
+
+PRELOAD_EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
+{
+    enum heap_nesting outer = heap_nest(NESTING_INSIDE);
+    int failure = PRELOAD_REAL(posix_memalign)(block, alignment, size);
+    heap_unnest(outer);
+    if (!outer && !failure && !preload_ignores(EVENTS_HEAP))
+        heap_record_alloc(*block, size, FAMILY_MALLOC, PRELOAD_SITE());
+    return failure;
+}
+
+/* The record comes first, so that it is there when the allocator aborts on a bad pointer. */
+PRELOAD_EXPORT void free(void *block)
+{
+    if (preload_ignores(EVENTS_HEAP) || heap_nesting) {
+        REAL(free)(block);
+        return;
+    }
+    heap_record_free(block, FAMILY_MALLOC, PRELOAD_SITE());
+    REAL(free)(block);
+}
+
+PRELOAD_EXPORT void *realloc(void *old, size_t size)
+{
+    if (preload_ignores(EVENTS_HEAP) || heap_nesting)
+        return REAL(realloc)(old, size);
+    heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());
+    heap_nesting = NESTING_INSIDE;
+    void *block = REAL(realloc)(old, size);
+    heap_nesting = NESTING_NONE;
+    if (!block && size)
+        heap_record_undone_free(old);
+    heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE());
+    return block;
+}
