@@ -10,7 +10,7 @@ enum {
 };
 
 static unsigned limit = 10;
-static bool checks, with_stacks;
+static bool checks, with_stacks, by_line;
 
 static void add_options(struct option_tables *options)
 {
@@ -18,6 +18,8 @@ static void add_options(struct option_tables *options)
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 10); 0 is all"},
         {"stacks", 0, OPTION_FLAG, &with_stacks, NULL, "show every caller of each site"},
+        {"lines", 0, OPTION_FLAG, &by_line, NULL,
+         "sum each line that allocates over all its callers"},
         {"check", 0, OPTION_FLAG, &checks, NULL, "exit with 1 if there is a bad free"},
         {0},
     };
@@ -158,7 +160,8 @@ static int run(char **operands)
         return status;
     struct heap *heap = heap_new(&reading.pass);
     pass_run(&reading.pass);
-    json_auto_t *result = heap_json(&reading, heap, reading.format == FORMAT_TEXT ? limit : 0);
+    json_auto_t *result =
+        heap_json(&reading, heap, by_line, reading.format == FORMAT_TEXT ? limit : 0);
     json_t *sites = json_object_get(result, "sites");
     if (reading.format == FORMAT_JSON) {
         json_print(stdout, result);

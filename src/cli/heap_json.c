@@ -31,13 +31,18 @@ static gint larger_first(gconstpointer one, gconstpointer other, gpointer measur
 }
 
 /* One call of strdup() or push_back() can allocate in several places inside the library. */
-static GPtrArray *merge_by_own_code(const struct catalog *catalog, const struct heap *heap)
+static GPtrArray *merge_by_own_code(struct catalog *catalog, const struct heap *heap, bool by_line)
 {
     GPtrArray *merged = g_ptr_array_new_with_free_func(g_free);
     struct idmap by_stack = {0};
     for (guint i = 0; i < heap->sites->len; i++) {
         const struct heap_site *site = heap->sites->pdata[i];
         uint32_t stack = site_of_stack(catalog, site->stack);
+        if (by_line && stack) {
+            struct frame line = *catalog_leaf(catalog, stack);
+            line.offset = line.line ? 0 : line.offset;
+            stack = catalog_add_stack(catalog, 0, catalog_add_frame(catalog, &line));
+        }
         struct heap_site *sum = idmap_get(&by_stack, stack);
         if (!sum) {
             sum = g_new0(struct heap_site, 1);
@@ -65,9 +70,10 @@ static json_t *site_row(const struct catalog *catalog, const struct heap_site *s
 }
 
 /* The sorts are stable, so the order is by the last measure, then by the one before. */
-static json_t *site_rows(const struct catalog *catalog, const struct heap *heap, size_t most)
+static json_t *site_rows(struct catalog *catalog, const struct heap *heap, bool by_line,
+                         size_t most)
 {
-    g_autoptr(GPtrArray) sites = merge_by_own_code(catalog, heap);
+    g_autoptr(GPtrArray) sites = merge_by_own_code(catalog, heap, by_line);
     g_autoptr(GHashTable) leading = g_hash_table_new(NULL, NULL);
     for (size_t m = 0; m < COUNT_OF(measures); m++) {
         g_ptr_array_sort_with_data(sites, larger_first, (gpointer)&measures[m]);
@@ -116,7 +122,7 @@ static json_t *notices_for(unsigned doubts)
     return notices;
 }
 
-json_t *heap_json(const struct reading *reading, const struct heap *heap, size_t most)
+json_t *heap_json(const struct reading *reading, const struct heap *heap, bool by_line, size_t most)
 {
     const struct selection *selection = &reading->selection;
     json_t *result = json_object(), *timeline = json_array(), *findings = json_array();
@@ -137,7 +143,7 @@ json_t *heap_json(const struct reading *reading, const struct heap *heap, size_t
         json_array_append_new(timeline, part);
     }
     json_object_set_new(result, "timeline", timeline);
-    json_object_set_new(result, "sites", site_rows(selection->catalog, heap, most));
+    json_object_set_new(result, "sites", site_rows(selection->catalog, heap, by_line, most));
     for (guint i = 0; i < heap->findings->len; i++)
         json_array_append_new(findings, finding_row(selection->catalog, heap->findings->pdata[i]));
     json_object_set_new(result, "findings", findings);

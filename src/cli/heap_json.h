@@ -5,8 +5,9 @@
 #include "analysis/heap.h"
 #include "cli/reading.h"
 
-/* `sites` has a row for each stack, from the program's own code outwards. Only the `most` first by
- * each measure are given, or all if that is 0. */
-json_t *heap_json(const struct reading *reading, const struct heap *heap, size_t most);
+/* `sites` has a row for each stack, from the program's own code outwards; `by_line`, for each line
+ * of that code. Only the `most` first by each measure are given, or all if that is 0. */
+json_t *heap_json(const struct reading *reading, const struct heap *heap, bool by_line,
+                  size_t most);
 
 #endif
