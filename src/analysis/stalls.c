@@ -41,12 +41,11 @@ static void group(struct stalls *stalls)
 
 static gint most_urgent_first(gconstpointer one, gconstpointer other, gpointer survey)
 {
-    const struct thread *first = *(const struct thread *const *)one;
-    const struct thread *second = *(const struct thread *const *)other;
-    uint64_t first_ns = habits_of(survey, first)->run_ns;
-    uint64_t second_ns = habits_of(survey, second)->run_ns;
-    return first->prio != second->prio ? (first->prio > second->prio) - (first->prio < second->prio)
-                                       : (first_ns < second_ns) - (first_ns > second_ns);
+    const struct habits *first = habits_of(survey, *(const struct thread *const *)one);
+    const struct habits *second = habits_of(survey, *(const struct thread *const *)other);
+    if (first->prio != second->prio)
+        return first->prio < second->prio ? -1 : 1;
+    return (first->run_ns < second->run_ns) - (first->run_ns > second->run_ns);
 }
 
 static gint longest_handler_first(gconstpointer one, gconstpointer other)
@@ -63,7 +62,8 @@ static GArray *competitors_of(const struct survey *survey, const struct thread *
     uint64_t cpus = habits_of(survey, thread)->cpus;
     const struct irq_habits *irq;
     IDMAP_EACH (&survey->irqs, irq) {
-        struct competitor handler = {NULL, irq->name, irq->run_ns, irq->longest_ns, 0};
+        struct competitor handler = {NULL,        PRIO_UNKNOWN,    irq->name,
+                                     irq->run_ns, irq->longest_ns, 0};
         if (irq->cpus & cpus)
             g_array_append_val(competitors, handler);
     }
@@ -74,7 +74,11 @@ static GArray *competitors_of(const struct survey *survey, const struct thread *
         const struct habits *habits = habits_of(survey, other);
         if (other == thread || !(habits->cpus & cpus))
             continue;
-        struct competitor competitor = {other, NULL, habits->run_ns, habits->longest_stint_ns,
+        struct competitor competitor = {other,
+                                        habits->prio,
+                                        NULL,
+                                        habits->run_ns,
+                                        habits->longest_stint_ns,
                                         survey_preemptions(survey, thread, other)};
         g_array_append_val(competitors, competitor);
     }
@@ -86,10 +90,11 @@ static struct thread_timing timing_of(const struct survey *survey, const struct 
 {
     const struct habits *habits = habits_of(survey, thread);
     struct thread_timing timing = {.thread = thread,
+                                   .prio = habits->prio,
                                    .latency = &habits->latency,
                                    .cycles = habits->cycles,
                                    .threshold_ns = habits->threshold_ns};
-    if (rhythm->regular_gaps) {
+    if (rhythm->regular_gaps && !habits->is_loose) {
         double gaps = (double)rhythm->gaps;
         double shift_ns = (double)rhythm->total_ns / gaps - (double)habits->period_ns;
         timing.period_ns = rhythm->regular_ns / rhythm->regular_gaps;
@@ -144,6 +149,8 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->timings = g_array_new(false, false, sizeof(struct thread_timing));
     stalls->names = g_string_chunk_new(1024);
     stalls->survey = survey_run(selection, &everyone, threshold_ns, stalls->names);
+    stalls->exact = stalls->survey->exact;
+    stalls->blur_ns = stalls->survey->blur_ns;
     stalls->lost = stalls->survey->lost;
     stalls->lost_classes = stalls->survey->lost_classes;
 

@@ -105,6 +105,7 @@ struct stall_group {
 /* A thread or interrupt handler that used a CPU that a watched thread uses. */
 struct competitor {
     const struct thread *thread; /* NULL for an interrupt handler */
+    int prio;
     const char *irq_name;
     uint64_t run_ns, longest_ns;
     uint64_t preemptions; /* how often it took the CPU from the watched thread */
@@ -112,7 +113,8 @@ struct competitor {
 
 struct thread_timing {
     const struct thread *thread;
-    const struct histogram *latency; /* from being woken to running */
+    int prio;                        /* that it usually ran at */
+    const struct histogram *latency; /* from being woken, or its timer's being due, to running */
     uint64_t cycles;
     uint64_t period_ns;      /* 0 unless it is periodic */
     uint64_t jitter_ns;      /* the standard deviation of the time from one start to the next */
@@ -130,6 +132,8 @@ struct stalls {
     uint64_t omitted; /* shorter ones, which were only counted because there were so many */
     GArray *timings;  /* struct thread_timing of the watched threads, most urgent first */
     unsigned watched; /* how many threads were */
+    bool exact;       /* switches were seen, not worked out from polls */
+    uint64_t blur_ns; /* how uncertain the time of a switch usually is */
     uint64_t lost;    /* as in struct pass */
     unsigned lost_classes;
 

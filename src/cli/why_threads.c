@@ -96,6 +96,9 @@ void why_threads_print(const struct stalls *stalls, bool details)
     }
     if (stalls->timings->len)
         table_print_text(stdout, columns, rows, details ? 0 : THREADS_SHOWN, 0);
+    if (stalls->timings->len && stalls->blur_ns)
+        printf("Switches are timed to within about %s, so shorter latencies are not seen.\n",
+               duration_label(stalls->blur_ns).text);
     for (guint i = 0; details && i < stalls->timings->len; i++)
         print_details(&g_array_index(stalls->timings, struct thread_timing, i),
                       json_array_get(rows, i));

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define DEADLINES_MOST 8
-/* A thread's silence counts once it has woken evenly this often in a row. */
+/* A thread's silence counts once it has lately woken evenly this often. */
 #define EVEN_WAKEUPS 8
 
 enum sign_kind {
@@ -223,9 +223,15 @@ static void note_wakeup(struct watched *watched, uint64_t now_ns)
     uint64_t gap_ns = now_ns - watched->woken_ns;
     uint64_t period_ns = watched->period_ns;
     bool even = gap_ns > period_ns - period_ns / 3 && gap_ns < period_ns + period_ns / 3;
-    watched->even_wakeups =
-        even ? watched->even_wakeups + (watched->even_wakeups < EVEN_WAKEUPS) : 0;
-    watched->period_ns = even ? period_ns - period_ns / 8 + gap_ns / 8 : gap_ns;
+    if (even) {
+        watched->even_wakeups += watched->even_wakeups < 2 * EVEN_WAKEUPS;
+        watched->period_ns = period_ns - period_ns / 8 + gap_ns / 8;
+    } else if (watched->even_wakeups >= 2) {
+        watched->even_wakeups -= 2; /* a signal may have woken it early */
+    } else {
+        watched->even_wakeups = 0;
+        watched->period_ns = gap_ns;
+    }
     watched->woken_ns = now_ns;
 }
 

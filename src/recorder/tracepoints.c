@@ -109,6 +109,17 @@ static void emit_soft_exit(const struct hit *hit)
     emit_irq(hit, KIND_IRQ_EXIT, IRQ_SOFT);
 }
 
+/* With no field for a number, these are all the one line. */
+static void emit_timer_enter(const struct hit *hit)
+{
+    emit_irq(hit, KIND_IRQ_ENTER, IRQ_TIMERS);
+}
+
+static void emit_timer_exit(const struct hit *hit)
+{
+    emit_irq(hit, KIND_IRQ_EXIT, IRQ_TIMERS);
+}
+
 static void emit_start(const struct hit *hit)
 {
     struct recorder *recorder = hit->all->recorder;
@@ -140,6 +151,8 @@ static const struct tracepoint_type types[] = {
     {{"irq/irq_handler_exit"}, EVENTS_IRQS, emit_hard_exit, {"irq"}},
     {{"irq/softirq_entry"}, EVENTS_IRQS, emit_soft_enter, {"vec"}},
     {{"irq/softirq_exit"}, EVENTS_IRQS, emit_soft_exit, {"vec"}},
+    {{"timer/hrtimer_expire_entry"}, EVENTS_IRQS, emit_timer_enter, {NULL}},
+    {{"timer/hrtimer_expire_exit"}, EVENTS_IRQS, emit_timer_exit, {NULL}},
     {{"task/task_newtask", "sched/sched_process_fork"},
      0,
      emit_start,

@@ -341,6 +341,8 @@ static void apply_irq_name(struct state *state, const struct event *event)
 
 const char *state_irq_name(struct state *state, uint32_t irq)
 {
+    if (irq == IRQ_TIMERS)
+        return "hrtimer";
     char *name = idmap_get(&state->irq_names, irq);
     if (!name) {
         name = g_malloc(THREAD_NAME_SIZE);

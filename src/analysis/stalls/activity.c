@@ -2,6 +2,10 @@
 
 #include "analysis/stalls.h"
 
+#define BLUR_FIRST_MOST_NS 3000000
+/* A switch that is this many times more uncertain than most has not been placed at all. */
+#define BLURS_UNPLACED 3
+
 enum waiting {
     WAITING_NOT,
     WAITING_IN_FUTEX, /* which may be for work or for a lock */
@@ -12,6 +16,7 @@ enum waiting {
 
 struct thread_activity {
     uint64_t told_ns;    /* where its last piece ended */
+    uint64_t irq_end_ns; /* of the last that interrupted it */
     uint32_t blocked_at; /* a stack, for the present or the coming sleep */
     uint32_t wait_stack;
     uint32_t channel;       /* a spot, which holds for each sleep until another is reported */
@@ -19,6 +24,8 @@ struct thread_activity {
     uint8_t abi;
     bool syscall_glimpsed; /* so no exit will be seen */
     uint8_t waiting;
+    bool was_due;          /* at told_ns, before its timer woke it */
+    uint8_t unplaced_runs; /* if not 0, it has slept since told_ns but for these */
 };
 
 bool wait_is_for_lock(const struct event *begin)
@@ -47,7 +54,9 @@ static inline enum doing doing_in(const struct activity *activity,
     bool for_lock = own->waiting >= WAITING_FOR_LOCK;
     switch (state) {
     case STATE_RUNNING:
-        return own->waiting == WAITING_SPINNING ? DOING_LOCK : DOING_RUN;
+        /* The program's own word outweighs a guess from polls. */
+        return own->waiting == WAITING_SPINNING || (for_lock && !activity->exact) ? DOING_LOCK
+                                                                                  : DOING_RUN;
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
@@ -69,14 +78,17 @@ static inline struct piece piece_of(const struct activity *activity,
                                     const struct thread_activity *own,
                                     const struct interval *interval, uint64_t end_ns)
 {
+    bool bridged = (own->unplaced_runs && interval->state == STATE_SLEEPING) ||
+                   (own->was_due && interval->state == STATE_READY);
     return (struct piece){
-        .begin_ns = MIN(MAX(own->told_ns, interval->begin_ns), end_ns),
+        .begin_ns = MIN(MAX(own->told_ns, bridged ? 0 : interval->begin_ns), end_ns),
         .end_ns = end_ns,
         .spot = spot_of(own),
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
         .abi = own->abi,
+        .unplaced_runs = interval->state == STATE_SLEEPING ? own->unplaced_runs : 0,
         .doing = doing_in(activity, own, interval->state),
         .flags = (interval->iowait ? PIECE_IOWAIT : 0) |
                  (own->waiting >= WAITING_FOR_WORK ? PIECE_IN_WAIT : 0) |
@@ -90,12 +102,15 @@ static inline void tell(struct activity *activity, const struct thread *thread,
     if (piece->end_ns < own->told_ns)
         return;
     if (piece->begin_ns > own->told_ns) {
-        const struct interval gap = {.prio = piece->prio, .cpu = CPU_NONE};
+        const struct interval gap = {.state = own->unplaced_runs ? STATE_SLEEPING : STATE_UNKNOWN,
+                                     .prio = piece->prio,
+                                     .cpu = CPU_NONE};
         struct piece unknown = piece_of(activity, own, &gap, piece->begin_ns);
         own->told_ns = unknown.end_ns;
         activity->piece(activity->self, thread, &unknown);
     }
     own->told_ns = piece->end_ns;
+    own->unplaced_runs = 0;
     activity->piece(activity->self, thread, piece);
 }
 
@@ -117,13 +132,57 @@ void activity_cut(struct activity *activity, const struct thread *thread, uint64
     tell(activity, thread, own, &piece);
 }
 
-/* The handler that is running on top of `interrupted` right now. */
-static uint32_t irq_over(const struct state *state, const struct thread *interrupted)
+/* Notes the handler that is running on top of the waker right now. A real-time thread, whose
+ * timers have no slack, has wanted a CPU since its timer was due. */
+static void note_waking_irq(const struct activity *activity, struct thread_activity *own,
+                            const struct interval *sleep, struct piece *piece)
 {
-    for (const struct cpu_now *cpu = state->cpus; cpu < state->cpus + state->cpu_count; cpu++)
-        if (cpu->irq_depth && cpu->stint.thread == interrupted)
-            return cpu->irqs[cpu->irq_depth - 1].irq;
-    return IRQ_UNKNOWN;
+    const struct state *state = activity->state;
+    piece->flags |= PIECE_WOKEN_BY_IRQ;
+    piece->other = IRQ_UNKNOWN;
+    for (int at = 0; at < state->cpu_count; at++) {
+        const struct cpu_now *cpu = &state->cpus[at];
+        if (!cpu->irq_depth || cpu->stint.thread != sleep->waker)
+            continue;
+        piece->other = cpu->irqs[cpu->irq_depth - 1].irq;
+        uint64_t due_ns = piece->other == IRQ_TIMERS ? activity->timer_due_ns[at] : 0;
+        own->was_due =
+            sleep->prio < PRIO_FIRST_NICE && due_ns > piece->begin_ns && due_ns < piece->end_ns;
+        piece->end_ns = own->was_due ? due_ns : piece->end_ns;
+        return;
+    }
+}
+
+/* Follows the median, a step at a time. */
+static inline void note_blur(struct activity *activity, uint64_t uncertainty_ns)
+{
+    uint64_t step_ns = activity->blur_ns / 64 + 1;
+    if (activity->blur_ns) {
+        activity->blur_ns += uncertainty_ns > activity->blur_ns ? step_ns : 0 - step_ns;
+        return;
+    }
+    activity->blur_ns = MIN(uncertainty_ns, BLUR_FIRST_MOST_NS);
+    activity->exact = catalog_fact_number(activity->state->catalog, "exact"); /* a coarse clock */
+}
+
+/* Polls count some brief runs without seeing when they were. Such a run does not end a sleep. */
+static bool is_bridged(const struct activity *activity, const struct thread_activity *own,
+                       const struct interval *interval)
+{
+    if (interval->state == STATE_SLEEPING)
+        return interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns &&
+               interval->next_state != STATE_UNKNOWN &&
+               (own->unplaced_runs || own->told_ns >= interval->begin_ns);
+    return own->unplaced_runs && interval->end_ns - interval->begin_ns < activity->blur_ns / 8;
+}
+
+static inline void forget_sleep(struct thread_activity *own, const struct interval *ended)
+{
+    if (ended->state == STATE_RUNNING)
+        return;
+    own->blocked_at = 0;
+    if (own->syscall_glimpsed)
+        own->syscall_after = 0;
 }
 
 static void take_interval(void *self, const struct interval *interval)
@@ -132,27 +191,36 @@ static void take_interval(void *self, const struct interval *interval)
     struct thread_activity *own = activity_of(activity, interval->thread);
     if (!own)
         return;
+    if (interval->state == STATE_RUNNING && interval->end_uncertainty_ns)
+        note_blur(activity, interval->end_uncertainty_ns);
+    if (!activity->exact && activity->blur_ns && is_bridged(activity, own, interval)) {
+        own->unplaced_runs += interval->state == STATE_SLEEPING && own->unplaced_runs < UINT8_MAX;
+        forget_sleep(own, interval);
+        return;
+    }
     struct piece piece = piece_of(activity, own, interval, interval->end_ns);
-    piece.uncertainty_ns =
-        (uint32_t)MIN(interval->begin_uncertainty_ns + interval->end_uncertainty_ns, UINT32_MAX);
+    if (own->waiting < WAITING_FOR_LOCK)
+        piece.uncertainty_ns =
+            (uint32_t)MIN(MIN(interval->begin_uncertainty_ns, activity->blur_ns) +
+                              MIN(interval->end_uncertainty_ns, activity->blur_ns),
+                          UINT32_MAX);
     if (interval->state == STATE_RUNNING) {
         piece.flags |= interval->next_state == STATE_READY ? PIECE_LEFT_READY : 0;
-    } else if (interval->state != STATE_READY) {
+    } else if (interval->state == STATE_READY) {
+        piece.flags |= interval->next_state == STATE_RUNNING ? PIECE_THEN_RAN : 0;
+        own->was_due = false;
+    } else {
         if (interval->woken_from_irq ||
             interval->waker == catalog_thread(activity->state->catalog, THREAD_INDEX_IDLE)) {
-            piece.flags |= PIECE_WOKEN_BY_IRQ;
-            piece.other = irq_over(activity->state, interval->waker);
+            note_waking_irq(activity, own, interval, &piece);
         } else if (interval->waker) {
             piece.other = interval->waker->index;
         }
-        piece.flags |= interval->next_state == STATE_RUNNING ? PIECE_NEVER_READY : 0;
+        piece.flags |=
+            interval->next_state == STATE_RUNNING || !activity->exact ? PIECE_NEVER_READY : 0;
     }
     tell(activity, interval->thread, own, &piece);
-    if (interval->state != STATE_RUNNING) {
-        own->blocked_at = 0;
-        if (own->syscall_glimpsed)
-            own->syscall_after = 0;
-    }
+    forget_sleep(own, interval);
 }
 
 static void take_irq(void *self, const struct irq_span *span)
@@ -162,7 +230,9 @@ static void take_irq(void *self, const struct irq_span *span)
     struct thread_activity *own = activity_of(activity, stint->thread);
     if (!own || span->depth || span->begin_ns < stint->begin_ns)
         return;
-    activity_cut(activity, stint->thread, span->begin_ns);
+    if (span->begin_ns > own->irq_end_ns + IRQS_JOINED_NS)
+        activity_cut(activity, stint->thread, span->begin_ns);
+    own->irq_end_ns = span->end_ns;
     struct piece piece = piece_of(activity, own, stint, span->end_ns);
     piece.doing = DOING_IRQ;
     piece.other = span->irq;
@@ -175,6 +245,9 @@ static void take_event(void *self, const struct event *event, const struct threa
     struct activity *activity = self;
     struct thread_activity *own = activity_of(activity, thread);
     (void)selected;
+    if (event->kind == KIND_IRQ_ENTER)
+        activity->timer_due_ns[MAX(event->cpu, 0)] =
+            event->as.irq_enter.late_ns ? event->time_ns - event->as.irq_enter.late_ns : 0;
     if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS) {
         /* The end of a wait may be among the lost. Without a thread, it could be anyone's. */
         for (size_t i = own ? thread->index : 0;
@@ -204,6 +277,9 @@ static void take_event(void *self, const struct event *event, const struct threa
     case KIND_WAIT_CHANNEL: {
         char name[THREAD_NAME_SIZE];
         thread_name_from(name, event);
+        /* It has woken at some time, and gone to sleep somewhere else. */
+        if (own->unplaced_runs)
+            activity_cut(activity, thread, state_of(activity->state, thread)->open.begin_ns);
         own->channel = places_channel(activity->places, name);
         break;
     }
@@ -235,11 +311,17 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                  const struct piece *piece),
                    void *self)
 {
-    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,    KIND_WAIT_END,
-                                    KIND_THREAD_EXIT,   KIND_BLOCKED_AT,
-                                    KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT,
-                                    KIND_SYSCALL_SEEN,  KIND_WAIT_CHANNEL,
-                                    KIND_LOSS,          0};
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,
+                                    KIND_WAIT_END,
+                                    KIND_THREAD_EXIT,
+                                    KIND_BLOCKED_AT,
+                                    KIND_SYSCALL_ENTER,
+                                    KIND_SYSCALL_EXIT,
+                                    KIND_SYSCALL_SEEN,
+                                    KIND_WAIT_CHANNEL,
+                                    KIND_IRQ_ENTER,
+                                    KIND_LOSS,
+                                    0};
     size_t count = pass->selection->catalog->threads->len;
     *activity = (struct activity){.state = &pass->state,
                                   .places = places,
@@ -247,7 +329,9 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                   .piece = piece,
                                   .threads = g_new0(struct thread_activity, count),
                                   .thread_count = count,
-                                  .end_ns = pass->selection->end_ns};
+                                  .timer_due_ns = g_new0(uint64_t, CPU_LIMIT),
+                                  .end_ns = pass->selection->end_ns,
+                                  .exact = true};
     for (size_t i = 0; i < count; i++)
         activity->threads[i].told_ns = pass->selection->begin_ns;
     pass_add(pass,
@@ -256,5 +340,6 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
 
 void activity_free(struct activity *activity)
 {
-    g_clear_pointer(&activity->threads, g_free);
+    g_free(activity->threads);
+    g_free(activity->timer_due_ns);
 }

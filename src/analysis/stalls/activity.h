@@ -25,7 +25,9 @@ enum piece_flag {
     PIECE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
     PIECE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
     PIECE_IN_WAIT = 1 << 4,    /* inside a wait of a kind that the program reported */
-    PIECE_NEVER_READY = 1 << 5 /* it went from this to running, and its wakeup was not seen */
+    PIECE_NEVER_READY =
+        1 << 5,              /* its wakeup was not seen, so it may have been ready before the end */
+    PIECE_THEN_RAN = 1 << 6, /* it was ready, and then got a CPU */
 };
 
 struct piece {
@@ -39,6 +41,7 @@ struct piece {
     int16_t syscall; /* or NO_SYSCALL */
     uint8_t abi;
     uint8_t doing, flags;
+    uint8_t unplaced_runs; /* that polls counted in a sleep, at unknown times */
 };
 
 #define IRQ_UNKNOWN UINT32_MAX
@@ -66,6 +69,9 @@ static inline uint32_t piece_ender(const struct piece *piece)
     return piece->flags & PIECE_WOKEN_BY_IRQ ? piece->other | UINT32_C(1) << 31 : piece->other;
 }
 
+/* Between interrupts that are this close, a thread gets nothing done, if it runs at all. */
+#define IRQS_JOINED_NS 5000
+
 /* Whether a WAIT_BEGIN is for something that another thread holds, and not for work. */
 bool wait_is_for_lock(const struct event *begin);
 
@@ -77,7 +83,10 @@ struct activity {
     void (*piece)(void *self, const struct thread *thread, const struct piece *piece);
     struct thread_activity *threads; /* by index */
     size_t thread_count;
+    uint64_t *timer_due_ns; /* by CPU: when the timer that is being handled was due, or 0 */
     uint64_t end_ns;
+    bool exact;       /* switches were seen, not worked out from polls */
+    uint64_t blur_ns; /* how uncertain the time of a switch usually is */
 };
 
 /* Adds its visitor to the pass. Visitors that are added later see an event after its pieces. */

@@ -139,6 +139,21 @@ static void follow_holder(struct tree *tree, const struct trail *trail, const st
     }
 }
 
+/* Where wakeups are not recorded, the lock was free by the end of its holder's last run. */
+static uint64_t released_by_ns(const struct tree *tree, const struct piece *piece,
+                               const struct wait *wait)
+{
+    uint64_t released_ns = piece->end_ns;
+    if (!tree->survey->exact || !(piece->flags & PIECE_NEVER_READY) || !wait->releaser ||
+        wait->failed)
+        return released_ns;
+    struct walk walk = walk_thread(tree->history, wait->releaser, piece->begin_ns, wait->end_ns);
+    for (struct piece held; walk_next(&walk, &held);)
+        if (held.doing == DOING_RUN || held.doing == DOING_UNKNOWN)
+            released_ns = MIN(held.end_ns, piece->end_ns);
+    return released_ns;
+}
+
 static void blame_lock(struct tree *tree, const struct trail *trail, const struct piece *piece)
 {
     static const struct wait unreported = {.type = LOCK_FUTEX};
@@ -154,7 +169,11 @@ static void blame_lock(struct tree *tree, const struct trail *trail, const struc
         follow_holder(tree, trail->before, &waiting, trail->wait, holder, trail->depth);
         return;
     }
-    follow_holder(tree, trail, piece, wait, holder, trail->depth);
+    struct piece held = *piece;
+    struct piece freed = *piece;
+    held.end_ns = freed.begin_ns = released_by_ns(tree, piece, wait);
+    follow_holder(tree, trail, &held, wait, holder, trail->depth);
+    blame_ready(tree, trail, &freed, CPU_NONE);
 }
 
 /* Waits in the kernel, and sleeps. */

@@ -264,9 +264,11 @@ static void judge_sleep(struct finder *finder, const struct thread *thread, stru
     watch->stretch.starts_late = late.begin_ns != piece->begin_ns;
 }
 
-static void note_start(struct rhythm *rhythm, struct watch *watch, const struct habits *habits,
+static void note_start(struct finder *finder, const struct thread *thread, struct watch *watch,
                        uint64_t start_ns)
 {
+    const struct habits *habits = habits_of(finder->survey, thread);
+    struct rhythm *rhythm = &finder->rhythms[thread->index];
     uint64_t gap_ns = start_ns - watch->started_ns;
     if (watch->started_ns && watch->cycle.previous_begin_ns &&
         is_in_rhythm(habits, watch->started_ns, watch->cycle.begin_ns)) {
@@ -275,7 +277,7 @@ static void note_start(struct rhythm *rhythm, struct watch *watch, const struct 
         rhythm->total_ns += gap_ns;
         rhythm->squares += off_ns * off_ns;
         rhythm->longest_ns = MAX(rhythm->longest_ns, gap_ns);
-        if (is_near(gap_ns, habits->period_ns)) {
+        if (is_near(gap_ns, habits->period_ns, finder->survey->blur_ns)) {
             rhythm->regular_gaps++;
             rhythm->regular_ns += gap_ns;
         }
@@ -294,12 +296,12 @@ static void follow_cycle(struct finder *finder, const struct thread *thread, str
         watch->cycle_reported_ns = watch->cycle_uncertainty_ns = 0;
     }
     if (watch->starting && piece->doing == DOING_RUN)
-        note_start(&finder->rhythms[thread->index], watch, habits, piece->begin_ns);
+        note_start(finder, thread, watch, piece->begin_ns);
     if (turn != CYCLE_ENDED) {
         watch->cycle_uncertainty_ns = MAX(watch->cycle_uncertainty_ns, piece->uncertainty_ns);
     } else if (is_in_rhythm(habits, watch->cycle.begin_ns, piece->begin_ns)) {
         judge_cycle(finder, thread, watch, piece->begin_ns);
-        if (piece->end_ns <= habits->regular_until_ns)
+        if (piece->end_ns <= habits->regular_until_ns && !piece->unplaced_runs && !habits->is_loose)
             judge_sleep(finder, thread, watch, piece);
     }
 }

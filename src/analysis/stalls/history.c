@@ -94,7 +94,13 @@ static void take_irq(void *self, const struct irq_span *span)
     struct history *history = self;
     if (span->depth)
         return;
-    struct piece *piece = ring_add(history, &history->cpus[span->cpu].irqs, sizeof *piece);
+    struct ring *irqs = &history->cpus[span->cpu].irqs;
+    struct piece *piece = irqs->count ? ring_at(irqs, irqs->count - 1) : NULL;
+    if (piece && piece->other == span->irq && span->begin_ns <= piece->end_ns + IRQS_JOINED_NS) {
+        piece->end_ns = span->end_ns;
+        return;
+    }
+    piece = ring_add(history, irqs, sizeof *piece);
     *piece = (struct piece){.begin_ns = span->begin_ns, .end_ns = span->end_ns, .other = span->irq};
 }
 

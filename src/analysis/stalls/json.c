@@ -128,7 +128,7 @@ static json_t *latency_json(const struct histogram *latency)
 static json_t *competitor_json(const struct competitor *competitor)
 {
     const struct thread *thread = competitor->thread;
-    json_t *object = thread ? thread_json(thread, thread->prio)
+    json_t *object = thread ? thread_json(thread, competitor->prio)
                             : json_pack("{sn so ss}", "tid", "name",
                                         json_text(competitor->irq_name), "priority", "interrupt");
     json_put_number(object, "run_ns", competitor->run_ns);
@@ -139,7 +139,7 @@ static json_t *competitor_json(const struct competitor *competitor)
 
 json_t *timing_json(const struct thread_timing *timing)
 {
-    json_t *object = thread_json(timing->thread, timing->thread->prio);
+    json_t *object = thread_json(timing->thread, timing->prio);
     json_t *competitors = json_array();
     json_put_number(object, "cycles", timing->cycles);
     json_put_number_if(object, "period_ns", timing->period_ns, timing->period_ns);
@@ -180,8 +180,9 @@ json_t *stalls_json(const struct stalls *stalls, size_t most)
     for (char **line = lacking; *line; line++)
         json_array_append_new(lacks, json_string(*line));
     const char *trigger = catalog_fact(stalls->selection->catalog, "trigger");
-    return json_pack("{so so sI so so sI so}", "stalls", list, "groups", groups, "count",
+    return json_pack("{so so sI so so sI so sI}", "stalls", list, "groups", groups, "count",
                      (json_int_t)(stalls->list->len + stalls->omitted), "threads", threads, "lacks",
                      lacks, "lost", (json_int_t)stalls->lost, "trigger",
-                     json_text_or_null(*trigger ? trigger : NULL));
+                     json_text_or_null(*trigger ? trigger : NULL), "uncertainty_ns",
+                     (json_int_t)stalls->blur_ns);
 }

@@ -1,5 +1,7 @@
 #include "analysis/stalls/places.h"
 
+#include "trace/sites.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -50,11 +52,6 @@ static const char *const waiting_functions[] = {"*schedule*",
                                                 "perf_*",
                                                 "bpf_*",
                                                 NULL};
-static const char *const system_modules[] = {"libc[.-]*",   "libpthread*", "librt[.-]*", "ld-*",
-                                             "libstdc++*",  "libc++*",     "libuClibc*", "libgcc*",
-                                             "*stint*.so*", "*vdso*",      NULL};
-static const char *const system_functions[] = {"pthread_*",  "std::*",   "gthread_*",      "futex*",
-                                               "timedwait*", "syscall*", "clock_gettime*", NULL};
 static const char *const irq_threads[] = {"irq/*",     "IRQ-*",    "ksoftirqd*", "sirq-*",
                                           "softirq-*", "ktimers*", NULL};
 
@@ -85,7 +82,6 @@ void places_init(struct places *places, const struct catalog *catalog)
         .catalog = catalog,
         .stack_count = catalog->stacks->len,
         .of_spot = g_byte_array_new_take(of_stack, catalog->stacks->len),
-        .owner_of_frame = g_new0(uint8_t, catalog->frames->len),
         .channels = g_ptr_array_new_with_free_func(g_free),
         .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
     };
@@ -104,7 +100,6 @@ void places_init(struct places *places, const struct catalog *catalog)
 
 void places_free(struct places *places)
 {
-    g_free(places->owner_of_frame);
     g_byte_array_unref(places->of_spot);
     g_hash_table_unref(places->spot_of_channel);
     g_ptr_array_unref(places->channels);
@@ -124,38 +119,14 @@ uint32_t places_channel(struct places *places, const char *name)
     return spot;
 }
 
-static bool is_the_systems(const struct places *places, const struct frame *frame)
-{
-    enum {
-        NOT_ASKED,
-        PROGRAM,
-        SYSTEM
-    };
-    const struct catalog *catalog = places->catalog;
-    uint8_t *owner = &places->owner_of_frame[frame - catalog_frame(catalog, 0)];
-    if (*owner == NOT_ASKED) {
-        g_autofree char *module = g_path_get_basename(catalog_string(catalog, frame->module));
-        *owner = matches_any(system_modules, module) ||
-                         matches_any(system_functions, catalog_string(catalog, frame->function))
-                     ? SYSTEM
-                     : PROGRAM;
-    }
-    return *owner == SYSTEM;
-}
-
 const struct frame *places_program_frame(const struct places *places, uint32_t stack)
 {
     const struct catalog *catalog = places->catalog;
-    const struct frame *innermost = NULL;
-    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
-        const struct frame *frame = catalog_leaf(catalog, stack);
-        if (frame->flags & (FRAME_KERNEL | FRAME_CUT))
-            continue;
-        if (!is_the_systems(places, frame))
-            return frame;
-        innermost = innermost ? innermost : frame;
-    }
-    return innermost;
+    for (stack = site_of_stack(catalog, stack); stack;
+         stack = catalog_stack(catalog, stack)->caller)
+        if (!(catalog_leaf(catalog, stack)->flags & (FRAME_KERNEL | FRAME_CUT)))
+            return catalog_leaf(catalog, stack);
+    return NULL;
 }
 
 const char *places_kernel_function(const struct places *places, uint32_t spot)

@@ -20,8 +20,7 @@ struct places {
     const struct catalog *catalog;
     uint32_t stack_count;
     GByteArray *of_spot;
-    uint8_t *owner_of_frame; /* filled in as they are asked about */
-    GPtrArray *channels;     /* their names */
+    GPtrArray *channels; /* their names */
     GHashTable *spot_of_channel;
 };
 

@@ -36,6 +36,7 @@ static inline bool is_linux_real_time(const struct thread *thread, int prio)
 struct cpu_use {
     uint64_t idle_ns, ordinary_ns;
     uint64_t first_lower_ns; /* when it was first not used by a real-time thread */
+    bool first_lower_is_seen;
 };
 
 static struct cpu_use cpu_use_in(const struct tree *tree, int cpu, const struct piece *piece)
@@ -46,8 +47,10 @@ static struct cpu_use cpu_use_in(const struct tree *tree, int cpu, const struct 
         if (is_linux_real_time(runner_of(tree, &stint), stint.prio))
             continue;
         *(stint.other == THREAD_INDEX_IDLE ? &use.idle_ns : &use.ordinary_ns) += piece_ns(&stint);
-        if (piece_ns(&stint) > SLIVER_NS)
-            use.first_lower_ns = MIN(use.first_lower_ns, stint.begin_ns);
+        if (piece_ns(&stint) > SLIVER_NS && use.first_lower_ns == NEVER_NS) {
+            use.first_lower_ns = stint.begin_ns;
+            use.first_lower_is_seen = stint.other != THREAD_INDEX_UNKNOWN;
+        }
     }
     return use;
 }
@@ -59,10 +62,11 @@ static uint64_t limit_ns(const struct tree *tree, const char *fact, uint64_t def
 }
 
 /* The thread that used most of the real-time share, if real-time threads were barred from the CPU
- * at `time_ns`. They were if the last of them had to leave it to an ordinary thread or to idle, or,
- * where that was not seen, if together they had just used their share. */
-static const struct thread *rt_limit_user(struct tree *tree, int cpu, uint64_t time_ns)
+ * when a lower one got it. They were if the last of them had to leave it to an ordinary thread or
+ * to idle, or, where that was not seen, if together they had just used their share. */
+static const struct thread *rt_limit_user(struct tree *tree, int cpu, const struct cpu_use *use)
 {
+    uint64_t time_ns = use->first_lower_ns;
     uint64_t period_ns = limit_ns(tree, "rt_period_us", RT_PERIOD_NS);
     uint64_t runtime_ns = limit_ns(tree, "rt_runtime_us", RT_RUNTIME_NS);
     struct walk walk = walk_cpu(tree->history, cpu, time_ns - MIN(period_ns, time_ns), time_ns);
@@ -85,7 +89,10 @@ static const struct thread *rt_limit_user(struct tree *tree, int cpu, uint64_t t
         forced_off = stint.flags & PIECE_LEFT_READY;
     }
     idmap_free(&used_us, NULL);
-    return (forced_off && tree->survey->exact) || all_ns >= runtime_ns / 10 * 9 ? heaviest : NULL;
+    return (forced_off && tree->survey->exact && use->first_lower_is_seen) ||
+                   all_ns >= runtime_ns / 10 * 9
+               ? heaviest
+               : NULL;
 }
 
 /* Gives the interrupts in a stint their time, and returns how much that is. */
@@ -183,7 +190,7 @@ void blame_ready(struct tree *tree, const struct trail *trail, const struct piec
     if (piece_ns(piece) >= SUSPICIOUS_NS && is_linux_real_time(ready.thread, ready.prio)) {
         struct cpu_use use = cpu_use_in(tree, ready.cpu, piece);
         if (use.idle_ns + use.ordinary_ns >= SUSPICIOUS_NS && use.first_lower_ns != NEVER_NS)
-            limit_user = rt_limit_user(tree, ready.cpu, use.first_lower_ns);
+            limit_user = rt_limit_user(tree, ready.cpu, &use);
     } else if (piece_ns(piece) >= IDLE_MEANS_QUOTA_NS &&
                !prio_is_real_time(ready.thread, ready.prio) &&
                blame_quota(tree, trail, piece, ready)) {

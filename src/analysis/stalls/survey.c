@@ -28,12 +28,12 @@ static inline void vote(struct majority *majority, uint32_t value)
     majority->lead += majority->value == value ? 1 : UINT64_MAX;
 }
 
-static void note_gap(struct habits *habits)
+static void note_gap(struct habits *habits, uint64_t blur_ns)
 {
     const struct cycle *cycle = &habits->cycle;
     uint64_t gap_ns = cycle->begin_ns - cycle->previous_begin_ns;
     histogram_add(&habits->gaps, gap_ns);
-    if (is_near(gap_ns, habits->last_gap_ns)) {
+    if (is_near(gap_ns, habits->last_gap_ns, blur_ns)) {
         habits->regular_until_ns = cycle->begin_ns;
         if (!habits->regular_from_ns)
             habits->regular_from_ns = cycle->previous_begin_ns - habits->last_gap_ns;
@@ -42,7 +42,7 @@ static void note_gap(struct habits *habits)
 }
 
 /* Histograms take a few kilobytes each, which short-lived threads are not worth. */
-static void take_cycle(struct habits *habits, const struct piece *piece)
+static void take_cycle(struct habits *habits, const struct piece *piece, uint64_t blur_ns)
 {
     enum {
         CYCLES_UNMEASURED = 2
@@ -50,9 +50,12 @@ static void take_cycle(struct habits *habits, const struct piece *piece)
     enum cycle_turn turn = cycle_take(&habits->cycle, piece);
     if (turn == CYCLE_BEGINS && ++habits->cycles > CYCLES_UNMEASURED &&
         habits->cycle.previous_begin_ns)
-        note_gap(habits);
+        note_gap(habits, blur_ns);
     if (turn != CYCLE_ENDED)
         return;
+    habits->unplaced_runs += piece->unplaced_runs;
+    habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : piece->begin_ns;
+    habits->last_rest_ns = piece->end_ns;
     vote(&habits->spot, piece->spot);
     vote(&habits->ender, piece_ender(piece));
     if (habits->cycle.begin_ns && habits->cycles > CYCLES_UNMEASURED) {
@@ -63,10 +66,14 @@ static void take_cycle(struct habits *habits, const struct piece *piece)
 
 static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
 {
-    struct habits *habits = habits_of(self, thread);
-    take_cycle(habits, piece);
-    if (piece->doing == DOING_READY && habits->watched && habits->run_ns)
-        histogram_add(&habits->ready, piece_ns(piece));
+    const struct survey *survey = self;
+    struct habits *habits = habits_of(survey, thread);
+    take_cycle(habits, piece, survey->activity->blur_ns);
+    if (piece->doing != DOING_READY || !habits->watched)
+        return;
+    histogram_add(&habits->ready, piece_ns(piece));
+    if (piece->flags & PIECE_WOKEN && piece->flags & PIECE_THEN_RAN)
+        histogram_add(&habits->latency, piece_ns(piece));
 }
 
 static inline uint64_t pair_key(const struct thread *of, const struct thread *by)
@@ -85,11 +92,9 @@ static void take_interval(void *self, const struct interval *interval)
     struct survey *survey = self;
     struct habits *habits = habits_of(survey, interval->thread);
     uint64_t length_ns = interval->end_ns - interval->begin_ns;
-    if (interval->state == STATE_READY && habits->watched && interval->waker &&
-        interval->next_state == STATE_RUNNING)
-        histogram_add(&habits->latency, length_ns);
     if (interval->state != STATE_RUNNING)
         return;
+    vote(&habits->prios, (uint32_t)interval->prio);
     habits->run_ns += length_ns;
     habits->longest_stint_ns = MAX(habits->longest_stint_ns, length_ns);
     habits->cpus |= UINT64_C(1) << (interval->cpu & 63);
@@ -196,19 +201,19 @@ bool survey_was_over_quota(const struct survey *survey, const struct thread *thr
 }
 
 struct nearness {
-    uint64_t usual_ns, count;
+    uint64_t usual_ns, blur_ns, count;
 };
 
 static void count_near(void *context, uint64_t low, uint64_t high, uint64_t count)
 {
     struct nearness *nearness = context;
-    if (is_near(low + (high - low) / 2, nearness->usual_ns))
+    if (is_near(low + (high - low) / 2, nearness->usual_ns, nearness->blur_ns))
         nearness->count += count;
 }
 
-static void learn_period(struct habits *habits)
+static void learn_period(struct habits *habits, uint64_t blur_ns)
 {
-    struct nearness near = {histogram_percentile(&habits->gaps, 0.5), 0};
+    struct nearness near = {histogram_percentile(&habits->gaps, 0.5), blur_ns, 0};
     histogram_each(&habits->gaps, count_near, &near);
     if (habits->cycles >= CYCLES_LEAST && near.usual_ns >= PERIOD_LEAST_NS &&
         (double)near.count >= REGULAR_SHARE * (double)habits->gaps.count)
@@ -217,18 +222,33 @@ static void learn_period(struct habits *habits)
     habits->usual_run_ns = histogram_percentile(&habits->runs, 0.5);
 }
 
+/* A real-time thread that runs too briefly for polls to time may still be caught running long. */
+static void learn_loose_period(struct habits *habits, const struct thread *thread)
+{
+    uint64_t wakeups = habits->cycles + habits->unplaced_runs;
+    if (wakeups < CYCLES_LEAST || 4 * habits->unplaced_runs < wakeups ||
+        !prio_is_real_time(thread, habits->prio))
+        return;
+    habits->is_loose = true;
+    habits->period_ns = (habits->last_rest_ns - habits->first_rest_ns) / wakeups;
+    habits->regular_from_ns = habits->first_rest_ns;
+    habits->regular_until_ns = habits->last_rest_ns;
+    if (habits->unplaced_runs > habits->cycles)
+        habits->usual_cycle_ns = habits->usual_run_ns = 0;
+}
+
 /* Sharing the CPU is what a scheduler is for, so a wait for it must also stand out from the
  * thread's other waits; and a thread that only computes is in no hurry at all. */
 static void learn_thresholds(struct habits *habits, const struct thread *thread)
 {
-    bool real_time = prio_is_real_time(thread, thread->prio);
+    bool real_time = prio_is_real_time(thread, habits->prio);
     bool busy = habits->run_ns / (habits->cycles + 1) >= BUSY_RUN_NS;
     uint64_t most_ns = real_time ? REAL_TIME_READY_MOST_NS : ORDINARY_READY_MOST_NS;
     uint64_t routine_ns = habits->ready.count < CYCLES_LEAST
                               ? 0
                               : 3 * histogram_percentile(&habits->ready, busy ? 0.9 : 0.7);
     habits->threshold_ns = real_time ? REAL_TIME_NS : ORDINARY_NS;
-    if (real_time && habits->period_ns)
+    if (real_time && habits->period_ns && !habits->is_loose)
         habits->threshold_ns = CLAMP(habits->period_ns / 3, REAL_TIME_LEAST_NS, REAL_TIME_NS);
     if (thread->policy == POLICY_IDLE)
         habits->ready_threshold_ns = NEVER_NS;
@@ -252,8 +272,12 @@ static void heed_trigger(const struct survey *survey, struct habits *habits)
 static void conclude(struct survey *survey, const struct thread *thread, uint64_t threshold_ns)
 {
     struct habits *habits = habits_of(survey, thread);
+    habits->prio = habits->prios.lead && habits->prios.value != PRIO_UNKNOWN
+                       ? (int)habits->prios.value
+                       : thread->prio;
     habits->handles_irqs = thread_handles_irqs(thread);
-    learn_period(habits);
+    learn_period(habits, survey->blur_ns);
+    learn_loose_period(habits, thread);
     habits->threshold_is_given = threshold_ns;
     habits->threshold_ns = habits->ready_threshold_ns = threshold_ns;
     if (!threshold_ns)
@@ -289,7 +313,7 @@ struct survey *survey_run(const struct selection *selection, const struct select
     struct activity activity;
     struct pass pass;
     survey->catalog = selection->catalog;
-    survey->exact = catalog_fact_number(survey->catalog, "exact");
+    survey->activity = &activity;
     survey->trigger_tid = (int32_t)catalog_fact_number(survey->catalog, "trigger_tid");
     survey->thread_count = survey->catalog->threads->len;
     survey->threads = g_new0(struct habits, survey->thread_count);
@@ -303,6 +327,9 @@ struct survey *survey_run(const struct selection *selection, const struct select
     pass_add(&pass, (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL});
     pass_run(&pass);
 
+    survey->activity = NULL;
+    survey->exact = activity.exact;
+    survey->blur_ns = activity.blur_ns;
     struct irq_habits *irq;
     IDMAP_EACH (&survey->irqs, irq)
         irq->name = g_string_chunk_insert_const(names, state_irq_name(&pass.state, irq->irq));

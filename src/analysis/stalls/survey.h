@@ -20,10 +20,10 @@ enum cycle_turn {
     CYCLE_ENDED,  /* just before this piece */
 };
 
-/* A sleep that is shorter than its uncertainty may not have happened, so it ends no cycle. */
+/* A sleep that is far shorter than its uncertainty may not have happened, so it ends no cycle. */
 static inline bool piece_is_rest(const struct piece *piece)
 {
-    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 2;
+    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 4;
 }
 
 static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct piece *piece)
@@ -41,10 +41,11 @@ static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct piece
     return cycle->awake == was_awake ? CYCLE_GOES_ON : was_awake ? CYCLE_ENDED : CYCLE_BEGINS;
 }
 
-/* Within a sixth. */
-static inline bool is_near(uint64_t value_ns, uint64_t usual_ns)
+/* Within a sixth, or within what can be told by times that have this blur, up to a half. */
+static inline bool is_near(uint64_t value_ns, uint64_t usual_ns, uint64_t blur_ns)
 {
-    return MAX(value_ns, usual_ns) - MIN(value_ns, usual_ns) <= usual_ns / 6;
+    return MAX(value_ns, usual_ns) - MIN(value_ns, usual_ns) <=
+           CLAMP(blur_ns, usual_ns / 6, usual_ns / 2);
 }
 
 /* The value that most votes went to, if there is one (Boyer and Moore's method). */
@@ -67,12 +68,14 @@ struct tally {
 
 struct habits {
     bool watched, handles_irqs;
+    int prio; /* that it usually ran at */
     uint64_t run_ns, longest_stint_ns;
     uint64_t cpus;  /* a bit for each that it ran on, modulo 64 */
     GArray *faults; /* struct tally in order, or NULL */
 
     uint64_t cycles;
     uint64_t period_ns; /* roughly; 0 unless it is periodic */
+    bool is_loose;      /* polls could not time its cycles, so the period is only their mean */
     uint64_t usual_cycle_ns, usual_run_ns;
     uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
     struct majority spot, ender;                /* of its sleeps */
@@ -85,7 +88,9 @@ struct habits {
 
     /* While surveying. */
     struct cycle cycle;
+    struct majority prios;
     uint64_t last_gap_ns;
+    uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
     struct histogram gaps, lengths, runs, ready;
 };
 
@@ -98,9 +103,11 @@ struct irq_habits {
 struct survey {
     struct catalog *catalog;
     struct places places;
-    bool exact;             /* switches were seen, not worked out from polls */
-    int32_t trigger_tid;    /* the thread that set off a flight recorder, or 0 */
-    struct habits *threads; /* by index */
+    bool exact; /* as in struct activity */
+    uint64_t blur_ns;
+    const struct activity *activity; /* while surveying */
+    int32_t trigger_tid;             /* the thread that set off a flight recorder, or 0 */
+    struct habits *threads;          /* by index */
     size_t thread_count;
     struct idmap irqs;        /* to struct irq_habits */
     struct idmap preemptions; /* a pair of thread indexes to a count */

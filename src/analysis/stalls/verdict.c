@@ -114,8 +114,43 @@ static void take_chain(const struct tree *tree, struct stall *stall, unsigned le
     stall->confident &= stall->cause != CAUSE_UNKNOWN;
 }
 
+static bool is_recorders(const struct node *node)
+{
+    return node->link.cause != CAUSE_NONE && node->link.other &&
+           node->link.other->flags & THREAD_RECORDER;
+}
+
+/* A recorder that polls takes a slice of every stall. It is the cause only if it took most. */
+static bool is_recorder_excused(const struct tree *tree)
+{
+    uint64_t recorder_ns = 0;
+    for (unsigned at = 0; at < tree->nodes->len; at++)
+        recorder_ns += is_recorders(tree_node(tree, at)) ? tree_node(tree, at)->link.total_ns : 0;
+    return recorder_ns < stall_duration_ns(tree->stall) / 4 * 3;
+}
+
+static enum stall_cause main_cause(const struct tree *tree, const uint64_t lost_ns[CAUSE_COUNT])
+{
+    enum stall_cause most = CAUSE_UNKNOWN;
+    if (lost_ns[CAUSE_DEADLOCK])
+        return CAUSE_DEADLOCK;
+    for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
+        most = lost_ns[cause] > lost_ns[most] ? cause : most;
+    /* A poll that catches an urgent thread's brief run gives it as much as the time between polls,
+     * at the cost of whoever was running on either side. */
+    if (most == CAUSE_PREEMPTED && lost_ns[CAUSE_INVERSION] &&
+        lost_ns[CAUSE_INVERSION] + tree->survey->blur_ns > lost_ns[most])
+        return CAUSE_INVERSION;
+    /* Others that cannot be seen may join in an inversion, but it is one all the same. */
+    if (most == CAUSE_UNKNOWN && lost_ns[CAUSE_INVERSION] > lost_ns[most] / 8)
+        return CAUSE_INVERSION;
+    return most;
+}
+
 uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowance_ns)
 {
+    bool recorder_excused = is_recorder_excused(tree);
+    uint64_t recorder_ns = 0;
     uint64_t lost_by_cause_ns[CAUSE_COUNT] = {0};
     uint64_t heaviest_ns[CAUSE_COUNT] = {0};
     unsigned heaviest[CAUSE_COUNT] = {0};
@@ -129,6 +164,10 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
             continue;
         uint64_t part_ns = node->link.total_ns - excused_in(node, allowance_ns);
         stall->cause_ns[cause] += node->link.total_ns;
+        if (recorder_excused && is_recorders(node)) {
+            recorder_ns += part_ns;
+            continue;
+        }
         lost_by_cause_ns[cause] += part_ns;
         lost_ns += part_ns;
         heaviest[cause] = part_ns > heaviest_ns[cause] ? at : heaviest[cause];
@@ -137,13 +176,8 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
     if (!lost_ns)
         return 0;
 
-    stall->cause = CAUSE_UNKNOWN;
-    for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
-        if (lost_by_cause_ns[cause] > lost_by_cause_ns[stall->cause])
-            stall->cause = cause;
-    if (lost_by_cause_ns[CAUSE_DEADLOCK])
-        stall->cause = CAUSE_DEADLOCK;
+    stall->cause = main_cause(tree, lost_by_cause_ns);
     stall->confident = stall->cause == CAUSE_DEADLOCK || 2 * heaviest_ns[stall->cause] >= lost_ns;
     take_chain(tree, stall, heaviest[stall->cause]);
-    return lost_ns;
+    return lost_ns + recorder_ns;
 }

@@ -1,10 +1,13 @@
 #include "analysis/stalls/words.h"
 
+#include "analysis/locks.h"
 #include "analysis/syscall_names.h"
 #include "base/clock.h"
 #include "text/labels.h"
+#include "trace/sites.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 const char *cause_name(enum stall_cause cause)
 {
@@ -63,34 +66,31 @@ static void add_place(GString *text, const struct catalog *catalog, const char *
 {
     if (!frame)
         return;
-    g_string_append_printf(text, "%s%s", before, catalog_string(catalog, frame->function));
-    if (frame->file && frame->line) {
-        g_autofree char *file = g_path_get_basename(catalog_string(catalog, frame->file));
-        g_string_append_printf(text, " (%s:%u)", file, frame->line);
-    }
+    g_autofree char *place = frame_text(catalog, frame);
+    g_string_append_printf(text, "%s%s", before, place);
+}
+
+static bool lock_has_own_name(const struct stall_link *link)
+{
+    return link->lock_name && !strchr(link->lock_name, ' ');
+}
+
+/* "mutex config_lock", "the mutex created in setup" or "a lock". */
+static void add_lock(GString *text, const struct stall_link *link)
+{
+    const char *type = link->lock_type == LOCK_FUTEX ? "lock" : lock_type_name(link->lock_type);
+    if (link->lock_name)
+        g_string_append_printf(text, "%s%s %s", lock_has_own_name(link) ? "" : "the ", type,
+                               link->lock_name);
+    else if (link->lock)
+        g_string_append_printf(text, "%s 0x%" PRIx64, type, link->lock);
+    else
+        g_string_append(text, "a lock");
 }
 
 static void add_lock_name(GString *text, const struct stall_link *link)
 {
-    if (link->lock_name)
-        g_string_append(text, link->lock_name);
-    else if (link->lock)
-        g_string_append_printf(text, "0x%" PRIx64, link->lock);
-    else
-        g_string_append(text, "the lock");
-}
-
-static void add_lock(GString *text, const struct stall_link *link)
-{
-    if (!link->lock) {
-        g_string_append(text, "a lock");
-        return;
-    }
-    g_string_append_printf(text, "%s ",
-                           link->lock_type == LOCK_MUTEX       ? "mutex"
-                           : link->lock_type == LOCK_SEMAPHORE ? "semaphore"
-                                                               : "lock");
-    add_lock_name(text, link);
+    g_string_append(text, lock_has_own_name(link) ? link->lock_name : "that lock");
 }
 
 /* " in ioctl, at vpif_wait_frame, called from grab (capture.c:12)" */
@@ -140,7 +140,8 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
     case LINK_NO_HOLDER:
         g_string_printf(text, "waited %s for ", length.text);
         add_lock(text, link);
-        add_place(text, catalog, " in ", link->place);
+        add_place(text, catalog, link->lock_name && !lock_has_own_name(link) ? ", in " : " in ",
+                  link->place);
         if (link->kind == LINK_NO_HOLDER)
             g_string_append(text, "; its holder is not known");
         break;
@@ -338,6 +339,8 @@ static const char *what_to_record(const struct stalls *stalls, const struct stal
     const struct catalog *catalog = stalls->selection->catalog;
     if (last->kind == LINK_CPU_IDLE)
         return "look below the scheduler: a deep idle state, a hypervisor, or interrupts left off";
+    if (last->kind == LINK_CPU_UNSEEN && !stalls->exact)
+        return "record with ftrace or bpf if you can; polls cannot see into a long interrupt";
     if (last->kind == LINK_STOPPED)
         return "find what stopped it";
     if (stalls->lost_classes & EVENTS_SWITCHES)

@@ -9,8 +9,9 @@
       I(next_tid) U(prev_state) I(prev_prio) I(next_prio) U(uncertainty_ns) U(flags)) \
     /* `tid` makes woken_tid ready; with WAKEUP_FROM_IRQ, `tid` was merely interrupted. */ \
     K(WAKEUP, wakeup, 2, NONE, I(woken_tid) I(prio) U(flags) U(uncertainty_ns)) \
-    /* `irq` is a line's number, or IRQ_SOFT or IRQ_VECTOR plus a number. */ \
-    K(IRQ_ENTER, irq_enter, 3, NONE, U(irq)) \
+    /* `irq` is a line's number, or IRQ_SOFT or IRQ_VECTOR plus a number. A timer was due \
+     * late_ns ago, if that is known. */ \
+    K(IRQ_ENTER, irq_enter, 3, NONE, U(irq) U(late_ns)) \
     K(IRQ_EXIT, irq_exit, 4, NONE, U(irq)) \
     /* Data: the handler's name. */ \
     K(IRQ_NAME, irq_name, 5, LATEST, U(irq)) \
@@ -117,6 +118,7 @@ enum thread_flag {
 
 #define IRQ_SOFT 0x10000
 #define IRQ_VECTOR 0x20000 /* the CPU's own, such as its timer */
+#define IRQ_TIMERS 0x2ffff /* the handlers of high-resolution timers, in whatever interrupt */
 
 /* Clocks other than CLOCK_MONOTONIC that raw records may be timed by. */
 enum raw_clock {

@@ -8,6 +8,7 @@
 
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 #define IRQ_SOFT 0x10000
+#define CLOCK_MONOTONIC 1
 #define MOST_NAMESPACE_LEVELS 8
 
 struct ns_common {
@@ -35,6 +36,15 @@ struct task_struct {
     unsigned in_iowait : 1;
     struct pid *thread_pid;
     struct task_struct *group_leader;
+} KERNEL_TYPE;
+
+struct hrtimer_clock_base {
+    int clockid;
+} KERNEL_TYPE;
+
+struct hrtimer {
+    __s64 _softexpires;
+    struct hrtimer_clock_base *base;
 } KERNEL_TYPE;
 
 struct task_struct___before_5_14 {
@@ -209,8 +219,16 @@ int on_softirq_exit(__u64 *arguments)
 SEC("tp_btf/hrtimer_expire_entry")
 int on_timer_enter(__u64 *arguments)
 {
-    (void)arguments;
-    return plain(LANE_SHARED, SLOT_IRQ_ENTER, SLOT_TIMER_IRQ);
+    const struct hrtimer *timer = (void *)arguments[0];
+    __u32 mark;
+    struct slot *slot = begin(LANE_SHARED, SLOT_IRQ_ENTER, &mark);
+    if (!slot)
+        return 0;
+    __u64 late_ns = slot->time_ns - timer->_softexpires;
+    slot->tid = current_tid();
+    slot->other = SLOT_TIMER_IRQ;
+    slot->state = timer->base->clockid == CLOCK_MONOTONIC && late_ns >> 32 == 0 ? late_ns : 0;
+    return commit(slot, mark);
 }
 
 SEC("tp_btf/hrtimer_expire_exit")

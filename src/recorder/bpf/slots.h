@@ -22,7 +22,7 @@ enum slot_type {
     SLOT_RUNNING,
 };
 
-/* What stands for high-resolution timers: the last number among the vectors. */
+/* IRQ_TIMERS, for the programs, which cannot include the table of kinds. */
 #define SLOT_TIMER_IRQ 0x2ffff
 
 struct slot {
@@ -30,7 +30,7 @@ struct slot {
     __u32 lap_mark; /* the slot's position plus one, written last */
     __s32 tid;
     __s32 other; /* the next or woken thread, or the interrupt */
-    __u32 state; /* the kernel's bits for a thread that leaves; 0 if it was preempted */
+    __u32 state; /* a leaving thread's bits, 0 if it was preempted; or how late a timer is */
     __s16 prio, other_prio, base_prio;
     __u8 type;
     __u8 policy : 7, iowait : 1;

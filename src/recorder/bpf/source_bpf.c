@@ -237,6 +237,8 @@ static void emit_slot(struct recorder *recorder, const struct slot *slot, int cp
     default:
         record.kind = slot->type == SLOT_IRQ_ENTER ? KIND_IRQ_ENTER : KIND_IRQ_EXIT;
         record.as.irq_enter.irq = (uint32_t)slot->other;
+        if (slot->type == SLOT_IRQ_ENTER && slot->other == SLOT_TIMER_IRQ)
+            record.as.irq_enter.late_ns = slot->state;
         break;
     }
     recorder_emit(recorder, &record);
@@ -306,13 +308,9 @@ static void snapshot(void *self, uint64_t now_ns)
             .sz = sizeof run, .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = (uint32_t)cpu};
         bpf_prog_test_run_opts(program, &run);
     }
-    if (bpf->recorder->claimed & EVENTS_IRQS) {
-        struct event timer = event_make(KIND_IRQ_NAME, now_ns, CPU_NONE, TID_UNKNOWN);
-        timer.as.irq_name.irq = SLOT_TIMER_IRQ;
-        event_set_text(&timer, "hrtimer");
-        recorder_emit(bpf->recorder, &timer);
+    (void)now_ns;
+    if (bpf->recorder->claimed & EVENTS_IRQS)
         interrupts_emit_names(bpf->recorder);
-    }
 }
 
 static void stop(void *self)

@@ -1,0 +1,429 @@
+"""`stint why` on made-up traces, where every time is known."""
+
+import pytest
+
+from support import AWKWARD_NAMES, make_trace, named, refusal, stint, stint_csv, stint_json
+
+MS = 1_000_000
+READY, SLEEPING, BLOCKED, DEAD = 2, 3, 4, 6
+MUTEX, SPIN, CONDITION, FUTEX = 0, 3, 4, 8
+KERNEL, TRACED = 1, 2
+START_MS = 2000
+IDLE, VICTIM, HOLDER, MIDDLE, HOG, OTHER = 0, 10, 11, 12, 13, 14
+
+
+class Story:
+    """Writes a trace step by step. Times are milliseconds; priorities are FIFO's, or 0."""
+
+    def __init__(self, events="switches,wakeups,irqs,waits", cpus=1, exact=1):
+        self.facts = [f"fact events={events}", f"fact cpus={cpus}", f"fact exact={exact}"]
+        self.lines, self.prios, self.running = [], {IDLE: 120}, [IDLE] * cpus
+        for tid, name, priority in [(VICTIM, "victim", 50), (HOLDER, "holder", 10),
+                                    (MIDDLE, "middle", 30), (HOG, "hog", 70), (OTHER, "other", 20)]:
+            self.thread(tid, name, priority)
+        for cpu in range(cpus if "switches" in events else 0):
+            self.say(0, IDLE, "THREAD_STATE state=1 prio=120", cpu)
+
+    def say(self, ms, tid, text, cpu=0):
+        self.lines.append((round((START_MS + ms) * MS), f"{cpu} {tid} {text}"))
+
+    def thread(self, tid, name, priority, flags=TRACED):
+        self.prios[tid] = 99 - priority if priority else 120
+        self.say(0, tid, f"THREAD pid=10 policy={int(priority > 0)} prio={self.prios[tid]} "
+                         f"flags={flags} :{name}")
+
+    def switch(self, ms, to, state=READY, cpu=0, more=""):
+        leaving, self.running[cpu] = self.running[cpu], to
+        self.say(ms, leaving, f"SWITCH next_tid={to} prev_state={state} {more} "
+                              f"prev_prio={self.prios[leaving]} next_prio={self.prios[to]}", cpu)
+
+    def wake(self, ms, tid, by_timer=True, cpu=0):
+        self.say(ms, self.running[cpu],
+                 f"WAKEUP woken_tid={tid} prio={self.prios[tid]} flags={int(by_timer)}", cpu)
+
+    def start(self, ms, tid, **options):
+        self.wake(ms, tid, **options)
+        self.switch(ms, tid, cpu=options.get("cpu", 0))
+
+    def wait(self, ms, tid, lock, holder, kind=MUTEX):
+        self.say(ms, tid, f"WAIT_BEGIN lock={lock} type={kind} holder_tid={holder} "
+                          "stack=main;load_settings@config.c:88 holder_site=flush_log@log.c:41")
+
+    def hand_over(self, ms, tid, lock):
+        releaser = self.running[0]
+        self.start(ms, tid, by_timer=False)
+        self.say(ms, tid, f"WAIT_END lock={lock} waker_tid={releaser}")
+
+    def cycles(self, first_ms, count, tid=VICTIM, period_ms=10, work_ms=1):
+        for ms in range(first_ms, first_ms + count * period_ms, period_ms):
+            self.start(ms, tid)
+            self.switch(ms + work_ms, IDLE, SLEEPING)
+
+    def save(self, end_ms=400):
+        self.say(end_ms, -1, "END", -1)
+        timed = sorted(self.lines, key=lambda line: line[0])
+        return make_trace("trace.stint", self.facts + [f"{ns} {text}" for ns, text in timed])
+
+    def stalls(self, *options):
+        return stint_json("why", self.save(), *options)["stalls"]
+
+    def only(self, *options):
+        stalls = self.stalls(*options)
+        assert len(stalls) == 1, [stall["text"] for stall in stalls]
+        return stalls[0]
+
+
+def verdict(stall):
+    return (stall["thread"]["name"], stall["cause"], stall["culprit"]["name"],
+            stall["duration_ns"] / MS)
+
+
+def preemption(story, ms, length_ms, hog=HOG):
+    story.start(ms - 1, hog)
+    story.wake(ms, VICTIM)
+    story.switch(ms + length_ms, VICTIM, SLEEPING)
+    story.switch(ms + length_ms + 1, IDLE, SLEEPING)
+    return story
+
+
+def inversion(story, ms=100, length_ms=50, runner=MIDDLE, kind=MUTEX):
+    story.start(ms - 2, HOLDER)
+    story.start(ms, VICTIM)
+    if kind is not None:
+        story.wait(ms, VICTIM, 64, HOLDER if kind == MUTEX else 0, kind)
+    story.switch(ms, HOLDER, SLEEPING)
+    story.start(ms + 0.5, runner)
+    story.say(ms + 5, runner, "SAMPLE stack=main;crunch@index.c:12 weight=1000000")
+    story.switch(ms + length_ms - 0.5, HOLDER, SLEEPING)
+    story.hand_over(ms + length_ms, VICTIM, 64)
+    story.switch(ms + length_ms + 1, HOLDER, SLEEPING)
+    story.switch(ms + length_ms + 1.1, IDLE, SLEEPING)
+    return story
+
+
+def between_cycles(mishap, **options):
+    """The victim keeps time before and after whatever happens from 100 ms to 160 ms."""
+    story = Story(**options)
+    story.cycles(0, 10)
+    mishap(story)
+    story.cycles(160, 10)
+    return story
+
+
+def test_an_inversion_reads_as_one_chain():
+    story = Story()
+    story.say(0, VICTIM, "LOCK_NAME lock=64 :config_lock")
+    for ms, length_ms in [(20, 30), (100, 50), (200, 40)]:
+        inversion(story, ms, length_ms)
+    assert stint("why", story.save()).stdout.split("\n\n")[0].splitlines() == [
+        "victim (FIFO 50) stalled 3 times; worst 50.0 ms at 0.100 s: priority inversion",
+        "  waited 50.0 ms for mutex config_lock in load_settings (config.c:88)",
+        "  └ held by holder (FIFO 10), taken in flush_log (log.c:41)",
+        "    └ ready but not running for 49.0 ms: middle (FIFO 30) ran, in crunch (index.c:12)",
+        "  try: give config_lock PTHREAD_PRIO_INHERIT"]
+    worst, *rest = stint_json("why")["stalls"]
+    assert verdict(worst) == ("victim", "priority-inversion", "middle", 50)
+    assert worst["begin_ns"] == (START_MS + 100) * MS and worst["confident"]
+    assert worst["split_ns"] == {"priority-inversion": 49 * MS, "lock": 1 * MS}
+    assert [stall["duration_ns"] for stall in rest] == [40 * MS, 30 * MS]
+    assert [row["culprit_name"] for row in stint_csv("why")] == ["middle"] * 3
+
+
+def test_the_holders_own_stall_shows_when_it_is_asked_for():
+    assert verdict(inversion(Story()).only("--thread", "holder")) == (
+        "holder", "preempted", "middle", 49)
+
+
+def test_a_runner_above_the_victim_is_no_inversion():
+    assert verdict(inversion(Story(), runner=HOG).only()) == ("victim", "preempted", "hog", 50)
+
+
+@pytest.mark.parametrize("kind", [None, FUTEX], ids=["no-waits", "futexes"])
+def test_without_holders_an_inversion_is_found_through_the_waker(kind):
+    story = between_cycles(lambda story: inversion(story, kind=kind), events="switches,wakeups")
+    assert verdict(story.only()) == ("victim", "priority-inversion", "middle", 50)
+    assert "has no lock events" in stint("why").stderr
+
+
+def test_without_switches_a_lock_and_its_holder_are_still_named():
+    story = Story(events="waits")
+    story.wait(100, VICTIM, 64, HOLDER)
+    story.say(130, VICTIM, f"WAIT_END lock=64 waker_tid={HOLDER}")
+    stall = story.only()
+    assert verdict(stall) == ("victim", "lock", "holder", 30) and not stall["confident"]
+    assert "has no switches" in stint("why").stderr
+
+
+def test_a_holder_on_another_cpu():
+    story = Story(cpus=2)
+    story.start(90, HOLDER, cpu=1)
+    story.start(100, VICTIM)
+    story.wait(100, VICTIM, 64, HOLDER, SPIN)
+    story.say(120, VICTIM, f"WAIT_END lock=64 waker_tid={HOLDER}")
+    story.switch(121, IDLE, SLEEPING)
+    story.switch(121, IDLE, SLEEPING, cpu=1)
+    assert verdict(story.only()) == ("victim", "lock", "holder", 20)
+
+
+def test_a_thread_ahead_in_the_queue_is_not_blamed_for_the_first_holder():
+    story = Story()
+    story.start(90, HOLDER)
+    for ms, tid in [(95, OTHER), (100, VICTIM)]:
+        story.start(ms, tid)
+        story.wait(ms, tid, 64, HOLDER)
+        story.switch(ms, HOLDER, SLEEPING)
+    story.hand_over(140, OTHER, 64)
+    story.hand_over(141, VICTIM, 64)
+    for ms, tid in [(142, OTHER), (142.1, HOLDER), (142.2, IDLE)]:
+        story.switch(ms, tid, SLEEPING)
+    stall = story.only("--thread", "victim")
+    assert verdict(stall) == ("victim", "lock", "holder", 41)
+    assert [link["thread"]["name"] for link in stall["chain"]] == ["victim", "holder"]
+
+
+def test_a_deadlock_is_found_whatever_the_threshold():
+    story = Story()
+    for ms, tid, lock, holder in [(100, VICTIM, 64, HOLDER), (110, HOLDER, 72, VICTIM)]:
+        story.start(ms, tid)
+        story.wait(ms, tid, lock, holder)
+        story.switch(ms, IDLE, SLEEPING)
+    stalls = story.stalls("--deadline", "10s")
+    assert [verdict(stall) for stall in stalls] == [("victim", "deadlock", "holder", 300),
+                                                    ("holder", "deadlock", "victim", 290)]
+    assert stalls[0]["unfinished"] and "at least 300 ms" in stalls[0]["text"]
+
+
+def test_a_holder_that_ends_leaves_a_deadlock():
+    story = Story()
+    story.start(90, HOLDER)
+    story.switch(91, IDLE, DEAD)
+    story.start(100, VICTIM)
+    story.wait(100, VICTIM, 64, HOLDER)
+    story.switch(100, IDLE, SLEEPING)
+    stall = story.only()
+    assert verdict(stall)[:3] == ("victim", "deadlock", "holder")
+    assert stall["chain"][-1]["kind"] == "abandoned"
+
+
+def test_an_interrupt_handler_and_an_interrupt_thread():
+    story = Story()
+    story.thread(HOG, "irq/17-vpif", 70, KERNEL)
+    story.say(0, -1, "IRQ_NAME irq=9 :eth0")
+    story.start(100, VICTIM)
+    story.say(100.5, VICTIM, "IRQ_ENTER irq=9")
+    story.say(112.5, VICTIM, "IRQ_EXIT irq=9")
+    story.switch(113, IDLE, SLEEPING)
+    preemption(story, 200, 8)
+    assert [verdict(stall) for stall in story.stalls()] == [("victim", "irq", "eth0", 12),
+                                                            ("victim", "irq", "irq/17-vpif", 8)]
+    rivals = named(stint_json("why")["threads"], "victim")["competitors"]
+    assert [(one["name"], one["priority"], one["longest_ns"] / MS) for one in rivals] == [
+        ("eth0", "interrupt", 12), ("irq/17-vpif", "FIFO 70", 9)]
+
+
+def test_a_late_timer_counts_as_latency():
+    story = Story()
+    story.cycles(10, 1)
+    story.say(107, IDLE, f"IRQ_ENTER irq=0x2ffff late_ns={7 * MS}")
+    story.wake(107, VICTIM)
+    story.say(107, IDLE, "IRQ_EXIT irq=0x2ffff")
+    story.switch(107.5, VICTIM)
+    story.switch(108, IDLE, SLEEPING)
+    stall = story.only()
+    assert verdict(stall) == ("victim", "unknown", "unknown", 7.5) and not stall["confident"]
+    assert named(stint_json("why")["threads"], "victim")["latency"]["worst_ns"] == 7.5 * MS
+
+
+@pytest.mark.parametrize("stack, faults, cause", [
+    ("main;save", 0, "io"), ("main;save;filemap_fault", 0, "page-fault"), ("main", 3, "page-fault")])
+def test_waits_in_the_kernel(stack, faults, cause):
+    story = Story()
+    story.start(100, VICTIM)
+    story.switch(101, IDLE, BLOCKED, more="flags=1")
+    story.say(101, VICTIM, f"BLOCKED_AT stack={stack}")
+    story.start(126, VICTIM)
+    story.switch(127, IDLE, SLEEPING)
+    story.say(180, VICTIM, f"FAULTS major={faults} interval_ns={100 * MS}")
+    assert verdict(story.only()) == ("victim", cause, "victim", 25)
+
+
+def test_a_sleep_in_a_driver_is_told_from_the_sleep_between_cycles():
+    def mishap(story):
+        story.start(100, VICTIM)
+        story.switch(100.5, IDLE, SLEEPING)
+        story.say(101, VICTIM, "WAIT_CHANNEL :vpif_wait_frame")
+        story.start(150.5, VICTIM)
+        story.switch(151, IDLE, SLEEPING)
+        story.say(152, VICTIM, "WAIT_CHANNEL :hrtimer_nanosleep")
+    story = between_cycles(mishap)
+    story.say(2, VICTIM, "WAIT_CHANNEL :hrtimer_nanosleep")
+    stall = story.only()
+    assert verdict(stall) == ("victim", "io", "victim", 50)
+    assert stall["chain"][0]["kernel_function"] == "vpif_wait_frame"
+
+
+@pytest.mark.parametrize("minor, cause", [(2, "overrun"), (9000, "page-fault")])
+def test_a_long_cycle(minor, cause):
+    story = between_cycles(lambda story: story.cycles(100, 1, work_ms=55))
+    story.say(190, VICTIM, f"FAULTS minor={minor} system_ns={50 * MS} interval_ns={100 * MS}")
+    stall = story.only()
+    assert verdict(stall) == ("victim", cause, "victim", 55) and stall["symptom"] == "long-cycle"
+
+
+def test_catching_up_after_a_stall_is_no_second_stall():
+    def mishap(story):
+        story.start(99, HOG)
+        story.wake(100, VICTIM)
+        story.switch(148, VICTIM, SLEEPING)
+        story.switch(154, IDLE, SLEEPING)
+    assert verdict(between_cycles(mishap).only()) == ("victim", "preempted", "hog", 48)
+
+
+def test_the_real_time_limit_blames_who_used_it_and_not_who_ran_instead():
+    story = Story()
+    story.thread(OTHER, "bystander", 0)
+    story.start(10, HOLDER)
+    story.wake(20, OTHER)
+    story.switch(200, OTHER)
+    story.wake(210, VICTIM)
+    story.switch(250, VICTIM, SLEEPING)
+    story.switch(251, HOLDER, SLEEPING)
+    story.switch(252, IDLE, SLEEPING)
+    assert verdict(story.only("--thread", "victim")) == ("victim", "throttled", "holder", 40)
+
+
+@pytest.mark.parametrize("instead", [IDLE, OTHER], ids=["idle", "busy"])
+def test_a_cgroups_quota(instead):
+    story = Story()
+    story.thread(VICTIM, "victim", 0)
+    story.thread(OTHER, "bystander", 0, flags=0)
+    story.start(100, VICTIM)
+    story.switch(120, instead)
+    story.switch(200, VICTIM)
+    story.switch(201, IDLE, SLEEPING)
+    if instead != IDLE:
+        story.say(230, VICTIM, f"THROTTLED throttled_ns={80 * MS} interval_ns={100 * MS}")
+    assert verdict(story.only()) == ("victim", "throttled", "victim", 80)
+
+
+def test_a_deadline_is_the_judge_of_its_span():
+    story = Story()
+    for ms, deadline_ms, hog_ms in [(100, 3, 2.5), (200, 30, 20)]:
+        story.start(ms, VICTIM)
+        story.say(ms, VICTIM, f"SPAN_BEGIN deadline_ns={deadline_ms * MS} :frame")
+        story.start(ms + 0.5, HOG)
+        story.switch(ms + 0.5 + hog_ms, VICTIM, SLEEPING)
+        story.say(ms + 1 + hog_ms, VICTIM, "SPAN_END")
+        story.switch(ms + 1 + hog_ms, IDLE, SLEEPING)
+    stall = story.only()
+    assert verdict(stall) == ("victim", "preempted", "hog", 3.5)
+    assert stall["symptom_text"] == '"frame" missed its deadline of 3.00 ms by 500 us'
+
+
+def test_late_work_is_followed_to_its_producer():
+    story = Story()
+    story.thread(OTHER, "producer", 60, flags=0)
+    for ms in [*range(0, 100, 10), 130, *range(140, 240, 10)]:
+        if ms == 130:
+            story.start(99, HOG)
+            story.wake(100, OTHER)
+            story.switch(130, OTHER, SLEEPING)
+        else:
+            story.start(ms, OTHER)
+        story.wake(ms + 0.5, VICTIM, by_timer=False)
+        story.switch(ms + 0.5, VICTIM, SLEEPING)
+        story.switch(ms + 1, IDLE, SLEEPING)
+    stall = story.only()
+    assert verdict(stall)[:3] == ("victim", "preempted", "hog") and stall["symptom"] == "late-start"
+    assert [link["thread"]["name"] for link in stall["chain"]] == ["victim", "producer"]
+
+
+def test_without_wakeups_a_late_cycle_still_names_the_hog():
+    story = between_cycles(lambda story: preemption(story, 100, 50), events="switches")
+    story.lines = [line for line in story.lines if "WAKEUP" not in line[1]]
+    stall = story.only()
+    assert verdict(stall)[:3] == ("victim", "preempted", "hog") and not stall["confident"]
+    assert stall["duration_ns"] == pytest.approx(50 * MS, rel=0.01)
+
+
+def test_waiting_for_work_is_no_stall():
+    def mishap(story):
+        story.start(100, VICTIM)
+        story.wait(101, VICTIM, 64, 0, CONDITION)
+        story.switch(101, OTHER, SLEEPING)
+        story.hand_over(150, VICTIM, 64)
+        story.switch(151, OTHER, SLEEPING)
+        story.switch(151.1, IDLE, SLEEPING)
+    assert between_cycles(mishap).stalls() == []
+    assert between_cycles(lambda story: None).stalls("--deadline", "1ms") == []
+    assert stint("why", "--check").stdout.startswith("No stall in 5 threads over 400 ms.")
+
+
+def test_taking_turns_is_no_stall_unless_a_deadline_says_so():
+    story = Story()
+    for tid in (VICTIM, OTHER):
+        story.thread(tid, "worker", 0)
+    for turn in range(24):
+        story.switch(turn * 16, (VICTIM, OTHER)[turn % 2])
+    assert story.stalls() == []
+    assert {stall["cause"] for stall in story.stalls("--deadline", "5ms")} == {"preempted"}
+
+
+def test_a_gap_is_unknown_and_fails_the_gate():
+    story = Story()
+    story.start(99, HOG)
+    story.wake(100, VICTIM)
+    story.say(150, -1, f"LOSS classes=3 count=7 gap_ns={49 * MS}")
+    story.switch(151, VICTIM, SLEEPING)
+    story.switch(152, IDLE, SLEEPING)
+    assert story.stalls() == []
+    assert "7 events were lost" in stint("why").stderr
+    assert "gaps that could hide one" in stint("why", "--check", status=1).stderr
+
+
+def test_the_gate():
+    preemption(Story(), 100, 3).save()
+    stint("why", "--deadline", "5ms", "--check")
+    assert "1 stall, the worst of 3.00 ms" in stint("why", "--deadline", "2 ms", "--check",
+                                                    status=1).stderr
+    stint("why", "--deadline", "2ms")
+    assert "the nearest are victim" in refusal("why", "--thread", "vitcim")
+
+
+def test_filters():
+    story = preemption(inversion(Story(), 100), 300, 20)
+    assert story.only("--from", "200ms")["cause"] == "preempted"
+    assert story.only("--called-by", "crunch")["cause"] == "priority-inversion"
+    assert story.only("--to", "120ms")["duration_ns"] == 20 * MS
+
+
+def test_latency_period_and_jitter():
+    story = Story()
+    for turn in range(21):
+        story.wake(10 * turn + 1, VICTIM)
+        story.switch(10 * turn + 1 + (0.1, 0.3)[turn % 2], VICTIM)
+        story.switch(10 * turn + 2, IDLE, SLEEPING)
+    victim = named(stint_json("why", story.save())["threads"], "victim")
+    assert victim["period_ns"] == pytest.approx(10 * MS, rel=0.002)
+    assert victim["jitter_ns"] == pytest.approx(0.2 * MS, rel=0.01)
+    assert [bucket["count"] for bucket in victim["latency"]["histogram"]] == [11, 10]
+    assert "up to   500 us        10  ██" in stint("why", "--thread", "victim").stdout
+
+
+def test_a_flood_of_stalls_keeps_the_worst_and_counts_the_rest():
+    story = Story()
+    for turn in range(25_000):
+        preemption(story, 10 + turn * 10, 7 if turn == 12_345 else 5 + turn % 1000 / 1000)
+    result = stint_json("why", story.save(250_100), "--deadline", "1ms", "--thread", "victim")
+    assert result["count"] == 25_000 and result["stalls"][0]["duration_ns"] == 7 * MS
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_names_stay_text(name):
+    story = Story()
+    story.thread(HOG, "".join(f"\\{byte:03o}" for byte in name), 70)
+    preemption(story, 100, 20).save()
+    text = stint("why", "--details").stdout
+    assert "\x1b" not in text and len(text.split("\n\n")[0].splitlines()) == 3
+    assert stint_json("why")["stalls"][0]["culprit"]["name"] == name.decode(errors="backslashreplace")
+    assert not stint_csv("why")[0]["culprit_name"].startswith("=")
