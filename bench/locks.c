@@ -102,8 +102,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void *(*run)(void *);
-    } cases[] = {{"uncontended", uncontended}, {"nested", nested},   {"distinct", distinct},
-                 {"queue", queue},             {"threads", threads}};
+    } cases[] = {{"uncontended", uncontended},
+                 {"nested", nested},
+                 {"distinct", distinct},
+                 {"queue", queue},
+                 {"threads", threads}};
     for (size_t i = 0; argc == 3 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(argv[1], cases[i].name) != 0)
             continue;
@@ -114,7 +117,8 @@ int main(int argc, char **argv)
         double begin_cpu_ns = now_ns(CLOCK_PROCESS_CPUTIME_ID);
         pthread_create(&thread, NULL, cases[i].run, NULL);
         pthread_join(thread, NULL);
-        printf("each: %.2f ns, %.2f ns of CPU\n", (now_ns(CLOCK_MONOTONIC) - begin_ns) / (double)count,
+        printf("each: %.2f ns, %.2f ns of CPU\n",
+               (now_ns(CLOCK_MONOTONIC) - begin_ns) / (double)count,
                (now_ns(CLOCK_PROCESS_CPUTIME_ID) - begin_cpu_ns) / (double)count);
         return 0;
     }

@@ -67,7 +67,7 @@ struct lock_tally {
 #define TALLY_FLAGS_SHIFT 8
 #define TALLY_TYPE(type_and_flags) ((type_and_flags) % (1 << TALLY_FLAGS_SHIFT))
 
-#define PAGE_RECORDS_BYTES (AREA_PAGE_BYTES - 32)
+#define PAGE_RECORDS_BYTES (AREA_PAGE_BYTES - 40)
 
 struct page {
     uint32_t sequence; /* written last; 0 until the rest of this header is */
@@ -76,6 +76,7 @@ struct page {
     int32_t tid, pid;
     uint64_t
         time; /* that the first record's counts from; for counts, one when their code was mapped */
+    uint64_t last_time; /* of its last record; set as it is closed */
     union {
         uint8_t records[PAGE_RECORDS_BYTES];
         struct lock_tally tallies[BLOCK_SLOTS];

@@ -41,9 +41,14 @@ bool block_next(struct block_reader *reader, const uint8_t **at, const uint8_t *
         return false;
     *at = next;
     coder->time_ns += unzigzag(step);
-    *event = event_make(code < BLOCK_RELEASE ? KIND_LOCK_ACQUIRE : KIND_LOCK_RELEASE,
-                        coder->time_ns, CPU_NONE, coder->tid);
+    /* Field by field: compilers clear a whole event with an instruction that is slow to start. */
+    event->kind = code < BLOCK_RELEASE ? KIND_LOCK_ACQUIRE : KIND_LOCK_RELEASE;
+    event->time_ns = coder->time_ns;
+    event->tid = coder->tid;
+    event->cpu = CPU_NONE;
     event->clock = coder->clock;
+    event_set_data(event, NULL, 0);
+    __builtin_memset(&event->as, 0, sizeof event->as);
     event->as.lock_acquire.lock = reader->slots[slot].lock;
     if (code < BLOCK_RELEASE) {
         event->as.lock_acquire.site = reader->slots[slot].site;

@@ -73,6 +73,8 @@ void pages_note_loss(unsigned classes)
 
 bool preload_turn_page(struct preload_thread *thread, unsigned classes)
 {
+    if (thread->page)
+        thread->page->last_time = thread->coder.time_ns + 1; /* some are timed a tick early */
     page_add_flags(thread->page, PAGE_CLOSED);
     struct page *page = thread->page = page_take(thread, PAGE_RECORDS);
     if (!page) {

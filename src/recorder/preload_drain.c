@@ -75,6 +75,7 @@ static void read_records(struct preload_area *area, struct page_state *state,
         !(area->recorder->shed & EVENTS_PRELOADED)) {
         struct event record = event_make(KIND_BLOCK, page->time, CPU_NONE, state->tid);
         record.clock = area->clock;
+        record.as.block.span_ticks = page->last_time - page->time;
         event_set_data(&record, page->as.records, used);
         recorder_emit(area->recorder, &record);
         return;
@@ -136,9 +137,10 @@ static void read_page(struct preload_area *area, uint32_t index, uint64_t now_ns
 {
     struct page *page = area_page(area->shared, index);
     struct page_state *state = &area->states[index];
-    bool is_done = state->is_abandoned || shared_read(&page->flags) & PAGE_CLOSED;
+    bool is_closed = shared_read(&page->flags) & PAGE_CLOSED;
+    bool is_done = is_closed || state->is_abandoned;
     if (page->use == PAGE_RECORDS)
-        read_records(area, state, page, is_done);
+        read_records(area, state, page, is_closed);
     else if (page->use == PAGE_COUNTS)
         read_counts(area, state, page, now_ns);
     else if (!is_done && !SHARED(page->used))

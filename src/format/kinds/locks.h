@@ -34,8 +34,9 @@
     K(LOCK_LIFE, lock_life, 60, NONE, A(lock) U(change) P(site) U(type)) \
     /* `tid` signals a condition or posts a semaphore. */ \
     K(LOCK_SIGNAL, lock_signal, 61, NONE, A(lock) P(site) U(type)) \
-    /* Data: records of `tid` as format/block.h describes. Their times count from this one's. */ \
-    K(BLOCK, block, 62, RAW, U(unused))
+    /* Data: records of `tid` as format/block.h describes. Their times count from this \
+     * one's, up to span_ticks; the resolver works out how long that is. */ \
+    K(BLOCK, block, 62, RAW, U(span_ticks) U(span_ns))
 /* clang-format on */
 
 enum lock_type {
