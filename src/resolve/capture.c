@@ -3,11 +3,14 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "resolve/open.h"
+#include "resolve/spool.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 
+/* Beyond the first, the stream waits on disk; where it cannot, in memory up to the second. */
+#define SPOOLING_BYTES ((size_t)8 << 20)
 #define MOST_QUEUED_BYTES ((size_t)256 << 20)
 /* With the recorder's own delay, this keeps the file within a second of the present. */
 #define FLUSH_PERIOD_US (400 * G_TIME_SPAN_MILLISECOND)
@@ -26,6 +29,7 @@ struct capture {
     GCond changed;
     GQueue pieces; /* GBytes */
     size_t queued_bytes;
+    struct spool spool; /* what follows the pieces */
     bool closing, failed;
     struct error failure;
     struct capture_status status;
@@ -42,12 +46,15 @@ static bool take_piece(struct capture *capture, gint64 until_us, GBytes **piece)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     capture->status = status_now(capture);
-    while (g_queue_is_empty(&capture->pieces) && !capture->closing)
+    while (g_queue_is_empty(&capture->pieces) && spool_is_empty(&capture->spool) &&
+           !capture->closing)
         if (!g_cond_wait_until(&capture->changed, &capture->mutex, until_us))
             break;
     *piece = g_queue_pop_head(&capture->pieces);
     if (*piece)
         capture->queued_bytes -= g_bytes_get_size(*piece);
+    else
+        *piece = spool_take(&capture->spool);
     g_cond_broadcast(&capture->changed);
     return *piece || !capture->closing;
 }
@@ -145,16 +152,26 @@ void capture_unlock(struct capture *capture)
     g_mutex_unlock(&capture->resolving);
 }
 
+static bool enqueue(struct capture *capture, const uint8_t *bytes, size_t size)
+{
+    bool is_spooling = !spool_is_empty(&capture->spool);
+    if ((is_spooling || capture->queued_bytes > SPOOLING_BYTES) && capture->path &&
+        spool_put(&capture->spool, capture->path, bytes, size))
+        return true;
+    if (is_spooling || capture->queued_bytes > MOST_QUEUED_BYTES)
+        return false;
+    g_queue_push_tail(&capture->pieces, g_bytes_new(bytes, size));
+    capture->queued_bytes += size;
+    return true;
+}
+
 bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, struct error *error)
 {
     if (!capture->thread && !start_file(capture, error))
         return false;
-    GBytes *piece = g_bytes_new(bytes, size);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
-    while (capture->queued_bytes > MOST_QUEUED_BYTES)
+    while (!enqueue(capture, bytes, size))
         g_cond_wait(&capture->changed, &capture->mutex);
-    g_queue_push_tail(&capture->pieces, piece);
-    capture->queued_bytes += size;
     g_cond_broadcast(&capture->changed);
     if (capture->failed)
         *error = capture->failure;
@@ -195,6 +212,7 @@ bool capture_close(struct capture *capture, bool finished, struct capture_status
         written = error_set_errno(error, "cannot write %s", capture->path);
     if (status)
         *status = capture->status;
+    spool_free(&capture->spool);
     g_mutex_clear(&capture->resolving);
     g_mutex_clear(&capture->mutex);
     g_cond_clear(&capture->changed);

@@ -79,6 +79,11 @@ static void push(struct stage *stage, struct event *event)
         add_sync(&clocks[event->as.clock_sync.clock % RAW_CLOCK_LIMIT], event);
         return;
     }
+    if (event->kind == KIND_BLOCK) {
+        const struct foreign_clock *clock = &clocks[event->clock];
+        event->as.block.span_ns = convert(clock, event->time_ns + event->as.block.span_ticks) -
+                                  convert(clock, event->time_ns);
+    }
     if (event->clock != RAW_CLOCK_MONOTONIC) {
         event->time_ns = convert(&clocks[event->clock], event->time_ns);
         event->clock = RAW_CLOCK_MONOTONIC;
