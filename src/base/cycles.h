@@ -7,8 +7,12 @@
 /* The counter is steady, and the same on all CPUs, if the kernel has this as its clock source. */
 #if defined(__i386__) || defined(__x86_64__)
 #define CYCLES_CLOCK_SOURCE "tsc"
+#define CYCLES_KIND 1
 #elif defined(__aarch64__)
 #define CYCLES_CLOCK_SOURCE "arch_sys_counter"
+#define CYCLES_KIND 2
+#else
+#define CYCLES_KIND 0
 #endif
 
 static inline uint64_t cycles_now(void)

@@ -25,7 +25,7 @@
 struct area {
     uint32_t cookie, version;
     uint32_t page_count; /* a multiple of 32 */
-    uint32_t clock;      /* enum raw_clock */
+    uint32_t cycles;     /* the CYCLES_KIND of a counter that programs may time by; or 0 */
     uint32_t classes;    /* 0 once the recording has ended */
     uint32_t epoch;      /* the recorder raises it to have stacks defined again */
     uint32_t stalled;    /* a thread gave up waiting for a page, and none has been freed since */
@@ -70,12 +70,14 @@ struct lock_tally {
 #define PAGE_RECORDS_BYTES (AREA_PAGE_BYTES - 40)
 
 struct page {
-    uint32_t sequence; /* written last; 0 until the rest of this header is */
-    uint32_t use, flags;
+    uint32_t sequence;  /* written last; 0 until the rest of this header is */
+    uint8_t use, clock; /* enum page_use, enum raw_clock */
+    uint16_t unused;
+    uint32_t flags;
     uint32_t used; /* bytes of records, or 1 when a question has been answered */
     int32_t tid, pid;
-    uint64_t
-        time; /* that the first record's counts from; for counts, one when their code was mapped */
+    /* What the first record's time counts from. For counts: when a slot last changed its lock. */
+    uint64_t time;
     uint64_t last_time; /* of its last record; set as it is closed */
     union {
         uint8_t records[PAGE_RECORDS_BYTES];

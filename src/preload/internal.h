@@ -73,6 +73,8 @@ bool module_info_has(const struct dl_phdr_info *info, uintptr_t address);
 /* locks.c */
 
 void locks_learn_layout(void);
+/* Reports the counts now, and has each site noted again at its next use. */
+void locks_report_counts(struct preload_thread *thread);
 void locks_thread_ends(struct preload_thread *thread);
 
 #pragma GCC visibility pop

@@ -45,6 +45,14 @@ static void report_tally(struct preload_thread *thread, struct lock_tally *tally
     preload_put(thread, &event);
 }
 
+void locks_report_counts(struct preload_thread *thread)
+{
+    for (unsigned slot = 0; slot < BLOCK_SLOTS; slot++) {
+        report_tally(thread, &thread->tallies[slot]);
+        thread->tallies[slot].lock = 0;
+    }
+}
+
 void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, struct lock_use use)
 {
     report_tally(thread, tally);
@@ -53,6 +61,8 @@ void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, str
     tally->site = use.site;
     tally->type_and_flags = tally_type_and_flags(use);
     tally->page_sequence = 0;
+    if (thread->counts_page)
+        SHARED(thread->counts_page->time) = preload_now();
     shared_fence();
 }
 
@@ -206,7 +216,7 @@ struct lock_holder locks_find_holder(struct preload_thread *thread, struct lock_
     /* One who has only just taken it, or is in another process. */
     if (use.type == LOCK_MUTEX && mutex_layout.owner_word && !preload_process.in_namespace) {
         int owner = SHARED(((int *)use.lock)[mutex_layout.owner_word]);
-        holder.tid = owner > 0 && owner < 1 << 22 ? owner : 0;
+        holder.tid = is_tid(owner) ? owner : 0;
     }
     return holder;
 }
@@ -347,6 +357,5 @@ void locks_thread_ends(struct preload_thread *thread)
             locks_put_note(thread, use, NOTE_EXIT_HOLDING, holder);
     }
     SHARED(thread->held_count) = 0;
-    for (unsigned slot = 0; slot < BLOCK_SLOTS; slot++)
-        report_tally(thread, &thread->tallies[slot]);
+    locks_report_counts(thread);
 }

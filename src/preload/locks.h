@@ -51,6 +51,12 @@ static inline struct lock_hint *hint_of(const void *lock)
     return &lock_hints[(uint32_t)(uintptr_t)lock * 0x9e3779b1U >> (32 - HINT_BITS)];
 }
 
+/* libc keeps other things in an owner's place too. */
+static inline bool is_tid(int number)
+{
+    return number > 0 && number <= 1 << 22;
+}
+
 static inline unsigned mutex_flags(const void *mutex)
 {
     int kind = ((const int *)mutex)[mutex_layout.kind_word];

@@ -191,8 +191,6 @@ const struct module *modules_find(struct preload_thread *thread, uintptr_t addre
         struct scan scan = {thread, 0};
         modules_each(scan_object, &scan);
         module = look_up(address);
-        if (thread->counts_page)
-            thread->counts_page->time = preload_now();
     }
     if (module)
         thread->last_module = module;
@@ -216,13 +214,19 @@ static int is_loaded(struct dl_phdr_info *info, size_t size, void *context)
 /* dlopen() is left alone: it finds $ORIGIN and the run path from its caller's address. */
 PRELOAD_EXPORT int dlclose(void *handle)
 {
+    struct preload_thread *thread = preload_enter(EVENTS_WAITS | EVENTS_LOCKS);
+    if (thread) {
+        locks_report_counts(thread); /* while their addresses mean what they did */
+        preload_leave(thread);
+    }
     int result = PRELOAD_REAL(dlclose)(handle);
     for (uint32_t i = 0; i < count_modules(); i++) {
         uintptr_t address = shared_read(&modules[i].state) == MODULE_LOADED ? modules[i].start : 0;
         if (address)
             modules_each(is_loaded, &address);
-        if (address && shared_replace(&modules[i].state, MODULE_LOADED, MODULE_UNUSED))
-            shared_add(&preload_process.own_epoch, 1);
+        if (address)
+            shared_replace(&modules[i].state, MODULE_LOADED, MODULE_UNUSED);
     }
+    shared_add(&preload_process.own_epoch, 1);
     return result;
 }

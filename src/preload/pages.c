@@ -37,7 +37,8 @@ struct page *page_take(const struct preload_thread *thread, enum page_use use)
     if (index == NO_PAGE)
         return NULL;
     struct page *page = area_page(preload_process.area, index);
-    page->use = use;
+    page->use = (uint8_t)use;
+    page->clock = preload_process.clock;
     page->flags = thread->life == LIFE_ENDED ? PAGE_ENDING : 0;
     page->used = 0;
     page->tid = thread->tid;

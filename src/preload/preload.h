@@ -131,7 +131,8 @@ uint64_t preload_monotonic_ns(void);
 
 static inline uint64_t preload_now(void)
 {
-    return preload_process.clock == RAW_CLOCK_CYCLES ? cycles_now() : preload_monotonic_ns();
+    return CYCLES_KIND && preload_process.clock == RAW_CLOCK_CYCLES ? cycles_now()
+                                                                    : preload_monotonic_ns();
 }
 
 /* An event of this thread, timed now. Get any stack first, so that its definition is earlier. */

@@ -8,6 +8,7 @@
 #include <errno.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define FUTEX_TID_BITS 0x3fffffff
 #define BARRIER_SERIAL_THREAD (-1)
 
 typedef int (*real_call)(void *, long, long, long);
@@ -87,7 +88,7 @@ static __attribute__((noinline)) int take_slowly(struct preload_thread *thread, 
 {
     bool is_busy = error == EBUSY;
     if (use.flags & LOCK_ROBUST)
-        is_busy = SHARED(((int *)use.lock)[mutex_layout.lock_word]) & 0x3fffffff &&
+        is_busy = is_tid(SHARED(((int *)use.lock)[mutex_layout.lock_word]) & FUTEX_TID_BITS) &&
                   !locks_own_entry(thread, use.lock);
     struct lock_holder holder = is_busy ? locks_find_holder(thread, use) : nobody;
     if (is_busy && !holder.site && !(use.flags & LOCK_ROBUST)) {

@@ -140,7 +140,8 @@ static bool start_program(void)
         return false;
     recorder_pid = (int32_t)items[ITEM_PID].number;
     preload_process.area = area;
-    preload_process.clock = (uint8_t)area->clock;
+    preload_process.clock =
+        CYCLES_KIND && area->cycles == CYCLES_KIND ? RAW_CLOCK_CYCLES : RAW_CLOCK_MONOTONIC;
     system_find_clock();
     locks_learn_layout();
     follow_forks();

@@ -60,13 +60,13 @@ void unwind_rule_for(const struct module *module, uintptr_t address, struct unwi
 
 #elif !defined(__arm__)
 
-/* Code without tables is taken to keep frame pointers, as compilers for i386 did while they made
- * no tables. On RISC-V they made neither. */
+/* Compilers for i386 kept frame pointers for as long as they made no tables. Elsewhere, following
+ * one that may not be there could skip a caller. */
 void unwind_rule_for(const struct module *module, uintptr_t address, struct unwind_rule *rule)
 {
     if (unwind_from_cfi(module, address, rule))
         return;
-#if defined(__i386__) || defined(__x86_64__)
+#ifdef __i386__
     const int word = sizeof(uintptr_t);
     rule->cfa_base = BASE_FP;
     rule->cfa_offset = 2 * word;

@@ -13,32 +13,50 @@ enum {
 /* What is known of a lock fits in a pointer: these bits, and above them a stack. */
 enum {
     KNOWN = 1 << 0,
-    MADE = 1 << 1,      /* the stack is where it was made */
-    ANNOUNCED = 1 << 2, /* there has been a LOCK_NAME */
-    RENEWED = 1 << 3,   /* there has been a LOCK_RENEWED since it was made or first used */
+    MADE = 1 << 1,    /* the stack is where it was made */
+    GIVEN = 1 << 2,   /* its name came with the records, as firmware's do */
+    RENEWED = 1 << 3, /* there has been a LOCK_RENEWED since it was made or first used */
     STACK_SHIFT = 4,
+};
+
+struct process_locks {
+    struct idmap known;
+    struct idmap announced; /* those with a LOCK_NAME, since a library last came or went */
+    uint64_t generation;
 };
 
 struct lock_names {
     struct stage stage;
-    struct idmap processes; /* pid to an idmap of locks */
+    struct spaces *spaces;
+    struct idmap processes; /* by pid */
     GQueue ended;           /* pids */
     struct idmap texts;     /* by stack and wording */
     GString *name;
 };
 
+static void clear_locks(struct process_locks *locks)
+{
+    idmap_free(&locks->known, NULL);
+    idmap_free(&locks->announced, NULL);
+}
+
 static void free_locks(void *locks)
 {
     if (locks)
-        idmap_free(locks, NULL);
+        clear_locks(locks);
     g_free(locks);
 }
 
-static struct idmap *locks_of(struct lock_names *names, int32_t pid)
+static struct process_locks *locks_of(struct lock_names *names, const struct process_space *process)
 {
-    struct idmap *locks = idmap_get(&names->processes, (uint32_t)pid);
+    struct process_locks *locks = idmap_get(&names->processes, (uint32_t)process->pid);
     if (!locks)
-        idmap_put(&names->processes, (uint32_t)pid, locks = g_new0(struct idmap, 1));
+        idmap_put(&names->processes, (uint32_t)process->pid,
+                  locks = g_new0(struct process_locks, 1));
+    if (locks->generation != process->generation) {
+        locks->generation = process->generation;
+        idmap_free(&locks->announced, NULL);
+    }
     return locks;
 }
 
@@ -76,48 +94,55 @@ static const char *name_for(struct lock_names *names, struct address_space *spac
 static void use(struct lock_names *names, struct event *event, uint64_t lock, uint64_t type,
                 uint64_t stack)
 {
-    const struct process_space *process =
-        spaces_process(spaces_of(names->stage.resolver), event->tid);
-    struct idmap *locks = locks_of(names, process->pid);
-    uintptr_t known = (uintptr_t)idmap_get(locks, lock);
+    const struct process_space *process = spaces_process(names->spaces, event->tid);
+    struct process_locks *locks = locks_of(names, process);
+    if (type != LOCK_JOIN && idmap_get(&locks->announced, lock))
+        return;
+    uintptr_t known = (uintptr_t)idmap_get(&locks->known, lock);
     if (type == LOCK_JOIN && known >> STACK_SHIFT != stack)
         known = 0;
-    if (known & ANNOUNCED)
+    else if (known & GIVEN || idmap_get(&locks->announced, lock))
         return;
-    if (!(known >> STACK_SHIFT))
+    if (!(known >> STACK_SHIFT)) {
         known = (known & RENEWED) | KNOWN | (uintptr_t)(uint32_t)stack << STACK_SHIFT;
+        idmap_put(&locks->known, lock, (void *)known);
+    }
     const char *name = name_for(names, process->space, lock, known, type);
-    bool announces = name && event->kind != KIND_LOCK_COUNT;
-    idmap_put(locks, lock, (void *)(known | (announces ? ANNOUNCED : 0)));
-    if (announces) {
+    if (name && event->kind == KIND_LOCK_COUNT) {
+        event_set_text(event, name);
+    } else if (name) {
         struct event naming = event_make(KIND_LOCK_NAME, event->time_ns, CPU_NONE, event->tid);
         naming.as.lock_name.lock = lock;
         event_set_text(&naming, name);
         stage_pass(&names->stage, &naming);
-    } else if (name) {
-        event_set_text(event, name);
+        idmap_put(&locks->announced, lock, locks);
     }
 }
 
 static void change(struct lock_names *names, const struct event *event)
 {
-    int32_t pid = spaces_process(spaces_of(names->stage.resolver), event->tid)->pid;
-    struct idmap *locks = locks_of(names, pid);
+    const struct process_space *process = spaces_process(names->spaces, event->tid);
+    struct process_locks *locks = locks_of(names, process);
     uint64_t lock = event->as.field[0];
-    uintptr_t known = (uintptr_t)idmap_get(locks, lock);
+    uintptr_t before = (uintptr_t)idmap_get(&locks->known, lock);
+    uintptr_t known;
     if (event->kind == KIND_LOCK_NAME) {
-        idmap_put(locks, lock, (void *)(KNOWN | ANNOUNCED));
-    } else if (event->as.lock_life.change == LOCK_ALL_GONE) {
-        idmap_free(locks, NULL);
-        g_queue_remove_all(&names->ended, GINT_TO_POINTER(pid));
+        known = GIVEN;
     } else if (event->as.lock_life.change == LOCK_CREATED && event->as.lock_life.site) {
-        uintptr_t made = (uintptr_t)(uint32_t)event->as.lock_life.site << STACK_SHIFT | MADE;
-        bool is_same = (known & ~(uintptr_t)(KNOWN | ANNOUNCED | RENEWED)) == made;
-        idmap_put(locks, lock, (void *)(made | KNOWN | (is_same ? known & ANNOUNCED : 0)));
+        known = (uintptr_t)(uint32_t)event->as.lock_life.site << STACK_SHIFT | MADE;
     } else if (event->as.lock_life.change == LOCK_RENEWED) {
         /* The first may come long after the lock was made: when it is first nested. */
-        idmap_put(locks, lock, (void *)((known & RENEWED ? 0 : known) | KNOWN | RENEWED));
+        known = (before & RENEWED ? 0 : before) | RENEWED;
+    } else {
+        if (event->as.lock_life.change == LOCK_ALL_GONE) {
+            clear_locks(locks);
+            g_queue_remove_all(&names->ended, GINT_TO_POINTER(process->pid));
+        }
+        return;
     }
+    idmap_put(&locks->known, lock, (void *)(known | KNOWN));
+    if ((known ^ before) & ~(uintptr_t)(KNOWN | RENEWED))
+        idmap_remove(&locks->announced, lock);
 }
 
 static void end_thread(struct lock_names *names, int32_t tid)
@@ -165,7 +190,9 @@ static void push(struct stage *stage, struct event *event)
 
 static void init(struct stage *stage)
 {
-    ((struct lock_names *)stage)->name = g_string_new(NULL);
+    struct lock_names *names = (struct lock_names *)stage;
+    names->spaces = spaces_of(stage->resolver);
+    names->name = g_string_new(NULL);
 }
 
 static void free_names(struct stage *stage)

@@ -11,6 +11,7 @@ struct page_state {
     uint32_t sequence; /* 0 while the page is not known to be in use */
     uint32_t read_bytes;
     int32_t tid, pid;
+    uint8_t clock;
     bool is_new_image;           /* and the pages that it replaces are still to be found */
     bool is_abandoned;           /* its thread is gone */
     bool is_replaced;            /* by exec */
@@ -23,7 +24,7 @@ struct preload_area {
     int fd;
     size_t bytes;
     uint32_t page_count, pages_ever_used;
-    uint8_t clock;
+    bool has_cycles;
     struct page_state *states;
     struct buffer fresh; /* the pages with news, during a drain */
     uint32_t lost;       /* how much of the programs' count has been reported */

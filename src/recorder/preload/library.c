@@ -1,4 +1,4 @@
-#include "recorder/preload_library.h"
+#include "recorder/preload/library.h"
 
 #include "base/cursor.h"
 #include "base/file.h"

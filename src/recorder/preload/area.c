@@ -1,5 +1,5 @@
-/* Making the shared area. preload_drain.c reads it. */
-#include "recorder/preload_area.h"
+/* Making the shared area. drain.c reads it. */
+#include "recorder/preload/area.h"
 
 #include "base/atomic.h"
 #include "base/cycles.h"
@@ -68,16 +68,16 @@ static int move_high(int fd)
     return high;
 }
 
-static enum raw_clock choose_clock(void)
+static bool has_steady_cycles(void)
 {
 #ifdef CYCLES_CLOCK_SOURCE
     char name[64];
     if (file_read_text("/sys/devices/system/clocksource/clocksource0/current_clocksource", name,
                        sizeof name) > 0 &&
         strcmp(name, CYCLES_CLOCK_SOURCE "\n") == 0)
-        return RAW_CLOCK_CYCLES;
+        return true;
 #endif
-    return RAW_CLOCK_MONOTONIC;
+    return false;
 }
 
 static void fill_header(struct preload_area *area, unsigned classes)
@@ -87,7 +87,7 @@ static void fill_header(struct preload_area *area, unsigned classes)
     shared->cookie = (uint32_t)clock_now_ns() | 1;
     shared->version = AREA_VERSION;
     shared->page_count = area->page_count;
-    shared->clock = area->clock;
+    shared->cycles = area->has_cycles ? CYCLES_KIND : 0;
     shared->classes = classes;
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
@@ -117,7 +117,7 @@ bool preload_area_create(struct preload_area *area, struct recorder *recorder, u
         return false;
     }
     fcntl(area->fd, FCNTL_ADD_SEALS, SEAL_SHRINK);
-    area->clock = (uint8_t)choose_clock();
+    area->has_cycles = has_steady_cycles();
     area->states = memory_new(area->page_count, sizeof *area->states);
     fill_header(area, classes);
     return true;
@@ -147,7 +147,7 @@ void preload_area_sync(struct preload_area *area)
     uint64_t ticks = 0;
     uint64_t time_ns = 0;
     uint64_t best_spread = UINT64_MAX;
-    if (area->clock != RAW_CLOCK_CYCLES)
+    if (!area->has_cycles)
         return;
     /* The tightest of a few, since any one may be interrupted. */
     for (int i = 0; i < 4; i++) {

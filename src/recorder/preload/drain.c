@@ -4,7 +4,7 @@
  * the recorder a copy. Any other is decoded here, so that its records are seen at once. */
 #include "base/atomic.h"
 #include "recorder/mappings.h"
-#include "recorder/preload_area.h"
+#include "recorder/preload/area.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -74,7 +74,7 @@ static void read_records(struct preload_area *area, struct page_state *state,
     if (is_whole && !state->reader && !(SHARED(page->flags) & PAGE_WATCHED) &&
         !(area->recorder->shed & EVENTS_PRELOADED)) {
         struct event record = event_make(KIND_BLOCK, page->time, CPU_NONE, state->tid);
-        record.clock = area->clock;
+        record.clock = state->clock;
         record.as.block.span_ticks = page->last_time - page->time;
         event_set_data(&record, page->as.records, used);
         recorder_emit(area->recorder, &record);
@@ -82,7 +82,7 @@ static void read_records(struct preload_area *area, struct page_state *state,
     }
     if (!state->reader) {
         state->reader = memory_new(1, sizeof *state->reader);
-        block_reader_init(state->reader, state->tid, area->clock, page->time);
+        block_reader_init(state->reader, state->tid, state->clock, page->time);
     }
     const uint8_t *at = page->as.records + state->read_bytes;
     struct event record;
@@ -91,8 +91,10 @@ static void read_records(struct preload_area *area, struct page_state *state,
     state->read_bytes = used;
 }
 
+/* Counts are not timed now, when the process may have become another program, but when it is known
+ * to have had their locks and code. If that is long ago, the resolver moves them up. */
 static void read_counts(struct preload_area *area, const struct page_state *state,
-                        struct page *page, uint64_t now_ns)
+                        struct page *page)
 {
     for (unsigned slot = 0; slot < BLOCK_SLOTS; slot++) {
         struct lock_tally *tally = &page->as.tallies[slot];
@@ -101,11 +103,8 @@ static void read_counts(struct preload_area *area, const struct page_state *stat
         uint32_t count = shared_read(&tally->count);
         if (count == reported)
             continue;
-        struct event record = event_make(KIND_LOCK_COUNT, now_ns, CPU_NONE, state->tid);
-        if (state->is_replaced) { /* so that its addresses are named by the old program */
-            record.time_ns = page->time;
-            record.clock = area->clock;
-        }
+        struct event record = event_make(KIND_LOCK_COUNT, SHARED(page->time), CPU_NONE, state->tid);
+        record.clock = state->clock;
         record.as.lock_count.lock = SHARED(tally->lock);
         record.as.lock_count.site = SHARED(tally->site);
         record.as.lock_count.type = TALLY_TYPE(SHARED(tally->type_and_flags));
@@ -142,7 +141,7 @@ static void read_page(struct preload_area *area, uint32_t index, uint64_t now_ns
     if (page->use == PAGE_RECORDS)
         read_records(area, state, page, is_closed);
     else if (page->use == PAGE_COUNTS)
-        read_counts(area, state, page, now_ns);
+        read_counts(area, state, page);
     else if (!is_done && !SHARED(page->used))
         preload_area_answer(page);
     if (page->use == PAGE_RECORDS && state->is_abandoned && !state->is_replaced)
@@ -178,6 +177,7 @@ static uint32_t find_new_pages(struct preload_area *area, uint32_t last_sequence
             state->sequence = sequence;
             state->tid = page->tid;
             state->pid = page->pid;
+            state->clock = page->clock == RAW_CLOCK_CYCLES ? RAW_CLOCK_CYCLES : RAW_CLOCK_MONOTONIC;
             state->is_new_image = page->flags & PAGE_NEW_IMAGE;
             if (index >= area->pages_ever_used)
                 area->pages_ever_used = index + 1;

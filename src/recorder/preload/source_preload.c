@@ -1,7 +1,7 @@
 /* Waits, locks, the heap and calls, from the library that is preloaded into the command. */
 #include "base/atomic.h"
-#include "recorder/preload_area.h"
-#include "recorder/preload_library.h"
+#include "recorder/preload/area.h"
+#include "recorder/preload/library.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,101 @@
+"""Builds dynamic programs against each C library that the preload library must load on.
+
+    program = libcs.build("glibc-2.12", "tests/programs/locks/counted.c")
+
+Each program names its own loader, so it runs here as it is.
+"""
+
+import fcntl
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import cross
+import support
+
+UCLIBC_OPTIONS = """TARGET_x86_64 UCLIBC_HAS_THREADS_NATIVE HAVE_SHARED DOPIC UCLIBC_HAS_FLOATS
+UCLIBC_CTOR_DTOR LDSO_PRELOAD_ENV_SUPPORT LDSO_LD_LIBRARY_PATH LDSO_RUNPATH LDSO_GNU_HASH_SUPPORT
+UCLIBC_HAS_REALTIME UCLIBC_HAS_ADVANCED_REALTIME UCLIBC_LINUX_SPECIFIC UCLIBC_SUSV3_LEGACY
+UCLIBC_HAS_FPU UCLIBC_HAS_GNU_ERROR MALLOC_STANDARD""".split()
+KERNEL_HEADERS = "/usr/x86_64-linux-gnu/include"
+
+
+def foreign(include, lib, loader):
+    """gcc's flags for the libc that has these folders."""
+    own = subprocess.check_output(["gcc", "-print-file-name=include"], text=True).strip()
+    return ["-nostdinc", *(f"-isystem{folder}" for folder in (*include, own)),
+            *(flag for folder in lib for flag in (f"-B{folder}", f"-L{folder}")),
+            f"-Wl,--dynamic-linker={loader},-rpath={loader.parent},--disable-new-dtags"]
+
+
+@functools.cache
+def old_glibc():
+    prefix = cross.CACHE / "glibc-2.12"
+    root = prefix / "x86_64-conda-linux-gnu/sysroot"
+    if not root.exists():
+        command = f"micromamba create -y -q -p {prefix} -c conda-forge sysroot_linux-64=2.12"
+        if not shutil.which("micromamba"):
+            pytest.skip(f"glibc 2.12 is missing: {command}")
+        subprocess.run(command.split(), check=True)
+    return [f"--sysroot={root}", "-lrt", "-ldl",
+            *foreign([root / "usr/include"], [root / "usr/lib64", root / "lib64"],
+                     root / "lib64/ld-linux-x86-64.so.2")]
+
+
+def build_uclibc(tarball, root):
+    with tempfile.TemporaryDirectory(dir=cross.CACHE) as tree:
+        def make(*arguments):
+            subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "ARCH=x86_64", *arguments],
+                           cwd=tree, env={"PATH": os.environ["PATH"]}, check=True,
+                           stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+
+        subprocess.run(["tar", "-xf", tarball, "-C", tree, "--strip-components=1"], check=True)
+        Path(tree, "wanted").write_text("".join(f"{name}=y\n" for name in UCLIBC_OPTIONS) + (
+            f'KERNEL_HEADERS="{KERNEL_HEADERS}"\nRUNTIME_PREFIX="/"\nDEVEL_PREFIX="/usr/"\n'))
+        make("allnoconfig", "KCONFIG_ALLCONFIG=wanted")
+        make()
+        make(f"PREFIX={tree}/installed", "install")
+        Path(tree, "installed").rename(root)
+
+
+@functools.cache
+def uclibc():
+    """Built from Debian's uclibc-source, once, in a minute or two."""
+    tarball = max(Path("/usr/src").glob("uClibc-ng-*.tar.xz"))
+    root = cross.CACHE / tarball.name.removesuffix(".tar.xz")
+    with open(cross.CACHE / "uclibc.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            build_uclibc(tarball, root)
+    return [f"--sysroot={root}", "-static-libgcc", "-fno-stack-protector",
+            *foreign([root / "usr/include", KERNEL_HEADERS], [root / "usr/lib", root / "lib"],
+                     root / "lib/ld64-uClibc.so.0")]
+
+
+I386 = ["-Wl,--dynamic-linker=/usr/i686-linux-gnu/lib/ld-linux.so.2,-rpath=/usr/i686-linux-gnu/lib",
+        "-Wl,--disable-new-dtags"]
+# As Debian 6 built programs: at a fixed address, with frame pointers and no unwind tables.
+DEBIAN_6 = ["-fno-pie", "-no-pie", "-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables",
+            "-fno-unwind-tables"]
+LIBCS = {
+    "glibc": lambda: (None, []),
+    "glibc-2.12": lambda: ("gcc", old_glibc()),
+    # Unlike a toolchain made for musl, the wrapper leaves out the index of the unwind tables.
+    "musl": lambda: ("musl-gcc", ["-Wl,--eh-frame-hdr"]),
+    "uclibc": lambda: ("gcc", uclibc()),
+    "i386": lambda: ("i686-linux-gnu-gcc", I386 + DEBIAN_6),
+    "i386-time64": lambda: ("i686-linux-gnu-gcc",
+                            I386 + ["-D_TIME_BITS=64", "-D_FILE_OFFSET_BITS=64"]),
+}
+
+
+def build(libc, source, *flags):
+    compiler, own_flags = LIBCS[libc]()
+    if libc.startswith("i386"):
+        cross.agent("i386")
+    return support.program(source, *flags, *own_flags, compiler=compiler)
