@@ -202,6 +202,14 @@ static void take_line(struct input *input, struct span text)
         skip(input, text);
 }
 
+/* Some terminals log a line's end as a carriage return alone. */
+static void end_lines_at_returns(char *at, const char *end)
+{
+    for (; (at = memchr(at, '\r', (size_t)(end - at))) && at + 1 < end; at++)
+        if (at[1] != '\n' && at[1] != '\r')
+            *at = '\n';
+}
+
 static bool read_lines(struct input *input, FILE *stream)
 {
     g_autofree char *block = g_malloc(BLOCK_BYTES);
@@ -209,6 +217,7 @@ static bool read_lines(struct input *input, FILE *stream)
     size_t kept = 0;
     for (size_t size; (size = fread(block + kept, 1, BLOCK_BYTES - kept, stream));) {
         struct span rest = {block, block + kept + size};
+        end_lines_at_returns(block, rest.end);
         for (const char *end; (end = memchr(rest.at, '\n', span_size(rest))); rest.at = end + 1) {
             if (!too_long)
                 take_line(input, (struct span){rest.at, end});

@@ -97,6 +97,14 @@ static bool read_entry(struct trace *trace, struct trace_chunk *entry)
     return true;
 }
 
+/* A cut leaves the start of a chunk, or after a power failure a block of zeros. */
+static bool looks_torn(const struct buffer *start)
+{
+    struct chunk chunk;
+    return start->size < CHUNK_HEADER_SIZE || chunk_read_header(start->bytes, &chunk) ||
+           (!start->bytes[0] && !start->bytes[1]);
+}
+
 /* Hops from header to header; only the catalog is read whole. */
 static void index_chunks(struct trace *trace, struct buffer *space)
 {
@@ -105,8 +113,9 @@ static void index_chunks(struct trace *trace, struct buffer *space)
     for (uint64_t offset = PREAMBLE_SIZE; offset < trace->file_bytes;) {
         struct trace_chunk entry = {.offset = offset, .follows_gap = gap};
         if (!read_entry(trace, &entry)) {
+            bool torn = looks_torn(&trace->frame);
             offset = find_chunk(trace, offset + 1);
-            if (offset < trace->file_bytes) /* else it is the torn end of a cut trace */
+            if (offset < trace->file_bytes || !torn)
                 trace->damaged_bytes += offset - entry.offset;
             gap = true;
             continue;
@@ -153,9 +162,8 @@ struct trace *trace_open_fd(int fd, struct error *error)
     if (first && last) {
         trace->begin_ns = first->first_ns;
         trace->end_ns = MAX(last->last_ns, first->first_ns);
-    } else if (trace->damaged_bytes || trace->cut) {
-        error_set(error, trace->damaged_bytes ? "the trace is damaged: none of its events are left"
-                                              : "the trace was cut before its first event");
+    } else if (trace->damaged_bytes || catalog_fact_number(trace->catalog, "skipped_bytes")) {
+        error_set(error, "the trace is damaged: none of its events are left");
         trace_close(trace);
         return NULL;
     }

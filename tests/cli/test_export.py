@@ -12,6 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from browser.browser import chromium, new_page
 from cross import CACHE
 from support import (AWKWARD_NAMES, ROOT, as_line, as_text, make_trace, named, program, refusal,
                      stint, stint_json)
@@ -39,7 +40,8 @@ def story(seed=1, rounds=400):
                      f"{tid} SPAN_BEGIN :frame", f"{tid} IRQ_ENTER irq=5", f"{tid} IRQ_EXIT irq=5",
                      f"{tid} SAMPLE stack={rng.choice(FUNCTIONS)} weight=1000000",
                      f"{tid} COUNTER value=-3 :depth", f"{tid} SPAN_END",
-                     f"{tid} SWITCH next_tid=0 prev_state=3 prev_prio=120 next_prio=120"]:
+                     f"{tid} SWITCH next_tid=0 prev_state=3 prev_prio=120 next_prio=120",
+                     f"{tid} BLOCKED_AT stack=main;take"]:
             now += rng.randrange(1, 50) * 1000
             lines.append(f"{now} {cpu} {line}")
     return lines
@@ -210,6 +212,39 @@ def test_chrome_is_json_with_every_stint(trace):
         assert names[row["tid"]] == as_text(name)
         assert sum(round(event["dur"] * 1000) for event in events
                    if (event["tid"], event["name"]) == (row["tid"], "running")) == row["run_ns"]
+
+
+def test_chrome_in_devtools_trace_engine(trace):
+    modules = read(ROOT / "tests/browser/install").strip()
+    script = f"""
+        import {{analyzeEvents}} from "{modules}/@paulirish/trace_engine/analyze-trace.mjs";
+        import fs from "node:fs";
+        const {{model}} = await analyzeEvents(JSON.parse(fs.readFileSync(0)).traceEvents);
+        const sums = {{}};
+        for (const process of model.parsedTrace().data.Renderer.processes.values())
+          for (const thread of process.threads.values())
+            for (const entry of thread.entries.filter((one) => one.name === "running"))
+              sums[thread.name] = (sums[thread.name] ?? 0) + Math.round(entry.dur * 1000);
+        console.log(JSON.stringify(sums));"""
+    with open(export(trace, "chrome")) as events:
+        sums = json.loads(read("node", "--input-type=module", "-e", script, "-", stdin=events))
+    assert all(sums[as_text(name)] == row["run_ns"] for name, row in awkward_rows(trace))
+
+
+def test_chrome_in_speedscope():
+    make_trace("trace.stint", story(rounds=1))
+    row = next(row for row in stint_json("report")["threads"] if row["tid"] > 0)
+    modules = read(ROOT / "tests/browser/install").strip()
+    with chromium() as browser:
+        page, _ = new_page(browser)
+        page.goto(f"file://{modules}/speedscope/dist/release/index.html")
+        page.setInputFiles("#file", str(Path(export("trace.stint", "chrome")).resolve()))
+        page.getByText("(1/").waitFor()
+        page.keyboard.press("t")
+        page.getByText(f"tid {row['tid']})").first().click()
+        page.keyboard.press("3")
+        shown = page.locator("tr", {"hasText": "running"}).innerText()
+    assert f"{row['run_ns'] / 1000:.2f}µs" in shown
 
 
 def duckdb(query):

@@ -58,8 +58,9 @@ def switches():
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("save", [str, str.rstrip, lambda text: "\ufeff" + text,
-                                  lambda text: text.replace("\n", "\r\r\n")],
-                         ids=["plain", "no last newline", "BOM", "serial log"])
+                                  lambda text: text.replace("\n", "\r\r\n"),
+                                  lambda text: text.replace("\n", "\r")],
+                         ids=["plain", "no last newline", "BOM", "serial log", "returns"])
 def test_every_dialect_tells_the_same_story(dialect, save):
     assert "skipped" not in import_text(save(DIALECTS[dialect]))
     assert switches() == SWITCHES

@@ -122,8 +122,9 @@ def test_a_raw_file_is_sorted_and_resolves_to_the_same_report():
     (b"", "is empty"),
     (b"PERFILE2" + bytes(100), "not a stint trace"),
     (b"\x89STINTt\x63" + bytes(100), "a newer stint"),
-    (b"\x89STINTt\x01", "cut before its first event"),
-    (b"\x89STINTr\x01" + bytes(range(256)), "its first event"),
+    (b"\x89STI", "cut before its first event"),
+    (b"\x89STINTr\x01" + bytes(range(256)), "is damaged"),
+    (b"\x89STINTt\x01" + bytes(range(256)), "is damaged"),
 ])
 @pytest.mark.parametrize("command", ["report", "switches"])
 def test_bad_files(command, content, words):

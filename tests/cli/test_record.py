@@ -24,7 +24,7 @@ def pingpong():
 def start_recording(*arguments, **options):
     """Returns once the trace has events in it."""
     recorder = subprocess.Popen([STINT, "record", *map(str, arguments)], **options)
-    wait_until(lambda: stint("report", status=None).returncode == 0)
+    wait_until(lambda: os.path.exists("trace.stint") and stint("switches", status=None).stdout)
     return recorder
 
 
