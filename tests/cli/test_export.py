@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from browser.browser import chromium, new_page
+from browser import chromium, new_page
 from cross import CACHE
 from support import (AWKWARD_NAMES, ROOT, as_line, as_text, make_trace, named, program, refusal,
                      stint, stint_json)
