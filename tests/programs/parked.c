@@ -4,7 +4,8 @@
  *
  * So many "worker" threads wait for a lock, DEPTH calls down; "poller" waits in epoll_wait(); and
  * the main thread in pause(). Once all are asleep it prints a line and creates the file. With
- * SPINNER set, "spinner" also runs. */
+ * SPINNER set, "spinner" also runs. An interrupted epoll_wait() ends the program, unless TOLERANT
+ * is set. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -54,7 +55,10 @@ KEPT void *poller(void *index)
 {
     struct epoll_event event;
     introduce(index, "poller");
-    epoll_wait(epoll_create(1), &event, 1, -1);
+    int fd = epoll_create(1);
+    do
+        epoll_wait(fd, &event, 1, -1);
+    while (getenv("TOLERANT"));
     exit(3); /* it was interrupted */
 }
 

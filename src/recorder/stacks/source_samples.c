@@ -11,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PAUSE_LEAST_NS (250 * NS_PER_MS)
+#define PAUSE_LEAST_NS (500 * NS_PER_MS)
 #define PAUSE_MOST_NS (4 * NS_PER_S)
 /* The allowance can be saved up for this long. */
-#define BURST_NS (250 * NS_PER_MS)
+#define BURST_NS (100 * NS_PER_MS)
 
 enum {
     DEFAULT_STACK_BYTES = 32 * 1024,
@@ -39,7 +39,7 @@ struct samples {
     struct perf_set ticks, switches;
     uint64_t drained_ns;
 
-    bool wants_waits;
+    bool wants_waits, looks_from_outside;
     uint64_t switch_cost_ns; /* the time in which the allowance grows by one */
     uint64_t paid_until_ns;  /* it is used up when this is in the future */
     uint64_t resume_ns;      /* 0 unless the switches are paused */
@@ -265,27 +265,41 @@ static void call_guardian(struct samples *samples, bool looks_first)
 
 static void look_from_outside(struct samples *samples)
 {
+    samples->looks_from_outside = true;
     call_guardian(samples, false);
     if (samples->guardian.pid)
         guardian_look_at_waits(&samples->guardian);
 }
 
-static void ration_switches(struct samples *samples, uint64_t now_ns)
+static bool has_overflowed(const struct perf_set *set)
 {
+    bool overflowed = false;
+    for (int cpu = 0; set->rings && cpu < set->recorder->cpus; cpu++)
+        overflowed = overflowed || set->rings[cpu].overflowed;
+    return overflowed;
+}
+
+static void drain_switches(struct samples *samples, uint64_t now_ns)
+{
+    uint64_t paid_before_ns = samples->paid_until_ns;
+    perf_set_drain(&samples->switches, take_switch, samples);
+    bool drained = samples->paid_until_ns != paid_before_ns;
     if (samples->resume_ns && now_ns >= samples->resume_ns) {
         samples->resume_ns = 0;
         samples->resumed_ns = samples->paid_until_ns = now_ns;
         perf_set_enable(&samples->switches, true);
-    } else if (!samples->resume_ns && samples->paid_until_ns > now_ns + BURST_NS) {
+    } else if (!samples->resume_ns && (samples->paid_until_ns > now_ns + BURST_NS ||
+                                       (drained && has_overflowed(&samples->switches)))) {
         bool again = now_ns < samples->resumed_ns + PAUSE_MOST_NS;
         perf_set_enable(&samples->switches, false);
         samples->pause_ns = again ? 2 * samples->pause_ns : PAUSE_LEAST_NS;
         if (samples->pause_ns > PAUSE_MOST_NS)
             samples->pause_ns = PAUSE_MOST_NS;
         samples->resume_ns = now_ns + samples->pause_ns;
-        /* It goes on looking, since a wait that began in a pause may outlast it. */
-        look_from_outside(samples);
     }
+    /* It goes on looking, since a wait that began in a pause may outlast it. */
+    if (samples->resume_ns && !samples->looks_from_outside)
+        look_from_outside(samples);
     if (samples->paid_until_ns < now_ns)
         samples->paid_until_ns = now_ns;
 }
@@ -307,8 +321,7 @@ static uint64_t step(void *self, uint64_t now_ns)
         if (!samples->switches.fd_count)
             look_from_outside(samples);
     }
-    perf_set_drain(&samples->switches, take_switch, samples);
-    ration_switches(samples, now_ns);
+    drain_switches(samples, now_ns);
     perf_set_drain(&samples->ticks, take_tick, samples);
     guardian_step(&samples->guardian);
     samples->drained_ns = now_ns;
