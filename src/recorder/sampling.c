@@ -9,12 +9,12 @@ enum {
     HZ_MOST = 100000
 };
 
-struct sampling_settings sampling_settings = {.counter = "time", .method = "auto"};
+struct sampling_settings sampling_settings = {.counter_name = "time", .method = "auto"};
 
 const struct option_spec sampling_options[] = {
     {"frequency", 'F', OPTION_NUMBER, &sampling_settings.hz, "HZ",
      "stack samples a second (default: 997; fewer on a small board, or by ptrace)"},
-    {"sample-on", 0, OPTION_TEXT, &sampling_settings.counter, "EVENT",
+    {"sample-on", 0, OPTION_TEXT, &sampling_settings.counter_name, "EVENT",
      "time (the default), page-faults, major-faults, cycles, instructions, cache-misses or "
      "branch-misses"},
     {"sampler", 0, OPTION_TEXT, &sampling_settings.method, "NAME",
@@ -33,23 +33,32 @@ static int index_of(const char *name, const char *const *names, int count)
     return count;
 }
 
-bool sampling_check(enum sample_counter *counter, struct error *error)
+bool sampling_settings_finish(struct record_settings *recording, struct error *error)
 {
     static const char *const counters[] = {COUNTER_NAMES};
     static const char *const methods[] = {"auto", "perf", "ptrace", "proc"};
-    const struct sampling_settings *settings = &sampling_settings;
-    int found = index_of(settings->counter, counters, COUNT_OF(counters));
+    struct sampling_settings *settings = &sampling_settings;
+    int found = index_of(settings->counter_name, counters, COUNT_OF(counters));
     if (found < 0)
         return error_set(error,
                          "--sample-on: '%s' is not one of time, page-faults, major-faults, cycles, "
                          "instructions, cache-misses, branch-misses",
-                         settings->counter);
-    *counter = (enum sample_counter)found;
+                         settings->counter_name);
+    settings->counter = (enum sample_counter)found;
+    if (settings->counter != COUNTER_TIME || strcmp(settings->method, "auto") != 0)
+        recording->named_classes |= recording->classes & EVENTS_STACKS;
     if (index_of(settings->method, methods, COUNT_OF(methods)) < 0)
         return error_set(error, "--sampler: '%s' is not one of auto, perf, ptrace, proc",
                          settings->method);
     if (settings->hz > HZ_MOST)
         return error_set(error, "-F: the most is %d", HZ_MOST);
+    if (settings->snapshots && !recording->command && !recording->process)
+        return error_set(error, "--snapshots needs a command or -p");
+    if (settings->snapshots &&
+        (settings->counter != COUNTER_TIME || !sampling_method_allowed("ptrace")) &&
+        strcmp(settings->method, "proc") != 0)
+        return error_set(error,
+                         "--snapshots are taken by ptrace or from /proc, and count no events");
     return settings->stack_kb <= STACK_COPY_MOST / 1024 ||
            error_set(error, "--stack-kb: the most is %d", STACK_COPY_MOST / 1024);
 }
@@ -63,8 +72,7 @@ bool sampling_method_allowed(const char *method)
 static bool covers_everyone(const struct recorder *recorder)
 {
     const struct record_settings *settings = recorder->settings;
-    return !settings->command && !settings->process && !sampling_settings.snapshots &&
-           settings->named_classes & EVENTS_STACKS;
+    return !settings->command && !settings->process && settings->named_classes & EVENTS_STACKS;
 }
 
 bool sampling_has_subject(const struct recorder *recorder)

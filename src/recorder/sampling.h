@@ -12,7 +12,8 @@ struct perf_event_attr;
 
 struct sampling_settings {
     unsigned hz; /* 0: the sampler chooses */
-    const char *counter;
+    const char *counter_name;
+    enum sample_counter counter;
     const char *method;
     unsigned stack_kb;  /* 0: the sampler chooses */
     unsigned snapshots; /* if not 0, every thread's stack is taken so many times, and no more */
@@ -21,8 +22,8 @@ struct sampling_settings {
 extern struct sampling_settings sampling_settings;
 extern const struct option_spec sampling_options[];
 
-/* Checks the options, and says what is to be counted. */
-bool sampling_check(enum sample_counter *counter, struct error *error);
+/* Checks the options. Naming a counter or a sampler is asking for stacks by name. */
+bool sampling_settings_finish(struct record_settings *recording, struct error *error);
 
 bool sampling_method_allowed(const char *method);
 

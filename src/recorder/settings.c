@@ -1,6 +1,7 @@
 #include "recorder/settings.h"
 
 #include "format/classes.h"
+#include "recorder/sampling.h"
 #include "recorder/source.h"
 
 #include <stdio.h>
@@ -90,5 +91,6 @@ bool record_settings_finish(char **operands, struct error *error)
     if (settings->buffer_kb > MOST_BUFFER_KB)
         return error_set(error, "--buffer: the most is %d", MOST_BUFFER_KB);
     return check_source(settings->source, error) &&
-           (!settings->event_list || parse_classes(settings, settings->event_list, error));
+           (!settings->event_list || parse_classes(settings, settings->event_list, error)) &&
+           sampling_settings_finish(settings, error);
 }

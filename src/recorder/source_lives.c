@@ -1,6 +1,7 @@
-/* Follows the program's threads when no switches are recorded, whose source would do that: by perf's
- * records where those are allowed, else by looking in /proc now and then. */
+/* Follows the program's threads when no switches are recorded, whose source would do that: by
+ * perf's records where those are allowed, else by looking in /proc now and then. */
 #include "recorder/perf_lives.h"
+#include "recorder/sampling.h"
 
 #include <stdlib.h>
 
@@ -38,13 +39,14 @@ int32_t perf_take_life(struct recorder *recorder, struct perf_record *record)
 
 static bool wanted(const struct recorder *recorder)
 {
-    return !recorder->switch_source && recorder->program.pid;
+    return !recorder->switch_source && recorder->program.pid && !sampling_settings.snapshots;
 }
 
 static void *open_lives(struct recorder *recorder, struct error *error)
 {
     struct perf_set *set = memory_new(1, sizeof *set);
-    struct perf_event_attr attr = perf_with_lives(perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, 0));
+    struct perf_event_attr attr =
+        perf_with_lives(perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, 0));
     (void)error;
     attr.exclude_kernel = 1;
     perf_set_init(set, recorder, &source_lives, RING_BYTES, 0);

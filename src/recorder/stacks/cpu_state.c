@@ -227,21 +227,6 @@ static bool follows_call_instruction(const struct cpu_state *state)
     return state->word[AT_STATUS] & THUMB ? halves[address >> 1 & 1] >> 8 == 0xdf
                                           : (word >> 24 & 0xf) == 0xf;
 }
-
-/* The return from a signal's handler is a call too, but leaves the registers of the one that the
- * signal interrupted. Their saved copy is then still just below the stack pointer. */
-static bool returns_from_handler(const struct cpu_state *state)
-{
-    enum {
-        AT_STACK = 13,
-        FRAME_WORDS = 256
-    };
-    unsigned long below[FRAME_WORDS] = {0};
-    for (unsigned long i = 0; i < FRAME_WORDS; i++)
-        syscall(SYS_ptrace, (long)PTRACE_PEEKDATA, (long)state->tid,
-                state->word[AT_STACK] - sizeof below + i * sizeof(long), &below[i]);
-    return memmem(below, sizeof below, state->word, (AT_PC + 1) * sizeof(long));
-}
 #endif
 
 bool cpu_state_call(const struct cpu_state *state, const struct system_call *earlier,
@@ -257,11 +242,7 @@ bool cpu_state_call(const struct cpu_state *state, const struct system_call *ear
         call->result = (int32_t)call->result;
     return (int32_t)call->number >= 0;
 #elif defined(__arm__)
-    bool may_be_cut_short =
-        call->result == -EINTR || call->number == SYS_writev ||
-        (call->result > 0 && call->result < (long)call->arguments[2] && call->number != SYS_read);
-    return (long)call->arguments[0] != -1 && follows_call_instruction(state) &&
-           !(may_be_cut_short && returns_from_handler(state));
+    return (long)call->arguments[0] != -1 && follows_call_instruction(state);
 #elif defined(__powerpc__) && !defined(__powerpc64__)
     if (state->word[AT_CONDITIONS] & FAILED)
         call->result = -call->result;
@@ -314,16 +295,16 @@ void cpu_state_set_result(struct cpu_state *state, long result)
 #endif
 }
 
-/* Some kernels decide on a restart after the stop, and can be left to do it, and to call it off for
- * a signal that comes meanwhile. Those for ARM and RISC-V have decided already. */
-void cpu_state_restart(struct cpu_state *state, const struct system_call *call)
+void cpu_state_ask_restart(struct cpu_state *state)
 {
-    (void)call;
-#if defined(__x86_64__) || defined(__i386__)
-    state->word[AT_RESULT] = (unsigned long)-RESTART_NO_HANDLER;
-#elif defined(__powerpc__) || defined(__mips__)
+#if defined(__powerpc__) || defined(__mips__)
     state->word[AT_RESULT] = RESTART_NO_HANDLER;
 #else
-    cpu_state_call_again(state, call);
+    state->word[AT_RESULT] = (unsigned long)-RESTART_NO_HANDLER;
 #endif
+}
+
+bool cpu_state_is_saved_in(const struct cpu_state *state, const uint8_t *bytes, size_t size)
+{
+    return memmem(bytes, size, state->word, (AT_PC + 1) * sizeof state->word[0]);
 }

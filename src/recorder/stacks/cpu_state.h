@@ -48,8 +48,26 @@ struct system_call {
 bool cpu_state_call(const struct cpu_state *state, const struct system_call *earlier,
                     struct system_call *call);
 
-/* Changes the state so that a call that failed with EINTR is made again. */
-void cpu_state_restart(struct cpu_state *state, const struct system_call *call);
+/* Whether the kernel decides on restarting a call only after a stop for a signal. */
+#if defined(__arm__) || defined(__aarch64__) || defined(__riscv)
+#define CPU_RESTARTS_AFTER_STOP false
+#else
+#define CPU_RESTARTS_AFTER_STOP true
+#endif
+
+/* Replaces the result EINTR with the kernel's own code for "again, unless a handler runs". */
+void cpu_state_ask_restart(struct cpu_state *state);
+
+/* Whether the return from a signal's handler looks like that from the call which the signal
+ * interrupted: always on ARM, and on PowerPC before Linux 2.6.36. */
+#if defined(__arm__) || defined(__powerpc__)
+#define CPU_HIDES_HANDLER_RETURN true
+#else
+#define CPU_HIDES_HANDLER_RETURN false
+#endif
+
+/* Whether these bytes hold the very same registers, as a signal's frame would. */
+bool cpu_state_is_saved_in(const struct cpu_state *state, const uint8_t *bytes, size_t size);
 
 /* Changes the state, which is that after a call, so that `call` is made from the same place. False
  * if that cannot be done on this CPU. */

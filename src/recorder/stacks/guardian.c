@@ -24,7 +24,7 @@ static void stand_apart(int socket)
     DIR *descriptors = opendir("/proc/self/fd");
     for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd != socket && fd != dirfd(descriptors))
+        if (entry->d_name[0] != '.' && fd != socket && fd != dirfd(descriptors))
             close(fd);
     }
     if (descriptors)

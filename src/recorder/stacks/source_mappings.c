@@ -177,7 +177,7 @@ bool mappings_check(struct recorder *recorder, int32_t pid, const struct proc_st
     return process->code_end == stat->code_end || !process->code_end;
 }
 
-/* Perf events. Where there is no source of switches, they also tell of threads. */
+/* Perf events. */
 
 static int32_t next_id(struct perf_record *record)
 {
@@ -203,45 +203,19 @@ static void take_mmap(struct mappings *mappings, struct perf_record *record)
                           record->when);
 }
 
-static void take_life(struct mappings *mappings, struct perf_record *record)
-{
-    struct recorder *recorder = mappings->recorder;
-    int32_t pid = next_id(record);
-    int32_t parent_pid = next_id(record);
-    int32_t tid = next_id(record);
-    int32_t parent_tid = next_id(record);
-    const struct task *task = tasks_find(recorder, tid);
-    bool is_listed = task && !task->exited;
-    if (record->type == PERF_RECORD_FORK && pid != parent_pid)
-        mapping_table_renew(&mappings->table, pid, parent_pid, record->when);
-    if (recorder->switch_source || tid <= 0)
-        return;
-    if (record->type == PERF_RECORD_FORK && !is_listed)
-        tasks_start(recorder, tid, pid, parent_tid, record->when);
-    else if (record->type == PERF_RECORD_EXIT && is_listed)
-        tasks_exit(recorder, tid, record->when);
-}
-
-static void take_name(struct mappings *mappings, struct perf_record *record)
-{
-    struct recorder *recorder = mappings->recorder;
-    int32_t pid = next_id(record);
-    int32_t tid = next_id(record);
-    if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
-        mapping_table_renew(&mappings->table, pid, 0, record->when);
-    if (!recorder->switch_source)
-        tasks_rename(recorder, tasks_get(recorder, tid, record->when),
-                     (const char *)record->body.at, cursor_left(&record->body), record->when);
-}
-
 static void take_record(void *self, struct perf_record *record)
 {
-    if (record->type == PERF_RECORD_MMAP2)
-        take_mmap(self, record);
-    else if (record->type == PERF_RECORD_COMM)
-        take_name(self, record);
-    else if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT)
-        take_life(self, record);
+    struct mappings *mappings = self;
+    if (record->type == PERF_RECORD_MMAP2) {
+        take_mmap(mappings, record);
+        return;
+    }
+    int32_t pid = next_id(record);
+    int32_t parent_pid = next_id(record); /* in a fork */
+    if (record->type == PERF_RECORD_FORK && pid != parent_pid)
+        mapping_table_renew(&mappings->table, pid, parent_pid, record->when);
+    else if (record->type == PERF_RECORD_COMM && record->misc & PERF_RECORD_MISC_COMM_EXEC)
+        mapping_table_renew(&mappings->table, pid, 0, record->when);
 }
 
 static bool open_events(struct mappings *mappings)

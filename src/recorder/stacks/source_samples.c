@@ -117,7 +117,7 @@ static bool open_ticks(struct samples *samples, struct error *error)
     }
     if (attr.type == PERF_TYPE_HARDWARE && (errno == ENOENT || errno == EOPNOTSUPP))
         return error_set(error, "this CPU, or virtual machine, has no counter of %s",
-                         sampling_settings.counter);
+                         sampling_settings.counter_name);
     if (errno == EINVAL || errno == E2BIG)
         return error_set(error, "the kernel's perf events cannot copy stacks");
     return perf_explain_refusal(error);
@@ -147,9 +147,7 @@ static void close_samples(void *self)
 
 static void *open_samples(struct recorder *recorder, struct error *error)
 {
-    enum sample_counter counter;
-    if (!sampling_check(&counter, error))
-        return NULL;
+    enum sample_counter counter = sampling_settings.counter;
     if (!sampling_has_subject(recorder) || !sampling_method_allowed("perf") ||
         sampling_settings.snapshots || !cpu_native_abi()) {
         error_set(error, "only time can be sampled without perf events");

@@ -89,7 +89,7 @@ static void *open_stops(struct recorder *recorder, struct error *error)
         .cpus = recorder->cpus,
     };
     /* In these cases the reason is that of the perf sampler, which is still in `error`. */
-    if (!sampling_has_subject(recorder) || strcmp(settings->counter, "time") != 0 ||
+    if (!sampling_has_subject(recorder) || settings->counter != COUNTER_TIME ||
         strcmp(settings->method, "perf") == 0 || !choose_method(recorder, &plan, error))
         return NULL;
     plan.may_stop_for_waits = plan.may_stop;

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 enum {
+    REQUEST_ARM_SET_CALL = 23,
     REQUEST_SEIZE = 0x4206,
     REQUEST_INTERRUPT = 0x4207,
     CALL_TRAP = SIGTRAP | 0x80,
@@ -26,10 +27,11 @@ static bool request(long what, int32_t tid, long data)
     return syscall(SYS_ptrace, what, (long)tid, 0L, data) == 0;
 }
 
-bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, bool is_suspended)
+bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, uint8_t state)
 {
     static bool cannot_seize;
     errno = EIO;
+    stop->was = state;
     stop->has_earlier = call;
     if (call)
         stop->earlier = *call;
@@ -37,7 +39,7 @@ bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, b
     /* An old kernel takes the request for one that needs an attach, and finds no such thread. */
     if (stop->seized) {
         request(REQUEST_INTERRUPT, stop->tid, 0);
-    } else if ((errno == EIO || errno == ESRCH) && !is_suspended &&
+    } else if ((errno == EIO || errno == ESRCH) && state != STATE_STOPPED &&
                request(PTRACE_ATTACH, stop->tid, 0)) {
         cannot_seize = true;
     } else {
@@ -149,16 +151,23 @@ static bool rest_of_write(const struct thread_stop *stop, struct system_call *re
     return skipped < arguments[2] || stop->write.number == SYS_writev;
 }
 
-static bool write_on(struct thread_stop *stop)
+/* Has the thread make `call` from the place where it stopped, and report as it enters it. */
+static bool make_call(struct thread_stop *stop, const struct system_call *call,
+                      enum stop_phase phase)
 {
     struct cpu_state state = stop->state;
-    if (!rest_of_write(stop, &stop->rest) || handler_is_due(stop) ||
-        !cpu_state_call_again(&state, &stop->rest) ||
+    if (!cpu_state_call_again(&state, call) ||
         !request(PTRACE_SETOPTIONS, stop->tid, PTRACE_O_TRACESYSGOOD) || !cpu_state_write(&state))
         return false;
-    stop->phase = STOP_WRITE_ENTERING;
-    request(PTRACE_SYSCALL, stop->tid, 0);
+    stop->phase = phase;
+    request(PTRACE_SYSCALL, stop->tid, stop->signal);
+    stop->signal = 0;
     return true;
+}
+
+static bool write_on(struct thread_stop *stop)
+{
+    return !handler_is_due(stop) && make_call(stop, &stop->rest, STOP_WRITE_ENTERING);
 }
 
 /* The thread leaves its own call, with all that has been written. Our calls were made at an exit
@@ -183,10 +192,36 @@ static void take_write_report(struct thread_stop *stop, int status)
     } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &stop->rest, &done) &&
                done.result > 0) {
         stop->written += (unsigned long)done.result;
-        if ((unsigned long)done.result == stop->rest.arguments[2] && write_on(stop))
+        if ((unsigned long)done.result == stop->rest.arguments[2] &&
+            rest_of_write(stop, &stop->rest) && write_on(stop))
             return;
     }
     end_write(stop);
+}
+
+/* Setting the PC back would be enough, but that a signal which comes before the thread runs must
+ * still interrupt the call. So we watch until the call is made, have it return at once, and leave
+ * it at its exit with a result that the kernel restarts. Only ARM can be too old to be seized. */
+static void take_restart_report(struct thread_stop *stop, int status)
+{
+    struct system_call done;
+    if (WSTOPSIG(status) != CALL_TRAP) {
+        stop->signal = signal_of(stop, status);
+        if (handler_is_due(stop))
+            cpu_state_write(&stop->state);
+    } else if (stop->phase == STOP_RESTART_ENTERING) {
+        stop->phase = STOP_RESTART_LEAVING;
+        request(stop->seized ? REQUEST_INTERRUPT : REQUEST_ARM_SET_CALL, stop->tid,
+                stop->seized ? 0 : SYS_getpid);
+        request(PTRACE_SYSCALL, stop->tid, 0);
+        return;
+    } else if (cpu_state_read(stop->tid, &stop->state) &&
+               cpu_state_call(&stop->state, &stop->earlier, &done) &&
+               (done.result == -EINTR || !stop->seized)) {
+        cpu_state_ask_restart(&stop->state);
+        cpu_state_write(&stop->state);
+    }
+    detach(stop);
 }
 
 bool thread_stop_take(struct thread_stop *stop, int status)
@@ -195,6 +230,8 @@ bool thread_stop_take(struct thread_stop *stop, int status)
         stop->phase = STOP_NONE;
     else if (stop->phase == STOP_ASKED)
         return take_first_report(stop, status);
+    else if (stop->phase >= STOP_RESTART_ENTERING)
+        take_restart_report(stop, status);
     else
         take_write_report(stop, status);
     return false;
@@ -213,34 +250,60 @@ static bool is_write(const struct system_call *call)
     return call->number == SYS_write || call->number == SYS_writev;
 }
 
-void thread_stop_release(struct thread_stop *stop)
+/* The registers that a handler's return has restored are still in its frame, just below the stack.
+ */
+static bool returns_from_handler(const struct thread_stop *stop)
+{
+    uint8_t below[2048];
+    struct thread_stack stack;
+    if (!CPU_HIDES_HANDLER_RETURN || stop->was == STATE_SLEEPING)
+        return false;
+    cpu_state_copy(&stop->state, &stack);
+    size_t size = thread_view_memory(stop->view, stack.address - sizeof below, below, sizeof below);
+    return cpu_state_is_saved_in(&stop->state, below, size);
+}
+
+/* True if the thread has been sent on its way, attached. */
+static bool restart(struct thread_stop *stop, const struct system_call *call)
+{
+    stop->restarted = true;
+    if (!CPU_RESTARTS_AFTER_STOP)
+        return make_call(stop, call, STOP_RESTART_ENTERING);
+    cpu_state_ask_restart(&stop->state);
+    cpu_state_write(&stop->state);
+    return false;
+}
+
+/* Likewise. */
+static bool undo_interruption(struct thread_stop *stop)
 {
     struct system_call call;
-    stop->restarted = false;
-    if (!cpu_state_call(&stop->state, stop->has_earlier ? &stop->earlier : NULL, &call)) {
-        detach(stop);
-        return;
-    }
+    if (stop->was == STATE_STOPPED ||
+        !cpu_state_call(&stop->state, stop->has_earlier ? &stop->earlier : NULL, &call))
+        return false;
     /* close() has done its work even when it fails. */
-    if (call.result == -EINTR && (call.number != SYS_close || stop->state.is_compat) &&
-        !handler_is_due(stop)) {
-        cpu_state_restart(&stop->state, &call);
-        stop->restarted = cpu_state_write(&stop->state);
-    } else if (call.result > 0 && !stop->signal && is_write(&call)) {
-        stop->write = call;
-        stop->written = (unsigned long)call.result;
-        if (write_on(stop))
-            return;
-    }
-    detach(stop);
+    if (call.result == -EINTR)
+        return (call.number != SYS_close || stop->state.is_compat) && !handler_is_due(stop) &&
+               !returns_from_handler(stop) && restart(stop, &call);
+    if (call.result <= 0 || !is_write(&call))
+        return false;
+    stop->write = call;
+    stop->written = (unsigned long)call.result;
+    return rest_of_write(stop, &stop->rest) && !returns_from_handler(stop) && write_on(stop);
+}
+
+void thread_stop_release(struct thread_stop *stop)
+{
+    stop->restarted = false;
+    if (!undo_interruption(stop))
+        detach(stop);
 }
 
 void thread_stop_adopt(int32_t tid, int status)
 {
-    struct thread_stop stop = {tid, tid, STOP_ASKED};
-    stop.seized = status >> 16;
+    struct thread_stop stop = {.pid = tid, .tid = tid, .phase = STOP_ASKED, .seized = status >> 16};
     if (thread_stop_take(&stop, status))
-        thread_stop_release(&stop);
+        detach(&stop);
 }
 
 bool call_survives_stop(const struct system_call *call)

@@ -7,7 +7,7 @@
 #define STINT_RECORDER_THREAD_STOP_H
 
 #include "base/error.h"
-#include "recorder/stacks/cpu_state.h"
+#include "recorder/stacks/thread_view.h"
 
 enum stop_phase {
     STOP_NONE,
@@ -16,25 +16,30 @@ enum stop_phase {
     /* Attached still, while the thread makes a call that finishes its write. */
     STOP_WRITE_ENTERING,
     STOP_WRITE_LEAVING,
+    /* Likewise, while it is led to where the kernel will restart its call. */
+    STOP_RESTART_ENTERING,
+    STOP_RESTART_LEAVING,
 };
 
-/* Zeroed but for the ids, it is ready. */
+/* Zeroed but for the ids and the view, it is ready. */
 struct thread_stop {
     int32_t pid, tid;
+    struct thread_view *view;
     enum stop_phase phase;
     struct cpu_state state; /* while it is held */
     bool restarted;         /* the last stop made a call start afresh, with its whole timeout */
 
     bool seized; /* or else attached, which sends SIGSTOP: the only way before Linux 3.4 */
     int signal;
+    uint8_t was; /* enum thread_state */
     bool has_earlier;
     struct system_call earlier, write, rest;
     unsigned long written;
 };
 
-/* `call` is the one that the thread is known to be in, or NULL. A thread that `is_suspended`, as by
+/* `call` is the one that the thread is known to be in, or NULL. One in STATE_STOPPED, as after
  * Ctrl-Z, is left alone on kernels where a detach would resume it. False with errno. */
-bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, bool is_suspended);
+bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, uint8_t state);
 
 /* Takes a status from waitpid(). True if the thread is now held, and must be released. */
 bool thread_stop_take(struct thread_stop *stop, int status);

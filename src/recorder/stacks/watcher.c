@@ -24,6 +24,7 @@ enum {
     /* To be frugal, sampling takes one part in so many of a CPU, and looking at waits likewise. */
     SAMPLING_SHARE = 100,
     LOOKING_SHARE = 200,
+    LEAST_SHARE = 3, /* whatever rate is asked for, the target must get on */
     CREDIT_PERIODS = 20,
 };
 
@@ -63,6 +64,7 @@ static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
     }
     thread = memory_new(1, sizeof *thread);
     thread->process = process;
+    thread->stop.view = &thread->view;
     thread->view.pid = thread->stop.pid = pid;
     thread->view.tid = thread->stop.tid = tid;
     idmap_put(&watcher->threads, (uint32_t)tid, thread);
@@ -252,7 +254,7 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
     } else if (now_ns >= loop->samples.due_ns) {
         sample_running(loop, now_ns);
         beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
-             watcher->plan.frugal ? SAMPLING_SHARE : 0);
+             watcher->plan.frugal ? SAMPLING_SHARE : LEAST_SHARE);
     } else if (now_ns >= loop->looks.due_ns) {
         look_at_waits(loop, now_ns, false);
         beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, LOOKING_SHARE);

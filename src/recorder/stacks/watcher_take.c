@@ -120,7 +120,7 @@ static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
 {
     if (!thread->range.high && watcher->finder.pid != thread->stop.pid)
         stack_finder_load(&watcher->finder, thread->stop.pid);
-    if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state == STATE_STOPPED)) {
+    if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state)) {
         watcher->stopping++;
         watcher->attached++;
         return true;
@@ -194,7 +194,7 @@ bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
     struct system_call call;
     if (!thread_view_stat(&thread->view, &again.stat))
         return true;
-    if (again.stat.state == STATE_READY || thread->stop.phase != STOP_NONE)
+    if (again.stat.state == STATE_READY || again.stat.state == STATE_STOPPED)
         return false;
     thread_view_call(&thread->view, &call, &again.stat);
     if (again.stat.stack_pointer && again.stat.stack_pointer != again.stack.address)

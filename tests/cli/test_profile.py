@@ -1,0 +1,108 @@
+"""`stint report` on made-up samples and waits, where every figure is known."""
+
+import pytest
+from support import make_trace, named, refusal, stint, stint_csv, stint_json
+
+MS = 1_000_000
+HEAD = ["fact events=switches,stacks", "fact cpus=1", "1000 0 0 BEGIN",
+        "1000 0 7 THREAD pid=7 :main", "1000 0 8 THREAD pid=7 :other"]
+
+
+def samples(*counted):
+    """Lines for (count, tid, stack), a millisecond each."""
+    stacks = [(tid, stack) for count, tid, stack in counted for _ in range(count)]
+    return [f"{(at + 1) * MS} 0 {tid} SAMPLE stack={stack} weight={MS}"
+            for at, (tid, stack) in enumerate(stacks)] + [f"{(len(stacks) + 1) * MS} 0 0 END"]
+
+
+@pytest.fixture(autouse=True)
+def trace(in_scratch_folder):
+    make_trace("trace.stint", HEAD + samples(
+        (5, 7, "main;parse;copy@copy.c:3"), (1, 7, "main;parse;copy@copy.c:4"),
+        (1, 7, "main;" + "walk;" * 9 + "walk"), (3, 8, "serve;copy@copy.c:3")))
+
+
+def counts(rows):
+    return {row["name"]: (row["self"], row["total"]) for row in rows}
+
+
+def test_self_and_total_count_recursion_once():
+    report = stint_json("report")
+    assert counts(report["functions"]) == {
+        "copy": (9, 9), "walk": (1, 1), "main": (0, 7), "parse": (0, 6), "serve": (0, 3)}
+    assert report["functions"][0]["name"] == "copy"
+    assert named(report["functions"], "walk")["total_percent"] == 10
+    assert (report["samples"], report["sampled_ns"]) == (10, 10 * MS)
+
+
+def test_each_thread_has_its_own_functions():
+    other = named(stint_json("report")["threads"], "other")
+    assert other["samples"] == 3
+    assert counts(other["functions"]) == {"copy": (3, 3), "serve": (0, 3)}
+    assert "In other (8):" in stint("report").stdout
+
+
+def test_filters():
+    assert counts(stint_json("report", "--called-by", "parse")["functions"]) == {
+        "copy": (6, 6), "parse": (0, 6), "main": (0, 6)}
+    assert stint_json("report", "--thread", "other")["samples"] == 3
+    assert stint_json("report", "--from", "1.5ms", "--to", "4.5ms")["samples"] == 3
+
+
+def test_lines():
+    rows = stint_csv("report", "--by", "line")
+    assert [(row["file"], row["line"], row["self"]) for row in rows[:2]] == [
+        ("copy.c", "3", "8"), ("copy.c", "4", "1")]
+    assert "copy.c:3" in stint("report", "--by", "line").stdout
+
+
+def test_trees():
+    def shape(nodes, depth):
+        return [(node["name"], node["total"], *shape(node["children"], depth - 1))
+                for node in nodes if depth]
+
+    assert shape(stint_json("report", "--tree", "callees")["tree"], 2) == [
+        ("main", 7, ("parse", 6), ("walk", 1)), ("serve", 3, ("copy", 3))]
+    assert shape(stint_json("report", "--tree", "callers")["tree"], 2) == [
+        ("copy", 9, ("parse", 6), ("serve", 3)), ("walk", 1, ("walk", 1))]
+    assert " 60.0%  │ ├ parse\n" in stint("report", "--tree", "callers").stdout
+
+
+def sleeps(*lengths_and_stacks):
+    """Thread 7 sleeps for each length in ms, with no time between."""
+    lines, now = [*HEAD, "1000 0 0 SWITCH next_tid=7 prev_state=2"], 1000
+    for length, seen in lengths_and_stacks:
+        lines.append(f"{now} 0 7 SWITCH next_tid=0 prev_state=3")
+        if seen:
+            lines.append(f"{now + 1} 0 7 BLOCKED_AT {seen}")
+        now += length * MS
+        lines.append(f"{now} 0 0 SWITCH next_tid=7 prev_state=2")
+    make_trace("trace.stint", [*lines, f"{now} 0 0 END"])
+    return {row["name"]: round(row["self_ns"] / MS)
+            for row in stint_json("report", "--wall")["functions"]}
+
+
+def test_a_wait_counts_where_it_was_seen_and_nowhere_else():
+    assert sleeps((30, "stack=read"), (10, None), (60, "stack=sleep")) == {
+        "read": 30, "[not seen]": 10, "sleep": 60}
+
+
+def test_a_short_wait_that_a_look_found_stands_for_those_between_the_looks():
+    short = [(10, f"stack=poll period_ns={100 * MS}")] + [(10, None)] * 9
+    assert sleeps(*short, (500, f"stack=sleep period_ns={100 * MS}")) == {"poll": 100, "sleep": 500}
+
+
+def test_names_stay_text():
+    make_trace("trace.stint", HEAD + samples((1, 7, "=1+1"), (2, 7, "\x1b[31m")))
+    assert [row["name"] for row in stint_csv("report", "--by", "function")][1] == "'=1+1"
+    for options in ([], ["--tree", "callees"]):
+        assert "\x1b" not in stint("report", *options).stdout
+
+
+def test_refusals():
+    assert "function, line, module" in refusal("report", "--by", "colour", status=2)
+    assert "callees, callers" in refusal("report", "--tree", "oak", status=2)
+    make_trace("trace.stint", ["fact events=stacks", *HEAD[1:], *samples((1, 7, "main"))])
+    assert "-e +switches" in refusal("report", "--wall")
+    make_trace("trace.stint", ["fact events=switches", *HEAD[1:]])
+    assert "-e +stacks" in refusal("report", "--by", "line")
