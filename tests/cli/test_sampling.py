@@ -229,8 +229,8 @@ def test_real_programs_unwind_to_their_entry(name):
 def test_functions_agree_with_perf():
     """Both sample the same run."""
     stint("record", "-e", "stacks", "-F", 3001, "--", "sh", "-c",
-          f"perf record -q -N -B -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
-    text = subprocess.run("perf report -n --sort sym --stdio".split(), capture_output=True, text=True).stdout
+          f"perf record -q -N -B -o perf.data -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
+    text = subprocess.run("perf report -i perf.data -n --sort sym --stdio".split(), capture_output=True, text=True).stdout
     theirs = {name: int(count) for count, name in re.findall(r"% +(\d+) +\[\.\] (\S+)", text)}
     ours = {row["name"]: row["self"] for row in stint_json("report", "--process", "sqlite3")["functions"]
             if row["module"] != "[kernel]"}
