@@ -41,16 +41,20 @@ export async function unpack(): Promise<{ bytes: Uint8Array; manifest: unknown }
   return { bytes, manifest: JSON.parse(text) };
 }
 
-/** Fills `into` with the varints at `offset`. They may pass 32 bits, so shifts will not do. */
+/** Fills `into` with the varints at `offset`. Past 28 bits, shifts would overflow. */
 export function readVarints(bytes: Uint8Array, offset: number, into: Column): void {
   for (let row = 0; row < into.length; row++) {
     let byte = bytes[offset++];
-    let value = byte & 0x7f;
-    for (let scale = 0x80; byte >= 0x80; scale *= 0x80) {
+    let low = byte & 0x7f;
+    for (let shift = 7; byte >= 0x80 && shift < 28; shift += 7) {
       byte = bytes[offset++];
-      value += (byte & 0x7f) * scale;
+      low |= (byte & 0x7f) << shift;
     }
-    into[row] = value;
+    into[row] = low;
+    for (let scale = 2 ** 28; byte >= 0x80; scale *= 0x80) {
+      byte = bytes[offset++];
+      into[row] += (byte & 0x7f) * scale;
+    }
   }
 }
 

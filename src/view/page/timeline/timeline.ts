@@ -10,6 +10,8 @@ import { drawArrows, drawBackground, drawChain, drawLosses, drawSelection } from
 import { Painter } from "./paint";
 import { Scene } from "./scene";
 
+const DENSE_ROWS = 100_000;
+
 export class Timeline {
   readonly layout: Layout;
   readonly plot = byId("plot") as HTMLCanvasElement;
@@ -63,10 +65,16 @@ export class Timeline {
     showNames(this.view, byId("names"), this.shown);
   }
 
+  /** With this many rows in sight, a sharp screen's extra columns cost time and show no more. */
+  private isDense(): boolean {
+    const ranges = this.shown.map((lane) => lane.track?.within(this.view.now.window) ?? [0, 0]);
+    return ranges.reduce((rows, [first, stop]) => rows + stop - first, 0) > DENSE_ROWS;
+  }
+
   private draw(): void {
     const { view, width, height, layout, shown } = this;
     const { window, scroll } = view.now;
-    const columns = Math.ceil(width * Math.min(devicePixelRatio, 2));
+    const columns = Math.ceil(width * (this.isDense() ? 1 : Math.min(devicePixelRatio, 2)));
     if (this.painter?.columns !== columns) this.painter = new Painter(columns);
 
     const scene = new Scene(view, prepare(this.plot, width, height), window, width);
