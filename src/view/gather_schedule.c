@@ -1,4 +1,5 @@
 /* The tracks of CPUs, threads' states, interrupts and gaps. */
+#include "base/clock.h"
 #include "format/classes.h"
 #include "text/labels.h"
 #include "view/content.h"
@@ -73,6 +74,17 @@ static uint64_t before(const struct event *event, uint64_t length_ns)
     return event->time_ns - MIN(event->time_ns, length_ns);
 }
 
+static void take_irq_count(struct content *content, const struct event *event)
+{
+    uint64_t interval_ns = MAX(event->as.irq_count.interval_ns, 1);
+    double rate = (double)event->as.irq_count.count * NS_PER_S / (double)interval_ns;
+    struct track *track =
+        track_of(&content->tracks, TRACK_IRQ_RATE, irq_name(content, event->as.irq_count.irq), 0);
+    track_add_value(track, content_time(content, before(event, interval_ns)),
+                    (int64_t)MIN(rate + 0.5, INT32_MAX));
+    track_add_value(track, content_time(content, event->time_ns), 0);
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -83,10 +95,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     } else if (event->time_ns < content->selection->begin_ns) {
         return;
     } else if (event->kind == KIND_IRQ_COUNT) {
-        uint32_t name = irq_name(content, event->as.irq_count.irq);
-        CONTENT_ADD(content, track_of(&content->tracks, TRACK_IRQ_COUNT, name, 0),
-                    before(event, event->as.irq_count.interval_ns), event->time_ns, name,
-                    event->as.irq_count.count);
+        take_irq_count(content, event);
     } else {
         uint32_t cpu = event->cpu == CPU_NONE ? CPU_LIMIT : (uint32_t)event->cpu;
         unsigned classes = (unsigned)event->as.loss.classes & EVENTS_ALL;

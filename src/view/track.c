@@ -12,7 +12,7 @@ static const struct {
     [TRACK_CPU] = {"cpu", {"style", "thread", "blur"}},
     [TRACK_IRQ] = {"irq", {"name"}},
     [TRACK_LOSS] = {"loss", {"name", "count"}},
-    [TRACK_IRQ_COUNT] = {"irq-count", {"name", "count"}},
+    [TRACK_IRQ_RATE] = {"irq-rate", {"change"}},
     [TRACK_COUNTER] = {"counter", {"change"}},
     [TRACK_THREAD] = {"thread", {"style", "cpu", "waker", "priority", "blur"}},
     [TRACK_SAMPLE] = {"sample", {"stack", "weight"}},

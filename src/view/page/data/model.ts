@@ -117,7 +117,7 @@ export class Model {
       const track = new Track(bytes, entry);
       append(this.byKind, entry.kind, track);
       append(this.byOwner, `${entry.kind} ${entry.owner}`, track);
-      if (entry.kind === "heap" || entry.kind === "counter")
+      if (["heap", "counter", "irq-rate"].includes(entry.kind))
         this.series.set(track, new Series(track));
     }
   }

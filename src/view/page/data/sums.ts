@@ -1,7 +1,7 @@
 // Sums over a range of time. They clip rows to it as the command line's --from and --to do.
 
 import { Flag, Model, State, STYLE_NOTABLE } from "./model";
-import { Range, STYLE_MASK, STYLES, Track } from "./track";
+import { lowerBound, Range, STYLE_MASK, STYLES, Track } from "./track";
 
 /** Calls `take` for each row in a range, with the length of it that is inside. */
 export function eachRow(
@@ -108,7 +108,12 @@ export function sumLocks(
   return sums;
 }
 
-export const BUCKETS_IN_OCTAVE = 2;
+export const BUCKETS_IN_DECADE = 6;
+/** Where each bucket of a histogram begins: 0, 100 ns, 150 ns, and so on for a year. */
+export const BUCKET_EDGES = Float64Array.from({ length: 90 }, (_, bucket) => {
+  const [decade, step] = [Math.floor((bucket - 1) / BUCKETS_IN_DECADE), (bucket - 1) % BUCKETS_IN_DECADE];
+  return bucket && [100, 150, 200, 300, 500, 700][step] * 10 ** decade;
+});
 
 export interface Bucket {
   count: number;
@@ -126,7 +131,7 @@ export const LATENCIES = {
   Interrupts: { kind: "irq", styles: [0] },
 };
 
-/** Bucket b has the lengths from 2 ** (b / BUCKETS_IN_OCTAVE) on; some are missing. */
+/** Empty buckets are missing. */
 export function sumLengths(
   tracks: Track[],
   styles: number[],
@@ -137,7 +142,7 @@ export function sumLengths(
   for (const track of tracks)
     eachRow(track, range, (row, length) => {
       if (!((mask >> (track.style[row] & STYLE_MASK)) & 1)) return;
-      const index = Math.floor(Math.log2(Math.max(length, 1)) * BUCKETS_IN_OCTAVE);
+      const index = lowerBound(BUCKET_EDGES, length + 0.5, 1) - 1;
       const bucket = (buckets[index] ??= { count: 0, length, track, row });
       bucket.count++;
       if (length > bucket.length) Object.assign(bucket, { length, track, row });

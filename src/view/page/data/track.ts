@@ -47,7 +47,7 @@ export class Cover {
 }
 
 /** The first index from `low` on whose value is at least `wanted`. */
-function lowerBound(sorted: Float64Array, wanted: number, low = 0): number {
+export function lowerBound(sorted: Float64Array, wanted: number, low = 0): number {
   let step = 1;
   while (low + step < sorted.length && sorted[low + step] < wanted) step *= 2;
   let high = Math.min(low + step, sorted.length);

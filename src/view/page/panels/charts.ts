@@ -1,6 +1,6 @@
 // The panels that are charts: the histogram of latency, and the heap over time.
 
-import { Bucket, BUCKETS_IN_OCTAVE, LATENCIES, sumLengths } from "../data/sums";
+import { Bucket, BUCKET_EDGES, BUCKETS_IN_DECADE, LATENCIES, sumLengths } from "../data/sums";
 import { button, el, prepare, toggle } from "../dom";
 import { bytes, count, counted, duration, percent } from "../format";
 import { drawTicks } from "../timeline/axis";
@@ -12,7 +12,7 @@ import { missing, nothingHere, Panel } from "./parts";
 const LEAST_BUCKETS = 16;
 
 function edgeOf(index: number): string {
-  return duration(2 ** (index / BUCKETS_IN_OCTAVE));
+  return duration(BUCKET_EDGES[index] ?? Infinity).replace(/\.0+ /, " ");
 }
 
 function goTo(view: View, bucket: Bucket): void {
@@ -29,13 +29,14 @@ function histogram(view: View, buckets: (Bucket | undefined)[], total: number): 
     0,
   );
   const chart = el("div", "histogram");
+  const labelEvery = BUCKETS_IN_DECADE / (buckets.length - first > 2 * LEAST_BUCKETS ? 2 : 3);
   let shorter = 0;
   for (let index = first; index < Math.max(buckets.length, first + LEAST_BUCKETS); index++) {
     const bucket = buckets[index];
     const slot = el(
       "div",
       "slot",
-      index % BUCKETS_IN_OCTAVE === 0 && el("span", "edge", edgeOf(index)),
+      (index - 1) % labelEvery === 0 && el("span", "edge", edgeOf(index)),
     );
     chart.append(slot);
     if (!bucket) continue;

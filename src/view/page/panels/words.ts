@@ -89,7 +89,7 @@ export const whyPanel: Panel = {
           "Its chain of causes shows here and on the timeline.",
         ),
       );
-    body.append(...lacks.map((text) => el("p", "finding", text)));
+    body.append(...lacks.map((text) => el("p", "finding", `This trace has ${text}.`)));
   },
 };
 

@@ -21,8 +21,11 @@ export function nameOfKey(model: Model, track: Track, key: number): string {
 
 export function rowName(model: Model, track: Track, row: number): string {
   if (track.kind === "thread") return model.manifest.states[track.style[row] & STYLE_MASK];
-  if (track.kind === "irq-count") return count(track.column("count")[row]);
   return nameOfKey(model, track, track.column(keyColumn(track))[row]);
+}
+
+export function valueLabel(kind: string, value: number): string {
+  return kind === "heap" ? bytes(value) : count(value) + (kind === "irq-rate" ? "/s" : "");
 }
 
 function timing(model: Model, track: Track, row: number): Child[] {
@@ -63,7 +66,6 @@ function describeRow(model: Model, track: Track, row: number, subject = ""): Chi
     thread: `${subject} ${name}`,
     wait: `${subject} waits for ${name}`,
     hold: `${subject} holds ${name}`,
-    "irq-count": `with ${counted(value("count"), "interrupt")}`,
   };
   const notable = (track.style[row] & STYLE_MASK) === STYLE_NOTABLE;
   return [
@@ -130,7 +132,7 @@ export function describeAt(model: Model, lane: Lane, time: number, slack: number
   const series = lane.track && model.series.get(lane.track);
   if (series) {
     const value = series.at(time);
-    return [value > -Infinity && heading((lane.kind === "heap" ? bytes : count)(value), lane.name)];
+    return [value > -Infinity && heading(valueLabel(lane.kind, value), lane.name)];
   }
   const hit = hitAt(model, lane, time, slack);
   const parts = hit ? describeRow(model, hit.track, hit.row, lane.thread?.name) : [];

@@ -12,6 +12,7 @@ const HEIGHTS: Partial<Record<string, number>> = {
   heap: 40,
   counter: 32,
   irq: 16,
+  "irq-rate": 24,
 };
 const SLICE_HEIGHT = 18;
 const MOST_LEVELS = 32;
@@ -76,7 +77,7 @@ function systemGroups(model: Model): Group[] {
   const cpus = trackLanes(model, "cpu", (cpu) => `CPU ${cpu}`);
   const irqs = [
     ...trackLanes(model, "irq", (cpu) => `on CPU ${cpu}`),
-    ...trackLanes(model, "irq-count", named),
+    ...trackLanes(model, "irq-rate", named),
   ];
   const values = [
     ...trackLanes(model, "heap", (thread) => `heap of ${model.threadName(thread)}`),

@@ -3,9 +3,8 @@
 import { Flag, State, STYLE_NOTABLE } from "../data/model";
 import { Cover, STYLE_MASK, Track } from "../data/track";
 import { drawLabel } from "../dom";
-import { bytes, count } from "../format";
-import { Colour, hueOf, veiled } from "../theme";
-import { keyColumn, rowName } from "./describe";
+import { Colour, hueOf } from "../theme";
+import { keyColumn, rowName, valueLabel } from "./describe";
 import { Lane } from "./lanes";
 import { hatching, Scene } from "./scene";
 import { Strips } from "./strips";
@@ -78,15 +77,41 @@ export class Painter {
     return this.colours;
   }
 
+  /** Where an inferred edge of the covered track may really lie is paler, and has a line above. */
+  private doubts(scene: Scene, lane: Lane, track: Track): void {
+    if (!track.most("blur")) return;
+    const { columns } = this;
+    const blur = track.column("blur");
+    const scale = (scene.scale * columns) / scene.width;
+    const reach = new Int32Array(columns); // how far the doubts that start in each column go
+    const mark = (row: number): void => {
+      const [x, radius] = [(track.begin[row] - scene.window.begin) * scale, blur[row] * scale];
+      const from = Math.max(Math.round(x - radius), 0);
+      if (radius >= 1 && from < columns)
+        reach[from] = Math.max(reach[from], Math.min(Math.round(x + radius), columns));
+    };
+    for (const row of this.cover.picks) {
+      if (row >= 0) mark(row);
+      if (row >= 0 && row + 1 < track.rows) mark(row + 1);
+    }
+    const doubted = new Float32Array(columns);
+    for (let x = 0, until = 0; x < columns; x++) {
+      until = Math.max(until, reach[x]);
+      doubted[x] = Number(x < until);
+    }
+    this.strips.add(doubted, scene.theme.paper.pixel, lane.top + 3, lane.height - 5, 0.05);
+    this.strips.add(doubted, scene.theme.faint.pixel, lane.top + 1, 1);
+  }
+
   private cpu(scene: Scene, lane: Lane, track: Track): void {
     const { wide } = track.cover(scene.window, this.cover, State.Sleeping);
     this.bar(lane, State.Sleeping, scene.theme.rule, 2);
     this.bar(lane, State.Running, this.hues(scene, track), RUNNING_HEIGHT);
+    this.doubts(scene, lane, track);
     hatch(scene, this.cover.of(State.Unknown), lane.top + 2, RUNNING_HEIGHT);
     this.details.push(() => {
       const busy = wide.filter((row) => track.style[row] === State.Running);
       labels(scene, lane, track, busy, scene.theme["on-light"]);
-      blurs(scene, lane, track, wide);
     });
   }
 
@@ -100,6 +125,7 @@ export class Painter {
       this.bar(lane, State.Blocked, theme.blocked, 6);
       this.bar(lane, State.Ready, theme.ready, 12);
       this.bar(lane, State.Running, theme.running, RUNNING_HEIGHT, 1.5);
+      this.doubts(scene, lane, track);
       this.wakeArrows(scene, track, wide);
     }
     const samples = model.track("sample", index);
@@ -159,7 +185,7 @@ export class Painter {
   private slices(scene: Scene, lane: Lane, track: Track): void {
     const { theme } = scene;
     const { wide } = track.cover(scene.window, this.cover);
-    const [holds, irqs] = [track.kind === "hold", track.kind.startsWith("irq")];
+    const [holds, irqs] = [track.kind === "hold", track.kind === "irq"];
     const colour = holds ? theme.hold : irqs ? theme.irq : this.hues(scene, track);
     this.bar(lane, 0, colour, lane.height - 2, 2);
     this.bar(lane, STYLE_NOTABLE, theme.missed, lane.height - 2, ALWAYS_OPAQUE);
@@ -246,22 +272,6 @@ function stateDetails(scene: Scene, lane: Lane, track: Track, wide: number[]): v
         (widthOf(scene, track, row) > 56 ? rowName(model, track, row) : ""),
     );
   }
-  blurs(scene, lane, track, wide);
-}
-
-/** An inferred edge is washed out as far as it is uncertain, under an error bar. */
-function blurs(scene: Scene, lane: Lane, track: Track, wide: number[]): void {
-  if (!track.most("blur")) return;
-  const blur = track.column("blur");
-  const [wash, ink] = [veiled(scene.theme.paper, 0.55), scene.theme.ink.css];
-  for (const row of new Set(wide.flatMap((each) => [each, each + 1]))) {
-    if (row === track.rows || blur[row] * scene.scale < 1.5) continue;
-    const doubt = { begin: track.begin[row] - blur[row], end: track.begin[row] + blur[row] };
-    scene.fill(wash, doubt, lane.top + 2, lane.height - 4);
-    scene.fill(ink, doubt, lane.top + 2, 1);
-    scene.line(ink, doubt.begin, lane.top + 1, 4);
-    scene.line(ink, doubt.end, lane.top + 1, 4);
-  }
 }
 
 /** Marks where a span's deadline passed, and underlines the time after it. */
@@ -299,5 +309,5 @@ function values(scene: Scene, lane: Lane, track: Track): void {
   if (!series) return;
   scene.area(series, scene.theme.accent, lane.top + 3, lane.height - 5);
   scene.context.fillStyle = scene.theme.faint.css;
-  scene.context.fillText((track.kind === "heap" ? bytes : count)(series.most), 4, lane.top + 9);
+  scene.context.fillText(valueLabel(track.kind, series.most), 4, lane.top + 9);
 }
