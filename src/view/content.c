@@ -1,6 +1,7 @@
 #include "view/content.h"
 
 #include "analysis/functions.h"
+#include "analysis/heap.h"
 #include "analysis/locks.h"
 #include "analysis/slices.h"
 #include "text/escape.h"
@@ -79,6 +80,7 @@ void content_free(struct content *content)
     profile_free(content->samples);
     profile_free(content->off_cpu);
     locks_free(content->locks);
+    heap_free(content->heap);
     slices_free(content->slices);
     tracks_free(&content->tracks);
     json_decref(content->manifest);

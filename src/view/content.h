@@ -29,6 +29,7 @@ struct content {
     struct profile *samples, *off_cpu;
     struct locks *locks;
     struct slices *slices;
+    struct heap *heap;
 };
 
 void content_init(struct content *content, struct pass *pass);

@@ -1,4 +1,5 @@
-/* The tracks of what programs did: stacks, spans, calls, marks and counters. */
+/* The tracks of what programs did: stacks, spans, calls, the heap, marks and counters. */
+#include "analysis/heap.h"
 #include "analysis/profile.h"
 #include "analysis/slices.h"
 #include "view/content.h"
@@ -64,6 +65,15 @@ static void end_slice(void *self, const struct slice *slice)
                 missed ? length_ns - slice->deadline_ns : 0);
 }
 
+static void take_heap_size(void *self, const struct thread *thread, uint64_t time_ns,
+                           uint64_t bytes)
+{
+    struct content *content = self;
+    const struct thread *process = catalog_process_of(content->selection->catalog, thread);
+    track_add_value(content_track(content, TRACK_HEAP, process, 0), content_time(content, time_ns),
+                    (int64_t)bytes);
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -90,6 +100,9 @@ void gather_program(struct content *content)
     content->off_cpu->on_wait = take_off_cpu;
     content->off_cpu->waits_in_user_code = true;
     content->samples->context = content->off_cpu->context = content;
+    content->heap = heap_new(content->pass);
+    content->heap->context = content;
+    content->heap->on_change = take_heap_size;
     content->slices =
         slices_new(content->pass, (struct slice_observer){content, begin_slice, end_slice});
     pass_add(content->pass, (struct visitor){content, kinds, take_event});

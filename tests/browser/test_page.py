@@ -229,6 +229,14 @@ def test_waits_holds_and_missed_deadlines_are_drawn(page, inversion):
     assert tooltip(page, "calls", 552 * MS).startswith("3.00 ms encode ")
 
 
+def test_the_heap_peaks_as_on_the_command_line(page, inversion):
+    press(page, "Escape", "0", "7")
+    for part in lambda: (), lambda: drag_on_axis(page, 0.3037, 0.5214):
+        peak = stint_json("heap", inversion, *part())["peak_bytes"]
+        assert f"({peak:,} bytes)" in texts(page, ".summary")[0]
+    assert tooltip(page, "heap of encoder", 110 * MS) == "6.00 kB heap of encoder"
+
+
 def test_the_flame_graph_zooms_inverts_and_is_searched(page, inversion):
     def box_at(row, share=0.02):
         flame = page.locator(".flame").boundingBox()

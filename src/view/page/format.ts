@@ -60,3 +60,9 @@ export function roundStep(least: number): number {
   const power = 10 ** Math.floor(Math.log10(Math.max(least, 1)));
   return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
 }
+
+/** A value of a kind of track. */
+export function valueLabel(kind: string, value: number): string {
+  return kind === "heap" ? bytes(value) : count(value) + (kind === "irq-rate" ? "/s" : "");
+}
+

@@ -133,6 +133,10 @@ export class Model {
     return this.tracks(kind, owner)[0];
   }
 
+  get isFirmware(): boolean {
+    return this.manifest.facts.source === "probe";
+  }
+
   has(events: string): boolean {
     return this.manifest.events.split(",").includes(events);
   }

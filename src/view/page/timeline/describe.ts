@@ -3,7 +3,7 @@
 import { Flag, Model, State, STYLE_NOTABLE } from "../data/model";
 import { STYLE_MASK, Track } from "../data/track";
 import { Child } from "../dom";
-import { bytes, count, counted, duration, moment } from "../format";
+import { counted, duration, moment, valueLabel } from "../format";
 import { fact, heading, stackList } from "../tooltip";
 import { Lane } from "./lanes";
 
@@ -22,10 +22,6 @@ export function nameOfKey(model: Model, track: Track, key: number): string {
 export function rowName(model: Model, track: Track, row: number): string {
   if (track.kind === "thread") return model.manifest.states[track.style[row] & STYLE_MASK];
   return nameOfKey(model, track, track.column(keyColumn(track))[row]);
-}
-
-export function valueLabel(kind: string, value: number): string {
-  return kind === "heap" ? bytes(value) : count(value) + (kind === "irq-rate" ? "/s" : "");
 }
 
 function timing(model: Model, track: Track, row: number): Child[] {

@@ -2,7 +2,7 @@
 
 import { append, Model, Thread } from "../data/model";
 import { Track } from "../data/track";
-import { count } from "../format";
+import { count, valueLabel } from "../format";
 import { View } from "../view";
 
 const HEIGHTS: Partial<Record<string, number>> = {
@@ -68,7 +68,9 @@ function threadLanes(model: Model, thread: Thread): Lane[] {
 function trackLanes(model: Model, kind: string, name: (owner: number) => string): Lane[] {
   return model.tracks(kind).map((track, i, all) => {
     const repeats = i > 0 && all[i - 1].owner === track.owner;
-    return lane(kind, repeats ? "" : name(track.owner), { track });
+    const most = model.series.get(track)?.most;
+    const note = most === undefined ? "" : `≤ ${valueLabel(kind, most)}`;
+    return lane(kind, repeats ? "" : name(track.owner), { track, note });
   });
 }
 
@@ -109,11 +111,11 @@ function threadGroups(model: Model): Group[] {
   const groups: Group[] = [];
   const recorded = group("recorded", "Recorded processes", {});
   for (const [pid, threads] of processes) {
-    const name = threads[0].process || "Threads";
+    const name = model.isFirmware ? "Tasks" : threads[0].process || "Threads";
     const alone = threads[0].traced ? recorded : single;
     if (threads.length === 1 && !alone.threads.length) groups.push(alone);
     if (threads.length === 1) alone.threads.push(threads[0]);
-    else groups.push(group(`p${pid}`, name, { threads, note: pid > 0 ? `pid ${pid}` : "" }));
+    else groups.push(group(`p${pid}`, name, { threads, note: pid > 0 && !model.isFirmware ? `pid ${pid}` : "" }));
   }
   for (const each of [recorded, single, kernel, quiet]) each.note = count(each.threads.length);
   return [...groups, kernel, quiet];

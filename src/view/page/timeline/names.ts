@@ -39,6 +39,7 @@ function nameOf(view: View, lane: Lane): HTMLElement {
       event.ctrlKey || event.metaKey || event.shiftKey,
     ),
   );
+  label.title = lane.name;
   if (thread)
     label.title = `${thread.name}: tid ${thread.tid}, pid ${thread.pid}, ran for ${duration(thread.run_ns)}`;
   return row;

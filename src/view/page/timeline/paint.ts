@@ -4,7 +4,7 @@ import { Flag, State, STYLE_NOTABLE } from "../data/model";
 import { Cover, STYLE_MASK, Track } from "../data/track";
 import { drawLabel } from "../dom";
 import { Colour, hueOf } from "../theme";
-import { keyColumn, rowName, valueLabel } from "./describe";
+import { keyColumn, rowName } from "./describe";
 import { Lane } from "./lanes";
 import { hatching, Scene } from "./scene";
 import { Strips } from "./strips";
@@ -40,10 +40,11 @@ export class Painter {
     this.arrows = [];
     this.details = [];
     for (const lane of lanes) {
+      const series = lane.track && scene.model.series.get(lane.track);
       if (lane.kind === "thread" && lane.thread) this.thread(scene, lane, lane.thread.index);
       else if (lane.kind === "cpu" && lane.track) this.cpu(scene, lane, lane.track);
       else if (lane.kind === "mark" && lane.track) this.marks(scene, lane, lane.track);
-      else if (lane.track && scene.model.series.has(lane.track)) values(scene, lane, lane.track);
+      else if (series) scene.area(series, scene.theme.accent, lane.top + 3, lane.height - 5);
       else if (lane.track) this.slices(scene, lane, lane.track);
     }
     this.strips.flush(scene.context, scene.width);
@@ -100,7 +101,7 @@ export class Painter {
       doubted[x] = Number(x < until);
     }
     this.strips.add(doubted, scene.theme.paper.pixel, lane.top + 3, lane.height - 5, 0.05);
-    this.strips.add(doubted, scene.theme.faint.pixel, lane.top + 1, 1);
+    this.strips.add(doubted, scene.theme.faint.pixel, lane.top + 1, 1, 0.5);
   }
 
   private cpu(scene: Scene, lane: Lane, track: Track): void {
@@ -304,10 +305,3 @@ export function hatch(
   }
 }
 
-function values(scene: Scene, lane: Lane, track: Track): void {
-  const series = scene.model.series.get(track);
-  if (!series) return;
-  scene.area(series, scene.theme.accent, lane.top + 3, lane.height - 5);
-  scene.context.fillStyle = scene.theme.faint.css;
-  scene.context.fillText(valueLabel(track.kind, series.most), 4, lane.top + 9);
-}
