@@ -11,6 +11,8 @@ from harness import ROOT, STINT, Figure
 sys.path.insert(0, str(ROOT / "tests/browser"))
 import browser  # noqa: E402
 
+CROWD = ROOT / "build/tests/crowd"
+
 # Zooms by the wheel from the whole trace down to nanoseconds, at the top of the lanes and further
 # down. A frame is the page's own work, and the drawing that reading a pixel back forces.
 FRAMES_MS = """(async () => {
@@ -61,7 +63,7 @@ def run() -> Iterator[Figure]:
     with browser.chromium() as chromium:
         page, faults = browser.new_page(chromium)
         for millions, threads, cpus, most_s in (1, 40, 4, 1), (1, 2000, 8, 1), (10, 40, 4, 5):
-            harness.run([ROOT / "build/tests/crowd", "crowd.stint", millions * 10**6, threads, cpus])
+            harness.run([CROWD, "crowd.stint", millions * 10**6, threads, cpus])
             what = f"{millions} million events of {threads} threads"
             yield from measure(page, what, "crowd.stint", most_s)
         if found := faults():

@@ -23,7 +23,7 @@
 enum {
     KEY_WAIT_MS = 100,
     HEADING_LINES = 2,
-    WIDE_COLUMNS = 110, /* a narrower terminal goes without the process */
+    WIDE_COLUMNS = 115, /* a narrower terminal gets fewer columns */
     NAME_CHARACTERS = 15,
     ROWS_LEFT_BEHIND = 15,
 };
@@ -88,6 +88,7 @@ static void print_frame(FILE *out, const json_t *frame, bool wide, size_t limit)
         {"switches", wide ? "SWITCHES" : "SW", COLUMN_NUMBER},
         {"wait_ns", "WAIT", COLUMN_DURATION},
         {"worst_ns", wide ? "MAX WAIT" : "MAX", COLUMN_DURATION},
+        {"function_percent", wide ? "SHARE" : NULL, COLUMN_PERCENT},
         {"function", wide ? "HOTTEST FUNCTION" : "FUNCTION", COLUMN_TEXT},
         {0},
     };

@@ -70,8 +70,9 @@ static void take_heap_size(void *self, const struct thread *thread, uint64_t tim
 {
     struct content *content = self;
     const struct thread *process = catalog_process_of(content->selection->catalog, thread);
-    track_add_value(content_track(content, TRACK_HEAP, process, 0), content_time(content, time_ns),
-                    (int64_t)bytes);
+    if (selection_has_thread(content->selection, thread))
+        track_add_value(content_track(content, TRACK_HEAP, process, 0),
+                        content_time(content, time_ns), (int64_t)bytes);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,

@@ -37,16 +37,18 @@ static void take_interval(void *self, const struct interval *interval)
         waits->open_ns = 0;
 }
 
-static json_t *hottest_function(struct profile_part part)
+static void put_hottest_function(json_t *row, struct profile_part part)
 {
     g_autoptr(GArray) functions = functions_of(part, BY_FUNCTION);
-    if (!functions->len)
-        return json_null();
-    const struct function_cost *hottest = &g_array_index(functions, struct function_cost, 0);
-    g_autofree char *text = g_strdup_printf(
-        "%3.0f%% %s", 100.0 * (double)hottest->self.weight / (double)part.total.weight,
-        function_name(part.catalog, hottest->frame));
-    return json_text(text);
+    const struct function_cost *hottest =
+        functions->len ? &g_array_index(functions, struct function_cost, 0) : NULL;
+    json_object_set_new(row, "function",
+                        hottest ? json_text(function_name(part.catalog, hottest->frame))
+                                : json_null());
+    json_object_set_new(row, "function_percent",
+                        hottest
+                            ? json_percent((double)hottest->self.weight, (double)part.total.weight)
+                            : json_null());
 }
 
 /* NULL for a thread that has done nothing of note. */
@@ -62,11 +64,12 @@ static json_t *thread_row(struct live *live, const struct thread *thread, uint64
                    ((thread->flags & THREAD_TRACED) || waits->worst_ns);
     if (!run_ns && !usage->switches && !part.count && !watched)
         return NULL;
-    json_t *row = json_pack(
-        "{so si so ss so so}", "name", json_text(thread->name), "tid", thread->tid, "process",
-        json_text(catalog_process_of(live->selection.catalog, thread)->name), "priority",
-        priority_label(thread->policy, thread->prio).text, "cpu_percent",
-        json_percent((double)run_ns, (double)length_ns), "function", hottest_function(part));
+    json_t *row =
+        json_pack("{so si so ss so}", "name", json_text(thread->name), "tid", thread->tid,
+                  "process", json_text(catalog_process_of(live->selection.catalog, thread)->name),
+                  "priority", priority_label(thread->policy, thread->prio).text, "cpu_percent",
+                  json_percent((double)run_ns, (double)length_ns));
+    put_hottest_function(row, part);
     json_put_number(row, "run_ns", run_ns);
     json_put_number_if(row, "switches", usage->switches, has_switches);
     json_put_number_if(row, "wait_ns", waits->longest_ns, waits->longest_ns);
@@ -122,7 +125,7 @@ static void put(void *self, const struct event *event)
     }
     /* A silence of several intervals makes one long frame. */
     uint64_t passed_ns = event->time_ns - MIN(event->time_ns, live->frame_begin_ns);
-    if (passed_ns >= live->interval_ns)
+    if (passed_ns / live->interval_ns)
         show_frame(live, event->time_ns - passed_ns % live->interval_ns);
     if (event->kind != KIND_HORIZON)
         pass_put(&live->pass, event);

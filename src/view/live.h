@@ -11,7 +11,7 @@ struct live;
 /* After each `interval_ns` of the target's time, `show` is given a frame, which it then owns:
  *     {elapsed_ns, interval_ns, system, source, cpus, exact, has_switches, busy_ns, unknown_ns,
  *      switches, lost, threads: [{name, tid, process, priority, run_ns, cpu_percent,
- *      switches, wait_ns, worst_ns, function}]}
+ *      switches, wait_ns, worst_ns, function, function_percent}]}
  * `wait_ns` is the longest wait for a CPU in the interval, and `worst_ns` the longest so far. */
 struct live *live_new(struct catalog *catalog, uint64_t interval_ns,
                       void (*show)(void *context, json_t *frame), void *context);

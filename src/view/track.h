@@ -12,12 +12,12 @@
 
 /* Each kind has an owner, and the columns that track.c names. */
 enum track_kind {
-    TRACK_CPU,       /* of a CPU */
-    TRACK_IRQ,       /* of a CPU, a level for each depth */
-    TRACK_LOSS,      /* of a CPU, or of CPU_LIMIT for all */
+    TRACK_CPU,      /* of a CPU */
+    TRACK_IRQ,      /* of a CPU, a level for each depth */
+    TRACK_LOSS,     /* of a CPU, or of CPU_LIMIT for all */
     TRACK_IRQ_RATE, /* of a name: so many a second, where they were only counted */
-    TRACK_COUNTER,   /* of a name */
-    TRACK_THREAD,    /* this and the rest: of a thread */
+    TRACK_COUNTER,  /* of a name */
+    TRACK_THREAD,   /* this and the rest: of a thread */
     TRACK_SAMPLE,
     TRACK_OFF_CPU,
     TRACK_WAIT,

@@ -27,7 +27,8 @@ class Story:
         self.add(0, f"THREAD_STATE state={SLEEPING} prio={PRIO.get(tid, 49)}", tid)
 
     def wake(self, ms, tid):
-        self.add(ms, f"WAKEUP woken_tid={tid} prio={PRIO.get(tid, 49)} flags={int(not self.running)}")
+        from_irq = int(not self.running)
+        self.add(ms, f"WAKEUP woken_tid={tid} prio={PRIO.get(tid, 49)} flags={from_irq}")
 
     def switch(self, ms, tid, left=READY, blur_ms=0):
         self.add(ms, f"SWITCH next_tid={tid} prev_state={left} next_prio={PRIO.get(tid, 49)} "

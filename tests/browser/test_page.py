@@ -8,7 +8,8 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from support import AWKWARD_NAMES, make_trace, named, program, stint, stint_json, tool
+from support import (AWKWARD_NAMES, make_trace, named, needs_root, program, stint, stint_json,
+                     tool)
 
 sys.path.insert(0, str(Path(__file__).parent))
 import browser  # noqa: E402
@@ -58,9 +59,8 @@ def texts(page, selector):
 
 
 def choices(page):
-    """What the address says, once it has caught up."""
-    settle(page)
-    fragment = page.evaluate("new Promise((done) => setTimeout(() => done(location.hash), 200))")
+    """What the address says, which it is brought to at once when the page loses the focus."""
+    fragment = page.evaluate("dispatchEvent(new Event('blur')), location.hash")
     return {key: values[0] for key, values in parse_qs(fragment[1:]).items()}
 
 
@@ -75,7 +75,7 @@ def table(page, tab):
         click(page, "#panel caption button")
     titles = texts(page, "#panel th")
     rows = page.evaluate("""[...document.querySelectorAll("#panel tbody tr")].map((row) =>
-        [...row.cells].map((cell) => cell.dataset.value ? +cell.dataset.value : cell.textContent))""")
+        [...row.cells].map(({dataset: {value}, textContent}) => value ? +value : textContent))""")
     return [dict(zip(titles, row)) for row in rows]
 
 
@@ -84,7 +84,8 @@ def point(page, lane, time_ns):
     begin, end = span(page, "window")
     plot = page.locator("#plot").boundingBox()
     name = page.locator(".lane:not(.group)", {"hasText": lane}).first().boundingBox()
-    return plot["x"] + plot["width"] * (time_ns - begin) / (end - begin), name["y"] + name["height"] / 2
+    share = (time_ns - begin) / (end - begin)
+    return plot["x"] + plot["width"] * share, name["y"] + name["height"] / 2
 
 
 def tooltip(page, lane, time_ns):
@@ -169,7 +170,8 @@ def test_it_opens_on_the_worst_stall_with_its_chain_on_top(page, inversion):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_states_differ_in_shape_as_well_as_colour(page, scheme):
-    show(page, stories.inversion("t.stint"), fragment=f"#window={480 * MS}-{580 * MS}&scheme={scheme}")
+    show(page, stories.inversion("t.stint"),
+         fragment=f"#window={480 * MS}-{580 * MS}&scheme={scheme}")
     heights = [bar_height(page, "indexer", 540 * MS, "running"),
                bar_height(page, "logger", 540 * MS, "ready"),
                bar_height(page, "logger", 561 * MS, "blocked"),
@@ -181,7 +183,8 @@ def test_tooltips_have_the_times_the_waker_and_the_stack(page, inversion):
     assert re.match(r"47.8 ms indexer running .*CPU 0 .*crunch index.c:12 main",
                     tooltip(page, "indexer", 520 * MS))
     press(page, "Escape", "0")
-    assert re.match(r"495 ms indexer sleeping .*Woken by logger", tooltip(page, "indexer", 300 * MS))
+    assert re.match(r"495 ms indexer sleeping .*Woken by logger",
+                    tooltip(page, "indexer", 300 * MS))
 
 
 def test_selected_ranges_and_threads_sum_as_on_the_command_line(page, inversion):
@@ -221,7 +224,8 @@ def test_locks_sum_as_on_the_command_line(page, inversion):
 
 def test_waits_holds_and_missed_deadlines_are_drawn(page, inversion):
     assert bar_height(page, "encoder", 540 * MS, "lock") == 14
-    assert re.match(r"50.0 ms encoder waits for config_lock .*Held by logger load_settings config.c:88",
+    assert re.match(r"50.0 ms encoder waits for config_lock .*Held by logger "
+                    r"load_settings config.c:88",
                     tooltip(page, "encoder", 540 * MS))
     assert bar_height(page, "spans", 540 * MS, "alarm") == 16
     assert bar_height(page, "spans", 508 * MS, "missed") == 16
@@ -278,8 +282,8 @@ def test_wheel_drag_and_keys_move_the_window(page, inversion):
     drag(page, (x, y), point(page, "encoder", 150 * MS))
     assert span(page, "window") == pytest.approx((225 * MS, 725 * MS), abs=MS)
     for key, moves in ("d", (1, 1)), ("a", (-1, -1)), ("w", (1, -1)), ("s", (-1, 1)):
-        press(page, "0")
-        browser.load(page, "page.html", f"#window={490 * MS}-{510 * MS}")
+        page.evaluate(f"""location.hash = "window={490 * MS}-{510 * MS}";
+                          new Promise((done) => addEventListener("hashchange", () => done()))""")
         press(page, key)
         begin, end = span(page, "window")
         assert (begin - 490 * MS) * moves[0] > 0 and (end - 510 * MS) * moves[1] > 0
@@ -304,7 +308,8 @@ def test_the_address_brings_the_view_back(page, inversion):
     browser.load(page, "page.html", page.evaluate("location.hash"))
     assert (choices(page), texts(page, "#panel td")) == before
     assert page.evaluate("document.getElementById('plot').toDataURL()") == picture
-    browser.load(page, "page.html", "#window=9-x&range=5-2&threads=77.a&stall=-3&tab=no&scroll=1e99")
+    browser.load(page, "page.html",
+                 "#window=9-x&range=5-2&threads=77.a&stall=-3&tab=no&scroll=1e99")
     assert span(page, "window") == (0, 1000 * MS)
 
 
@@ -342,13 +347,32 @@ def test_doubt_and_loss_do_not_look_like_facts(page):
     assert {"uncertain edge", "unknown", "lost"} <= set(texts(page, "#legend span:visible"))
 
 
+@pytest.mark.parametrize("name, seen", [
+    ("exact", "every switch"), ("polled", "some switches inferred"), ("firmware", "every switch")])
+def test_real_traces_give_the_command_lines_figures(page, name, seen):
+    trace = Path(__file__).parent / f"traces/{name}.stint"
+    show(page, trace)
+    assert texts(page, "#fidelity") == [seen]
+    check_stalls(page, trace)
+    press(page, "Escape", "0")
+    check_threads(page, trace)
+    part = drag_on_axis(page, 0.21, 0.68)
+    check_threads(page, trace, *part)
+    check_functions(page, trace, *part)
+    press(page, *"25678", "Escape", "3")
+    click(page, ".toggle", "Wall clock")
+    wall = stint_json("report", trace, "--wall")["functions"]
+    assert {(row["Function"], row["Module"]): row["Total"] for row in table(page, "Functions")} == (
+        pytest.approx({(row["name"], row["module"]): row["total_ns"] for row in wall}, abs=1000))
+
+
+@needs_root
 def test_a_recording_of_this_machine(page):
     stint("record", "-o", "t.stint", "-e", "switches,wakeups,irqs", "--",
           program("tests/programs/pingpong.c"), 2000)
     show(page, "t.stint")
     press(page, "Escape", "0")
     check_threads(page, "t.stint")
-    check_threads(page, "t.stint", *drag_on_axis(page, 0.2, 0.7))
 
 
 def test_a_page_of_part_of_a_trace_has_that_part_alone(page):
@@ -396,7 +420,8 @@ def test_what_is_missing_is_said_with_how_to_record_it(page):
     story.thread(11, "worker")
     story.switch(1, 11)
     show(page, story.write("t.stint", 10))
-    for tab, events in ("Flame", "stacks"), ("Functions", "stacks"), ("Locks", "locks"), ("Heap", "heap"):
+    for tab, events in [("Flame", "stacks"), ("Functions", "stacks"), ("Locks", "locks"),
+                        ("Heap", "heap")]:
         click(page, ".tab", tab)
         assert f"stint record -e +{events}" in texts(page, "#panel")[0]
 

@@ -1,6 +1,7 @@
 """`stint top`, into a pipe and in a real terminal."""
 
 import json
+import platform
 import re
 import shlex
 import subprocess
@@ -8,6 +9,8 @@ import time
 
 import pytest
 
+import cross
+from firmware import images
 from support import STINT, named, needs_root, program, refusal, stint
 
 PATIENCE_S = 50
@@ -19,6 +22,10 @@ def spinners():
         child.stdout.readline()
         yield child.pid
         child.kill()
+
+
+def own_spinner(frame):
+    return named([row for row in frame["threads"] if row["process"] == "spinners"], "spinner")
 
 
 class Terminal:
@@ -51,8 +58,8 @@ def terminal():
 @needs_root
 def test_the_screen_follows_keys_and_size_and_is_given_back(terminal, spinners):
     terminal.start("top", "-p", spinners, "--interval", "200ms")
-    screen = terminal.await_screen(r"^spinner +spinners +\d+ [^\n]*% burn")
-    assert re.search(r"THREAD +PROCESS +TID +PRIO +%CPU +SWITCHES +WAIT +MAX WAIT +HOTTEST", screen)
+    screen = terminal.await_screen(r"^spinner +spinners +\d+ [^\n]*% +burn")
+    assert re.search(r"PROCESS +TID +PRIO +%CPU +SWITCHES +WAIT +MAX WAIT +SHARE +HOTTEST", screen)
     terminal.await_screen(r"^\\x1b\[31mred\\x0a +spinners")
 
     terminal.tmux("send-keys", "s", "Space")
@@ -96,7 +103,7 @@ def test_frames_add_up_to_the_kernels_own_count(spinners):
                   if row["process"] == "spinners")
     unwatched_ns = took_ns - sum(frame["interval_ns"] for frame in frames)
     assert 0.9 * (used_ns - unwatched_ns) <= seen_ns <= took_ns and seen_ns > 0
-    spinner = [named(frame["threads"], "spinner") for frame in frames]
+    spinner = [own_spinner(frame) for frame in frames]
     assert max(row["wait_ns"] or 0 for row in spinner) == spinner[-1]["worst_ns"]
 
 
@@ -107,6 +114,25 @@ def test_into_a_pipe_it_prints_tables_until_the_reader_leaves(spinners):
         heading = [top.stdout.readline() for _ in range(3)]
         top.stdout.close()
     assert "switches a second" in heading[1] and heading[2].startswith("THREAD")
+
+
+@needs_root
+def test_over_a_link(spinners):
+    cross.agent(platform.machine())
+    top = stint("top", "-p", spinners, "--via", "sh", "-d", "500ms", "--format", "json")
+    assert own_spinner(json.loads(top.stdout))["function"] == "burn"
+
+
+def test_from_a_probe():
+    image = images.example()
+    top = stint("top", "--probe", images.over_serial(image), "--elf", image, "-d", "2500ms",
+                "--format", "json")
+    frames = [json.loads(line) for line in top.stdout.splitlines()]
+    assert [frame["interval_ns"] for frame in frames[:2]] == [10**9, 10**9]
+    tasks = frames[1]["threads"][:3]
+    assert [task["run_ns"] / sum(task["run_ns"] for task in tasks) for task in tasks] == (
+        pytest.approx([0.7, 0.2, 0.1], abs=0.01))
+    assert (tasks[0]["function"], tasks[0]["switches"]) == ("filter_block", 100)
 
 
 def test_mistakes():

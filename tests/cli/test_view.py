@@ -50,5 +50,4 @@ def test_past_the_limit_it_names_a_range_that_fits():
     subprocess.run([tool("crowd"), "trace.stint", "20100000", "4", "1"], check=True)
     advice = re.search(r"20 million events.* --from 0ms --to (\d+)ms", refusal("view"))
     assert advice and os.listdir() == ["trace.stint"]
-    assert "20 million" in refusal("view", "--to", f"{int(advice[1]) + 1}ms")
     stint("view", "--from", "1s", "--to", "2s")

@@ -65,4 +65,3 @@ export function roundStep(least: number): number {
 export function valueLabel(kind: string, value: number): string {
   return kind === "heap" ? bytes(value) : count(value) + (kind === "irq-rate" ? "/s" : "");
 }
-

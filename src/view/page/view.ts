@@ -6,7 +6,7 @@ import { readTheme, Theme } from "./theme";
 
 const LEAST_WINDOW_NS = 50;
 /** Browsers refuse a page that rewrites its address too often. */
-const SAVE_DELAY_MS = 150;
+const SAVE_DELAY_MS = 300;
 
 export interface Choices {
   /** The time across the timeline. */
@@ -44,6 +44,7 @@ export class View {
     this.now = this.fromFragment();
     this.theme = this.applyScheme();
     addEventListener("hashchange", () => this.set(this.fromFragment()));
+    addEventListener("blur", () => this.save()); // the reader may be off to copy the address
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
       this.set({ scheme: this.now.scheme }),
     );
@@ -144,10 +145,11 @@ export class View {
 
   private saveSoon(): void {
     clearTimeout(this.saving);
-    this.saving = setTimeout(
-      () => history.replaceState(null, "", this.toFragment()),
-      SAVE_DELAY_MS,
-    );
+    this.saving = setTimeout(() => this.save(), SAVE_DELAY_MS);
+  }
+
+  private save(): void {
+    history.replaceState(null, "", this.toFragment());
   }
 
   private toFragment(): string {

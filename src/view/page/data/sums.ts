@@ -111,7 +111,10 @@ export function sumLocks(
 export const BUCKETS_IN_DECADE = 6;
 /** Where each bucket of a histogram begins: 0, 100 ns, 150 ns, and so on for a year. */
 export const BUCKET_EDGES = Float64Array.from({ length: 90 }, (_, bucket) => {
-  const [decade, step] = [Math.floor((bucket - 1) / BUCKETS_IN_DECADE), (bucket - 1) % BUCKETS_IN_DECADE];
+  const [decade, step] = [
+    Math.floor((bucket - 1) / BUCKETS_IN_DECADE),
+    (bucket - 1) % BUCKETS_IN_DECADE,
+  ];
   return bucket && [100, 150, 200, 300, 500, 700][step] * 10 ** decade;
 });
 

@@ -96,7 +96,7 @@ function matchedWeight(view: View, node: Node): number {
 
 function colourOf(view: View, { stack }: Node): Colour {
   const { theme, model } = view;
-  if (!stack) return theme.plain;
+  if (!stack || model.functionAt(stack) === "[cut]") return theme.plain;
   return model.stacks.kernel[stack] ? theme.kernel : hueOf(theme, model.stacks.name[stack]);
 }
 

@@ -99,7 +99,11 @@ export function missing(view: View, events: string, what: string): HTMLElement {
   if (view.model.has(events))
     return notice(`No ${what}.`, "They were being recorded, but there were none.");
   if (view.model.isFirmware)
-    return notice(`This trace has no ${what}.`, "What the probe records is set by ", el("code", "", "stint_probe_config.events"));
+    return notice(
+      `This trace has no ${what}.`,
+      "What the probe records is set by ",
+      el("code", "", "stint_probe_config.events"),
+    );
   const command = el("code", "", `stint record -e +${events} -- COMMAND`);
   return notice(`This trace has no ${what}.`, "Record them with ", command);
 }

@@ -115,7 +115,10 @@ function threadGroups(model: Model): Group[] {
     const alone = threads[0].traced ? recorded : single;
     if (threads.length === 1 && !alone.threads.length) groups.push(alone);
     if (threads.length === 1) alone.threads.push(threads[0]);
-    else groups.push(group(`p${pid}`, name, { threads, note: pid > 0 && !model.isFirmware ? `pid ${pid}` : "" }));
+    else
+      groups.push(
+        group(`p${pid}`, name, { threads, note: pid > 0 && !model.isFirmware ? `pid ${pid}` : "" }),
+      );
   }
   for (const each of [recorded, single, kernel, quiet]) each.note = count(each.threads.length);
   return [...groups, kernel, quiet];

@@ -304,4 +304,3 @@ export function hatch(
     if (x > from) scene.context.fillRect(from * pixels, top, (x - from) * pixels, height);
   }
 }
-
