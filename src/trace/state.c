@@ -408,7 +408,7 @@ void state_cut(struct state *state, uint64_t end_ns)
         turn(state, &state->cpus[cpu].stint, end_ns, 0, STATE_UNKNOWN);
     for (size_t i = 0; i < state->thread_capacity; i++) {
         struct thread_now *now = state->threads[i];
-        if (now && is_reported(now->open.state) && !now->exited)
+        if (now && is_reported(now->open.state) && (!now->exited || now->open.state == STATE_READY))
             turn(state, &now->open, end_ns, 0, STATE_UNKNOWN);
     }
 }
