@@ -8,7 +8,7 @@ A *span* is a stretch in which a worker had the CPU. A *run* joins the spans of 
 no other worker came between, so the recorder's own interruptions, which a poller knows exactly,
 do not count as edges. A worker cannot see the kernel's path into and out of a switch, so a logged
 edge lies a little inside the true one. Honesty is judged with `blind_ns` of allowance for that;
-or, where one worker plainly handed over to the next, with the gap between their two logs.
+three times that where it was preempted, since an interrupt handler then ran before the switch.
 """
 
 import bisect
@@ -22,9 +22,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from support import stint_csv  # noqa: E402
 
 SOURCE = "tests/truth/workload.c"
+BLIND_NS = 20_000
 CLOSE_NS = 20_000
 SHORT_NS = 200_000
-HANDOVER_NS = 60_000
 UNKNOWN = -1
 
 
@@ -36,6 +36,7 @@ class Stretch:
     begins_burst: bool = False
     begin_uncertainty: int = 0
     end_uncertainty: int = 0
+    preempted: bool = False
 
 
 @dataclasses.dataclass
@@ -102,6 +103,8 @@ def join_runs(spans):
                 and bisect.bisect_right(begins, run.end) >= bisect.bisect_left(begins, span.begin)):
             run.end = span.end
         else:
+            if run:
+                run.preempted = not span.begins_burst
             runs.append(dataclasses.replace(span))
             open_runs[span.tid] = runs[-1]
     return runs
@@ -156,16 +159,7 @@ def judge_edge(run, edge, tracks, blind_ns):
     return any(error <= CLOSE_NS for error, _ in near), min(covering, default=None)
 
 
-def handover_gaps(spans):
-    """For each edge at which one worker followed another, the time that neither could see."""
-    gaps = {}
-    for one, other in zip(spans, spans[1:]):
-        if one.tid != other.tid and 0 < other.begin - one.end < HANDOVER_NS:
-            gaps[one.end] = gaps[other.begin] = other.begin - one.end
-    return gaps
-
-
-def score(trace, log, blind_ns=20_000):
+def score(trace, log, blind_ns=BLIND_NS):
     """`log` is the path of the workload's log."""
     spans, names = read_log(Path(log).read_text())
     stints = read_stints(trace)
@@ -182,9 +176,8 @@ def score(trace, log, blind_ns=20_000):
     total_ns, right_ns = sum(total.values()), sum(right.values())
 
     seen = seen_runs(runs, tracks)
-    gaps = handover_gaps(spans)
-    edges = [(run, edge,
-              *judge_edge(run, edge, tracks, max(blind_ns, gaps.get(getattr(run, edge), 0))))
+    edges = [(run, edge, *judge_edge(run, edge, tracks,
+                                     blind_ns * (3 if edge == "end" and run.preempted else 1)))
              for run in runs for edge in ("begin", "end")
              # The time that a thread takes to start and to exit is not in its log.
              if names[run.tid] != "brief" or first[run.tid] < getattr(run, edge) < last[run.tid]]

@@ -12,6 +12,8 @@
 #define LONGEST_PERIOD_NS (100 * NS_PER_MS)
 #define COSTS_AVERAGED 256
 #define POLLS_TO_REPAY 256
+#define GRAVE_DEBT_NS 8000000
+#define POLLS_TO_REPAY_GRAVE_DEBT 16
 #define MOST_SAVED_NS 2000000
 
 static volatile sig_atomic_t urgent_tid, lowered;
@@ -87,9 +89,11 @@ void pace_charge(struct pace *pace, uint64_t cost_ns, uint64_t interval_ns)
         bounded((int64_t)interval_ns, 0, LONGEST_PERIOD_NS) / 1000 * (int32_t)pace->share_permille;
     pace->mean_cost_ns += (uint32_t)((cost - (int32_t)pace->mean_cost_ns) / COSTS_AVERAGED);
     pace->debt_ns = bounded(pace->debt_ns + cost - earned, -MOST_SAVED_NS, LONGEST_PERIOD_NS);
-    if (pace->polls++ % 8)
+    if (pace->polls++ % 8 && pace->debt_ns < GRAVE_DEBT_NS)
         return;
     int32_t planned = (int32_t)pace->mean_cost_ns + pace->debt_ns / POLLS_TO_REPAY;
+    if (pace->debt_ns > GRAVE_DEBT_NS)
+        planned += (pace->debt_ns - GRAVE_DEBT_NS) / POLLS_TO_REPAY_GRAVE_DEBT;
     pace->period_ns = (uint32_t)bounded((int64_t)(planned / (int32_t)pace->share_permille) * 1000,
                                         (int32_t)pace->shortest_period_ns, LONGEST_PERIOD_NS);
 }

@@ -11,7 +11,7 @@
 /* More than this between waking and polling, or beyond a poll's length, is other work. */
 #define OTHER_WORK_NS (40 * NS_PER_US)
 #define LATE_NS (300 * NS_PER_US)
-#define TICK_WAIT_NS (100 * NS_PER_US)
+
 #define MOST_SHARE_PERCENT 25
 
 static unsigned share_percent;
@@ -30,7 +30,7 @@ static unsigned share_permille(const struct poller *poller)
     if (share_percent)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
-        return 93;
+        return 96;
     return poller_times_threads(poller) ? 48 : 72;
 }
 
@@ -51,6 +51,7 @@ void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struc
         poller_close(poller);
         return NULL;
     }
+
     recorder_claim(recorder, EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS);
     recorder_fact(recorder, "poll_method=%s",
                   memory ? "the kernel's memory" : poll_outlook(&poller->abilities).method);
@@ -141,6 +142,36 @@ static bool has_strayed(struct poller *poller)
     return poller->own_switches != expected;
 }
 
+/* The recorder's time in the interval that has just ended. */
+struct own_time {
+    uint64_t used_ns;
+    uint64_t polled_ns; /* from the interval's start to the end of the last poll */
+    bool strayed;       /* some came later, in stints of its own */
+};
+
+/* `run_ns` is the recorder's CPU clock as of this poll's start. */
+static struct own_time measure_own_time(struct poller *poller, uint64_t run_ns)
+{
+    const struct recorder *recorder = poller->recorder;
+    uint32_t wakeups = recorder->wakeups - poller->wakeups;
+    struct own_time own = {run_ns - poller->own_run_ns,
+                           poller->ended_ns - poller->last_ns + poller->lead_ns, wakeups > 1};
+    if (poller->abilities.coarse_accounting)
+        own.used_ns = wakeups
+                          ? recorder->awake_ns - poller->awake_ns + 2 * poller->lead_ns * wakeups
+                          : own.polled_ns;
+    else
+        own.strayed = own.used_ns > own.polled_ns + OTHER_WORK_NS && has_strayed(poller);
+    if ((int64_t)own.used_ns < 0)
+        own.used_ns = 0;
+    if (own.used_ns > poller->now_ns - poller->last_ns)
+        own.used_ns = poller->now_ns - poller->last_ns;
+    poller->own_run_ns = run_ns;
+    poller->awake_ns = recorder->awake_ns;
+    poller->wakeups = recorder->wakeups;
+    return own;
+}
+
 /* Describes the interval that this poll ends, and the recorder's own part in it. */
 static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
 {
@@ -149,37 +180,36 @@ static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
     uint64_t run_ns = coarse ? 0 : own_run_ns();
     uint64_t read_ns = clock_now_ns();
     uint64_t began_ns = (read_ns - woke_ns < OTHER_WORK_NS ? woke_ns : read_ns) - poller->lead_ns;
-    bool is_first = !poller->ended_ns;
-    poller->last_ns = is_first ? began_ns : poller->now_ns;
+    if (!poller->ended_ns)
+        poller->now_ns = poller->ended_ns = poller->due_ns = began_ns;
+    poller->last_ns = poller->now_ns;
     poller->now_ns = began_ns > poller->ended_ns ? began_ns : poller->ended_ns;
     poller->number++;
     poller->own_switches++;
-    poller->flags = coarse ? POLL_UNTIMED : 0;
+    poller->flags = (coarse ? POLL_UNTIMED : 0) | (abilities->coarse_timers ? POLL_AT_TICK : 0);
     uint64_t expected_ns =
         poller->due_ns + (abilities->coarse_timers ? 2 * abilities->timer_step_ns : 0);
-    poller->late_ns = !is_first && read_ns > expected_ns + LATE_NS ? read_ns - expected_ns : 0;
+    poller->late_ns = read_ns > expected_ns + LATE_NS ? read_ns - expected_ns : 0;
 
     uint64_t length_ns = poller->now_ns - poller->last_ns;
-    uint64_t polled_ns = is_first ? 0 : poller->ended_ns - poller->last_ns + poller->lead_ns;
-    run_ns -= read_ns - poller->now_ns;
-    uint64_t used_ns = coarse || is_first ? polled_ns : run_ns - poller->own_run_ns;
-    used_ns = (int64_t)used_ns < 0 ? 0 : used_ns < length_ns ? used_ns : length_ns;
-    uint64_t own_ns =
-        used_ns > polled_ns + OTHER_WORK_NS && has_strayed(poller) ? polled_ns : used_ns;
-    poller->own_run_ns = run_ns;
-    poller->others_ns = length_ns - used_ns;
+    struct own_time own = measure_own_time(poller, run_ns - (read_ns - poller->now_ns));
+    uint64_t first_ns = own.strayed && own.polled_ns < own.used_ns ? own.polled_ns : own.used_ns;
+    poller->others_ns = length_ns - own.used_ns;
     poller->deadline_ns = read_ns + (length_ns / 16 > SEARCHING_NS ? length_ns / 16 : SEARCHING_NS);
-    pace_charge(&poller->pace, own_ns, length_ns);
+    /* Long work for other sources is theirs to bound, and must not make polls rare. */
+    pace_charge(&poller->pace,
+                first_ns < own.polled_ns + SEARCHING_NS ? first_ns : own.polled_ns + SEARCHING_NS,
+                length_ns);
 
     struct event record = event_make(KIND_POLL, poller->now_ns,
                                      poller_is_smp(poller) ? sched_getcpu() : 0, poller->own.tid);
-    record.as.poll.own_ns = own_ns;
+    record.as.poll.own_ns = first_ns;
+    record.as.poll.stray_ns = own.used_ns - first_ns;
     record.as.poll.late_ns = poller->late_ns;
-    record.as.poll.stray_ns = used_ns - own_ns;
     record.as.poll.other_cpus = (unsigned)poller->recorder->cpus - 1;
     /* If the last poll was interrupted, its readings were not all of one moment. */
-    if (polled_ns > used_ns + OTHER_WORK_NS)
-        record.as.poll.blur_ns = polled_ns;
+    if (own.polled_ns > own.used_ns + OTHER_WORK_NS)
+        record.as.poll.blur_ns = own.polled_ns;
     else if (!coarse && abilities->accounting_step_ns > 2 * NS_PER_US)
         record.as.poll.blur_ns = 2 * abilities->accounting_step_ns;
     return record;
@@ -243,13 +273,10 @@ static void poll_now(struct poller *poller, uint64_t woke_ns)
     pace_judge(&poller->pace, poller->now_ns);
     poller->ended_ns = clock_now_ns();
     poller->due_ns = pace_next_ns(&poller->pace, poller->now_ns, poller->ended_ns);
-    /* Old kernels compare a timer with the time of a tick that is already past, so that any but
-     * the shortest wait can take two. */
-    if (poller->abilities.coarse_timers && poller->pace.period_ns < poller->abilities.timer_step_ns)
-        poller->due_ns = poller->ended_ns + TICK_WAIT_NS;
     /* Fewer polls make fewer records for a link that is behind. */
     if (poller->recorder->shed)
         poller->due_ns += UINT64_C(3) * poller->pace.period_ns;
+    poller->recorder->gathering_ns = poller->due_ns;
 }
 
 uint64_t poller_step(void *self, uint64_t now_ns)
@@ -291,6 +318,7 @@ void poller_close(void *self)
     kernel_memory_close(poller->memory);
     if (poller->census.fd >= 0)
         close(poller->census.fd);
+
     free(poller->clocks);
     free(poller);
 }

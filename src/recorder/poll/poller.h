@@ -37,6 +37,7 @@ struct sighting {
     unsigned flags; /* enum poll_thread_flag */
     uint32_t sleeps, preemptions;
     uint64_t run_ns, left_ns, since_ns;
+    uint64_t moved_ns; /* it has changed its place of sleep since then */
 };
 
 struct polled_thread {
@@ -45,9 +46,11 @@ struct polled_thread {
     uint8_t state; /* enum thread_state; STATE_READY stands for running too */
     uint8_t wchan; /* enum wchan_worth */
     bool traced, boosted;
+    bool unanchored; /* the kernel forgets when it left, as 2.6 does for real-time threads */
     int prio, cpu;
     unsigned state_poll, counted_poll; /* the polls in which they were last read */
-    uint64_t active_ns, born_ns, described_ns;
+    uint64_t active_ns, born_ns, described_ns, checked_ns;
+    unsigned descriptions_due;         /* a new thread often names itself */
     uint32_t channel, emitted_channel; /* hashes of where it sleeps */
 
     struct thread_counters counters;  /* as last read, plus what is known to have happened since */
@@ -61,7 +64,8 @@ struct polled_thread {
 
 struct polled_process {
     int32_t pid;
-    struct list threads; /* the last to run first */
+    struct list threads;   /* the last to run first */
+    unsigned changed_poll; /* the last that found a thread of it new or gone */
     bool active;
     bool pooled; /* what it owes has been emitted as the process's */
     uint64_t run_ns, read_ns, active_ns;
@@ -100,7 +104,9 @@ struct poller {
     struct list ready;  /* threads */
     struct list grown, sighted;
     unsigned sweep_cursor, audit_cursor;
-    uint64_t audited_ns, quiet_audited_ns;
+    uint64_t audited_ns, quiet_audited_ns, peeked_ns;
+    uint64_t unanchored_ns; /* when such a thread last ran */
+    int64_t counting_ns;    /* that may be spent on reading counts */
     struct census census;
     struct {
         uint32_t channel;
@@ -116,7 +122,8 @@ struct poller {
 
     uint64_t lead_ns; /* from getting the CPU to reading the clock, and from there to leaving */
     uint64_t ended_ns, due_ns, own_run_ns, chores_ns;
-    uint32_t own_switches;
+    uint64_t awake_ns; /* the recorder's, at the last poll; and likewise: */
+    uint32_t own_switches, wakeups;
     struct scheduler_clock *clocks; /* for each CPU */
     unsigned chores;
     struct interrupt_counts interrupts;
@@ -196,6 +203,9 @@ void accounting_read_clocks(struct poller *poller);
 /* After the census: finds which threads had the time that is still only a process's, or nobody's.
  */
 void accounting_tell_apart(struct poller *poller);
+
+/* counting.c: the part of that for threads that the kernel does not time. */
+void counting_tell_apart(struct poller *poller);
 
 /* census.c: who is new, and who wants to run. */
 bool census_begin(struct poller *poller);

@@ -121,6 +121,8 @@ static void add_newborn(struct poller *poller, int32_t pid, int32_t tid)
     thread->cpu = stat.cpu;
     thread->state_poll = poller->number;
     thread->described_ns = poller->now_ns;
+    thread->descriptions_due = 2;
+    thread->process->changed_poll = poller->number;
     thread_set_state(poller, thread, stat.state);
     roster_activate_thread(poller, thread);
 }

@@ -72,6 +72,10 @@ static void emit_thread(struct poller *poller, const struct polled_thread *threa
         record.as.poll_thread.left_ago_ns =
             (int64_t)(poller->now_ns - (sighting->left_ns + clock->offset_ns));
         record.as.poll_thread.left_error_ns = clock->drift_ns;
+    } else if (sighting->moved_ns && sighting->flags & POLL_MISSED) {
+        record.as.poll_thread.flags |= POLL_LEFT;
+        record.as.poll_thread.left_error_ns = (poller->now_ns - sighting->moved_ns) / 2;
+        record.as.poll_thread.left_ago_ns = (int64_t)record.as.poll_thread.left_error_ns;
     }
     recorder_emit(poller->recorder, &record);
 }
@@ -90,7 +94,8 @@ static void emit_process(struct poller *poller, const struct polled_process *pro
 static bool ran_out_of_turn(const struct poller *poller, const struct polled_thread *thread)
 {
     bool ran = thread->sighting.flags & POLL_RAN || thread->process->growth_ns;
-    for (unsigned i = 0; ran && thread->sighting.was_ready && i < poller->ready.count; i++) {
+    bool was_ready = !thread->sighting.made || thread->sighting.was_ready;
+    for (unsigned i = 0; ran && was_ready && i < poller->ready.count; i++) {
         const struct polled_thread *other = poller->ready.items[i];
         if (other->prio < thread->prio && other->prio < PRIO_FIRST_NICE &&
             other->cpu == thread->cpu && !other->sighting.made && !other->process->growth_ns)
@@ -103,7 +108,8 @@ static bool ran_out_of_turn(const struct poller *poller, const struct polled_thr
 static bool needs_describing(const struct poller *poller, const struct polled_thread *thread)
 {
     uint64_t age_ns = poller->now_ns - thread->described_ns;
-    return age_ns >= DESCRIBING_NS || age_ns >= thread->described_ns - thread->born_ns ||
+    return thread->descriptions_due || age_ns >= DESCRIBING_NS ||
+           age_ns >= thread->described_ns - thread->born_ns ||
            (age_ns >= SUSPECT_DESCRIBING_NS &&
             (thread->boosted || ran_out_of_turn(poller, thread)));
 }
@@ -111,11 +117,20 @@ static bool needs_describing(const struct poller *poller, const struct polled_th
 void sightings_emit(struct poller *poller)
 {
     const struct moment now = {poller->now_ns, RAW_CLOCK_MONOTONIC};
+    for (unsigned i = 0; i < poller->ready.count; i++) {
+        struct polled_thread *thread = poller->ready.items[i];
+        if ((thread->process->growth_ns || poller->abilities.coarse_accounting) &&
+            needs_describing(poller, thread))
+            thread_sight(poller, thread);
+    }
     for (unsigned i = 0; i < poller->sighted.count; i++) {
         struct polled_thread *thread = poller->sighted.items[i];
         if (thread->state != STATE_DEAD && thread->described_ns != poller->now_ns &&
-            needs_describing(poller, thread) && poller_has_time(poller))
+            needs_describing(poller, thread) &&
+            (thread->descriptions_due || poller_has_time(poller))) {
             thread_describe(poller, thread);
+            thread->descriptions_due -= thread->descriptions_due > 0;
+        }
         emit_thread(poller, thread);
     }
     for (unsigned i = 0; i < poller->grown.count; i++) {

@@ -24,6 +24,8 @@ void thread_set_state(struct poller *poller, struct polled_thread *thread, uint8
         list_remove(&poller->ready, thread);
     if (state == STATE_READY)
         list_add(&poller->ready, thread);
+    if (state == STATE_DEAD)
+        thread->process->changed_poll = poller->number;
     thread->state = state;
 }
 
@@ -122,7 +124,10 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread)
 {
     if (thread->state_poll == poller->number || thread->state == STATE_DEAD)
         return;
+    uint32_t former_channel = thread->state == STATE_READY ? 0 : thread->channel;
+    uint64_t checked_ns = thread->checked_ns;
     thread->state_poll = poller->number;
+    thread->checked_ns = poller->now_ns;
     thread->channel = 0;
     /* Only `stat` says which CPU a thread is on. */
     if (poller_is_smp(poller) || (!poller->memory && thread->wchan == WCHAN_USELESS))
@@ -131,6 +136,11 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread)
         read_memory(poller, thread);
     else
         read_wchan(poller, thread);
+
+    /* To sleep somewhere else, it must have run. */
+    if (former_channel && thread->channel && thread->channel != former_channel &&
+        !poller_times_threads(poller))
+        thread_sight(poller, thread)->moved_ns = checked_ns;
 }
 
 /* Sets `growth` to what has been added to the counters. False if that cannot be known. */
@@ -175,6 +185,9 @@ static bool add_detail(struct poller *poller, struct polled_thread *thread,
     sighting->sleeps = growth->sleeps;
     sighting->preemptions = growth->preemptions;
     sighting->left_ns = growth->left_ns;
+    thread->unanchored = !growth->left_ns;
+    if (thread->unanchored)
+        poller->unanchored_ns = poller->now_ns;
     return true;
 }
 

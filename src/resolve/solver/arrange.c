@@ -276,7 +276,8 @@ static void bound_errors(const struct layout *layout)
             uint64_t left_ns = part->share->left_ns;
             uint64_t moved_ns = MAX(left_ns, piece->end_ns) - MIN(left_ns, piece->end_ns);
             piece->end_error_ns = part->share->left_error_ns + (moved_ns > SNAP_NS ? moved_ns : 0);
-            if (part->is_whole && piece->end_ns - piece->begin_ns + SNAP_NS > part->run_ns)
+            if (part->is_whole && !part->share->doubt_ns &&
+                piece->end_ns - piece->begin_ns + SNAP_NS > part->run_ns)
                 piece->begin_error_ns = piece->end_error_ns;
         }
         part->is_laid = true;

@@ -13,8 +13,8 @@ enum evidence {
 /* A change at an unknown time is best put in the middle, so each end of an interval weighs the
  * same. A run that fell wholly between two polls was probably short. */
 enum weight {
-    WEIGHT_OF_RUN_BETWEEN = 1,
-    WEIGHT_OF_END = 2,
+    WEIGHT_OF_RUN_BETWEEN = 32,
+    WEIGHT_OF_END = 64,
 };
 
 static enum evidence evidence_of(const struct interval *interval, const struct share *share)
@@ -60,7 +60,9 @@ static bool could_be_tail(const struct interval *interval, const struct share *s
     bool left_early =
         share->left_ns && share->left_ns + 4 * CRUMB_NS + share->left_error_ns < interval->end_ns;
     bool only_slept = share->counted && share->sleeps && !share->preemptions && interval->cpus == 1;
-    return share->after == STATE_READY && !left_early && !only_slept;
+    bool only_woke = interval->flags & POLL_AT_TICK && share->before != STATE_READY &&
+                     evidence_of(interval, share) != DID_RUN;
+    return share->after == STATE_READY && !only_woke && !left_early && !only_slept;
 }
 
 static void pick_ends(struct interval *interval, const struct interval *next, int cpu,
@@ -96,7 +98,8 @@ static bool draws_from(const struct share *share, const struct pool *pool)
 static unsigned weight_of(const struct interval *interval, const struct share *share)
 {
     if (share->is_head || share->is_tail)
-        return WEIGHT_OF_END * (unsigned)(share->is_head + share->is_tail);
+        return MAX(
+            WEIGHT_OF_END * (unsigned)(share->is_head + share->is_tail) / (1 + share->brevity), 1);
     return evidence_of(interval, share) == DID_RUN ? WEIGHT_OF_RUN_BETWEEN : 0;
 }
 

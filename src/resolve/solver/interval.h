@@ -1,6 +1,6 @@
 /* The inside of the solver. An interval is the time between two polls, and goes through four steps:
  *
- *   spread.c     puts each claim of run time into the intervals where it fits
+ *   spread.c     puts each claim of run time into the intervals where it fits; with missed.c
  *   attribute.c  picks who had each CPU at the two ends, and divides time that has no thread
  *   arrange.c    lays the runs out, and bounds the error of each edge
  *   switches.c   turns the layout into records */
@@ -33,6 +33,7 @@ struct share {
     bool token;            /* stands for a run that is known only to have happened */
     bool is_head, is_tail; /* had the CPU first; last */
     unsigned sleeps, preemptions;
+    unsigned brevity; /* its runs that polls missed, for each poll that saw one */
     uint64_t run_ns;
     uint64_t left_ns, left_error_ns; /* when it last left the CPU; 0 if unknown */
     uint64_t doubt_ns;               /* how far outside the interval its runs may really lie */
@@ -61,7 +62,18 @@ struct interval {
     int32_t own_tid;
     int own_cpu; /* where the recorder had the first own_ns */
     uint64_t own_ns, stray_ns, blur_ns, late_ns;
+    uint64_t spilled_ns; /* how long after its end its poll was still reading */
     GArray *shares, *pools, *claims;
+};
+
+/* A claim being spread over intervals[first] to intervals[last]. */
+struct spreading {
+    struct interval **intervals;
+    guint first, home, last; /* `home` is where it was made */
+    const struct claim *claim;
+    uint64_t left_ns; /* as claimed, if that is possible; else 0 */
+    uint64_t rest_ns, doubt_ns;
+    guint lowest, highest; /* that were given some */
 };
 
 /* A stretch of one thread on one CPU. */
@@ -132,6 +144,7 @@ uint64_t interval_free_ns(const struct interval *interval, int cpu);
 /* Settles the claims of intervals[at]. They reach back to any of the `count`, and on to the next.
  */
 void spread_claims(struct interval **intervals, guint count, guint at);
+void spread_missed(const struct spreading *spreading);
 
 /* `next` may be NULL. `tail_tid` had the CPU before the interval, and is updated. */
 void attribute_cpu(struct interval *interval, const struct interval *next, int cpu,

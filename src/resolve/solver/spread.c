@@ -5,17 +5,6 @@
 #include "resolve/solver/interval.h"
 
 #define LONGEST_TICK_NS (10 * NS_PER_MS)
-#define MOST_MISSED 8
-
-/* A claim being spread over intervals[first] to intervals[last]. */
-struct spreading {
-    struct interval **intervals;
-    guint first, home, last; /* `home` is where it was made */
-    const struct claim *claim;
-    uint64_t left_ns; /* as claimed, if that is possible; else 0 */
-    uint64_t rest_ns, doubt_ns;
-    guint lowest, highest; /* that were given some */
-};
 
 static bool is_of(const struct share *share, const struct claim *claim)
 {
@@ -213,6 +202,8 @@ static void spread_time(struct spreading *spreading)
     if (begin_ns < home->begin_ns && !(is_placed && is_one_run))
         spreading->doubt_ns = home->end_ns - begin_ns;
 
+    spreading->doubt_ns += home->spilled_ns;
+
     guint end = spreading->left_ns ? spreading->last : likely_end(spreading);
     for (guint at = spreading->first; !spreading->left_ns && at < spreading->home; at++)
         offer(spreading, at, true);
@@ -229,69 +220,6 @@ static void spread_time(struct spreading *spreading)
     join_up(spreading);
     if (is_one_run)
         vouch_for_burst(spreading);
-}
-
-/* Whether the process ran in the interval although none of its threads is known to have. */
-static bool is_orphaned(const struct interval *interval, const struct share *of)
-{
-    ARRAY_EACH (struct share, share, interval->shares)
-        if (share->pid == of->pid &&
-            (share->ran || share->before == STATE_READY || share->after == STATE_READY))
-            return false;
-    return interval_pool(interval, of->pid, of->cpu);
-}
-
-static bool could_hide_run(const struct interval *interval, const struct share *of)
-{
-    const struct share *share = interval_share(interval, of->tid);
-    if (share && (share->ran || share->before == STATE_READY || share->after == STATE_READY))
-        return false;
-    return interval->end_ns > interval->begin_ns &&
-           (interval->flags & POLL_UNTIMED || interval_pool(interval, of->pid, of->cpu));
-}
-
-static struct share *mark_run(const struct spreading *spreading, guint at, bool is_certain)
-{
-    struct interval *interval = spreading->intervals[at];
-    const struct claim *claim = spreading->claim;
-    struct share *share = interval_share(interval, claim->of.tid);
-    share = share ? share : interval_add_share(interval, &claim->of);
-    share->ran = true;
-    if (!is_certain)
-        share->doubt_ns = MAX(interval->begin_ns - MIN(claim->since_ns, interval->begin_ns),
-                              spreading->intervals[spreading->home]->end_ns - interval->end_ns);
-    return share;
-}
-
-/* Runs that only the kernel's count shows explain the process's unexplained time, if it has any;
- * the rest are spaced evenly over the intervals that could hide them. */
-static void spread_missed(const struct spreading *spreading)
-{
-    const struct share *of = &spreading->claim->of;
-    unsigned missed = MIN(spreading->claim->missed, MOST_MISSED);
-    unsigned places = 0;
-    struct share asleep = {.prio = of->prio};
-    const struct interval *home = spreading->intervals[spreading->home];
-    if (may_have_delayed(home, &asleep) && could_hide_run(home, of) && !is_orphaned(home, of)) {
-        mark_run(spreading, spreading->home, false);
-        missed--;
-    }
-    for (guint at = spreading->home + 1; missed && at-- > spreading->first;) {
-        if (is_orphaned(spreading->intervals[at], of)) {
-            mark_run(spreading, at, at == spreading->home && spreading->claim->is_sole);
-            missed--;
-        }
-        places += could_hide_run(spreading->intervals[at], of);
-    }
-    unsigned place = 0;
-    unsigned placed = 0;
-    for (guint at = spreading->first; placed < missed && at <= spreading->home; at++) {
-        if (could_hide_run(spreading->intervals[at], of) &&
-            ++place * 2 * missed > (2 * placed + 1) * places) {
-            mark_run(spreading, at, false)->token = true;
-            placed++;
-        }
-    }
 }
 
 /* The surer a claim is of its place, the earlier it chooses. */
@@ -316,11 +244,21 @@ static enum turn turn_of(const struct claim *claim, const struct interval *home)
     return was_ready_before(home, claim) ? TURN_ANCHORED : TURN_BRIEF;
 }
 
+static gint by_length(gconstpointer one, gconstpointer other)
+{
+    uint64_t one_ns = ((const struct claim *)one)->of.run_ns;
+    uint64_t other_ns = ((const struct claim *)other)->of.run_ns;
+    return one_ns < other_ns ? -1 : one_ns > other_ns;
+}
+
 void spread_claims(struct interval **intervals, guint count, guint at)
 {
-    const struct interval *home = intervals[at];
+    struct interval *home = intervals[at];
     /* If others ran while the poll was under way, it saw a little of the next interval. */
     bool spills = at + 1 < count && (home->cpus > 1 || intervals[at + 1]->blur_ns);
+    if (spills && intervals[at + 1]->blur_ns > home->blur_ns)
+        home->spilled_ns = intervals[at + 1]->blur_ns;
+    g_array_sort(home->claims, by_length);
     for (enum turn turn = 0; turn < TURNS && home->begin_ns < home->end_ns; turn++) {
         ARRAY_EACH (struct claim, claim, home->claims) {
             if (turn_of(claim, home) != turn)
