@@ -89,7 +89,8 @@ struct stall {
 
     enum stall_cause cause;
     const struct thread *culprit; /* the chain's far end; NULL for an interrupt or the unknown */
-    bool confident;               /* the chain accounts for most of the time, on firm evidence */
+    bool cause_is_sure;           /* it accounts for most of the time, on firm evidence */
+    bool confident;               /* and so does the chain */
     uint64_t cause_ns[CAUSE_COUNT];
     struct stall_link *chain;
     unsigned links; /* at least 1 */

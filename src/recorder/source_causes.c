@@ -10,11 +10,18 @@
 /* Each thread is read this often, in bursts that are too short to be a stall themselves. */
 #define ROUND_NS (100 * NS_PER_MS)
 #define BURST_NS (300 * NS_PER_US)
-#define REST_FOR_EACH_BUSY 200
+#define REST_FOR_EACH_BUSY 600
+#define REST_IN_ROUND 60
+
+struct faults {
+    uint64_t minor, major, system_ticks;
+};
 
 struct counted {
-    uint64_t read_ns;
-    uint64_t minor_faults, major_faults, system_ticks;
+    struct faults own;
+    /* The rest is for a main thread, and is of its process. */
+    uint64_t read_ns, earlier_read_ns;
+    struct faults all;
     uint64_t throttled_ns;
     bool has_no_quota;
     unsigned rounds;
@@ -23,7 +30,7 @@ struct counted {
 struct causes {
     struct recorder *recorder;
     struct idmap threads; /* tid to struct counted */
-    struct buffer left;   /* the tids that this round has still to read */
+    struct buffer left;   /* what this round has still to read: tids, and pids negated */
     uint64_t due_ns, round_ns;
     uint64_t tick_ns;
 };
@@ -93,31 +100,80 @@ static void count_throttling(struct causes *causes, struct counted *counted, int
     counted->throttled_ns = sum_ns;
 }
 
-static void count(struct causes *causes, const struct task *task, uint64_t now_ns)
+static struct counted *counted_of(struct causes *causes, int32_t tid)
 {
-    struct counted *counted = idmap_get(&causes->threads, (uint32_t)task->tid);
-    struct proc_stat stat;
-    if (!proc_read_stat(task->pid, task->tid, &stat))
-        return;
+    struct counted *counted = idmap_get(&causes->threads, (uint32_t)tid);
     if (!counted) {
         counted = memory_new(1, sizeof *counted);
-        idmap_put(&causes->threads, (uint32_t)task->tid, counted);
+        idmap_put(&causes->threads, (uint32_t)tid, counted);
     }
-    if (counted->read_ns && stat.minor_faults >= counted->minor_faults &&
-        stat.minor_faults + stat.major_faults > counted->minor_faults + counted->major_faults) {
-        struct event record = event_make(KIND_FAULTS, now_ns, CPU_NONE, task->tid);
-        record.as.faults.minor = stat.minor_faults - counted->minor_faults;
-        record.as.faults.major = stat.major_faults - counted->major_faults;
-        record.as.faults.system_ns = (stat.system_ticks - counted->system_ticks) * causes->tick_ns;
-        record.as.faults.interval_ns = now_ns - counted->read_ns;
+    return counted;
+}
+
+static struct faults faults_in(const struct proc_stat *stat)
+{
+    return (struct faults){stat->minor_faults, stat->major_faults, stat->system_ticks};
+}
+
+static bool have_grown(struct faults now, struct faults before)
+{
+    return now.minor >= before.minor && now.major >= before.major &&
+           now.minor + now.major > before.minor + before.major;
+}
+
+/* The first reading of a process only says where its counts start. */
+static void emit_faults(struct causes *causes, const struct counted *process, int32_t tid,
+                        struct faults now, struct faults before, uint64_t now_ns)
+{
+    struct event record = event_make(KIND_FAULTS, now_ns, CPU_NONE, tid);
+    record.as.faults.minor = now.minor - before.minor;
+    record.as.faults.major = now.major - before.major;
+    record.as.faults.system_ns = (now.system_ticks - before.system_ticks) * causes->tick_ns;
+    record.as.faults.interval_ns = now_ns - process->earlier_read_ns;
+    if (process->earlier_read_ns && have_grown(now, before))
         recorder_emit(causes->recorder, &record);
+}
+
+static void count_thread(struct causes *causes, const struct task *task, uint64_t now_ns)
+{
+    const struct counted *process = idmap_get(&causes->threads, (uint32_t)task->pid);
+    struct proc_stat stat;
+    if (!process || task->exited || !proc_read_stat(task->pid, task->tid, &stat))
+        return;
+    struct counted *counted = counted_of(causes, task->tid);
+    emit_faults(causes, process, task->tid, faults_in(&stat), counted->own, now_ns);
+    counted->own = faults_in(&stat);
+}
+
+static void add_chore(struct causes *causes, int32_t id)
+{
+    buffer_append(&causes->left, &id, sizeof id);
+}
+
+/* A program that has settled down takes no faults, and then this one read is all that it costs. */
+static void count_process(struct causes *causes, int32_t pid, uint64_t now_ns)
+{
+    char path[32];
+    char text[1024];
+    struct proc_stat stat;
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
+    if (file_read_text(path, text, sizeof text) <= 0 || !proc_parse_stat(text, &stat))
+        return;
+    struct counted *process = counted_of(causes, pid);
+    const struct task *task;
+    count_throttling(causes, process, pid, now_ns);
+    process->earlier_read_ns = process->read_ns;
+    process->read_ns = now_ns;
+    if (!have_grown(faults_in(&stat), process->all))
+        return;
+    IDMAP_EACH (&causes->recorder->tasks, task) {
+        /* A thread that has just ended cannot be read, and may have taken all of them. */
+        if (task->pid == pid && task->exited && task->checked_ns > process->earlier_read_ns)
+            emit_faults(causes, process, task->tid, faults_in(&stat), process->all, now_ns);
+        else if (task->pid == pid && !task->exited)
+            add_chore(causes, task->tid);
     }
-    if (task->tid == task->pid)
-        count_throttling(causes, counted, task->pid, now_ns);
-    counted->read_ns = now_ns;
-    counted->minor_faults = stat.minor_faults;
-    counted->major_faults = stat.major_faults;
-    counted->system_ticks = stat.system_ticks;
+    process->all = faults_in(&stat);
 }
 
 static void begin_round(struct causes *causes, uint64_t now_ns)
@@ -125,8 +181,8 @@ static void begin_round(struct causes *causes, uint64_t now_ns)
     const struct task *task;
     causes->round_ns = now_ns;
     IDMAP_EACH (&causes->recorder->tasks, task)
-        if (task->flags & THREAD_TRACED && !task->exited)
-            buffer_append(&causes->left, &task->tid, sizeof task->tid);
+        if (task->flags & THREAD_TRACED && task->tid == task->pid && !task->exited)
+            add_chore(causes, -task->pid);
 }
 
 static uint64_t step(void *self, uint64_t now_ns)
@@ -141,13 +197,15 @@ static uint64_t step(void *self, uint64_t now_ns)
         int32_t tid;
         causes->left.size -= sizeof tid;
         memcpy(&tid, causes->left.bytes + causes->left.size, sizeof tid);
-        const struct task *task = tasks_find(causes->recorder, tid);
-        if (task)
-            count(causes, task, now_ns);
+        const struct task *task = tasks_find(causes->recorder, tid < 0 ? -tid : tid);
+        if (task && !task->exited && tid < 0)
+            count_process(causes, -tid, now_ns);
+        else if (task)
+            count_thread(causes, task, now_ns);
     }
     /* A burst that took longer was preempted, not busy. */
     uint64_t busy_ns = now_ns - begin_ns < BURST_NS ? now_ns - begin_ns : BURST_NS;
-    causes->due_ns = now_ns + busy_ns * REST_FOR_EACH_BUSY;
+    causes->due_ns = now_ns + busy_ns * (causes->left.size ? REST_IN_ROUND : REST_FOR_EACH_BUSY);
     if (!causes->left.size && causes->due_ns < causes->round_ns + ROUND_NS)
         causes->due_ns = causes->round_ns + ROUND_NS;
     return causes->due_ns;

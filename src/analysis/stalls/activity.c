@@ -5,6 +5,7 @@
 #define BLUR_FIRST_MOST_NS 3000000
 /* A switch that is this many times more uncertain than most has not been placed at all. */
 #define BLURS_UNPLACED 3
+#define DISTURBED_RUN_NS 150000
 
 enum waiting {
     WAITING_NOT,
@@ -24,8 +25,10 @@ struct thread_activity {
     uint8_t abi;
     bool syscall_glimpsed; /* so no exit will be seen */
     uint8_t waiting;
-    bool was_due;          /* at told_ns, before its timer woke it */
-    uint8_t unplaced_runs; /* if not 0, it has slept since told_ns but for these */
+    bool was_due;   /* at told_ns, before its timer woke it */
+    bool bridging;  /* it has slept since told_ns, but for runs that do not count */
+    bool disturbed; /* by the sampler, during that */
+    uint8_t unplaced_runs;
 };
 
 bool wait_is_for_lock(const struct event *begin)
@@ -43,9 +46,11 @@ static inline struct thread_activity *activity_of(const struct activity *activit
     return real ? &activity->threads[thread->index] : NULL;
 }
 
-static inline uint32_t spot_of(const struct thread_activity *own)
+static inline uint32_t spot_of(const struct activity *activity, const struct thread_activity *own)
 {
-    return own->blocked_at ? own->blocked_at : own->wait_stack ? own->wait_stack : own->channel;
+    uint32_t stack = own->blocked_at ? own->blocked_at : own->wait_stack;
+    return own->channel && !own->waiting && !haunt_of(activity->places, stack) ? own->channel
+                                                                               : stack;
 }
 
 static inline enum doing doing_in(const struct activity *activity,
@@ -60,8 +65,9 @@ static inline enum doing doing_in(const struct activity *activity,
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
-        return for_lock || place_of(activity->places, spot_of(own)) == PLACE_LOCK ? DOING_LOCK
-                                                                                  : DOING_SLEEP;
+        return for_lock || place_of(activity->places, spot_of(activity, own)) == PLACE_LOCK
+                   ? DOING_LOCK
+                   : DOING_SLEEP;
     case STATE_BLOCKED:
         return for_lock ? DOING_LOCK : DOING_KERNEL;
     case STATE_STOPPED:
@@ -78,12 +84,12 @@ static inline struct piece piece_of(const struct activity *activity,
                                     const struct thread_activity *own,
                                     const struct interval *interval, uint64_t end_ns)
 {
-    bool bridged = (own->unplaced_runs && interval->state == STATE_SLEEPING) ||
+    bool bridged = (own->bridging && interval->state == STATE_SLEEPING) ||
                    (own->was_due && interval->state == STATE_READY);
     return (struct piece){
         .begin_ns = MIN(MAX(own->told_ns, bridged ? 0 : interval->begin_ns), end_ns),
         .end_ns = end_ns,
-        .spot = spot_of(own),
+        .spot = spot_of(activity, own),
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
@@ -92,7 +98,7 @@ static inline struct piece piece_of(const struct activity *activity,
         .doing = doing_in(activity, own, interval->state),
         .flags = (interval->iowait ? PIECE_IOWAIT : 0) |
                  (own->waiting >= WAITING_FOR_WORK ? PIECE_IN_WAIT : 0) |
-                 (interval->waker ? PIECE_WOKEN : 0),
+                 (interval->waker ? PIECE_WOKEN : 0) | (own->disturbed ? PIECE_NEVER_READY : 0),
     };
 }
 
@@ -102,7 +108,7 @@ static inline void tell(struct activity *activity, const struct thread *thread,
     if (piece->end_ns < own->told_ns)
         return;
     if (piece->begin_ns > own->told_ns) {
-        const struct interval gap = {.state = own->unplaced_runs ? STATE_SLEEPING : STATE_UNKNOWN,
+        const struct interval gap = {.state = own->bridging ? STATE_SLEEPING : STATE_UNKNOWN,
                                      .prio = piece->prio,
                                      .cpu = CPU_NONE};
         struct piece unknown = piece_of(activity, own, &gap, piece->begin_ns);
@@ -110,6 +116,7 @@ static inline void tell(struct activity *activity, const struct thread *thread,
         activity->piece(activity->self, thread, &unknown);
     }
     own->told_ns = piece->end_ns;
+    own->bridging = own->disturbed = false;
     own->unplaced_runs = 0;
     activity->piece(activity->self, thread, piece);
 }
@@ -165,15 +172,29 @@ static inline void note_blur(struct activity *activity, uint64_t uncertainty_ns)
     activity->exact = catalog_fact_number(activity->state->catalog, "exact"); /* a coarse clock */
 }
 
-/* Polls count some brief runs without seeing when they were. Such a run does not end a sleep. */
-static bool is_bridged(const struct activity *activity, const struct thread_activity *own,
-                       const struct interval *interval)
+/* Two kinds of brief run do not end a sleep: one that polls counted without seeing when it was, and
+ * one that a sampler made the thread do to get at its stack. True if the interval is taken in. */
+static inline bool bridge(const struct activity *activity, struct thread_activity *own,
+                          const struct interval *interval)
 {
-    if (interval->state == STATE_SLEEPING)
-        return interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns &&
-               interval->next_state != STATE_UNKNOWN &&
-               (own->unplaced_runs || own->told_ns >= interval->begin_ns);
-    return own->unplaced_runs && interval->end_ns - interval->begin_ns < activity->blur_ns / 8;
+    uint64_t length_ns = interval->end_ns - interval->begin_ns;
+    if (interval->next_state == STATE_UNKNOWN)
+        return false;
+    if (interval->state != STATE_SLEEPING)
+        return own->bridging && (own->disturbed ? interval->state != STATE_BLOCKED &&
+                                                      (interval->state != STATE_RUNNING ||
+                                                       length_ns < DISTURBED_RUN_NS)
+                                                : length_ns < activity->blur_ns / 8);
+    if (!own->bridging && own->told_ns < interval->begin_ns)
+        return false;
+    bool disturbed = interval->waker && interval->waker->flags & THREAD_RECORDER &&
+                     !interval->woken_from_irq && own->waiting < WAITING_FOR_LOCK;
+    bool unplaced =
+        !activity->exact && interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns;
+    own->disturbed |= disturbed;
+    own->unplaced_runs += unplaced && own->unplaced_runs < UINT8_MAX;
+    own->bridging |= disturbed || unplaced;
+    return disturbed || unplaced;
 }
 
 static inline void forget_sleep(struct thread_activity *own, const struct interval *ended)
@@ -193,9 +214,9 @@ static void take_interval(void *self, const struct interval *interval)
         return;
     if (interval->state == STATE_RUNNING && interval->end_uncertainty_ns)
         note_blur(activity, interval->end_uncertainty_ns);
-    if (!activity->exact && activity->blur_ns && is_bridged(activity, own, interval)) {
-        own->unplaced_runs += interval->state == STATE_SLEEPING && own->unplaced_runs < UINT8_MAX;
-        forget_sleep(own, interval);
+    if (bridge(activity, own, interval)) {
+        if (!own->disturbed)
+            forget_sleep(own, interval);
         return;
     }
     struct piece piece = piece_of(activity, own, interval, interval->end_ns);

@@ -242,7 +242,7 @@ static void blame_rest(struct tree *tree, const struct trail *trail, const struc
     const struct thread *waker = waker_of(tree, piece);
     enum place place = place_of(&tree->survey->places, piece->spot);
     bool may_be_odd = habits->period_ns && !(piece->flags & PIECE_IN_WAIT) && place != PLACE_TIMER;
-    bool odd_spot = may_be_odd && piece->spot && is_odd(&habits->spot, piece->spot);
+    bool odd_spot = may_be_odd && sleep_is_elsewhere(tree->survey, habits, piece);
     bool odd_ender = may_be_odd && piece->other && is_odd(&habits->ender, piece_ender(piece));
     bool by_device = piece->flags & PIECE_WOKEN_BY_IRQ && piece->other < IRQ_SOFT;
 

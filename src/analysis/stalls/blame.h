@@ -18,7 +18,7 @@ static inline bool sleep_is_in_driver(const struct survey *survey, const struct 
                                       const struct piece *piece)
 {
     return habits->period_ns && place_of(&survey->places, piece->spot) == PLACE_KERNEL &&
-           is_odd(&habits->spot, piece->spot) && !(piece->flags & PIECE_IN_WAIT);
+           sleep_is_elsewhere(survey, habits, piece) && !(piece->flags & PIECE_IN_WAIT);
 }
 
 #endif

@@ -134,6 +134,10 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
                           .uncertainty_ns = stretch->uncertainty_ns};
     uint64_t held_ns = MIN(stretch->held_ns, stall_duration_ns(&stall));
     uint64_t sure_ns = held_ns - MIN(held_ns, stretch->uncertainty_ns / 2);
+    /* A real-time thread starts out as an ordinary one. */
+    if (!habits->threshold_is_given && !prio_is_real_time(thread, stretch->prio) &&
+        sure_ns < ORDINARY_NS)
+        return;
     /* Where the program has set a deadline, that is the judge. */
     bool in_span = watch->spans && watch->spans->len && !habits->threshold_is_given;
     bool routine = sure_ns < habits->ready_threshold_ns &&
@@ -146,7 +150,9 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
     if (stall_duration_ns(&stall) < finder->kept_from_ns) {
         finder->stalls->omitted += certain;
         watch->cycle_reported_ns += certain ? held_ns : 0;
-    } else if ((certain || if_throttled || if_deadlocked) && explain(finder, &stall, held_ns, 1)) {
+    } else if ((certain || if_throttled || if_deadlocked) &&
+               explain(finder, &stall, held_ns,
+                       MIN(habits->threshold_ns, DEADLOCK_LEAST_NS) / 4 * 3)) {
         if (certain || (if_throttled && stall.cause == CAUSE_THROTTLED) ||
             stall.cause == CAUSE_DEADLOCK) {
             watch->cycle_reported_ns += held_ns;
@@ -240,7 +246,8 @@ static void judge_sleep(struct finder *finder, const struct thread *thread, stru
     const struct habits *habits = habits_of(finder->survey, thread);
     uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
     bool caught_up = piece->begin_ns - watch->cycle.begin_ns > habits->period_ns;
-    bool odd = is_odd(&habits->spot, piece->spot) || is_odd(&habits->ender, piece_ender(piece));
+    bool odd = sleep_is_elsewhere(finder->survey, habits, piece) ||
+               is_odd(&habits->ender, piece_ender(piece));
     struct piece late = *piece;
     late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
                         piece->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
@@ -351,8 +358,8 @@ static inline void watch_piece(struct finder *finder, const struct thread *threa
     watch->prio = piece.prio;
     watch->last_end_ns = piece.end_ns;
 
-    bool passes =
-        piece.doing == DOING_RUN || (piece.doing == DOING_SLEEP && !piece_is_rest(&piece));
+    bool passes = piece.doing == DOING_RUN || piece.doing == DOING_STOPPED ||
+                  (piece.doing == DOING_SLEEP && !piece_is_rest(&piece));
     if (piece_is_held_up(&piece))
         extend_stretch(&watch->stretch, &piece);
     else if (watch->stretch.open && !(passes && run_through(&watch->stretch, &piece)))

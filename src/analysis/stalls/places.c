@@ -73,6 +73,16 @@ static enum place place_of_function(const char *name)
                                                 : PLACE_OTHER;
 }
 
+static void add_haunt(struct places *places, uint32_t spot)
+{
+    enum place place = place_of(places, spot);
+    const char *function = place == PLACE_KERNEL ? places_kernel_function(places, spot) : NULL;
+    uint32_t haunt = function               ? g_str_hash(function) << 4 | place
+                     : place > PLACE_KERNEL ? place
+                                            : 0;
+    g_array_append_val(places->haunts, haunt);
+}
+
 /* The places are in order of how much they tell, so a stack's is the greatest of its frames'. */
 void places_init(struct places *places, const struct catalog *catalog)
 {
@@ -82,6 +92,7 @@ void places_init(struct places *places, const struct catalog *catalog)
         .catalog = catalog,
         .stack_count = catalog->stacks->len,
         .of_spot = g_byte_array_new_take(of_stack, catalog->stacks->len),
+        .haunts = g_array_sized_new(false, false, sizeof(uint32_t), catalog->stacks->len),
         .channels = g_ptr_array_new_with_free_func(g_free),
         .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
     };
@@ -96,10 +107,13 @@ void places_init(struct places *places, const struct catalog *catalog)
             place = PLACE_KERNEL;
         of_stack[id] = MAX(place, caller < id ? of_stack[caller] : 0);
     }
+    for (guint id = 0; id < catalog->stacks->len; id++)
+        add_haunt(places, id);
 }
 
 void places_free(struct places *places)
 {
+    g_array_unref(places->haunts);
     g_byte_array_unref(places->of_spot);
     g_hash_table_unref(places->spot_of_channel);
     g_ptr_array_unref(places->channels);
@@ -116,6 +130,7 @@ uint32_t places_channel(struct places *places, const char *name)
     g_byte_array_append(places->of_spot, &place, 1);
     g_ptr_array_add(places->channels, kept);
     g_hash_table_insert(places->spot_of_channel, kept, GUINT_TO_POINTER(spot));
+    add_haunt(places, spot);
     return spot;
 }
 

@@ -20,6 +20,7 @@ struct places {
     const struct catalog *catalog;
     uint32_t stack_count;
     GByteArray *of_spot;
+    GArray *haunts;      /* uint32_t for each spot */
     GPtrArray *channels; /* their names */
     GHashTable *spot_of_channel;
 };
@@ -30,6 +31,13 @@ void places_free(struct places *places);
 static inline enum place place_of(const struct places *places, uint32_t spot)
 {
     return places->of_spot->data[spot];
+}
+
+/* A number that is the same for spots that are the same kind of wait, however each was seen; 0 for
+ * one that does not tell. */
+static inline uint32_t haunt_of(const struct places *places, uint32_t spot)
+{
+    return g_array_index(places->haunts, uint32_t, spot);
 }
 
 /* The spot of a wait channel, which is added if it is new. */

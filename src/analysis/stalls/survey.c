@@ -13,7 +13,6 @@
 #define REAL_TIME_LEAST_NS (1 * NS_PER_MS)
 #define REAL_TIME_NS (4 * NS_PER_MS)
 #define REAL_TIME_READY_MOST_NS (20 * NS_PER_MS)
-#define ORDINARY_NS (10 * NS_PER_MS)
 #define ORDINARY_READY_MOST_NS (100 * NS_PER_MS)
 #define BUSY_RUN_NS (50 * NS_PER_MS)
 
@@ -42,7 +41,8 @@ static void note_gap(struct habits *habits, uint64_t blur_ns)
 }
 
 /* Histograms take a few kilobytes each, which short-lived threads are not worth. */
-static void take_cycle(struct habits *habits, const struct piece *piece, uint64_t blur_ns)
+static void take_cycle(const struct survey *survey, struct habits *habits,
+                       const struct piece *piece)
 {
     enum {
         CYCLES_UNMEASURED = 2
@@ -50,13 +50,14 @@ static void take_cycle(struct habits *habits, const struct piece *piece, uint64_
     enum cycle_turn turn = cycle_take(&habits->cycle, piece);
     if (turn == CYCLE_BEGINS && ++habits->cycles > CYCLES_UNMEASURED &&
         habits->cycle.previous_begin_ns)
-        note_gap(habits, blur_ns);
+        note_gap(habits, survey->activity->blur_ns);
     if (turn != CYCLE_ENDED)
         return;
     habits->unplaced_runs += piece->unplaced_runs;
     habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : piece->begin_ns;
     habits->last_rest_ns = piece->end_ns;
-    vote(&habits->spot, piece->spot);
+    if (haunt_of(&survey->places, piece->spot))
+        vote(&habits->haunt, haunt_of(&survey->places, piece->spot));
     vote(&habits->ender, piece_ender(piece));
     if (habits->cycle.begin_ns && habits->cycles > CYCLES_UNMEASURED) {
         histogram_add(&habits->lengths, piece->begin_ns - habits->cycle.begin_ns);
@@ -68,7 +69,7 @@ static void take_piece(void *self, const struct thread *thread, const struct pie
 {
     const struct survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
-    take_cycle(habits, piece, survey->activity->blur_ns);
+    take_cycle(survey, habits, piece);
     if (piece->doing != DOING_READY || !habits->watched)
         return;
     histogram_add(&habits->ready, piece_ns(piece));

@@ -5,6 +5,10 @@
 
 #include "analysis/stalls.h"
 #include "analysis/stalls/activity.h"
+#include "base/clock.h"
+
+/* What counts as a stall of a thread that is not real-time, unless the user says. */
+#define ORDINARY_NS (10 * NS_PER_MS)
 
 /* A thread's present cycle, which runs from the end of one sleep to the start of the next. */
 struct cycle {
@@ -78,7 +82,7 @@ struct habits {
     bool is_loose;      /* polls could not time its cycles, so the period is only their mean */
     uint64_t usual_cycle_ns, usual_run_ns;
     uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
-    struct majority spot, ender;                /* of its sleeps */
+    struct majority haunt, ender;               /* of its sleeps */
 
     /* These are kept for watched threads only. */
     bool threshold_is_given; /* by the user */
@@ -134,6 +138,14 @@ static inline bool prio_is_real_time(const struct thread *thread, int prio)
 {
     return prio < PRIO_FIRST_NICE || thread->policy == POLICY_RTOS ||
            thread->policy == POLICY_RTOS_INVERTED;
+}
+
+/* Whether a sleep was somewhere other than the thread's usual ones. */
+static inline bool sleep_is_elsewhere(const struct survey *survey, const struct habits *habits,
+                                      const struct piece *piece)
+{
+    uint32_t haunt = haunt_of(&survey->places, piece->spot);
+    return haunt && is_odd(&habits->haunt, haunt);
 }
 
 /* The sum of a thread's fault counts that overlap a time. */

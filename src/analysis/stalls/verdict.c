@@ -107,11 +107,10 @@ static void take_chain(const struct tree *tree, struct stall *stall, unsigned le
         link->cause = stall->cause;
         if (at != leaf)
             link->other_prio = link[1].prio;
-        stall->confident &= !link->inferred;
+        stall->cause_is_sure &= !link->inferred;
         add_details(tree, link);
     }
     stall->culprit = culprit_of(&stall->chain[stall->links - 1]);
-    stall->confident &= stall->cause != CAUSE_UNKNOWN;
 }
 
 static bool is_recorders(const struct node *node)
@@ -177,7 +176,10 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
         return 0;
 
     stall->cause = main_cause(tree, lost_by_cause_ns);
-    stall->confident = stall->cause == CAUSE_DEADLOCK || 2 * heaviest_ns[stall->cause] >= lost_ns;
+    uint64_t most_ns = stall->cause == CAUSE_DEADLOCK ? 0 : lost_ns / 2;
+    stall->cause_is_sure =
+        stall->cause != CAUSE_UNKNOWN && lost_by_cause_ns[stall->cause] >= most_ns;
     take_chain(tree, stall, heaviest[stall->cause]);
+    stall->confident = stall->cause_is_sure && heaviest_ns[stall->cause] >= most_ns;
     return lost_ns + recorder_ns;
 }

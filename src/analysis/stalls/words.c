@@ -217,7 +217,7 @@ char *stall_headline(const struct stalls *stalls, const struct stall *stall, uin
         g_string_append_printf(text, " ± %s", duration_label(stall->uncertainty_ns).text);
     g_string_append_printf(text, " at %" PRIu64 ".%03" PRIu64 " s: %s", at_ms / 1000, at_ms % 1000,
                            cause_words(stall->cause));
-    if (!stall->confident && stall->cause != CAUSE_UNKNOWN)
+    if (!stall->cause_is_sure && stall->cause != CAUSE_UNKNOWN)
         g_string_append(text, " (not certain)");
     return g_string_free(text, false);
 }
@@ -251,7 +251,10 @@ char *stall_split_text(const struct stall *stall)
             g_string_append_printf(text, "%s%s %s", shown++ ? ", " : "",
                                    cause == CAUSE_OVERRUN ? "own work" : cause_words(cause),
                                    duration_label(stall->cause_ns[cause]).text);
-    return g_string_free(text, shown < 2);
+    bool shared = last_link(stall)->total_ns < stall->cause_ns[stall->cause] / 4 * 3;
+    if (shown == 1 && shared)
+        g_string_append(text, ", of which the above is the largest part");
+    return g_string_free(text, shown + shared < 2);
 }
 
 /* Remedies. */

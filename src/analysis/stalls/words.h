@@ -25,7 +25,7 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link);
 /* "held by logger (FIFO 10), taken in flush_log (log.c:41)"; NULL for the last link. */
 char *link_lead_text(const struct stalls *stalls, const struct stall_link *link);
 
-/* "preempted 30 ms, lock 12 ms"; NULL if one cause has nearly all the time. */
+/* "preempted 30 ms, lock 12 ms"; NULL if the chain has nearly all the time. */
 char *stall_split_text(const struct stall *stall);
 
 /* A standard remedy, or for an unknown cause what to record next time; or NULL. */

@@ -1,4 +1,4 @@
-#include "recorder/flight_trigger.h"
+#include "recorder/flight/trigger.h"
 
 #include "base/clock.h"
 #include "base/names.h"

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "format/chunk.h"
-#include "recorder/detach.h"
-#include "recorder/flight_ring.h"
-#include "recorder/flight_trigger.h"
+#include "recorder/flight/detach.h"
+#include "recorder/flight/ring.h"
+#include "recorder/flight/trigger.h"
 #include "recorder/recorder.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "recorder/flight_ring.h"
+#include "recorder/flight/ring.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "recorder/detach.h"
+#include "recorder/flight/detach.h"
 
 #include "base/file.h"
 
