@@ -7,7 +7,7 @@
 
 static void compose(struct error *error, const char *cause, const char *format, va_list arguments)
 {
-    /* The arguments and the cause may point into the error itself. */
+    /* The arguments may point into the error itself. */
     struct error composed;
     vsnprintf(composed.text, sizeof composed.text, format, arguments);
     size_t used = strlen(composed.text);
@@ -38,6 +38,7 @@ void error_format_before(struct error *error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(error, error->text, format, arguments);
+    const struct error cause = *error;
+    compose(error, cause.text, format, arguments);
     va_end(arguments);
 }

@@ -44,7 +44,7 @@ static bool store(const struct option_spec *spec, const char *text, struct error
     struct option_list *list = spec->value;
     given = memory_resize(given, given_count + 1, sizeof *given);
     given[given_count].spec = spec;
-    given[given_count++].text = text;
+    given[given_count++].text = spec->type == OPTION_FLAG ? NULL : text;
     switch (spec->type) {
     case OPTION_FLAG:
         *(bool *)spec->value = true;
@@ -109,7 +109,7 @@ int options_parse(const struct option_tables *options, int argc, char **argv,
     for (int code; (code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1;) {
         const struct option_spec *spec = spec_of(&tables, code);
         const struct option_spec *misused = spec ? NULL : spec_of(&tables, optopt);
-        if (spec && store(spec, spec->type == OPTION_FLAG ? NULL : optarg, error))
+        if (spec && store(spec, optarg, error))
             continue;
         if (spec)
             error_prefix(error, "--%s", spec->name);

@@ -16,7 +16,7 @@ static bool showing;
 void say(const char *text)
 {
     g_autofree char *line = escape_line(text);
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
     fprintf(stderr, "%sstint: %s\n", showing ? ERASE_LINE : "", line);
     showing = false;
 }
@@ -31,7 +31,7 @@ void status_show(const char *format, ...)
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_autofree char *line = escape_line(text);
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
     /* The cursor goes back, so that a recorded command's output starts at the margin. */
     fprintf(stderr, ERASE_LINE "%s\r", line);
     showing = true;
@@ -39,7 +39,7 @@ void status_show(const char *format, ...)
 
 void status_clear(void)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
     if (showing)
         fputs(ERASE_LINE, stderr);
     showing = false;

@@ -48,7 +48,7 @@ struct imported_thread *importer_see_thread(struct importer *importer, int64_t t
         idmap_put(&importer->threads, (uint32_t)tid, thread);
     }
     size_t size = MIN(span_size(name), THREAD_NAME_SIZE - 1);
-    bool renamed = is_known_name(name) &&
+    bool renamed = name.at && is_known_name(name) &&
                    (size != thread->name_size || memcmp(thread->name, name.at, size) != 0);
     if (thread->tid <= TID_IDLE ||
         !(renamed || (pid && pid != thread->pid) || (prio != PRIO_UNKNOWN && prio != thread->prio)))

@@ -44,7 +44,7 @@ static struct capture_status status_now(const struct capture *capture)
 /* Waits for a piece, but not past `until_us`. False once all is done. */
 static bool take_piece(struct capture *capture, gint64 until_us, GBytes **piece)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     capture->status = status_now(capture);
     while (g_queue_is_empty(&capture->pieces) && spool_is_empty(&capture->spool) &&
            !capture->closing)
@@ -64,7 +64,7 @@ static void flush(struct capture *capture)
     struct error error;
     if (!capture->writer || trace_writer_flush(capture->writer, &error))
         return;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     capture->failed = true;
     capture->failure = error;
 }
@@ -169,7 +169,7 @@ bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, s
 {
     if (!capture->thread && !start_file(capture, error))
         return false;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     while (!enqueue(capture, bytes, size))
         g_cond_wait(&capture->changed, &capture->mutex);
     g_cond_broadcast(&capture->changed);
@@ -180,7 +180,7 @@ bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, s
 
 struct capture_status capture_status(struct capture *capture)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     return capture->status;
 }
 

@@ -127,8 +127,9 @@ void table_print_text(FILE *out, const struct column *columns, const json_t *row
         }
     }
     g_autofree int *widths = g_new0(int, shown->len);
-    for (guint i = 0; i < cells->len; i++)
-        widths[i % shown->len] = MAX(widths[i % shown->len], line_width(cells->pdata[i]));
+    for (guint i = 0; i < shown->len; i++)
+        for (guint cell = i; cell < cells->len; cell += shown->len)
+            widths[i] = MAX(widths[i], line_width(cells->pdata[cell]));
     for (size_t line = 0; line <= count; line++) {
         fputs(line ? "" : terminal_style(out, STYLE_BOLD), out);
         print_line(out, shown, (char **)cells->pdata + line * shown->len, widths, indent);

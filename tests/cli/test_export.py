@@ -140,9 +140,10 @@ def test_paje(trace):
     dump = read("pj_dump", "-l", 9, export(trace, "paje"))
     for name, row in awkward_rows(trace):
         label = re.escape(as_line(name).replace('"', r"\x22") + f" ({row['tid']})")
-        for pattern, total_ns in [(rf"^State, {label}, State, \S+ \S+ (\S+), \S+ running$", "run_ns"),
-                                  (rf"^State, {label}, State, \S+ \S+ (\S+), \S+ ready$", "ready_ns"),
-                                  (rf"^State, CPU \d+, Runs, \S+ \S+ (\S+), \S+ {label}$", "run_ns")]:
+        for lane, value, total_ns in [(f"{label}, State", "running", "run_ns"),
+                                      (f"{label}, State", "ready", "ready_ns"),
+                                      (r"CPU \d+, Runs", label, "run_ns")]:
+            pattern = rf"^State, {lane}, \S+ \S+ (\S+), \S+ {value}$"
             assert sum(round(float(seconds) * 1e9)
                        for seconds in re.findall(pattern, dump, re.M)) == row[total_ns]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import events, named, needs_root, program, refusal, stint, stint_csv, stint_json
 
-# One story in each dialect: "a-b 1" (7) wakes "k/0:1" (9), is preempted by it, and gets the CPU back.
+# One story in each dialect: "a-b 1" (7) wakes "k/0:1" (9), is preempted by it, and runs again.
 DIALECTS = {
     "today": """# tracer: nop
 #           TASK-PID     CPU#  |||||  TIMESTAMP  FUNCTION
@@ -45,7 +45,8 @@ k/0:1-9 (    9) [000] d..3 100.000500: sched_switch: prev_comm=k/0:1 prev_pid=9 
              :-1   -1/-1 [000]   100.000500:       sched:sched_switch: k/0:1:9 [49] D ==> a-b 1:7 [120]
 """,  # noqa: E501
 }
-SWITCHES = ["100000200000,0,7,a-b 1,120,R,9,k/0:1,49,0", "100000500000,0,9,k/0:1,49,D,7,a-b 1,120,0"]
+SWITCHES = ["100000200000,0,7,a-b 1,120,R,9,k/0:1,49,0",
+            "100000500000,0,9,k/0:1,49,D,7,a-b 1,120,0"]
 
 
 def import_text(text):
@@ -120,8 +121,9 @@ def perf(*arguments):
 
 @needs_root
 def test_run_times_are_those_of_perf_sched_timehist():
-    perf("record", "-qo", "perf.data", "-a", "-N", "--no-bpf-event", "-m", "16M", "-e", "sched:sched_switch",
-         "-e", "sched:sched_waking", "--", program("tests/programs/pingpong.c"), 2000)
+    perf("record", "-qo", "perf.data", "-a", "-N", "--no-bpf-event", "-m", "16M",
+         "-e", "sched:sched_switch", "-e", "sched:sched_waking", "--",
+         program("tests/programs/pingpong.c"), 2000)
     assert "skipped" not in import_text(perf("script", "--ns"))
     summary = perf("sched", "timehist", "-s")
     threads = stint_json("report")["threads"]
@@ -140,8 +142,8 @@ def test_run_times_are_those_of_perf_sched_timehist():
 
 @needs_root
 def test_samples_are_those_of_perf_report():
-    perf("record", "-qo", "perf.data", "-N", "--no-bpf-event", "-g", "-e", "cpu-clock", "-F", 2000, "--",
-         "sh", "-c", "head -c 20000000 /dev/urandom | sha256sum")
+    perf("record", "-qo", "perf.data", "-N", "--no-bpf-event", "-g", "-e", "cpu-clock", "-F", 2000,
+         "--", "sh", "-c", "head -c 20000000 /dev/urandom | sha256sum")
     assert "skipped" not in import_text(perf("script"))
     theirs = perf("report", "-q", "--no-children", "-g", "none", "-F", "sample,sym", "--stdio")
     counts = re.findall(r"^ *(\d+) +\[.\] (\S+)", theirs, re.M)

@@ -45,7 +45,9 @@ def test_a_kill_at_a_random_moment(way, seed, board_dir):  # noqa: F811
         pid = int(answers.readline())
         wait_until(lambda: os.path.exists("trace.stint") and os.path.getsize("trace.stint"))
         time.sleep(rng.random() ** 3 * 0.5)
-        victim = int(Path("cable").read_text()) if link else pid if way == "program" else recorder.pid
+        victim = pid if way == "program" else recorder.pid
+        if link:
+            victim = int(Path("cable").read_text())
         os.kill(victim, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
         recorder.wait(timeout=120)
         if way.startswith("recorder"):

@@ -61,8 +61,8 @@ def test_each_command_has_examples_and_a_manual_page_with_every_option(moved):
     for command in commands():
         help_text = stint(command, "--help").stdout
         assert "\nExamples:\n" in help_text
-        shown = subprocess.run(["man", "--warnings", "-M", moved[0] / "share/man", "stint", command],
-                               capture_output=True, text=True, check=True)
+        shown = subprocess.run(["man", "--warnings", "-M", moved[0] / "share/man", "stint",
+                                command], capture_output=True, text=True, check=True)
         assert shown.stderr == ""
         for option in re.findall(r"^  .... *(--[a-z-]+)", help_text, re.M):
             assert option in shown.stdout

@@ -32,7 +32,7 @@ def test_each_call_has_its_time_and_result():
 def test_a_32_bit_program_has_its_own_names():
     pingpong = cross.build("i386", "tests/programs/pingpong.c", flags=["-D_GNU_SOURCE"])
     stint("record", "-e", "syscalls", "--", pingpong, 100)
-    assert named(stint_json("syscalls")["syscalls"], "write")["calls"] == 200  # the result is a writev
+    assert named(stint_json("syscalls")["syscalls"], "write")["calls"] == 200
 
 
 @needs_root

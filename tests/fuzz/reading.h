@@ -36,8 +36,8 @@ static void analyse(const struct selection *selection)
 static void export_one(const struct selection *selection, size_t choice)
 {
     static struct printer nowhere;
-    size_t formats = 0;
-    size_t profiles = 0;
+    size_t formats = 1;
+    size_t profiles = 1;
     while (exporters[formats])
         formats++;
     while (weights_types[profiles].name)

@@ -151,6 +151,7 @@ int on_switch(__u64 *arguments)
     slot->other_prio = (__s16)next->prio;
     slot->base_prio = (__s16)prev->normal_prio;
     slot->policy = prev->policy;
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the loader fixes the size */
     slot->iowait = BPF_CORE_READ_BITFIELD(prev, in_iowait);
     return commit(slot, mark);
 }
