@@ -58,6 +58,13 @@ static void take_sample(struct profile *profile, const struct event *event,
         profile->on_sample(profile->context, thread, stack, event->time_ns, weight);
 }
 
+bool stack_is_cut(const struct catalog *catalog, uint32_t stack)
+{
+    while (catalog_stack(catalog, stack)->caller)
+        stack = catalog_stack(catalog, stack)->caller;
+    return catalog_leaf(catalog, stack)->flags & FRAME_CUT;
+}
+
 uint32_t stack_without_kernel(const struct catalog *catalog, uint32_t stack)
 {
     uint32_t user = stack;

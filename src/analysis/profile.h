@@ -68,6 +68,9 @@ struct profile_part {
 /* Those of one thread, or all if it is NULL. */
 struct profile_part profile_part(const struct profile *profile, const struct thread *thread);
 
+/* Whether its outer frames are missing. */
+bool stack_is_cut(const struct catalog *catalog, uint32_t stack);
+
 /* The stack less the kernel's frames; or all of it, if it has no others. */
 uint32_t stack_without_kernel(const struct catalog *catalog, uint32_t stack);
 

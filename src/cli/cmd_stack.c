@@ -221,15 +221,15 @@ static void print(const struct snapshot *snapshot, enum output_format format)
 }
 
 /* It is a recording, so that it can go by any route. */
-static const struct route *choose_route(const char *process, struct resolve_options *naming,
-                                        struct error *error)
+static const struct route *choose_route(const char *process, unsigned times, const char *sampler,
+                                        struct resolve_options *naming, struct error *error)
 {
-    static char times[16];
-    const char *words[] = {"stack",       "-p",  process, "-e",      "stacks",
-                           "--snapshots", times, "-F",    frequency, NULL};
+    static char times_text[16];
+    const char *words[] = {"stack",    "-p", process,   "-e",        "stacks", "--snapshots",
+                           times_text, "-F", frequency, "--sampler", sampler,  NULL};
     int word_count = COUNT_OF(words) - 1;
     struct option_tables tables = {0};
-    snprintf(times, sizeof times, "%u", count);
+    snprintf(times_text, sizeof times_text, "%u", times);
     record_options_add(&tables);
     optind = 0; /* getopt starts afresh */
     if (options_parse(&tables, word_count, (char **)words, false, error) < 0)
@@ -243,26 +243,57 @@ static bool go_on(struct recording *recording)
     return true;
 }
 
-static int take_stacks(const struct route *route, const struct resolve_options *naming,
+static void snapshot_free(struct snapshot *snapshot)
+{
+    g_hash_table_unref(snapshot->by_text);
+    g_ptr_array_unref(snapshot->groups);
+    state_free(&snapshot->state);
+    catalog_free(snapshot->catalog);
+}
+
+/* Returns the exit status. The snapshot is to be freed even after a failure. */
+static int take_stacks(const char *process, unsigned times, const char *sampler,
                        struct snapshot *snapshot)
 {
     struct error error;
     struct error close_error;
+    struct resolve_options naming;
+    *snapshot = (struct snapshot){
+        .catalog = catalog_new(),
+        .by_text =
+            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+        .groups = g_ptr_array_new_with_free_func(free_group),
+    };
+    state_init(&snapshot->state, snapshot->catalog, NULL);
+    const struct route *route = choose_route(process, times, sampler, &naming, &error);
+    if (!route)
+        return fail_usage(&error);
+    naming.without_lines = !with_lines;
     struct recording recording = {
-        capture_to_sink(snapshot->catalog, (struct event_sink){snapshot, take_event}, naming),
+        capture_to_sink(snapshot->catalog, (struct event_sink){snapshot, take_event}, &naming),
         go_on};
     bool recorded = route->run(&recording, &error);
     capture_close(recording.capture, recording.finished, NULL, &close_error);
     if (recorded && !recording.status && !snapshot->sightings)
-        recorded = error_set(&error, "process %s ended before its stacks were taken",
-                             record_settings.process);
+        recorded = error_set(&error, "process %s ended before its stacks were taken", process);
     return recorded ? recording.status : fail(&error);
+}
+
+/* Whether a waiting thread that was not stopped has too few registers to be unwound. */
+static bool needs_stops(const struct snapshot *snapshot)
+{
+    bool has_cut = false;
+    for (guint i = 0; i < snapshot->groups->len; i++) {
+        const struct group *group = snapshot->groups->pdata[i];
+        has_cut |= !group->running && stack_is_cut(snapshot->catalog, group->stack);
+    }
+    return has_cut && catalog_fact_number(snapshot->catalog, "spared_waits");
 }
 
 static int run(char **operands)
 {
     struct error error;
-    struct resolve_options naming;
+    struct snapshot snapshot;
     enum output_format format;
     if (!format_parse(&format, &error))
         return fail_usage(&error);
@@ -270,21 +301,15 @@ static int run(char **operands)
         error_set(&error, count ? "--format: stacks come as text or json" : "-n: the least is 1");
         return fail_usage(&error);
     }
-    const struct route *route = choose_route(operands[0], &naming, &error);
-    if (!route)
-        return fail_usage(&error);
-    naming.without_lines = !with_lines;
-
-    g_autoptr(GHashTable) by_text =
-        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
-    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(free_group);
-    struct snapshot snapshot = {catalog_new(), .by_text = by_text, .groups = groups};
-    state_init(&snapshot.state, snapshot.catalog, NULL);
-    int status = take_stacks(route, &naming, &snapshot);
+    int status = take_stacks(operands[0], 1, "auto", &snapshot);
+    bool stops = needs_stops(&snapshot);
+    if (!status && (stops || count > 1)) {
+        snapshot_free(&snapshot);
+        status = take_stacks(operands[0], count, stops ? "ptrace" : "auto", &snapshot);
+    }
     if (!status)
         print(&snapshot, format);
-    state_free(&snapshot.state);
-    catalog_free(snapshot.catalog);
+    snapshot_free(&snapshot);
     return status;
 }
 
@@ -292,8 +317,8 @@ const struct command command_stack = {
     .name = "stack",
     .operands = "PID|NAME",
     .summary = "Show every thread's stack, now.",
-    .details = "Threads with the same stack are grouped, innermost function first. Each thread is "
-               "stopped on its own, only while its registers and stack are copied.",
+    .details = "Threads with the same stack are grouped, innermost function first. A thread is "
+               "stopped only if that is needed, and only while its registers and stack are copied.",
     .examples = "stint stack encoder\n"
                 "stint stack 1234 --lines -n 50\n"
                 "stint stack encoder --ssh root@board --sysroot rootfs",

@@ -86,19 +86,12 @@ json_t *report_unnamed_rows(const struct profile *profile)
     return rows;
 }
 
-static bool is_cut(const struct catalog *catalog, uint32_t stack)
-{
-    while (catalog_stack(catalog, stack)->caller)
-        stack = catalog_stack(catalog, stack)->caller;
-    return catalog_leaf(catalog, stack)->flags & FRAME_CUT;
-}
-
 void report_profile_facts(const struct profile *profile, json_t *report)
 {
     struct profile_part all = profile_part(profile, NULL);
     uint64_t cut = 0;
     for (size_t i = 0; i < all.count; i++)
-        cut += is_cut(all.catalog, all.entries[i].stack) ? all.entries[i].cost.weight : 0;
+        cut += stack_is_cut(all.catalog, all.entries[i].stack) ? all.entries[i].cost.weight : 0;
     json_object_set_new(report, "profile",
                         json_string(profile->kind == PROFILE_CPU ? "cpu" : "wall"));
     json_object_set_new(report, "sampler", json_text(catalog_fact(all.catalog, "sampler")));

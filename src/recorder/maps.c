@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "recorder/proc.h"
 
+#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -147,6 +148,20 @@ size_t stack_in_use(struct stack_finder *finder, int32_t pid, struct stack_range
         return SIZE_MAX;
     uint64_t size = range->high - stack_pointer;
     return size < SIZE_MAX ? (size_t)size : SIZE_MAX;
+}
+
+/* They are above the auxiliary vector, which always has an entry for the size of a page. */
+size_t stack_below_environment(const uint8_t *bytes, size_t size, bool is_64_bit)
+{
+    const uint64_t wide[] = {AT_PAGESZ, (uint64_t)sysconf(_SC_PAGESIZE)};
+    const uint32_t narrow[] = {AT_PAGESZ, (uint32_t)wide[1]};
+    const void *entry = is_64_bit ? (const void *)wide : narrow;
+    size_t entry_size = is_64_bit ? sizeof wide : sizeof narrow;
+    size_t below = size;
+    for (const uint8_t *at = bytes;
+         size && (at = memmem(at, size - (size_t)(at - bytes), entry, entry_size)); at++)
+        below = (size_t)(at - bytes);
+    return below;
 }
 
 void stack_finder_free(struct stack_finder *finder)

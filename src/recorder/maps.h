@@ -40,6 +40,9 @@ void stack_finder_load(struct stack_finder *finder, int32_t pid);
 size_t stack_in_use(struct stack_finder *finder, int32_t pid, struct stack_range *range,
                     uint64_t stack_pointer);
 
+/* For a copy whose base is not known: how much of it lies below any arguments and environment. */
+size_t stack_below_environment(const uint8_t *bytes, size_t size, bool is_64_bit);
+
 void stack_finder_free(struct stack_finder *finder);
 
 #endif

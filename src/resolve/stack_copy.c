@@ -10,7 +10,7 @@ static void unwind_user(struct namer *namer, struct address_space *space, const 
                         const struct registers *registers, struct cursor bytes,
                         struct named_copy *named)
 {
-    struct unwound_frame frames[STACK_FRAMES_MOST];
+    static _Thread_local struct unwound_frame frames[STACK_FRAMES_MOST];
     struct target_memory memory = {bytes.at, copy->as.stack_copy.address, cursor_left(&bytes)};
     struct abi abi = abi_from_field(copy->as.stack_copy.abi);
     /* /proc does not say that a thread of a 64-bit machine runs 32-bit code; its file does. */

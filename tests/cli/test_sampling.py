@@ -54,8 +54,8 @@ def running(*command, **options):
             process.kill()
 
 
-def parked(workers, depth, **environment):
-    return running(support.program("tests/programs/parked.c"), workers, depth,
+def parked(workers, depth, *flags, **environment):
+    return running(support.program("tests/programs/parked.c", *flags), workers, depth,
                    env={**os.environ, **environment}, stdout=subprocess.DEVNULL)
 
 
@@ -176,6 +176,16 @@ def test_a_trace_copied_from_a_board(link):
     assert "burn" in names(stint_json("report", "raw.stint", "--sysroot", "root"))
 
 
+def test_the_environment_is_not_copied():
+    """Not even from processes that are gone before their map can be read."""
+    subprocess.run([cross.agent("x86_64"), "record", "-e", "stacks", "-F", "5000", "-o", "raw.stint", "--",
+                    "sh", "-c", "for i in 1 2 3 4 5 6 7 8 9; do /bin/true; done"],
+                   env={"SECRET": "z" * 99}, check=True)
+    word = int.from_bytes(b"z" * 8, "little") << 1
+    coded = bytes(word >> shift & 0x7f | 0x80 for shift in range(0, 63, 7))
+    assert events("raw.stint", "SAMPLE") and coded not in Path("raw.stint").read_bytes()
+
+
 def test_a_deleted_program_keeps_its_names():
     shutil.copy(support.program("tests/programs/parked.c"), "gone")
     with running("./gone", 1, 1, stdout=subprocess.DEVNULL) as process:
@@ -227,10 +237,11 @@ def test_real_programs_unwind_to_their_entry(name):
 
 
 def test_functions_agree_with_perf():
-    """Both sample the same run."""
+    """Both sample the same run. As root, perf would mount tracefs for everyone."""
+    perf = "unshare --mount perf" if os.geteuid() == 0 else "perf"
     stint("record", "-e", "stacks", "-F", 3001, "--", "sh", "-c",
-          f"perf record -q -N -B -o perf.data -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
-    text = subprocess.run("perf report -i perf.data -n --sort sym --stdio".split(), capture_output=True, text=True).stdout
+          f"{perf} record -q -N -B -o perf.data -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
+    text = subprocess.run(f"{perf} report -i perf.data -n --sort sym --stdio".split(), capture_output=True, text=True).stdout
     theirs = {name: int(count) for count, name in re.findall(r"% +(\d+) +\[\.\] (\S+)", text)}
     ours = {row["name"]: row["self"] for row in stint_json("report", "--process", "sqlite3")["functions"]
             if row["module"] != "[kernel]"}
@@ -239,7 +250,7 @@ def test_functions_agree_with_perf():
         assert is_near(100 * ours[name] / sum(ours.values()), 100 * theirs[name] / count, count / 2), name
 
 
-@pytest.mark.parametrize("options", [["--sampler", "ptrace", "-F", 3000], ["--snapshots", 10**6, "-F", 500]],
+@pytest.mark.parametrize("options", [["--sampler", "ptrace", "-F", 3000], ["--sampler", "ptrace", "--snapshots", 10**6, "-F", 500]],
                          ids=["samples", "snapshots"])
 def test_stops_do_not_disturb(options):
     stint("record", "-e", "stacks", *options, "--", support.program("tests/programs/undisturbed.c"), 700)
@@ -249,7 +260,7 @@ def test_stops_do_not_disturb(options):
 def test_a_killed_recorder_leaves_the_program_running():
     with running(support.program("tests/programs/undisturbed.c"), 0) as process:
         for number in [signal.SIGKILL, signal.SIGINT] * 4:
-            with subprocess.Popen([STINT, "record", "-e", "stacks", "--snapshots", "1000000", "-F", "1000",
+            with subprocess.Popen([STINT, "record", "-e", "stacks", "--snapshots", "1000000", "-F", "1000", "--sampler", "ptrace",
                                    "-p", str(process.pid), "-o", "-"], stdout=subprocess.PIPE,
                                   start_new_session=True) as recorder:
                 recorder.stdout.read(1)
@@ -270,14 +281,16 @@ def functions_in(group):
     return [frame["name"] for frame in group["frames"] if frame["module"] == "parked"]
 
 
-def test_stack_groups_threads():
-    with parked(5, 3, SPINNER="1") as process:
+@pytest.mark.parametrize("flags", [["-O2"], ["-O0"], ["-DVARIABLE_FRAME"]], ids=str)
+def test_stack_groups_threads(flags):
+    with parked(5, 3, *flags, SPINNER="1") as process:
         found = groups(process.pid)
         text = stint("stack", process.pid, "--lines").stdout
-        repeated = groups(process.pid, "-n", 3, "-F", 100)
+        repeated = stint_json("stack", process.pid, "-n", 3, "-F", 100)["stacks"]
         assert process.poll() is None
     assert functions_in(found["worker"]) == ["take_gate", "descend", "descend", "descend", "worker"]
-    assert len(found["worker"]["threads"]) == 5 and repeated["worker"]["count"] == 15
+    assert len(found["worker"]["threads"]) == 5
+    assert sum(group["count"] for group in repeated if "take_gate" in functions_in(group)) == 15
     assert [found[name]["state"] for name in ("poller", "spinner")] == ["waiting", "running"]
     assert text.startswith("5 threads waiting: worker ") and re.search(r"take_gate +\S*parked.c:\d+", text)
 

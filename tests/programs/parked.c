@@ -31,6 +31,9 @@ KEPT void take_gate(void)
 
 KEPT void descend(int left)
 {
+#ifdef VARIABLE_FRAME /* which cannot be unwound without the frame pointer */
+    __asm__ volatile("" : : "r"(__builtin_alloca((size_t)left * 16)));
+#endif
     if (left > 1)
         descend(left - 1);
     else

@@ -125,9 +125,9 @@ int main(int argc, char **argv)
     clockid_t clock = strcmp(argv[1], "waits") == 0 ? CLOCK_MONOTONIC : CLOCK_PROCESS_CPUTIME_ID;
     for (long end = now_ms(clock) + amount; now_ms(clock) < end;) {
         if (strcmp(argv[1], "split") == 0) {
-            seventy(31013);
-            twenty(31013);
-            ten(31013, 9);
+            seventy(620003);
+            twenty(620003);
+            ten(620003, 9);
         } else if (strcmp(argv[1], "deep") == 0) {
             wide();
         } else if (strcmp(argv[1], "clock") == 0) {

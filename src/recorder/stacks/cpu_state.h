@@ -48,6 +48,12 @@ struct system_call {
 bool cpu_state_call(const struct cpu_state *state, const struct system_call *earlier,
                     struct system_call *call);
 
+#if defined(__i386__) || defined(__x86_64__)
+#define CPU_STACKS_RETURN_ADDRESSES true
+#else
+#define CPU_STACKS_RETURN_ADDRESSES false
+#endif
+
 /* Whether the kernel decides on restarting a call only after a stop for a signal. */
 #if defined(__arm__) || defined(__aarch64__) || defined(__riscv)
 #define CPU_RESTARTS_AFTER_STOP false

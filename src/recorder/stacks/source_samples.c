@@ -208,6 +208,8 @@ static void take_user_stack(struct samples *samples, struct cursor *body,
         return;
     size_t in_use = stack_in_use(&samples->finder, stack->pid,
                                  stack_sender_range(&samples->sender, stack->tid), stack->address);
+    if (in_use == SIZE_MAX) /* the process is gone already */
+        in_use = stack_below_environment(stack->bytes, (size_t)copied, stack->abi & ABI_64_BIT);
     stack->size = in_use < copied ? in_use : (size_t)copied;
 }
 

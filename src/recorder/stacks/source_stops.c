@@ -92,7 +92,11 @@ static void *open_stops(struct recorder *recorder, struct error *error)
     if (!sampling_has_subject(recorder) || settings->counter != COUNTER_TIME ||
         strcmp(settings->method, "perf") == 0 || !choose_method(recorder, &plan, error))
         return NULL;
-    plan.may_stop_for_waits = plan.may_stop;
+    /* Where return addresses are always on the stack, /proc shows enough of most waiting threads.
+     */
+    bool spares_waits =
+        plan.snapshots && CPU_STACKS_RETURN_ADDRESSES && strcmp(settings->method, "auto") == 0;
+    plan.may_stop_for_waits = plan.may_stop && !spares_waits;
 
     struct stops *stops = memory_new(1, sizeof *stops);
     stops->sender.recorder = recorder;
@@ -105,6 +109,8 @@ static void *open_stops(struct recorder *recorder, struct error *error)
         recorder_watch(recorder, stops->guardian.socket, &source_stops);
     recorder_claim(recorder, EVENTS_STACKS);
     recorder_fact(recorder, "sampler=%s", plan.may_stop ? "ptrace" : "proc");
+    if (spares_waits)
+        recorder_fact(recorder, "spared_waits=1");
     return stops;
 }
 

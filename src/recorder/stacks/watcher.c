@@ -45,6 +45,13 @@ struct loop {
     struct buffer orders;
 };
 
+static void free_thread(struct watched_thread *thread)
+{
+    thread_view_close(&thread->view);
+    buffer_free(&thread->early_copy);
+    free(thread);
+}
+
 static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
 {
     struct watched_thread *thread = idmap_get(&watcher->threads, (uint32_t)tid);
@@ -58,9 +65,8 @@ static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
     }
     process->threads++;
     if (thread) { /* its id has been used again */
-        thread_view_close(&thread->view);
         thread->process->threads--;
-        free(thread);
+        free_thread(thread);
     }
     thread = memory_new(1, sizeof *thread);
     thread->process = process;
@@ -78,8 +84,7 @@ static int drop_if_gone(void *value, void *context)
         return 0;
     if (!--thread->process->threads)
         free(idmap_remove(&watcher->processes, (uint32_t)thread->process->pid));
-    thread_view_close(&thread->view);
-    free(thread);
+    free_thread(thread);
     return 1;
 }
 
@@ -324,6 +329,7 @@ static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
 static void take_snapshot(struct loop *loop)
 {
     struct watcher *watcher = &loop->watcher;
+    const struct watch_plan *plan = &watcher->plan;
     struct watched_thread *thread;
     int32_t *tids = memory_new(watcher->threads.count + 1, sizeof *tids);
     size_t count = 0;
@@ -333,10 +339,11 @@ static void take_snapshot(struct loop *loop)
         thread = idmap_get(&watcher->threads, (uint32_t)tids[i]);
         const struct proc_stat *stat = refresh(thread);
         unsigned stragglers = watcher->stopping;
-        if (stat)
-            watcher_take(watcher, thread,
-                         stat->state == STATE_READY ? SIGHTING_RUNNING : SIGHTING_WAITING,
-                         watcher->plan.may_stop, watcher->plan.period_ns);
+        if (stat && stat->state == STATE_READY)
+            watcher_take(watcher, thread, SIGHTING_RUNNING, plan->may_stop, plan->period_ns);
+        else if (stat)
+            watcher_take(watcher, thread, SIGHTING_WAITING, plan->may_stop_for_waits,
+                         plan->period_ns);
         for (uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
              watcher->stopping > stragglers && clock_now_ns() < until_ns;)
             sleep_until(loop, until_ns, false);

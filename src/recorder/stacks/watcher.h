@@ -10,7 +10,7 @@ struct watch_plan {
     uint64_t period_ns; /* between samples of running threads; 0 for none */
     bool frugal;        /* lengthens the period so as to use little of the CPU */
     bool looks_first;   /* once at every waiting thread, at the start */
-    /* Whether a thread may be stopped for a sample or the first look; and for a later look. */
+    /* Whether a thread may be stopped for a sample or the first look; and in any other wait. */
     bool may_stop, may_stop_for_waits;
     unsigned snapshots; /* so many times every thread, whatever it does, and nothing else */
     size_t stack_bytes;

@@ -32,14 +32,14 @@ struct watched_thread {
     uint64_t cpu_ticks;
     bool has_cpu_ticks;
 
-    uint64_t runs;      /* when its wait was last looked at */
-    uint64_t looked_ns; /* 0 if it never was */
-    bool settling;      /* its runs since then are of our making */
-    /* Where a stop made its call start afresh, which is not to be done to it again. */
-    uint64_t fragile_pc;
+    uint64_t runs;               /* when its wait was last looked at */
+    uint64_t looked_ns;          /* 0 if it never was */
+    bool settling;               /* its runs since then are of our making */
+    struct thread_stack fragile; /* its registers when a stop last made its call start afresh */
 
     struct sighting sighting; /* what has been found so far, while a stop is under way */
     char names[KERNEL_NAMES_BYTES];
+    struct buffer early_copy; /* of its stack, from before the stop */
 };
 
 struct watcher {

@@ -56,10 +56,15 @@ static size_t bytes_to_copy(struct watcher *watcher, struct watched_thread *thre
 static size_t copy_stack(struct watcher *watcher, struct watched_thread *thread)
 {
     struct sighting *sighting = &thread->sighting;
-    size_t size = bytes_to_copy(watcher, thread);
+    const struct buffer *early = &thread->early_copy;
+    size_t size = early->size ? early->size : bytes_to_copy(watcher, thread);
     uint8_t *out = buffer_room(&watcher->output, sizeof *sighting + sighting->names_size + size);
     uint8_t *bytes = out + sizeof *sighting + sighting->names_size;
-    size = size ? thread_view_memory(&thread->view, sighting->stack.address, bytes, size) : 0;
+    if (early->size)
+        memcpy(bytes, early->bytes, size);
+    else if (size)
+        size = thread_view_memory(&thread->view, sighting->stack.address, bytes, size);
+    buffer_free(&thread->early_copy);
     sighting->stack.size = size;
     sighting->size = (uint32_t)(bytes + size - out);
     sighting->missed = watcher->missed;
@@ -72,6 +77,16 @@ static void keep_copy(struct watcher *watcher, size_t size)
 {
     watcher->output.size += size;
     watcher->missed = 0;
+}
+
+/* Whether it waits just where a stop once made its call start afresh. Doing that again and again
+ * would keep a timeout from ever ending. */
+static bool is_fragile(const struct watched_thread *thread)
+{
+    const struct proc_stat *stat = &thread->sighting.stat;
+    return stat->state == STATE_SLEEPING && thread->fragile.valid &&
+           stat->stack_pointer == thread->fragile.address &&
+           stat->program_counter == thread->fragile.registers[COPIED_PC];
 }
 
 /* Without a stop there are only two registers, and only if the thread waits or the kernel is old.
@@ -87,6 +102,8 @@ static void peek(struct watcher *watcher, struct watched_thread *thread)
         stack->registers[stack_pointer] = sighting->stat.stack_pointer;
         stack->valid = UINT64_C(1) << COPIED_PC | UINT64_C(1) << stack_pointer;
     }
+    if (is_fragile(thread))
+        *stack = thread->fragile; /* the same place, and all of its registers */
     if (sighting->type == SIGHTING_WAITING)
         stack->address = sighting->stat.stack_pointer;
     if (!stack->valid && !sighting->names_size && !watcher->plan.snapshots)
@@ -104,6 +121,8 @@ static bool is_harmless_to_stop(const struct watcher *watcher, const struct watc
     const struct proc_stat *stat = &thread->sighting.stat;
     if (stat->is_kernel || stat->state == STATE_BLOCKED)
         return false;
+    if (is_fragile(thread))
+        return false;
     if (watcher->plan.snapshots)
         return true;
     /* Anything could keep us from letting it go again. */
@@ -111,8 +130,18 @@ static bool is_harmless_to_stop(const struct watcher *watcher, const struct watc
         return false;
     if (stat->state != STATE_SLEEPING)
         return stat->state == STATE_READY;
-    return (!call || call_survives_stop(call)) &&
-           (!thread->fragile_pc || stat->program_counter != thread->fragile_pc);
+    return !call || call_survives_stop(call);
+}
+
+/* The stack of a thread that sleeps holds still, so the stop need only be for its registers. */
+static void copy_early(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct thread_stack *stack = &thread->sighting.stack;
+    stack->address = thread->sighting.stat.stack_pointer;
+    size_t size = bytes_to_copy(watcher, thread);
+    uint8_t *bytes = buffer_room(&thread->early_copy, size);
+    thread->early_copy.size =
+        size ? thread_view_memory(&thread->view, stack->address, bytes, size) : 0;
 }
 
 static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
@@ -120,6 +149,8 @@ static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
 {
     if (!thread->range.high && watcher->finder.pid != thread->stop.pid)
         stack_finder_load(&watcher->finder, thread->stop.pid);
+    if (thread->sighting.type == SIGHTING_WAITING)
+        copy_early(watcher, thread);
     if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state)) {
         watcher->stopping++;
         watcher->attached++;
@@ -156,6 +187,7 @@ void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum s
     sighting->time_ns = clock_now_ns();
     sighting->period_ns = period_ns;
     sighting->names_size = 0;
+    thread->early_copy.size = 0;
     if (type == SIGHTING_WAITING) {
         in_call = thread_view_call(&thread->view, &call, &sighting->stat);
         sighting->names_size =
@@ -173,17 +205,23 @@ static void take_held(struct watcher *watcher, struct watched_thread *thread)
     if (now_ns > sighting->time_ns + PROMPT_STOP_NS)
         sighting->time_ns = now_ns;
     cpu_state_copy(&thread->stop.state, &sighting->stack);
-    uint64_t expected = sighting->stat.stack_pointer;
-    bool moved_on =
-        sighting->type == SIGHTING_WAITING && expected && expected != sighting->stack.address;
-    if (moved_on)
+    const struct proc_stat *before = &sighting->stat;
+    bool moved_on = sighting->type == SIGHTING_WAITING && before->stack_pointer &&
+                    before->stack_pointer != sighting->stack.address;
+    if (moved_on) {
         sighting->names_size = 0;
+        thread->early_copy.size = 0;
+    }
+    bool has_copy = thread->early_copy.size;
+    if (has_copy)
+        thread_stop_release(&thread->stop);
     size_t size = copy_stack(watcher, thread);
-    thread_stop_release(&thread->stop);
+    if (!has_copy)
+        thread_stop_release(&thread->stop);
     if (!moved_on || watcher->plan.snapshots)
         keep_copy(watcher, size);
     if (sighting->type == SIGHTING_WAITING && thread->stop.restarted)
-        thread->fragile_pc = sighting->stat.program_counter;
+        thread->fragile = sighting->stack;
     thread->settling = sighting->type == SIGHTING_WAITING && !moved_on && !watcher->plan.snapshots;
     watcher->has_woken |= thread->settling;
 }
