@@ -84,6 +84,8 @@ static bool take_batch(struct pass *pass, const struct trace_reader *reader, siz
         if (event->time_ns > end_ns)
             return false;
         take(pass, event, event->time_ns >= begin_ns);
+        if (event->time_ns < begin_ns)
+            pass->missed_before = pass->state.missed_switches;
     }
     return !pass->stopped;
 }

@@ -40,6 +40,7 @@ struct pass {
     uint64_t lost;
     unsigned lost_classes;
 
+    uint64_t missed_before;
     struct visitor visitors[PASS_MOST_VISITORS];
     unsigned visitor_count;
     uint16_t takers[KIND_LIMIT], interval_takers; /* a bit for each visitor */
@@ -56,11 +57,18 @@ void pass_run(struct pass *pass);
 void pass_put(struct pass *pass, const struct event *event);
 void pass_free(struct pass *pass);
 
+/* Switches in the range that must have happened, though the source reported neither them nor a
+ * loss. */
+static inline uint64_t pass_missed_switches(const struct pass *pass)
+{
+    return pass->state.missed_switches - pass->missed_before;
+}
+
 /* Whether every switch in the range was seen. Call it after the pass. */
 static inline bool pass_is_exact(const struct pass *pass)
 {
     return catalog_fact_number(pass->selection->catalog, "exact") &&
-           !(pass->lost_classes & EVENTS_SWITCHES);
+           !(pass->lost_classes & EVENTS_SWITCHES) && !pass_missed_switches(pass);
 }
 
 /* The zeroed item of `array` for a thread, growing the array as needed. */

@@ -174,6 +174,7 @@ static json_t *facts(const struct reading *reading, const struct usage *usage)
     json_put_number(report, "duration_ns", selection->end_ns - selection->begin_ns);
     json_put_number(report, "lost", reading->pass.lost);
     json_put_number(report, "switches", usage->switches);
+    json_put_number(report, "missed_switches", pass_missed_switches(&reading->pass));
     json_put_number(report, "exactly_timed_switches", usage->exact_switches);
     json_put_number_if(report, "placed_switches", usage->placed_switches, usage->kernel_switches);
     json_put_number_if(report, "kernel_switches", usage->kernel_switches, usage->kernel_switches);
@@ -223,6 +224,10 @@ static void print_heading(const struct reading *reading, const json_t *report)
     g_string_append_printf(line, ", from %s", catalog_fact(catalog, "source"));
     if (reading_is_exact(reading))
         g_string_append_printf(line, ": all %lld switches", json_number_at(report, "switches"));
+    else if (catalog_fact_number(catalog, "exact") && !reading->pass.lost)
+        g_string_append_printf(
+            line, ": %lld switches, and at least %lld that the kernel did not report",
+            json_number_at(report, "switches"), json_number_at(report, "missed_switches"));
     else if (json_number_at(report, "kernel_switches"))
         g_string_append_printf(line, ": placed %lld of the kernel's %lld switches",
                                json_number_at(report, "placed_switches"),

@@ -150,6 +150,26 @@ static inline void begin_stint(struct state *state, struct cpu_now *cpu,
     now->open.woken_from_irq = false;
 }
 
+/* The thread that leaves a CPU is not the one that was seen to take it. */
+static void explain_stranger(struct state *state, struct cpu_now *cpu,
+                             const struct thread *stranger, uint64_t time_ns)
+{
+    const struct thread *running = cpu->stint.thread;
+    struct thread_now *now = state_of(state, stranger);
+    /* A thread that calls exec ends the main thread, and takes over its tid. */
+    if (is_real(running) && running->pid == stranger->tid && now->exited) {
+        turn(state, &cpu->stint, time_ns, 0, STATE_DEAD);
+        state_of(state, running)->open.state = STATE_DEAD;
+        now->exited = false;
+        begin_stint(state, cpu, stranger, cpu->stint.prio);
+        return;
+    }
+    /* Else a switch was missed, at any time since. */
+    state->missed_switches +=
+        running->index != THREAD_INDEX_UNKNOWN && stranger->index != THREAD_INDEX_UNKNOWN;
+    forget_cpu(state, cpu, cpu->stint.begin_ns);
+}
+
 static inline enum thread_state checked_state(uint64_t state)
 {
     return state < STATE_COUNT ? (enum thread_state)state : STATE_UNKNOWN;
@@ -171,7 +191,7 @@ static inline void apply_switch(struct state *state, const struct event *event,
             turn(state, &cpu->stint, event->time_ns, 0, STATE_UNKNOWN);
         begin_stint(state, cpu, prev, prev_prio);
     } else if (cpu->stint.thread != prev) {
-        forget_cpu(state, cpu, cpu->stint.begin_ns); /* a switch was missed, at any time since */
+        explain_stranger(state, cpu, prev, event->time_ns);
     }
     turn(state, &cpu->stint, event->time_ns, uncertainty_ns, left);
 

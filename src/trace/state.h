@@ -58,6 +58,7 @@ struct state {
     struct state_observer observer;
     uint64_t begin_ns, now_ns;
     bool begun;
+    uint64_t missed_switches;    /* at least so many, which the source did not report as lost */
     struct thread_now **threads; /* by index; use state_of() */
     size_t thread_capacity;
     struct cpu_now *cpus;

@@ -107,6 +107,21 @@ def test_a_gap_is_unknown_and_never_idle():
     assert figures()["idle"][0] == 3000 and figures()["unknown"][0] == 5000
 
 
+def test_a_missed_switch_makes_unknown_time_and_an_inexact_trace():
+    make_trace("trace.stint", SMALL[:-2] + ["7000 0 0 SWITCH next_tid=8"] + SMALL[-1:])
+    report = stint_json("report")
+    assert (report["exact"], report["missed_switches"]) == (False, 1)
+    assert figures()["unknown"][0] == 4000 and figures()["encoder"][0] == 0
+    assert stint_json("report", "--from", "7us")["exact"]
+
+
+def test_a_thread_that_calls_exec_takes_over_the_main_threads_tid():
+    make_trace("trace.stint", SMALL[:-2] + [
+        "6000 0 7 THREAD_EXIT", f"7000 0 7 SWITCH next_tid=8 prev_state={DEAD}",
+        f"8000 0 7 SWITCH next_tid=0 prev_state={SLEEPING}", "9000 -1 -1 END"])
+    assert stint_json("report")["exact"] and figures()["logger"][0] == 2000
+
+
 def test_a_raw_file_is_sorted_and_resolves_to_the_same_report():
     shuffled = SMALL[:7] + SMALL[-2:6:-1] + SMALL[-1:]
     subprocess.run([tool("events"), "raw", "raw.stint"], input="\n".join(shuffled), text=True,

@@ -43,7 +43,10 @@ def test_time_goes_to_the_right_thread(source, seed):
 def test_switch_count_is_the_kernels(source):
     done = stint("record", "--source", source, *SCHEDULING, "--", pingpong(), 20000, CPU)
     report = stint_json("report")
-    assert (report["source"], report["exact"], report["lost"]) == (source, True, 0)
+    assert (report["source"], report["lost"]) == (source, 0)
+    # Some virtual machines' kernels keep their own agents out of every trace.
+    assert report["exact"] == (report["missed_switches"] == 0)
+    assert report["missed_switches"] < report["switches"] / 100
     pong = named([row for row in report["threads"] if row["traced"]], "pong")
     # The count that wait4() returns may lack the last switch or two.
     assert 0 <= pong["switches"] - int(done.stdout.split()[1]) <= 2
