@@ -5,6 +5,20 @@ stint_table(source SOURCE source ${TARGET_SOURCES})
 
 add_executable(stint-agent ${TARGET_SOURCES} ${AGENT_SOURCES} src/cli/command.c)
 set_target_properties(stint-agent PROPERTIES C_STANDARD 99)
-target_compile_options(stint-agent PRIVATE -O2 -ffunction-sections -fdata-sections
+target_compile_options(stint-agent PRIVATE -Os -ffunction-sections -fdata-sections
   -fno-unwind-tables -fno-asynchronous-unwind-tables)
-target_link_options(stint-agent PRIVATE -O2 -static -s -Wl,--gc-sections)
+target_link_options(stint-agent PRIVATE -Os -static -s -Wl,--gc-sections)
+if(STINT_ZIG)
+  target_sources(stint-agent PRIVATE cmake/toolchain/ascii.c)
+  target_compile_options(stint-agent PRIVATE -Oz -flto -fno-pic -fomit-frame-pointer
+    -fno-stack-protector)
+  target_link_options(stint-agent PRIVATE -Oz -flto -fno-pic -fomit-frame-pointer
+    -fno-stack-protector -fno-unwind-tables -fno-asynchronous-unwind-tables
+    -ffunction-sections -fdata-sections
+    "-Wl,-T,${PROJECT_SOURCE_DIR}/cmake/toolchain/trim.ld")
+endif()
+
+# Built for size, except for what runs once for every event.
+set_source_files_properties(src/format/coder.c src/format/crc.c src/recorder/stream.c
+  src/recorder/ftrace/page.c src/recorder/ftrace/source_ftrace.c
+  src/recorder/tracepoints.c PROPERTIES COMPILE_OPTIONS -O2)

@@ -1,7 +1,5 @@
 #include "recorder/doctor.h"
 
-#include "base/duration.h"
-#include "format/classes.h"
 #include "recorder/poll/abilities.h"
 #include "recorder/recorder.h"
 
@@ -74,11 +72,6 @@ static void describe_switches(struct findings *findings)
     struct poll_outlook outlook = poll_outlook(abilities);
     add(findings, "switches", "from poll: %s", outlook.method);
     add(findings, "accuracy", "%s", outlook.result);
-    add(findings, "clocks", "CPU accounting %s%s; timers %s%s",
-        abilities->coarse_accounting ? "moves in steps of " : "is fine-grained",
-        abilities->coarse_accounting ? duration_label(abilities->accounting_step_ns).text : "",
-        abilities->coarse_timers ? "move in steps of " : "are fine-grained",
-        abilities->coarse_timers ? duration_label(abilities->timer_step_ns).text : "");
 }
 
 static void describe_class(struct findings *findings, const struct recorder *recorder,

@@ -1,4 +1,4 @@
-#include "recorder/ftrace_page.h"
+#include "recorder/ftrace/page.h"
 
 #include "base/cursor.h"
 

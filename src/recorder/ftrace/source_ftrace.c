@@ -1,6 +1,6 @@
 /* Switches, wakeups and interrupts from the kernel's trace ring, for Linux 2.6.32 onward. */
-#include "recorder/ftrace_control.h"
-#include "recorder/ftrace_page.h"
+#include "recorder/ftrace/control.h"
+#include "recorder/ftrace/page.h"
 #include "recorder/interrupts.h"
 
 #include <fcntl.h>

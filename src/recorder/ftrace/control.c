@@ -1,4 +1,4 @@
-#include "recorder/ftrace_control.h"
+#include "recorder/ftrace/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
