@@ -3,6 +3,7 @@
 #include "base/duration.h"
 #include "base/file.h"
 #include "cli/command.h"
+#include "cli/interrupt.h"
 #include "cli/status.h"
 #include "link/session.h"
 #include "text/escape.h"
@@ -10,6 +11,7 @@
 #include <fcntl.h>
 #include <glib/gstdio.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum {
@@ -43,33 +45,19 @@ static struct {
     unsigned copy_count;
 } board;
 
-static volatile sig_atomic_t interrupts, save_asked;
-/* The number of interrupts that have been spent on ending a job. */
-static volatile sig_atomic_t interrupts_spent;
-static volatile sig_atomic_t job_runs;
+static volatile sig_atomic_t save_asked;
+static atomic_int interrupts_spent; /* on ending a job */
+static atomic_bool job_runs, job_failed;
 
 bool remote_chosen(void)
 {
     return ssh_host || via_command || serial_device;
 }
 
-static void on_interrupt(int number)
+static void on_save_signal(int number)
 {
-    if (number == SIGUSR1)
-        save_asked = 1;
-    else
-        interrupts++;
-}
-
-static void catch_interrupts(void)
-{
-    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
-    struct sigaction before;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-        sigaction(SIGHUP, &action, NULL);
+    (void)number;
+    save_asked = 1;
 }
 
 /* Beside a built stint, or in lib/stint for an installed one. */
@@ -107,7 +95,7 @@ static bool show_upload(double share)
 {
     if (share > 0)
         status_show("copying the agent to the board: %.0f%%", 100 * share);
-    return !interrupts;
+    return !interrupt_count();
 }
 
 static char *copy_path(unsigned number)
@@ -131,7 +119,8 @@ static bool connect_board(struct error *error)
     board.agents = find_agents();
     const struct install_request request = {board.agents, board_folder, serial_device != NULL,
                                             show_upload};
-    catch_interrupts();
+    interrupt_catch();
+    signal(SIGUSR1, on_save_signal);
     struct link *link = open_link(error);
     if (link && install_agent(link, &request, &board.installation, error))
         board.session = session_open(link, &board.installation, error);
@@ -184,10 +173,10 @@ static bool steer(struct remote_job *job, bool *stopping, struct error *error)
         session_signal(board.session, MESSAGE_SAVE);
     }
     if (*stopping)
-        return interrupts <= interrupts_spent ||
+        return interrupt_count() <= interrupts_spent ||
                error_set(error, "interrupted before the end of the trace had arrived");
-    *stopping = !goes_on || interrupts > interrupts_spent;
-    interrupts_spent = interrupts;
+    *stopping = !goes_on || interrupt_count() > interrupts_spent;
+    interrupts_spent = interrupt_count();
     if (*stopping)
         session_signal(board.session, MESSAGE_INTERRUPT);
     return true;
@@ -225,30 +214,26 @@ bool remote_run(struct remote_job *job, struct error *error)
     if (job->needs_preload && !board.has_preload)
         send_preload();
     session_run(board.session, job->arguments);
-    job_runs = 1;
+    job_runs = true;
     bool followed = follow(job, error);
-    job_runs = 0;
-    /* After a failure nobody waits for the board's files. */
-    interrupts += !followed;
+    job_runs = false;
+    job_failed = !followed;
     return followed;
 }
 
-static bool watch_fetch(const char *path, uint64_t size, uint64_t arrived)
+static bool watch_fetch(const char *path, uint64_t size)
 {
-    static const char *announced;
+    static bool announced;
     uint64_t most_mb = board.installation.console ? CONSOLE_FETCH_MOST_MB : FETCH_MOST_MB;
     if (size > most_mb << 20) {
         sayf("not fetching %s (%s) over this link; give a copy with --sysroot", path,
              size_label(size).text);
         return false;
     }
-    if (!size)
-        announced = NULL;
-    if (board.installation.console && size && !arrived && announced != path) {
-        announced = path;
+    if (board.installation.console && size && !announced)
         sayf("fetching %s (%s) for its names; --sysroot is quicker", path, size_label(size).text);
-    }
-    return interrupts <= interrupts_spent || job_runs;
+    announced = size != 0; /* a new file's size is not known at first */
+    return !job_failed && (job_runs || interrupt_count() <= interrupts_spent);
 }
 
 char *remote_fetch(void *unused, const char *path)

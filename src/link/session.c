@@ -243,8 +243,7 @@ bool session_next(struct session *session, int timeout_ms, struct job_message **
 }
 
 bool session_get(struct session *session, const char *path, int fd,
-                 bool (*tick)(const char *path, uint64_t size, uint64_t arrived),
-                 struct error *error)
+                 bool (*tick)(const char *path, uint64_t size), struct error *error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->mutex);
     if (strlen(path) > session->channel.message_most)
@@ -254,7 +253,7 @@ bool session_get(struct session *session, const char *path, int fd,
     session->get.fd = fd;
     channel_send(&session->channel, MESSAGE_GET, path, strlen(path));
     while (session->get.running && !session->ended) {
-        if (!session->get.stopping && !tick(path, session->get.size, session->get.arrived)) {
+        if (!session->get.stopping && !tick(path, session->get.size)) {
             error_format(&session->get.failure, "given up");
             stop_get(session);
         }

@@ -35,10 +35,9 @@ struct job_message {
 bool session_next(struct session *session, int timeout_ms, struct job_message **message,
                   struct error *error);
 
-/* Copies the board's file into `fd`. `tick` is called a few times a second with the file's size
- * and how much has come; false gives up. One call at a time, from any thread. */
+/* Copies the board's file into `fd`. `tick` is called a few times a second with the file's size,
+ * at first 0; false gives up. One call at a time, from any thread. */
 bool session_get(struct session *session, const char *path, int fd,
-                 bool (*tick)(const char *path, uint64_t size, uint64_t arrived),
-                 struct error *error);
+                 bool (*tick)(const char *path, uint64_t size), struct error *error);
 
 #endif

@@ -76,6 +76,11 @@ static char *ask(struct shell *shell, const char *before, int timeout_s, bool re
         char *answer = quiet ? NULL : find_answer(shell);
         if (answer)
             return answer;
+        if (shell->questions == 1 && strstr(shell->heard->str, "Password:")) {
+            error_format(error, "%s is at a login prompt; log in there first",
+                         link_name(shell->link));
+            break;
+        }
         if (g_get_monotonic_time() > deadline_us) {
             error_format(error, "no answer from a shell on %s%s", link_name(shell->link),
                          shell->questions == 1 ? "; it must be logged in, at its prompt" : "");
@@ -142,7 +147,8 @@ char *shell_ask(struct shell *shell, struct error *error, const char *format, ..
     return ask(shell, line, ANSWER_S, shell->console, error);
 }
 
-/* Appends a printf command for as many of the bytes as fit on a line, and returns their number. */
+/* Appends a printf command for as many of the bytes as fit on a line, and returns their number.
+ * None is left that means anything to a shell, in case the line loses a quote. */
 static size_t add_printf_line(GString *lines, const uint8_t *bytes, size_t size)
 {
     size_t start = lines->len;
@@ -151,7 +157,7 @@ static size_t add_printf_line(GString *lines, const uint8_t *bytes, size_t size)
     for (; count < size && lines->len - start < LINE_BYTES; count++) {
         uint8_t byte = bytes[count];
         bool digit_follows = count + 1 < size && g_ascii_isdigit(bytes[count + 1]);
-        if (byte >= ' ' && byte < '~' && !strchr("%\\'-<", byte))
+        if (g_ascii_isalnum(byte) || (byte && strchr("+,.:=@^_", byte)))
             g_string_append_c(lines, (char)byte);
         else
             g_string_append_printf(lines, digit_follows ? "\\%03o" : "\\%o", byte);
@@ -160,14 +166,23 @@ static size_t add_printf_line(GString *lines, const uint8_t *bytes, size_t size)
     return count;
 }
 
-static bool upload_by_printf(struct shell *shell, const uint8_t *bytes, size_t size,
-                             struct error *error)
+/* The same, at less than half the length. */
+static size_t add_base64_line(GString *lines, const uint8_t *bytes, size_t size)
+{
+    size_t count = MIN(size, LINE_BYTES / 4 * 3);
+    g_autofree char *text = g_base64_encode(bytes, count);
+    g_string_append_printf(lines, "echo %s | base64 -d >>\"$f\"\n", text);
+    return count;
+}
+
+static bool upload_by_lines(struct shell *shell, const uint8_t *bytes, size_t size, bool has_base64,
+                            struct error *error)
 {
     g_autoptr(GString) lines = g_string_new(NULL);
     for (size_t at = 0; at < size;) {
         g_string_truncate(lines, 0);
         for (int i = 0; i < LINES_AT_ONCE && at < size; i++)
-            at += add_printf_line(lines, bytes + at, size - at);
+            at += (has_base64 ? add_base64_line : add_printf_line)(lines, bytes + at, size - at);
         g_autofree char *answer = ask(shell, lines->str, ANSWER_S, shell->console, error);
         if (!answer)
             return false;
@@ -217,19 +232,19 @@ static GByteArray *gzip(const uint8_t *bytes, size_t size)
 bool shell_upload(struct shell *shell, const uint8_t *bytes, size_t size, const char *path,
                   struct error *error)
 {
-    /* The first command prints "z" if it can unpack this, the gzip form of "z". */
+    /* Each optional tool prints a letter if it works; the first is given the gzip form of "z". */
     g_autofree char *tools = shell_ask(
         shell, error,
         "f=%s.part; r=$(printf '\\37\\213\\10\\0\\0\\0\\0\\0\\0\\3\\253\\2\\0\\257\\167\\322\\142"
-        "\\1\\0\\0\\0' | gunzip; echo hh | head -c 1 | cat)",
+        "\\1\\0\\0\\0' | gunzip; echo hh | head -c 1 | cat; echo Yg== | base64 -d)",
         path);
     if (!tools)
         return false;
     bool by_head = !shell->console && strchr(tools, 'h');
     g_autoptr(GByteArray) packed = !by_head && strchr(tools, 'z') ? gzip(bytes, size) : NULL;
     if (by_head ? !upload_by_head(shell, bytes, size, error)
-                : !upload_by_printf(shell, packed ? packed->data : bytes,
-                                    packed ? packed->len : size, error))
+                : !upload_by_lines(shell, packed ? packed->data : bytes,
+                                   packed ? packed->len : size, strchr(tools, 'b'), error))
         return false;
     /* A file that is cut short would crash, or be run as a script. */
     g_autofree char *result = shell_ask(

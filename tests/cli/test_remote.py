@@ -61,14 +61,15 @@ def test_words_output_and_status_arrive_unchanged(board_dir):  # noqa: F811
     assert done.stderr.startswith("trouble\n")
 
 
-def test_a_board_with_almost_no_tools(board_dir):  # noqa: F811
-    via = f"env -i PATH={toolbox('tools', *LEAST_TOOLS)}"
+@pytest.mark.parametrize("more_tools", [[], ["gunzip"], ["base64"]], ids=str)
+def test_a_board_with_almost_no_tools(board_dir, more_tools):  # noqa: F811
+    via = f"env -i PATH={toolbox('tools', *LEAST_TOOLS, *more_tools)}"
     record("--via", via, folder=board_dir, command=pingpong(100))
     check_pingpong(100)
 
 
 def test_a_console_full_of_kernel_messages_loses_nothing(board_dir):  # noqa: F811
-    with Console(noise_every=4999) as console:
+    with Console(noise_every=2999) as console:
         record("--serial", f"{console.device}:115200", folder=board_dir, command=pingpong(2000))
         check_pingpong(2000)
         assert console.messages > 10
@@ -153,3 +154,18 @@ def test_links_that_do_not_open():
     assert "only one" in refusal("record", "--via", "busybox sh", "--serial", "./ttyUSB9")
     with Console() as console:
         assert "baud" in refusal("record", "--serial", f"{console.device}:12345")
+
+
+def test_a_console_that_is_not_logged_in():
+    with Console() as console:
+        console.type("stty -echo; : >ready; while read name; do printf 'Pass''word: '; done")
+        wait_until(Path("ready").exists)
+        assert "log in there first" in refusal("doctor", "--serial", console.device)
+
+
+def test_doctor_here_and_over_a_link(board_dir):  # noqa: F811
+    here = stint("doctor").stdout.splitlines()
+    there = stint("doctor", "--via", "busybox sh", "--board-dir", board_dir).stdout.splitlines()
+    assert here[0] == there[0] and os.uname().release in here[0]
+    stint("record", "-e", "switches", "--", "true")
+    assert here[1].startswith(f"switches    from {stint_json('report')['source']}")
