@@ -1,5 +1,6 @@
 """The page in a real browser, against the command line's figures for the same trace."""
 
+import random
 import re
 import subprocess
 import sys
@@ -413,6 +414,27 @@ def test_names_stay_text(page):
     assert "<img src=x onerror=alert(1)> running" in tooltip(page, "<img", 27.5 * MS)
     assert page.title() == "<b>.stint · stint" and "<script>" in texts(page, "#title")[0]
     assert page.locator("img").count() == 0
+
+
+def test_events_that_contradict_each_other_still_give_a_page(page):
+    shapes = ["SWITCH next_tid={tid} prev_state={few} uncertainty_ns={any}", "THREAD_EXIT",
+              "WAKEUP woken_tid={tid}", "IRQ_ENTER irq={few}", "IRQ_EXIT irq={few}", "MARK :m",
+              "IRQ_COUNT count={any} interval_ns={any}", "LOSS classes={few} gap_ns={any}",
+              "THREAD_START pid={tid}", "THREAD_STATE state={few} age_ns={any}", "SPAN_END",
+              "SAMPLE stack=a;b{few} weight={any}", "BLOCKED_AT stack=a period_ns={any}",
+              "LOCK_ACQUIRE lock={few}", "LOCK_RELEASE lock={few}", "WAIT_END lock={few}",
+              "WAIT_BEGIN lock={few} type={few} holder_tid={tid}", "COUNTER value={any} :c",
+              "SPAN_BEGIN depth={few} deadline_ns={any} :s", "ALLOC address={few} size={any}",
+              "FREE address={few}", "CALL_ENTER depth={few} function=f", "CALL_EXIT depth={few}"]
+    dice = random.Random(1)
+    lines = [f"{i * 1000} {dice.randint(-1, 2)} {dice.randint(-1, 4)} " + dice.choice(shapes).format(
+        tid=dice.randint(-1, 4), few=dice.randint(0, 8), any=2 ** dice.randint(0, 64) - 1)
+        for i in range(3000)]
+    events = "fact events=switches,wakeups,irqs,stacks,waits,locks,heap,calls"
+    show(page, make_trace("t.stint", [events, *lines]))
+    press(page, *"0wn2345678")
+    page.mouse.move(1300, 480, {"steps": 20})
+    assert texts(page, "#status") == [""] and texts(page, ".lane")
 
 
 def test_what_is_missing_is_said_with_how_to_record_it(page):

@@ -8,6 +8,7 @@
 #include "analysis/syscalls.h"
 #include "analysis/usage.h"
 #include "export/export.h"
+#include "view/page.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -55,6 +56,16 @@ static void export_one(const struct selection *selection, size_t choice)
     pass_free(&pass);
 }
 
+static void make_page(const struct selection *selection)
+{
+    struct pass pass;
+    FILE *nowhere = fopen("/dev/null", "w");
+    pass_init(&pass, selection);
+    page_write(&pass, "trace.stint", nowhere);
+    pass_free(&pass);
+    fclose(nowhere);
+}
+
 /* Takes over `fd`, which holds a resolved trace. */
 static void read_every_way(int fd, size_t choice)
 {
@@ -65,6 +76,8 @@ static void read_every_way(int fd, size_t choice)
         selection_init(&selection, trace, &(struct filter){.from_ns = choice % 2}, &error)) {
         analyse(&selection);
         export_one(&selection, choice / 2);
+        if (choice / 2 % 8 == 0)
+            make_page(&selection);
         selection_free(&selection);
     }
     trace_close(trace);

@@ -1,6 +1,7 @@
 // Loads the trace and starts each part of the page.
 
-import { loadModel, Model } from "./data/model";
+import { loadModel, Model, State } from "./data/model";
+import { Cover } from "./data/track";
 import { byId, el, fill } from "./dom";
 import { counted, duration } from "./format";
 import { followPanels, PANELS } from "./panels/panels";
@@ -31,7 +32,7 @@ function trimLegend(model: Model): void {
   const has: Partial<Record<string, boolean>> = {
     blur: model.tracks("thread").some((track) => track.most("blur") > 0),
     missed: model.tracks("span").some((track) => track.most("late") > 0),
-    unknown: !model.manifest.exact && model.has("switches"),
+    unknown: model.tracks("cpu").some((cpu) => cpu.cover(model.whole, new Cover(1)).of(State.Unknown)[0] > 1e-4),
   };
   for (const item of byId("legend").querySelectorAll<HTMLElement>("[data-needs]")) {
     const needs = item.dataset.needs ?? "";

@@ -93,6 +93,7 @@ export class Model {
   readonly stacks: Stacks;
   readonly threads: Map<number, Thread>;
   readonly series = new Map<Track, Series>();
+  private readonly byName = new Map<string, Thread[]>();
   private readonly byKind = new Map<string, Track[]>();
   private readonly byOwner = new Map<string, Track[]>();
 
@@ -102,6 +103,7 @@ export class Model {
   ) {
     this.whole = { begin: 0, end: Math.max(manifest.duration, 1) };
     this.threads = new Map(manifest.threads.map((thread) => [thread.index, thread]));
+    for (const thread of manifest.threads) append(this.byName, thread.name, thread);
     const { rows, columns } = manifest.stacks;
     const read = (name: string): Column => readColumn(bytes, rows, columns[name]);
     this.stacks = {
@@ -147,6 +149,13 @@ export class Model {
 
   threadName(index: number): string {
     return this.threads.get(index)?.name ?? "";
+  }
+
+  /** The name, with the tid if another thread has that name too. */
+  threadLabel(index: number): string {
+    const thread = this.threads.get(index);
+    const shared = (this.byName.get(this.threadName(index))?.length ?? 0) > 1;
+    return thread && shared ? `${thread.name} ${thread.tid}` : this.threadName(index);
   }
 
   functionAt(stack: number): string {

@@ -75,7 +75,7 @@ export const latencyPanel: Panel = {
     const worst = buckets[buckets.length - 1];
     if (!worst) return body.append(nothingHere());
     const total = buckets.reduce((sum, bucket) => sum + (bucket?.count ?? 0), 0);
-    const whose = chosen.kind === "irq" ? "" : ` (${view.model.threadName(worst.track.owner)})`;
+    const whose = chosen.kind === "irq" ? "" : ` (${view.model.threadLabel(worst.track.owner)})`;
     const link = button("link", () => goTo(view, worst), duration(worst.length) + whose);
     const summary = el(
       "p",
@@ -105,7 +105,7 @@ export const heapPanel: Panel = {
     if (!heaps.length) return body.append(nothingHere());
     const [width, height] = [body.clientWidth - 32, Math.max(body.clientHeight - 48, 80)];
     for (const { series, peak } of heaps.slice(0, 20)) {
-      const canvas = el("canvas", "heap");
+      const canvas = el("canvas", "sizes");
       const scene = new Scene(view, prepare(canvas, width, height), scope, width);
       drawTicks(scene, height);
       scene.area(series, theme.accent, 24, height - 25, peak);

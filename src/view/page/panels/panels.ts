@@ -39,7 +39,7 @@ function showScope(view: View): void {
   const chip = (text: string, clear: () => void): HTMLElement =>
     Object.assign(button("chip", clear, text), { title: "Clear this selection" });
   const who =
-    threads.length === 1 ? view.model.threadName(threads[0]) : counted(threads.length, "thread");
+    threads.length === 1 ? view.model.threadLabel(threads[0]) : counted(threads.length, "thread");
   fill(
     byId("scope"),
     range

@@ -14,7 +14,7 @@ function stallButton(view: View, stall: Stall, place: number): HTMLElement {
   const item = button(
     "stall",
     () => view.showStall(place),
-    el("span", "", el("b", "", model.threadName(stall.thread)), times),
+    el("span", "", el("b", "", model.threadLabel(stall.thread)), times),
     el("b", "length", duration(length)),
     el("span", "cause", stall.cause, stall.culprit && el("i", "", ` · ${stall.culprit}`)),
     el("span", "when", `at ${moment(model.manifest.offset + stall.begin, 1e6)}`),
@@ -53,7 +53,7 @@ function linkItem(view: View, link: Link, depth: number): HTMLElement {
   const words = el(
     "span",
     "",
-    el("b", "", view.model.threadName(link.thread)),
+    el("b", "", view.model.threadLabel(link.thread)),
     ` ${link.text}`,
     link.lead && el("i", "", link.lead),
   );

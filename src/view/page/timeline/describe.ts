@@ -41,7 +41,7 @@ function describeState(model: Model, track: Track, row: number): Child[] {
   const waker =
     style & Flag.WokenFromIrq
       ? "an interrupt"
-      : value("waker") > 0 && model.threadName(value("waker"));
+      : value("waker") > 0 && model.threadLabel(value("waker"));
   return [
     fact("On", (style & STYLE_MASK) === State.Running && `CPU ${value("cpu")}`),
     fact("For", (style & Flag.Iowait) > 0 && "I/O"),
@@ -70,7 +70,7 @@ function describeRow(model: Model, track: Track, row: number, subject = ""): Chi
     ...(track.kind === "thread" ? describeState(model, track, row) : []),
     fact(
       notable ? "Held by" : "Ended by",
-      value("holder") > 0 && model.threadName(value("holder")),
+      value("holder") > 0 && model.threadLabel(value("holder")),
     ),
     fact(
       "Deadline",

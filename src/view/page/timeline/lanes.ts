@@ -57,8 +57,8 @@ function isDrawn(model: Model, thread: Thread): boolean {
 
 function threadLanes(model: Model, thread: Thread): Lane[] {
   const track = model.track("thread", thread.index);
-  const note = ["", "normal"].includes(thread.priority) ? String(thread.tid) : thread.priority;
-  const lanes = [lane("thread", thread.name, { thread, track, note })];
+  const note = thread.priority === "normal" ? "" : thread.priority;
+  const lanes = [lane("thread", model.threadLabel(thread.index), { thread, track, note })];
   for (const [kind, name] of Object.entries(DETAILS))
     for (const [i, detail] of model.tracks(kind, thread.index).slice(0, MOST_LEVELS).entries())
       lanes.push(lane(kind, i ? "" : name, { thread, track: detail }));
