@@ -41,30 +41,50 @@ FRAMES_MS = """(async () => {
 })()"""
 
 
-def measure(page: Any, what: str, trace: str, most_s: float) -> Iterator[Figure]:
-    def usable_s() -> float:
+# What Chrome's DevTools does with a trace before it draws anything.
+DEVTOOLS = """
+    import {analyzeEvents} from "%s/@paulirish/trace_engine/analyze-trace.mjs";
+    import fs from "node:fs";
+    await analyzeEvents(JSON.parse(fs.readFileSync("crowd.json")).traceEvents);"""
+
+
+def usable_s(page: Any) -> float:
+    def once() -> float:
         page.goto("about:blank")
         began = time.perf_counter()
-        harness.run([STINT, "view", trace, "-o", "page.html"])
-        page.goto(Path("page.html").resolve().as_uri())
+        harness.run([STINT, "view", "crowd.stint"])
+        page.goto(Path("crowd.html").resolve().as_uri())
         browser.settle(page)
         return time.perf_counter() - began
 
-    yield Figure(f"From `stint view` to a usable page, {what}", "s",
-                 min(usable_s() for _ in range(2)), target=most_s)
+    return min(once(), once())
+
+
+def slowest_frame_ms(page: Any) -> float:
     page.keyboard.press("Escape")
     page.keyboard.press("0")
     browser.settle(page)
-    yield Figure(f"A frame at the slowest zoom, {what}", "ms", max(page.evaluate(FRAMES_MS)),
-                 target=16)
+    return float(max(page.evaluate(FRAMES_MS)))
+
+
+def devtools_s() -> float:
+    harness.run([STINT, "export", "crowd.stint", "--format", "chrome", "-o", "crowd.json"])
+    modules = harness.run([ROOT / "tests/browser/install"]).stdout.strip()
+    return harness.run(["node", "--input-type=module", "-e", DEVTOOLS % modules, "-"]).seconds
 
 
 def run() -> Iterator[Figure]:
+    opening = "From `stint view` to a usable page"
     with browser.chromium() as chromium:
         page, faults = browser.new_page(chromium)
         for millions, threads, cpus, most_s in (1, 40, 4, 1), (1, 2000, 8, 1), (10, 40, 4, 5):
             harness.run([CROWD, "crowd.stint", millions * 10**6, threads, cpus])
             what = f"{millions} million events of {threads} threads"
-            yield from measure(page, what, "crowd.stint", most_s)
+            yield Figure(f"{opening}, {what}", "s", usable_s(page), target=most_s)
+            yield Figure(f"A frame at the slowest zoom, {what}", "ms", slowest_frame_ms(page),
+                         target=16)
+        harness.run([CROWD, "crowd.stint", 500_000, 40, 4])
+        yield Figure(f"{opening}, half a million events", "s", usable_s(page),
+                     "DevTools' trace engine, only reading them", devtools_s(), target=2)
         if found := faults():
             raise RuntimeError(f"the page failed: {found}")

@@ -86,6 +86,8 @@ static int run(char **operands)
     if (!route || !check_options(&error))
         return fail_usage(&error);
 
+    if (!record_settings.event_list)
+        record_settings.classes &= ~(unsigned)EVENTS_WAITS; /* no column uses them */
     screen = wants_json() ? NULL : top_screen_new();
     if (screen) {
         options.notice = notice;

@@ -172,7 +172,7 @@ static bool follow_size(void)
 
 static bool await_first_frame(struct top_screen *screen)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
     while (!screen->next && !screen->closing)
         g_cond_wait(&screen->changed, &screen->mutex);
     return screen->drawing = !screen->closing;
@@ -266,7 +266,7 @@ void top_screen_show(struct top_screen *screen, json_t *frame)
         shorten(json_array_get(rows, i), "name");
         shorten(json_array_get(rows, i), "process");
     }
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
     json_decref(screen->next);
     screen->next = frame;
     g_cond_signal(&screen->changed);
@@ -274,13 +274,13 @@ void top_screen_show(struct top_screen *screen, json_t *frame)
 
 void top_screen_notice(struct top_screen *screen, const char *text)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
     g_ptr_array_add(screen->notices, g_strdup(text));
 }
 
 bool top_screen_wants_to_quit(struct top_screen *screen)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&screen->mutex);
     return screen->quitting;
 }
 
