@@ -427,9 +427,10 @@ def test_events_that_contradict_each_other_still_give_a_page(page):
               "SPAN_BEGIN depth={few} deadline_ns={any} :s", "ALLOC address={few} size={any}",
               "FREE address={few}", "CALL_ENTER depth={few} function=f", "CALL_EXIT depth={few}"]
     dice = random.Random(1)
-    lines = [f"{i * 1000} {dice.randint(-1, 2)} {dice.randint(-1, 4)} " + dice.choice(shapes).format(
-        tid=dice.randint(-1, 4), few=dice.randint(0, 8), any=2 ** dice.randint(0, 64) - 1)
-        for i in range(3000)]
+    lines = [f"{i * 1000} {dice.randint(-1, 2)} {dice.randint(-1, 4)} "
+             + dice.choice(shapes).format(tid=dice.randint(-1, 4), few=dice.randint(0, 8),
+                                          any=2 ** dice.randint(0, 64) - 1)
+             for i in range(3000)]
     events = "fact events=switches,wakeups,irqs,stacks,waits,locks,heap,calls"
     show(page, make_trace("t.stint", [events, *lines]))
     press(page, *"0wn2345678")

@@ -32,7 +32,9 @@ function trimLegend(model: Model): void {
   const has: Partial<Record<string, boolean>> = {
     blur: model.tracks("thread").some((track) => track.most("blur") > 0),
     missed: model.tracks("span").some((track) => track.most("late") > 0),
-    unknown: model.tracks("cpu").some((cpu) => cpu.cover(model.whole, new Cover(1)).of(State.Unknown)[0] > 1e-4),
+    unknown: model
+      .tracks("cpu")
+      .some((cpu) => cpu.cover(model.whole, new Cover(1)).of(State.Unknown)[0] > 1e-4),
   };
   for (const item of byId("legend").querySelectorAll<HTMLElement>("[data-needs]")) {
     const needs = item.dataset.needs ?? "";
