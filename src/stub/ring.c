@@ -195,6 +195,9 @@ static bool find_ring(struct ring_reader *self, struct error *error)
     uint64_t code;
     uint64_t size;
     bool is_there;
+    if (self->target.is_process ||
+        !module_find_symbol(session->elf, "stint_probe", &self->address, NULL))
+        return error_set(error, "--ring: %s has no probe", module_path(session->elf));
     while (!(is_there = read_shared(self) && self->shared.made) && clock_now_ns() < until_ns &&
            session->goes_on(session->context) && pause_target(self, LONGEST_PAUSE_NS))
         continue;
@@ -233,11 +236,8 @@ static bool follow(struct ring_reader *self, struct error *error)
 bool stub_read_ring(struct stub_session *session, struct error *error)
 {
     struct ring_reader self = {session};
-    if (!module_find_symbol(session->elf, "stint_probe", &self.address, NULL))
-        return error_set(error, "--ring: %s has no probe", module_path(session->elf));
     rtos_find(&self.rtos, session->elf);
     bool is_read = target_open(&self.target, session->link, session->elf, error) &&
-                   (!self.target.is_process || error_set(error, "--ring is for firmware")) &&
                    find_ring(&self, error) && follow(&self, error);
     target_close(&self.target);
     idmap_free(&self.named, NULL);

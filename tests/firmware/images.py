@@ -4,11 +4,15 @@ The bare-metal example needs only arm-none-eabi-gcc. The real kernels come from 
 
     FREERTOS=path   a FreeRTOS-Kernel checkout; its headers need libnewlib-dev
     ECOS=path       an eCos checkout, with ecosconfig and i386-elf-gcc on PATH
+
+Run as a program, with both, this records the captures in recorded/ anew.
 """
 
 import contextlib
 import hashlib
+import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -32,7 +36,7 @@ WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT, text=True, **options)
-    assert done.returncode == 0, (command, done.stdout[-4000:])
+    assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout[-4000:]}"
     return done.stdout
 
 
@@ -84,7 +88,10 @@ def freertos(*flags, probe=True):
 ECOS_OPTIONS = {
     "SERIAL": {"CYGPKG_IO_SERIAL_DEVICES": "1", "CYGPKG_IO_SERIAL_I386_PC_SERIAL1": "1",
                "CYGNUM_IO_SERIAL_I386_PC_SERIAL1_BAUD": "115200"},
-    "TCP": {},
+    "TCP": {"CYGHWR_NET_DRIVER_ETH0_BOOTP": "0", "CYGHWR_NET_DRIVER_ETH0_ADDRS": "1",
+            "CYGHWR_NET_DRIVER_ETH0_ADDRS_IP": "10.0.2.15",
+            "CYGHWR_NET_DRIVER_ETH0_ADDRS_BROADCAST": "10.0.2.255",
+            "CYGHWR_NET_DRIVER_ETH0_ADDRS_GATEWAY": "10.0.2.2"},
     "RING": {},
 }
 
@@ -111,19 +118,51 @@ def ecos(link):
     return cached("ecos", (ECOS, link), build)
 
 
-def qemu(image, *options, paced=False):
-    """The command that boots an image. Its time is counted in instructions, so runs repeat; unless
-    it is `paced`, it skips the time that it sleeps."""
+def qemu(image, *options, counted=True):
+    """The command that boots an image. If its time is `counted` in instructions, of 32 ns each, it
+    does the same however busy the host is."""
     machine = (["qemu-system-i386", "-M", "pc", "-vga", "none", "-rtc", "clock=vm",
                 "-serial", "null"] if image.stem == "ecos" else
                ["qemu-system-arm", "-M", "mps2-an385"])
     return ["timeout", "300", *machine, "-display", "none", "-monitor", "none", "-nic", "none",
-            "-icount", f"shift=5,sleep={'on' if paced else 'off'}", "-kernel", str(image), *options]
+            *(["-icount", "shift=5,sleep=off"] if counted else []), "-kernel", str(image), *options]
 
 
 def over_serial(image):
     """An ADDRESS that boots the image and gives its serial line."""
     return "|exec " + shlex.join(qemu(image, "-serial", "stdio")) + " 2>/dev/null"
+
+
+TRIALS = ["costs", "narrow clock", "long time", "full ring", "nesting", "slow line",
+          "samples alone", "names"]
+
+
+def trial(name, path):
+    """Saves what a trial of trials.c sends, and returns its image."""
+    image = bare_metal("trials.c")
+    run(*qemu(image, "-no-reboot", "-serial", f"file:{path}", "-device",
+              f"loader,addr=0x20200000,data={TRIALS.index(name)},data-len=4"))
+    return image
+
+
+def capture(image, size):
+    """The first bytes that an image sends."""
+    with running(qemu(image, "-serial", "stdio"), stdout=subprocess.PIPE,
+                 stderr=subprocess.DEVNULL) as machine:
+        sent = machine.stdout.read(size)
+        machine.stdout.close()
+    assert len(sent) == size
+    return sent
+
+
+def footprint(image):
+    """The bytes of code and constants, and of variables, that the probe's files put in an image."""
+    sizes = {"code": 0, "ram": 0}
+    for line in run("arm-none-eabi-nm", "--print-size", "--line-numbers", image).splitlines():
+        fields = line.split()
+        if len(fields) > 4 and (f"{ROOT}/src/" in os.path.normpath(fields[4])):
+            sizes["ram" if fields[2] in "bBdD" else "code"] += int(fields[1], 16)
+    return sizes
 
 
 @contextlib.contextmanager
@@ -146,10 +185,40 @@ def running(command, **options):
 
 
 @contextlib.contextmanager
-def with_stub(image, *options):
+def with_stub(image, *options, counted=True):
     """Boots an image, and gives the ADDRESS of QEMU's debug stub."""
-    with listening("stub") as fd, running(
-            qemu(image, "-chardev", f"socket,id=stub,fd={fd},server=on,wait=off", "-gdb",
-                 "chardev:stub", *options, paced=True),
-            pass_fds=[fd], stderr=subprocess.DEVNULL):
+    with listening("stub") as stub, listening("monitor") as monitor, running(
+            qemu(image, "-chardev", f"socket,id=stub,fd={stub},server=on,wait=off",
+                 "-chardev", f"socket,id=monitor,fd={monitor},server=on,wait=off",
+                 "-gdb", "chardev:stub", "-mon", "monitor,mode=control", *options, counted=counted),
+            pass_fds=[stub, monitor], stderr=subprocess.DEVNULL):
+        assert is_running()
         yield "./stub"
+
+
+def ask_qemu(command, **arguments):
+    """Asks the QEMU of with_stub(), by a way other than its stub."""
+    with socket.socket(socket.AF_UNIX) as monitor:
+        monitor.connect("monitor")
+        monitor.sendall(b'{"execute": "qmp_capabilities"}' + json.dumps(
+            {"execute": command, "arguments": arguments, "id": 1}).encode())
+        return next(reply["return"] for reply in map(json.loads, monitor.makefile())
+                    if "id" in reply)
+
+
+def is_running():
+    return ask_qemu("query-status")["running"]
+
+
+def address_of(image, name):
+    return int(re.search(rf"(\w+) \w {name}\n", run("arm-none-eabi-nm", image))[1], 16)
+
+
+def instructions(ticks):
+    """A counter of the trial "costs", as instructions for each of its 200 events."""
+    return ticks * 40 / 32 / 200
+
+
+if __name__ == "__main__":
+    (HERE / "recorded/freertos.probe").write_bytes(capture(freertos(), 48_000))
+    (HERE / "recorded/ecos.probe").write_bytes(capture(ecos("SERIAL"), 32_000))

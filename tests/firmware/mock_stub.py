@@ -1,0 +1,86 @@
+"""A GDB stub on standard input and output, for what no real one here does: mock_stub.py ELF HABIT.
+
+Like OpenOCD it lists an RTOS's threads, with addresses for ids. It has no target description, packs
+runs, and stops in filter_block() or, every fourth time, in update_pid(). Its habits:
+
+    plain     as above
+    noisy     refuses some requests, damages some replies, and prints between them
+    deaf      hears nothing until it is interrupted, like a stub in running firmware
+    hangs-up  exits at the 50th stop
+    freezes   answers nothing from the 50th stop on
+    mute      never answers
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+elf, habit = sys.argv[1:]
+subprocess.run(["arm-none-eabi-objcopy", "-Obinary", "-j.vectors", "-j.text", elf, f"{habit}.bin"],
+               check=True)
+memory = Path(f"{habit}.bin").read_bytes()
+symbols = {name: int(address, 16) for address, name in re.findall(
+    r"(\w+) t (\w+)", subprocess.check_output(["arm-none-eabi-nm", elf], text=True))}
+THREADS = {"a0001000": ("audio", "filter_block"), "a0002000": ("control", "update_pid"),
+           "a0003000": ("asleep", None)}
+stops = packets = 0
+running = habit == "deaf"
+last = b""
+
+
+def current():
+    return "a0002000" if stops % 4 == 3 else "a0001000"
+
+
+def send(text):
+    global last
+    text = re.sub("0{4}", "0* ", text)
+    last = b"$%s#%02x" % (text.encode(), sum(text.encode()) & 255)
+    damaged = habit == "noisy" and packets % 7 == 0
+    os.write(1, b"100% busy\n" + last.replace(b"$", b"$!") if damaged else last)
+
+
+def answer(request):
+    if request.startswith("qSupported"):
+        return "PacketSize=200"
+    if request == "?":
+        return f"T05thread:{current()};"
+    if request in ("qfThreadInfo", "qsThreadInfo"):
+        return "m" + ",".join(THREADS) if request[1] == "f" else "l"
+    if request.startswith("qThreadExtraInfo,"):
+        return f"Name: {THREADS[request[17:]][0]}, State: Running".encode().hex()
+    if request == "g":
+        registers = [0] * 13 + [0x20001000, 0, symbols[THREADS[current()][1]]]
+        return "".join(value.to_bytes(4, "little").hex() for value in registers)
+    if request[0] == "m":
+        start, size = (int(number, 16) for number in request[1:].split(","))
+        return memory[start:start + size].hex() or "E01"
+    return "OK" if request[0] == "H" else ""
+
+
+pending = b""
+while more := os.read(0, 4096):
+    pending += more
+    while item := re.match(rb"[^$]|\$([^#]*)#..", pending):
+        pending = pending[item.end():]
+        if item[0] == b"+" or habit == "mute" or (habit == "freezes" and stops >= 50):
+            continue
+        if item[0] == b"\x03":
+            stops += 1
+            running = False
+            if habit == "hangs-up" and stops == 50:
+                sys.exit()
+            send(f"T02thread:{current()};")
+        elif item[0] == b"-":
+            os.write(1, last)
+        elif not running:
+            packets += 1
+            if habit == "noisy" and packets % 11 == 0:
+                os.write(1, b"-")
+                continue
+            os.write(1, b"+")
+            running = item[1] == b"c"
+            send("O" + b"console\n".hex()) if running else send(answer(item[1].decode()))
+Path(f"{habit}.left").write_text("running" if running else "halted")

@@ -1,0 +1,169 @@
+"""`record --gdb`, through gdbserver, QEMU's stub and a mock of the rest."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from firmware import images
+from support import STINT, events, named, program, refusal, stint, stint_json
+
+
+@pytest.fixture(scope="module")
+def elf():
+    return images.example("-DWRITE=NULL")
+
+
+def mock(elf, habit):
+    return f"|exec {sys.executable} {images.HERE}/mock_stub.py {elf} {habit}"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def waiting(elf, tmp_path_factory):
+    """Recordings that must wait out a stub's silence, which they do beside the other tests."""
+    folder = tmp_path_factory.mktemp("waiting")
+    with contextlib.ExitStack() as stack:
+        yield folder, {habit: stack.enter_context(images.running(
+            [STINT, "record", "--gdb", mock(elf, habit), "--elf", elf, "-o", habit,
+             *(["-d", "0.2s"] if habit == "deaf" else [])],
+            cwd=folder, stderr=subprocess.PIPE, text=True))
+            for habit in ("mute", "freezes", "deaf")}
+
+
+def record_until(samples, *arguments):
+    """Records until the trace has so many samples, however slow the machine, then sends Ctrl-C."""
+    with images.running([STINT, "record", *arguments], stderr=subprocess.PIPE,
+                        text=True) as recorder:
+        while recorder.poll() is None and not (
+                Path("trace.stint").exists() and os.path.getsize("trace.stint") > 100
+                and len(events("trace.stint", "SAMPLE")) >= samples):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                recorder.wait(0.2)
+        recorder.send_signal(signal.SIGINT)
+        said = recorder.communicate()[1]
+        assert recorder.returncode == 0, said
+    return said
+
+
+def stacks():
+    return [tuple(event["stack"]) for event in events("trace.stint", "SAMPLE")]
+
+
+@contextlib.contextmanager
+def two_loads():
+    """Gives the process, and a function for its counts of rounds, EINTRs and signals."""
+    def counts():
+        print(file=process.stdin, flush=True)
+        return [int(count) for count in process.stdout.readline().split()]
+
+    with images.running([program("tests/programs/two_loads.c")], stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE, text=True) as process:
+        while counts()[0] == 0:
+            pass
+        yield process, counts
+
+
+def attach(process):
+    return f"|exec gdbserver --attach - {process.pid} 2>/dev/null"
+
+
+def test_gdbserver_gives_whole_stacks_and_leaves_the_program_as_it_was():
+    with two_loads() as (process, counts):
+        said = record_until(400, "--gdb", attach(process), "--elf", process.args[0])
+        rounds, interrupted, signals = counts()
+        while counts()[0] == rounds or counts()[2] == signals:
+            pass
+        assert "TracerPid:\t0" in Path(f"/proc/{process.pid}/status").read_text()
+    # Attaching and detaching each stop every thread once; sampling does not.
+    assert interrupted <= 2 and signals > 10
+    assert re.search(r"took \d+ samples, \d+ a second.* halted \d+% of the time", said)
+    report = stint_json("report")
+    assert report["source"] == "gdb"
+    assert named(report["threads"], "worker")["samples"] >= 395
+    in_major = [stack for stack in stacks() if stack[-1] == "major"]
+    assert 0.6 < len(in_major) / len(stacks()) < 0.9
+    assert all(stack[-2] == "compute" and len(stack) > 3 and "[cut]" not in stack
+               for stack in in_major)
+
+
+def test_a_program_that_gdbserver_starts_is_followed_to_its_end():
+    Path("count").write_text("i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done")
+    done = stint("record", "--gdb", "|exec gdbserver - /bin/sh count", "--elf", "/bin/sh")
+    assert "the program ended" in done.stderr
+    assert any("__libc_start_main" in name for stack in stacks() for name in stack)
+
+
+def test_gdbserver_with_another_build_is_refused_and_the_program_runs_on():
+    with two_loads() as (process, counts):
+        assert "does not match the target" in refusal(
+            "record", "--gdb", attach(process), "--elf", program("tests/programs/two_loads.c", "-O1"))
+        assert counts()
+    assert not Path("trace.stint").exists()
+
+
+def test_qemu_gives_whole_stacks_and_is_left_running(elf):
+    with images.with_stub(elf) as address:
+        record_until(300, "--gdb", address, "--elf", elf)
+        assert images.is_running()
+    for leaf in ("filter_block", "update_pid"):
+        assert {stack for stack in stacks() if stack[-1] == leaf} == {
+            ("Reset_Handler", "main", "run_frame", leaf)}
+
+
+def test_the_ring_is_read_once_or_followed(elf):
+    with images.with_stub(elf) as address:
+        record_until(1200, "--gdb", address, "--elf", elf, "--ring", "-d", "200s")
+        threads = stint_json("report")["threads"]
+        audio, control = (named(threads, name)["run_ns"] for name in ("audio", "control"))
+        assert 3.2 < audio / control < 3.8
+        stint("record", "--gdb", address, "--elf", elf, "--ring")
+        assert images.is_running()
+    report = stint_json("report")
+    assert report["lost"] == 0 and 0.15e9 < report["duration_ns"] < 0.4e9
+    assert named(report["threads"], "display")["functions"][0]["name"] == "draw_digits"
+
+
+def test_qemu_with_another_elf_is_refused(elf):
+    with images.with_stub(elf) as address:
+        assert "differs" in refusal("record", "--gdb", address, "--elf", images.example("-O2"))
+        assert "another kind of CPU" in refusal("record", "--gdb", address, "--elf", "/bin/sh")
+        assert "has no probe" in refusal("record", "--gdb", address, "--ring", "--elf",
+                                         images.example(probe=False))
+        assert images.is_running()
+    assert not Path("trace.stint").exists()
+
+
+@pytest.mark.parametrize("habit", ["plain", "noisy"])
+def test_a_stub_that_lists_threads_names_them(elf, habit):
+    record_until(100, "--gdb", mock(elf, habit), "--elf", elf, "-F", "2000")
+    names = {event["tid"]: event["data"] for event in events("trace.stint", "THREAD")}
+    assert set(names.values()) == {"audio", "control", "asleep"}
+    seen = [(names[event["tid"]], event["stack"][-1]) for event in events("trace.stint", "SAMPLE")]
+    audio, control = ("audio", "filter_block"), ("control", "update_pid")
+    assert seen[:100] == [audio, audio, control, audio] * 25
+    assert Path(f"{habit}.left").read_text() == "running"
+
+
+def test_a_stub_that_hangs_up_leaves_the_samples_so_far(elf):
+    assert "ends early" in refusal("record", "--gdb", mock(elf, "hangs-up"), "--elf", elf)
+    assert len(stacks()) == 49
+
+
+def test_usage(elf):
+    assert "needs --elf" in refusal("record", "--gdb", "|true", status=2)
+    assert "needs --gdb" in refusal("record", "--ring", status=2)
+    assert "only stacks" in refusal("record", "--gdb", "|true", "--elf", elf, "-e", "switches")
+    assert "not a stub" in refusal("record", "--gdb", elf, "--elf", elf)
+
+
+@pytest.mark.parametrize("habit, status, words", [
+    ("deaf", 0, "took"), ("mute", 1, "does not answer"), ("freezes", 1, "stopped answering")])
+def test_silence_is_never_a_hang(waiting, habit, status, words):
+    folder, recorders = waiting
+    assert words in recorders[habit].communicate()[1]
+    assert recorders[habit].returncode == status
+    assert (folder / habit).exists() == (habit != "mute")
