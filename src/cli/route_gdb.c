@@ -48,7 +48,9 @@ static void say_how_it_went(const struct stub_session *session)
     double halted_percent = MIN(100 * (double)session->halted_ns / elapsed_ns, 100);
     if (session->program_ended)
         say("the program ended");
-    if (!reads_ring)
+    if (!reads_ring && !session->samples)
+        say("took no samples: no thread was running whenever the stub looked");
+    else if (!reads_ring)
         sayf("took %" PRIu64 " samples, %.0f a second, of which %" PRIu64
              " have whole stacks; the target was halted %.0f%% of the time",
              session->samples, (double)session->samples * NS_PER_S / elapsed_ns,

@@ -184,7 +184,7 @@ static bool pause_target(struct ring_reader *self, uint64_t pause_ns)
 {
     target_resume(&self->target);
     target_run_until(&self->target, clock_now_ns() + pause_ns);
-    return target_stop(&self->target, self->target.stopped);
+    return target_stop(&self->target);
 }
 
 /* Leaves the target stopped, with `shared` read. */

@@ -188,47 +188,47 @@ static bool update_map(struct sampler *self)
     return changed;
 }
 
-/* The thread is stopped. Code that is not in the map may be a library that was just loaded. */
+/* The thread is stopped. A stack may be cut by a library that was just loaded. */
 static void sample_thread(struct sampler *self, struct stub_thread thread)
 {
     struct stub_stack *walk = &self->walk;
     if (!stub_unwind(walk, &self->target, thread, self->space))
         return;
     uint64_t age_ns = clock_now_ns() - self->mapped_ns;
-    bool is_unmapped = !walk->frames[walk->result.count - 1].place.module;
+    bool is_cut = walk->result.end != UNWIND_COMPLETE;
     bool is_starting = clock_now_ns() - self->begin_ns < LISTING_PERIOD_NS;
-    if ((age_ns > MAP_PERIOD_NS || (is_unmapped && (is_starting || age_ns > LISTING_PERIOD_NS))) &&
+    if ((age_ns > MAP_PERIOD_NS || (is_cut && (is_starting || age_ns > LISTING_PERIOD_NS))) &&
         update_map(self) && !stub_unwind(walk, &self->target, thread, self->space))
         return;
     put_sample(self, (int32_t)thread.id, CPU_NONE);
 }
 
-/* Returns how long threads were held. */
+/* Both return how long the target was halted. */
 static uint64_t sample_non_stop(struct sampler *self)
 {
-    uint64_t halted_ns = 0;
-    uint64_t stopped = 0;
+    struct target *target = &self->target;
+    g_autoptr(GArray) running = g_array_new(false, false, sizeof(struct stub_thread));
     list_threads(self);
-    for (guint i = 0; i < self->threads->len && !self->target.has_ended; i++) {
+    for (guint i = 0; i < self->threads->len; i++) {
         struct stub_thread thread = listed(self, i);
-        if (!process_thread_runs(&self->process, (int32_t)thread.id))
-            continue;
-        uint64_t stop_ns = clock_now_ns();
-        if (!target_stop(&self->target, thread))
-            continue;
-        sample_thread(self, thread);
-        target_resume(&self->target);
-        halted_ns += clock_now_ns() - stop_ns;
-        stopped++;
+        if (process_thread_runs(&self->process, (int32_t)thread.id))
+            g_array_append_val(running, thread);
     }
-    return stopped ? halted_ns / stopped : 0;
+    if (!running->len)
+        return 0;
+    uint64_t stop_ns = clock_now_ns();
+    target_hold(target, running);
+    for (guint i = 0; i < target->held->len && !target->has_ended; i++)
+        sample_thread(self, g_array_index(target->held, struct stub_stop, i).thread);
+    target_resume(target);
+    return clock_now_ns() - stop_ns;
 }
 
 static uint64_t sample_all_stop(struct sampler *self)
 {
     struct target *target = &self->target;
     uint64_t stop_ns = clock_now_ns();
-    if (!target_stop(target, target->stopped))
+    if (!target_stop(target))
         return 0;
     if (self->has_process) {
         /* Once all are stopped, none shows as running. */
@@ -314,6 +314,7 @@ static void look_around(struct sampler *self)
     }
     if (target->is_non_stop)
         packets_fail(&target->packets, "gives no access to /proc, where the program's map is");
+    target->is_non_stop = false;
     self->space = space_new();
     space_map_linked(self->space, session->elf, 0);
     rtos_find(&self->rtos, session->elf);

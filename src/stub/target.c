@@ -65,15 +65,10 @@ static bool is_stop(const char *reply)
     return *reply && strchr("STWX", *reply) && hex_decode(reply + 1, &number, 1);
 }
 
-struct stop {
-    struct stub_thread thread;
-    unsigned signal; /* 0 if the stop was the debugger's doing */
-};
-
-static struct stop take_stop(struct target *target, const char *reply)
+static struct stub_stop take_stop(struct target *target, const char *reply)
 {
     const char *thread = strstr(reply, "thread:");
-    struct stop stop = {parse_thread(thread ? thread + strlen("thread:") : "")};
+    struct stub_stop stop = {parse_thread(thread ? thread + strlen("thread:") : "")};
     uint8_t signal = 0;
     hex_decode(reply + 1, &signal, 1);
     if (*reply == 'W' || *reply == 'X')
@@ -83,72 +78,80 @@ static struct stop take_stop(struct target *target, const char *reply)
     return stop;
 }
 
-static void continue_thread(struct target *target, struct stop stop)
+/* Sends vCont with an action for each thread: `t`, or else `c` with its signal. */
+static void act_on(struct target *target, const GArray *stops, bool stops_them)
 {
-    struct thread_text id = text_of(target, stop.thread);
-    if (stop.signal)
-        packets_ask(&target->packets, "vCont;C%02x:%s", stop.signal, id.text);
-    else
-        packets_ask(&target->packets, "vCont;c:%s", id.text);
-}
-
-/* Collects the stops that a notification announces, and lets all go on but that of `wanted`. */
-static bool take_notification(struct target *target, uint64_t wanted)
-{
-    g_autofree char *first = g_queue_pop_head(&target->packets.notifications);
-    g_autoptr(GArray) stops = g_array_new(false, false, sizeof(struct stop));
-    if (!g_str_has_prefix(first, "Stop:"))
-        return false;
-    const char *reply = first + strlen("Stop:");
-    for (; *reply && !is_ok(reply) && *reply != 'E' && stops->len < THREADS_MOST;
-         reply = packets_ask(&target->packets, "vStopped")) {
-        struct stop stop = take_stop(target, reply);
-        g_array_append_val(stops, stop);
-    }
-    bool is_found = false;
+    g_autoptr(GString) actions = g_string_new("");
     for (guint i = 0; i < stops->len && !target->has_ended; i++) {
-        struct stop stop = g_array_index(stops, struct stop, i);
-        if (wanted && stop.thread.id == wanted) {
-            is_found = true;
-            target->stopped = stop.thread;
-            target->signal = stop.signal;
-        } else if (stop.thread.id) {
-            continue_thread(target, stop);
+        struct stub_stop stop = g_array_index(stops, struct stub_stop, i);
+        if (stop.signal)
+            g_string_append_printf(actions, ";C%02x", stop.signal);
+        else
+            g_string_append(actions, stops_them ? ";t" : ";c");
+        g_string_append_printf(actions, ":%s", text_of(target, stop.thread).text);
+        if (i + 1 == stops->len || actions->len > target->packet_size / 2) {
+            packets_ask(&target->packets, "vCont%s", actions->str);
+            g_string_truncate(actions, 0);
         }
     }
-    return is_found;
 }
 
-/* Waits for a stop: of thread `wanted` in non-stop mode, and else any. */
-static bool await_stop(struct target *target, uint64_t until_ns, uint64_t wanted)
+/* Adds to `held` the stops that a notification announces. */
+static void take_notification(struct target *target)
+{
+    g_autofree char *first = g_queue_pop_head(&target->packets.notifications);
+    const char *reply = g_str_has_prefix(first, "Stop:") ? first + strlen("Stop:") : "";
+    for (int i = 0; *reply && !is_ok(reply) && *reply != 'E' && i < THREADS_MOST; i++) {
+        struct stub_stop stop = take_stop(target, reply);
+        if (stop.thread.id)
+            g_array_append_val(target->held, stop);
+        reply = packets_ask(&target->packets, "vStopped");
+    }
+}
+
+/* Waits for a stop, or in non-stop mode for news of any. */
+static bool await_stop(struct target *target, uint64_t until_ns)
 {
     struct packets *packets = &target->packets;
     do {
         const char *reply = packets_receive(packets, until_ns, target->is_non_stop);
         if (reply && is_stop(reply)) {
-            struct stop stop = take_stop(target, reply);
+            struct stub_stop stop = take_stop(target, reply);
             target->stopped = stop.thread;
             target->signal = stop.signal;
             target->is_running = false;
             return !target->has_ended;
         }
-        if (packets->notifications.length && take_notification(target, wanted))
-            return true;
+        if (packets->notifications.length) {
+            take_notification(target);
+            return !target->has_ended;
+        }
     } while (!packets->failed && !target->has_ended && clock_now_ns() < until_ns);
     return false;
 }
 
-bool target_stop(struct target *target, struct stub_thread thread)
+void target_hold(struct target *target, const GArray *threads)
+{
+    g_autoptr(GArray) stops = g_array_new(false, false, sizeof(struct stub_stop));
+    for (guint i = 0; i < threads->len; i++) {
+        struct stub_stop stop = {g_array_index(threads, struct stub_thread, i)};
+        g_array_append_val(stops, stop);
+    }
+    act_on(target, stops, true);
+    uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
+    while (target->held->len < threads->len && await_stop(target, until_ns) &&
+           clock_now_ns() < until_ns)
+        continue;
+}
+
+bool target_stop(struct target *target)
 {
     struct packets *packets = &target->packets;
-    if (target->is_non_stop)
-        return is_ok(packets_ask(packets, "vCont;t:%s", text_of(target, thread).text)) &&
-               await_stop(target, clock_now_ns() + THREAD_PATIENCE_NS, thread.id);
     if (!target->is_running)
         return !target->has_ended;
     packets_interrupt(packets);
     uint64_t until_ns = clock_now_ns() + PACKET_PATIENCE_NS;
-    while (await_stop(target, until_ns, 0)) {
+    while (await_stop(target, until_ns) && clock_now_ns() < until_ns) {
         if (!target->signal || target->signal == SIGNAL_INT) {
             target->signal = 0;
             return true;
@@ -167,18 +170,19 @@ void target_resume(struct target *target)
     if (target->has_ended)
         return;
     if (target->is_non_stop && target->is_running)
-        continue_thread(target, (struct stop){target->stopped, target->signal});
+        act_on(target, target->held, false);
     else if (target->is_non_stop)
         packets_ask(&target->packets, "vCont;c");
     else
         packets_send(&target->packets, request);
+    g_array_set_size(target->held, 0);
     target->signal = 0;
     target->is_running = true;
 }
 
 void target_run_until(struct target *target, uint64_t until_ns)
 {
-    while (await_stop(target, until_ns, 0)) {
+    while (await_stop(target, until_ns)) {
         target_resume(target);
         if (clock_now_ns() >= until_ns)
             break;
@@ -348,6 +352,7 @@ bool target_open(struct target *target, struct link *link, struct module *elf, s
 {
     struct packets *packets = &target->packets;
     *target = (struct target){.abi = module_abi(elf)};
+    target->held = g_array_new(false, false, sizeof(struct stub_stop));
     packets_init(packets, link);
     g_autofree char *features = greet(target);
     agree(target, features);
@@ -376,7 +381,7 @@ void target_close(struct target *target)
     struct packets *packets = &target->packets;
     if (target->is_process && !target->has_ended) {
         if (!target->is_non_stop)
-            target_stop(target, target->stopped);
+            target_stop(target);
         if (target->has_pids)
             packets_ask(packets, "D;%" PRIx64, target->stopped.pid);
         else
@@ -389,4 +394,5 @@ void target_close(struct target *target)
         packets_receive(packets, clock_now_ns() + 10 * NS_PER_MS, false);
     packets_settle(packets);
     packets_free(packets);
+    g_array_unref(target->held);
 }

@@ -14,6 +14,11 @@ struct stub_thread {
     uint64_t pid, id;
 };
 
+struct stub_stop {
+    struct stub_thread thread;
+    unsigned signal; /* that it stopped with, and is to be given; 0 for a stop that we caused */
+};
+
 struct target {
     struct packets packets;
     struct abi abi;
@@ -21,11 +26,12 @@ struct target {
     size_t packet_size;
     bool is_non_stop; /* threads stop one by one, without a signal to their process group */
     bool is_process;  /* a program under an operating system, and not a whole machine */
-    bool is_running;  /* in non-stop mode, all but `stopped` */
+    bool is_running;  /* in non-stop mode, all but those `held` */
     bool has_ended;   /* the program exited */
     bool has_pids;
     struct stub_thread stopped;
     unsigned signal; /* that it stopped with, and is to be given */
+    GArray *held;    /* struct stub_stop, in non-stop mode */
 };
 
 /* Leaves the target stopped. Call target_close() whatever the result. */
@@ -34,8 +40,13 @@ bool target_open(struct target *target, struct link *link, struct module *elf, s
 /* Leaves the target running, if the stub still answers. */
 void target_close(struct target *target);
 
-/* Stops `thread` in non-stop mode, and else everything. False if that did not happen. */
-bool target_stop(struct target *target, struct stub_thread thread);
+/* Stops everything; not for non-stop mode. False if that did not happen. */
+bool target_stop(struct target *target);
+
+/* In non-stop mode, asks these struct stub_thread to stop; `held` then has those that did. They are
+ * asked together, since one that is preempted cannot stop until the other has. */
+void target_hold(struct target *target, const GArray *threads);
+
 void target_resume(struct target *target);
 
 /* Lets it run until `until_ns`, passing on the signals that it gets. */

@@ -11,8 +11,8 @@
 #define TIMER1_BIT (1U << 9)
 
 static uint32_t buffer[STINT_PROBE_WORDS(1024)];
-static struct stint_probe_config config = {
-    board_clock, BOARD_HZ, 32, 1000, STINT_PROBE_DEFAULT, board_write, buffer, sizeof buffer};
+static struct stint_probe_config config = {board_clock,         BOARD_HZ,    32,     1000,
+                                           STINT_PROBE_DEFAULT, board_write, buffer, sizeof buffer};
 static struct stint_job one = {"one", NULL}, other = {"other", NULL};
 static uint32_t sample_ticks = BOARD_HZ / 1000;
 static volatile uint32_t samples, ticks;
@@ -69,15 +69,15 @@ enum {
 };
 
 /* The clock's ticks for REPEATS of a statement, less those of the loop. */
-#define COST(statement)                                   \
-    __extension__({                                       \
-        uint32_t begin = board_clock();                   \
-        for (volatile int i = 0; i < REPEATS; i++)        \
-            statement;                                    \
-        uint32_t middle = board_clock();                  \
-        for (volatile int i = 0; i < REPEATS; i++)        \
-            continue;                                     \
-        (middle - begin) - (board_clock() - middle);      \
+#define COST(statement)                              \
+    __extension__({                                  \
+        uint32_t begin = board_clock();              \
+        for (volatile int i = 0; i < REPEATS; i++)   \
+            statement;                               \
+        uint32_t middle = board_clock();             \
+        for (volatile int i = 0; i < REPEATS; i++)   \
+            continue;                                \
+        (middle - begin) - (board_clock() - middle); \
     })
 
 static void take_interrupt(void)
@@ -215,9 +215,12 @@ static void try_samples_alone(void)
 
 static void try_names(void)
 {
-    static struct stint_job jobs[] = {{"a) R 1 (b", NULL},   {"new\nline", NULL},
-                                      {"four", NULL},        {"\x1b[31mred", NULL},
-                                      {NULL, NULL},          {"byte\xff", NULL},
+    static struct stint_job jobs[] = {{"a) R 1 (b", NULL},
+                                      {"new\nline", NULL},
+                                      {"four", NULL},
+                                      {"\x1b[31mred", NULL},
+                                      {NULL, NULL},
+                                      {"byte\xff", NULL},
                                       {"a name of far more than thirty-one bytes", NULL}};
     stint_probe_start(&config);
     for (unsigned i = 0; i < sizeof jobs / sizeof *jobs; i++) {
@@ -238,8 +241,8 @@ static void try_names(void)
 
 int main(void)
 {
-    static void (*const trials[])(void) = {try_costs,     try_narrow_clock,  try_long_time,
-                                           try_full_ring, try_nesting,       try_slow_line,
+    static void (*const trials[])(void) = {try_costs,         try_narrow_clock, try_long_time,
+                                           try_full_ring,     try_nesting,      try_slow_line,
                                            try_samples_alone, try_names};
     board_start();
     trials[TRIAL]();

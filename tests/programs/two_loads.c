@@ -65,7 +65,7 @@ static void *wait_for_nothing(void *unused)
 int main(void)
 {
     pthread_t thread;
-    const struct itimerval often = {{0, 5000}, {0, 5000}};
+    const struct itimerval often = {{0, 50000}, {0, 50000}};
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     signal(SIGALRM, on_timer);
     mask_timer(SIG_BLOCK);
