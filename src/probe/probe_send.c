@@ -7,6 +7,13 @@
 #include "format/coder.h"
 #include "probe_state.h"
 
+/* Reading execute-only memory would fault. */
+#ifdef STINT_PROBE_EXECUTE_ONLY
+#define CHECKS_CODE 0
+#else
+#define CHECKS_CODE 1
+#endif
+
 enum {
     LEAST_CAPACITY = 32,
     HELLO_FIELDS = sizeof(struct probe_settings) / sizeof(uint32_t),
@@ -35,7 +42,7 @@ int stint_probe_start(const struct stint_probe_config *config)
     probe->clock_mask = UINT32_MAX >> (-config->clock_bits & 31);
     probe->clock_reading = config->clock();
     probe->sent_task = shared->task;
-    probe->code = (uint32_t)(uintptr_t)stint_probe_poll;
+    probe->code = CHECKS_CODE ? (uint32_t)(uintptr_t)stint_probe_poll : probe_address(probe);
     shared->ring = probe_address(probe->ring);
     shared->capacity = capacity;
     shared->settings.clock_hz = config->clock_hz;
@@ -101,7 +108,7 @@ static void send_chunk(struct probe_state *probe, const struct moment *then, int
          note = oldest_note(probe)) {
         if ((uint8_t)note->head == NOTE_SWITCH)
             probe->sent_task = note->a;
-        if ((uint8_t)note->head == NOTE_SAMPLE)
+        if (CHECKS_CODE && (uint8_t)note->head == NOTE_SAMPLE)
             probe->code = note->a;
         out = note_pack(&packer, note, out);
         /* The slot may be reused from the moment that it is counted. */

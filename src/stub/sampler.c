@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    DEFAULT_HZ = 500,
+    DEFAULT_HZ = 1000,
     WEIGHT_SPREAD = 16, /* samples */
 };
 
