@@ -33,7 +33,8 @@ def probe() -> Iterator[Figure]:
     yield Figure("Probe: code in the example", "bytes", sizes["code"], SYSTEMVIEW, 2048, 1)
     yield Figure("Probe: RAM beside the buffer", "bytes", sizes["ram"], target=128)
     images.trial("samples alone", "capture")
-    yield Figure("Probe: a sample on the wire", "bytes", os.path.getsize("capture") / 1000, target=7)
+    yield Figure("Probe: a sample on the wire", "bytes", os.path.getsize("capture") / 1000,
+                 target=7)
 
 
 def gdb_rate(*arguments: str) -> float:
@@ -54,8 +55,8 @@ def sampled(name: str, address: str, elf: Path, progress: Callable[[], int],
     sampling = pace(lambda: said.append(harness.run(
         [STINT, "record", "--gdb", address, "--elf", elf, "-d", f"{SECONDS}s"]).stderr))
     whole = int(re.findall(r"(\d+) have whole stacks", said[0])[0])
-    yield Figure(f"Whole stacks through {name}", "a second", whole / SECONDS, "a gdb loop", peer, 100,
-                 higher_is_better=True)
+    yield Figure(f"Whole stacks through {name}", "a second", whole / SECONDS, "a gdb loop", peer,
+                 100, higher_is_better=True)
     yield Figure(f"The target's pace meanwhile ({name})", "%", 100 * sampling / alone, target=50,
                  higher_is_better=True)
 

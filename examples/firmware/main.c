@@ -41,7 +41,7 @@ void SysTick_Handler(void)
     STINT_PROBE_IRQ_EXIT();
 }
 
-#define APART __attribute__((noipa))
+#define APART __attribute__((noinline))
 #define ROUNDS 3000U
 
 static volatile uint32_t result;
@@ -59,7 +59,7 @@ static APART void update_pid(void)
 }
 
 /* This one runs from RAM, far from the rest. */
-static APART __attribute__((section(".ramcode"), long_call)) void draw_digits(void)
+static APART __attribute__((section(".ramcode"))) void draw_digits(void)
 {
     for (uint32_t i = 0; i < ROUNDS; i++)
         result ^= i;

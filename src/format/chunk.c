@@ -15,6 +15,9 @@ size_t chunk_seal(uint8_t *frame, enum chunk_type type, uint8_t sequence, size_t
     return size + CHUNK_OVERHEAD;
 }
 
+/* Firmware only writes, and may be linked with no removal of unused code. */
+#ifndef CHUNK_WRITE_ONLY
+
 static uint32_t little_endian(const uint8_t *bytes, unsigned size)
 {
     uint32_t value = 0;
@@ -52,3 +55,5 @@ bool chunk_find(const uint8_t *bytes, size_t size, bool last, struct chunk *chun
     }
     return false;
 }
+
+#endif

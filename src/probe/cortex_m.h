@@ -37,24 +37,24 @@ STINT_PORT_INLINE uint32_t stint_cortex_m_exception(void)
 
 /* Defines `handler`, for a timer's place in the vector table. It calls `void rearm(void)`, which
  * must clear the interrupt, and takes a sample from the frame that the CPU pushed. */
-#define STINT_PROBE_SAMPLER(handler, rearm)                                                       \
-    STINT_PORT_C                                                                                  \
-        __attribute__((used, no_instrument_function)) void handler##_frame(const uint32_t *frame) \
-    {                                                                                             \
-        rearm();                                                                                  \
-        stint_probe_sample(frame[6], frame[5]);                                                   \
-    }                                                                                             \
-    STINT_PORT_C __attribute__((naked, no_instrument_function)) void handler(void)                \
-    {                                                                                             \
-        __asm__ volatile(".syntax unified\n"                                                      \
-                         "mov r0, lr\n"                                                           \
-                         "lsls r0, r0, #29\n" /* bit 2 says which stack has it */                 \
-                         "mrs r0, psp\n"                                                          \
-                         "bmi 1f\n"                                                               \
-                         "mov r0, sp\n"                                                           \
-                         "1: ldr r1, =" #handler "_frame\n"                                       \
-                         "bx r1\n"                                                                \
-                         ".ltorg");                                                               \
+#define STINT_PROBE_SAMPLER(handler, rearm)                                                   \
+    STINT_PORT_C                                                                              \
+    __attribute__((used, no_instrument_function)) void handler##_frame(const uint32_t *frame) \
+    {                                                                                         \
+        rearm();                                                                              \
+        stint_probe_sample(frame[6], frame[5]);                                               \
+    }                                                                                         \
+    STINT_PORT_C __attribute__((naked, no_instrument_function)) void handler(void)            \
+    {                                                                                         \
+        __asm__ volatile(".syntax unified\n"                                                  \
+                         "mov r0, lr\n"                                                       \
+                         "lsls r0, r0, #29\n" /* bit 2 says which stack has it */             \
+                         "mrs r0, psp\n"                                                      \
+                         "bmi 1f\n"                                                           \
+                         "mov r0, sp\n"                                                       \
+                         "1: ldr r1, =" #handler "_frame\n"                                   \
+                         "bx r1\n"                                                            \
+                         ".ltorg");                                                           \
     }
 
 /* Names SysTick (index 0) or a line that is enabled, and returns 0 after the last line. */

@@ -5,6 +5,7 @@
 /* First, since eCos declares a `bool` of its own. */
 #include "stint_probe_port.h"
 
+#define CHUNK_WRITE_ONLY
 #include "format/chunk.c"
 #include "format/crc.c"
 #include "format/probe_notes.c"

@@ -88,7 +88,7 @@ def test_gdbserver_gives_whole_stacks_and_leaves_the_program_as_it_was():
     assert sum("major" in stack for stack in stacks()) > sum(
         "minor" in stack for stack in stacks()) > 0
     assert in_major and all(stack[-2] == "compute" and len(stack) > 3 and "[cut]" not in stack
-               for stack in in_major)
+                            for stack in in_major)
 
 
 def test_a_program_that_gdbserver_starts_is_followed_to_its_end():
@@ -99,9 +99,9 @@ def test_a_program_that_gdbserver_starts_is_followed_to_its_end():
 
 
 def test_gdbserver_with_another_build_is_refused_and_the_program_runs_on():
+    other = program("tests/programs/two_loads.c", "-O1")
     with two_loads() as (process, counts):
-        assert "does not match the target" in refusal(
-            "record", "--gdb", attach(process), "--elf", program("tests/programs/two_loads.c", "-O1"))
+        assert "does not match" in refusal("record", "--gdb", attach(process), "--elf", other)
         assert counts()
     assert not Path("trace.stint").exists()
 

@@ -104,7 +104,7 @@ if images.ECOS:
         with images.with_stub(elf, "-device", "rtl8139,netdev=net,romfile=", "-netdev",
                               f"user,id=net,restrict=on,hostfwd=tcp:{address}-:7468"):
             # QEMU hangs up on those who call before eCos listens.
-            assert any(stint("record", "--probe", address, "-d", "0.1s", status=None).returncode == 0
+            assert any(not stint("record", "--probe", address, "-d", "0.1s", status=None).returncode
                        for _ in range(200))
             stint("record", "--probe", address, "--elf", elf, "-d", "3s")
         assert_functions("trace.stint")
