@@ -16,17 +16,23 @@ struct histogram {
 
 uint64_t *histogram_add_row(struct histogram *histogram, unsigned row);
 
-static inline void histogram_add(struct histogram *histogram, uint64_t value)
+static inline void histogram_add_many(struct histogram *histogram, uint64_t value, uint64_t count)
 {
     unsigned row =
         value < HISTOGRAM_STEPS ? 0 : 64 - HISTOGRAM_STEP_BITS - (unsigned)__builtin_clzll(value);
     uint64_t *buckets = histogram->rows ? histogram->rows[row] : 0;
     if (!buckets)
         buckets = histogram_add_row(histogram, row);
-    buckets[value >> (row ? row - 1 : 0) & (HISTOGRAM_STEPS - 1)]++;
-    histogram->least = histogram->count++ && histogram->least < value ? histogram->least : value;
+    buckets[value >> (row ? row - 1 : 0) & (HISTOGRAM_STEPS - 1)] += count;
+    histogram->least = histogram->count && histogram->least < value ? histogram->least : value;
     histogram->most = histogram->most > value ? histogram->most : value;
-    histogram->sum += value;
+    histogram->count += count;
+    histogram->sum += value * count;
+}
+
+static inline void histogram_add(struct histogram *histogram, uint64_t value)
+{
+    histogram_add_many(histogram, value, 1);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from);

@@ -20,10 +20,12 @@ static void group(struct stalls *stalls)
     for (guint i = 0; i < stalls->list->len; i++) {
         struct stall *stall = stalls->list->pdata[i];
         const struct stall_link *last = &stall->chain[stall->links - 1];
-        char *key = g_strdup_printf("%u %d %p %" G_GINT64_MODIFIER "x %p %p", stall->thread->index,
-                                    stall->cause, (const void *)stall->culprit, stall->chain->lock,
-                                    last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
-                                    (const void *)stall->span);
+        bool is_one_of_many = stall->cause == CAUSE_PREEMPTED && !stall->confident;
+        char *key = g_strdup_printf(
+            "%u %d %p %" G_GINT64_MODIFIER "x %p %p", stall->thread->index, stall->cause,
+            is_one_of_many ? NULL : (const void *)stall->culprit, stall->chain->lock,
+            last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
+            (const void *)stall->span);
         guint after = GPOINTER_TO_UINT(g_hash_table_lookup(groups, key));
         if (!after) {
             struct stall_group added = {.worst = stall};
@@ -85,26 +87,20 @@ static GArray *competitors_of(const struct survey *survey, const struct thread *
     return competitors;
 }
 
-static struct thread_timing timing_of(const struct survey *survey, const struct thread *thread,
-                                      const struct rhythm *rhythm)
+static void add_rhythm(struct thread_timing *timing, const struct habits *habits,
+                       const struct rhythm *rhythm)
 {
-    const struct habits *habits = habits_of(survey, thread);
-    struct thread_timing timing = {.thread = thread,
-                                   .prio = habits->prio,
-                                   .latency = &habits->latency,
-                                   .cycles = habits->cycles,
-                                   .threshold_ns = habits->threshold_ns};
-    if (rhythm->regular_gaps && !habits->is_loose) {
-        double gaps = (double)rhythm->gaps;
-        double shift_ns = (double)rhythm->total_ns / gaps - (double)habits->period_ns;
-        timing.period_ns = rhythm->regular_ns / rhythm->regular_gaps;
-        timing.jitter_ns = (uint64_t)sqrt(fmax(rhythm->squares / gaps - shift_ns * shift_ns, 0));
-        timing.longest_gap_ns = rhythm->longest_ns;
-    }
-    return timing;
+    if (!rhythm->regular_gaps || habits->is_loose)
+        return;
+    double gaps = (double)rhythm->gaps;
+    double shift_ns = (double)rhythm->total_ns / gaps - (double)habits->period_ns;
+    timing->period_ns = rhythm->regular_ns / rhythm->regular_gaps;
+    timing->jitter_ns = (uint64_t)sqrt(fmax(rhythm->squares / gaps - shift_ns * shift_ns, 0));
+    timing->longest_gap_ns = rhythm->longest_ns;
 }
 
-static void list_timings(struct stalls *stalls, const struct rhythm *rhythms)
+/* With all that the survey knows; the second pass adds the rest. */
+static void list_timings(struct stalls *stalls, struct rhythm *rhythms)
 {
     const struct survey *survey = stalls->survey;
     g_autoptr(GPtrArray) by_urgency = g_ptr_array_new();
@@ -116,10 +112,16 @@ static void list_timings(struct stalls *stalls, const struct rhythm *rhythms)
     g_ptr_array_sort_with_data(by_urgency, most_urgent_first, stalls->survey);
     for (guint i = 0; i < by_urgency->len && stalls->timings->len < TIMINGS_MOST; i++) {
         const struct thread *thread = by_urgency->pdata[i];
-        if (!habits_of(survey, thread)->watched)
+        const struct habits *habits = habits_of(survey, thread);
+        if (!habits->watched)
             continue;
-        struct thread_timing timing = timing_of(survey, thread, &rhythms[thread->index]);
-        timing.competitors = competitors_of(survey, thread, by_urgency);
+        struct thread_timing timing = {.thread = thread,
+                                       .prio = habits->prio,
+                                       .latency = g_new0(struct histogram, 1),
+                                       .cycles = habits->cycles,
+                                       .threshold_ns = habits->threshold_ns,
+                                       .competitors = competitors_of(survey, thread, by_urgency)};
+        rhythms[thread->index].latency = timing.latency;
         g_array_append_val(stalls->timings, timing);
     }
 }
@@ -155,12 +157,17 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->lost_classes = stalls->survey->lost_classes;
 
     g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
+    list_timings(stalls, rhythms);
     finder_run(stalls, &everyone, rhythms);
     keep_called_by(stalls);
     stalls_fold(stalls->list);
     stalls_sort(stalls->list);
     group(stalls);
-    list_timings(stalls, rhythms);
+    for (guint i = 0; i < stalls->timings->len; i++) {
+        struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
+        add_rhythm(timing, habits_of(stalls->survey, timing->thread),
+                   &rhythms[timing->thread->index]);
+    }
     return stalls;
 }
 
@@ -168,8 +175,12 @@ void stalls_free(struct stalls *stalls)
 {
     if (!stalls)
         return;
-    for (guint i = 0; i < stalls->timings->len; i++)
-        g_array_unref(g_array_index(stalls->timings, struct thread_timing, i).competitors);
+    for (guint i = 0; i < stalls->timings->len; i++) {
+        struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
+        g_array_unref(timing->competitors);
+        histogram_free(timing->latency);
+        g_free(timing->latency);
+    }
     g_array_unref(stalls->timings);
     g_array_unref(stalls->groups);
     g_ptr_array_unref(stalls->list);

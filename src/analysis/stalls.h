@@ -114,8 +114,8 @@ struct competitor {
 
 struct thread_timing {
     const struct thread *thread;
-    int prio;                        /* that it usually ran at */
-    const struct histogram *latency; /* from being woken, or its timer's being due, to running */
+    int prio;                  /* that it usually ran at */
+    struct histogram *latency; /* from being woken, or its timer's being due, to running */
     uint64_t cycles;
     uint64_t period_ns;      /* 0 unless it is periodic */
     uint64_t jitter_ns;      /* the standard deviation of the time from one start to the next */

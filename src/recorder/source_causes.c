@@ -2,6 +2,7 @@
  * the throttling of their cgroups, and the kernel's limit on real-time threads. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "recorder/poll/readings.h"
 #include "recorder/recorder.h"
 
 #include <stdlib.h>
@@ -20,7 +21,7 @@ struct faults {
 struct counted {
     struct faults own;
     /* The rest is for a main thread, and is of its process. */
-    uint64_t read_ns, earlier_read_ns;
+    uint64_t read_ns, earlier_read_ns, run_ns;
     struct faults all;
     uint64_t throttled_ns;
     bool has_no_quota;
@@ -176,12 +177,24 @@ static void count_process(struct causes *causes, int32_t pid, uint64_t now_ns)
     process->all = faults_in(&stat);
 }
 
+/* Its CPU clock costs a fiftieth of its `stat`, and a process that has not run has nothing new. */
+static bool has_run(struct causes *causes, int32_t pid, uint64_t now_ns)
+{
+    struct counted *process = counted_of(causes, pid);
+    uint64_t former_ns = process->run_ns;
+    if (!process_run_ns(pid, &process->run_ns) || process->run_ns != former_ns || !process->read_ns)
+        return true;
+    process->read_ns = now_ns;
+    return false;
+}
+
 static void begin_round(struct causes *causes, uint64_t now_ns)
 {
     const struct task *task;
     causes->round_ns = now_ns;
     IDMAP_EACH (&causes->recorder->tasks, task)
-        if (task->flags & THREAD_TRACED && task->tid == task->pid && !task->exited)
+        if (task->flags & THREAD_TRACED && task->tid == task->pid && !task->exited &&
+            has_run(causes, task->pid, now_ns))
             add_chore(causes, -task->pid);
 }
 

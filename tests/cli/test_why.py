@@ -2,12 +2,13 @@
 
 import pytest
 
-from support import AWKWARD_NAMES, make_trace, named, refusal, stint, stint_csv, stint_json
+from support import (AWKWARD_NAMES, as_text, make_trace, named, refusal, stint, stint_csv,
+                     stint_json)
 
 MS = 1_000_000
 READY, SLEEPING, BLOCKED, DEAD = 2, 3, 4, 6
 MUTEX, SPIN, CONDITION, FUTEX = 0, 3, 4, 8
-KERNEL, TRACED = 1, 2
+KERNEL, TRACED, RECORDER = 1, 2, 4
 START_MS = 2000
 IDLE, VICTIM, HOLDER, MIDDLE, HOG, OTHER = 0, 10, 11, 12, 13, 14
 
@@ -235,7 +236,8 @@ def test_a_late_timer_counts_as_latency():
 
 
 @pytest.mark.parametrize("stack, faults, cause", [
-    ("main;save", 0, "io"), ("main;save;filemap_fault", 0, "page-fault"), ("main", 3, "page-fault")])
+    ("main;save", 0, "io"), ("main;save;filemap_fault", 0, "page-fault"),
+    ("main", 3, "page-fault")])
 def test_waits_in_the_kernel(stack, faults, cause):
     story = Story()
     story.start(100, VICTIM)
@@ -418,6 +420,32 @@ def test_a_flood_of_stalls_keeps_the_worst_and_counts_the_rest():
     assert result["count"] == 25_000 and result["stalls"][0]["duration_ns"] == 7 * MS
 
 
+def test_a_samplers_wakeup_is_no_cycle():
+    def mishap(story):
+        story.thread(OTHER, "stack-sampler", 99, RECORDER)
+        story.cycles(100, 6)
+        story.start(103, OTHER)
+        story.wake(103, VICTIM, by_timer=False)
+        story.switch(108, VICTIM, SLEEPING)
+        story.switch(108.01, IDLE, SLEEPING)
+    assert between_cycles(mishap).stalls() == []
+
+
+def test_polls_that_place_brief_runs_at_random_do_not_hide_a_lock():
+    story = Story(exact=0)
+    blur = f"flags=2 uncertainty_ns={MS}"
+    story.switch(90, HOLDER, more=blur)
+    story.switch(99, MIDDLE, more=blur)
+    story.wait(100, VICTIM, 64, HOLDER)
+    for ms in (104, 111, 117):
+        story.switch(ms, VICTIM, more=f"flags=2 uncertainty_ns={40 * MS}")
+        story.switch(ms + 0.02, MIDDLE, SLEEPING, more=f"flags=2 uncertainty_ns={40 * MS}")
+    story.say(120, VICTIM, f"WAIT_END lock=64 waker_tid={HOLDER}")
+    story.switch(121, HOLDER, SLEEPING, more=blur)
+    story.switch(122, IDLE, SLEEPING, more=blur)
+    assert verdict(story.only()) == ("victim", "priority-inversion", "middle", 20)
+
+
 @pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_names_stay_text(name):
     story = Story()
@@ -425,5 +453,5 @@ def test_names_stay_text(name):
     preemption(story, 100, 20).save()
     text = stint("why", "--details").stdout
     assert "\x1b" not in text and len(text.split("\n\n")[0].splitlines()) == 3
-    assert stint_json("why")["stalls"][0]["culprit"]["name"] == name.decode(errors="backslashreplace")
+    assert stint_json("why")["stalls"][0]["culprit"]["name"] == as_text(name)
     assert not stint_csv("why")[0]["culprit_name"].startswith("=")

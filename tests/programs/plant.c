@@ -5,8 +5,8 @@
  * Each victim is a new periodic thread, and one of its cycles goes wrong. The threads that harm it
  * start on timers of their own, so nothing but the harm connects them. Lengths, priorities, periods
  * and the innocent threads around it all come from the seed. Everything is on one CPU, but for
- * `far-holder`. The kinds are at the end of the file; some need slow_driver.c, and those that
- * change the kernel's limits are for a guest. */
+ * `far-holder`. The kinds are at the end of the file; some need kernel/slow_driver.c, and those
+ * that change the kernel's limits are for a guest. */
 #include "stint.h"
 
 #include <fcntl.h>
@@ -64,7 +64,7 @@ static struct scene {
     int actor_count;
     int fd;
     char *memory;
-    bool overdrawing, over;
+    volatile bool overdrawing, over;
 } scene;
 
 static uint32_t seed;
@@ -177,16 +177,15 @@ static void be_victim(void)
         spin_until(now_ns() + scene.period_ns / 16);
         if (scene.deadline_ns)
             stint_end();
-        if (due_ns >= scene.due_ns && !scene.end_ns &&
-            !__atomic_load_n(&scene.overdrawing, __ATOMIC_RELAXED))
+        if (due_ns >= scene.due_ns && !scene.end_ns && !scene.overdrawing)
             scene.end_ns = now_ns() - scene.period_ns / 16;
     }
-    __atomic_store_n(&scene.over, true, __ATOMIC_RELAXED);
+    scene.over = true;
 }
 
 static void make_noise(void)
 {
-    for (int64_t turn = 1; !__atomic_load_n(&scene.over, __ATOMIC_RELAXED); turn++) {
+    for (int64_t turn = 1; !scene.over; turn++) {
         spin_until(now_ns() + 50 * US + turn * 37 % 150 * US);
         sleep_until(now_ns() + 2 * MS + turn * turn * 7 % 11 * MS);
     }
@@ -519,7 +518,7 @@ static void overdraw(void)
     for (int64_t next_ns; (next_ns = now_ns()) < last_ns + 15 * MS;)
         last_ns = next_ns;
     scene.begin_ns = last_ns;
-    __atomic_store_n(&scene.overdrawing, false, __ATOMIC_RELAXED);
+    scene.overdrawing = false;
 }
 
 /* A less urgent real-time thread uses up the share of them all. */

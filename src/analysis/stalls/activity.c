@@ -2,6 +2,8 @@
 
 #include "analysis/stalls.h"
 
+#include <string.h>
+
 #define BLUR_FIRST_MOST_NS 3000000
 /* A switch that is this many times more uncertain than most has not been placed at all. */
 #define BLURS_UNPLACED 3
@@ -20,11 +22,13 @@ struct thread_activity {
     uint64_t irq_end_ns; /* of the last that interrupted it */
     uint32_t blocked_at; /* a stack, for the present or the coming sleep */
     uint32_t wait_stack;
+    uint32_t address;       /* the low bits of what it last waited on */
     uint32_t channel;       /* a spot, which holds for each sleep until another is reported */
     uint16_t syscall_after; /* its number plus 1, or 0 */
     uint8_t abi;
     bool syscall_glimpsed; /* so no exit will be seen */
     uint8_t waiting;
+    bool channel_is_old;
     bool was_due;   /* at told_ns, before its timer woke it */
     bool bridging;  /* it has slept since told_ns, but for runs that do not count */
     bool disturbed; /* by the sampler, during that */
@@ -51,6 +55,15 @@ static inline uint32_t spot_of(const struct activity *activity, const struct thr
     uint32_t stack = own->blocked_at ? own->blocked_at : own->wait_stack;
     return own->channel && !own->waiting && !haunt_of(activity->places, stack) ? own->channel
                                                                                : stack;
+}
+
+/* A condition variable has two futexes side by side, which count as one. */
+static inline uint32_t haunt_now(const struct activity *activity, const struct thread_activity *own)
+{
+    uint32_t haunt = haunt_of(activity->places, spot_of(activity, own));
+    if (own->waiting != WAITING_IN_FUTEX && haunt != PLACE_FUTEX)
+        return haunt;
+    return own->address / 8 << HAUNT_PLACE_BITS | PLACE_FUTEX;
 }
 
 static inline enum doing doing_in(const struct activity *activity,
@@ -84,12 +97,14 @@ static inline struct piece piece_of(const struct activity *activity,
                                     const struct thread_activity *own,
                                     const struct interval *interval, uint64_t end_ns)
 {
+    uint32_t spot = spot_of(activity, own);
     bool bridged = (own->bridging && interval->state == STATE_SLEEPING) ||
                    (own->was_due && interval->state == STATE_READY);
     return (struct piece){
         .begin_ns = MIN(MAX(own->told_ns, bridged ? 0 : interval->begin_ns), end_ns),
         .end_ns = end_ns,
-        .spot = spot_of(activity, own),
+        .spot = spot,
+        .haunt = interval->state == STATE_SLEEPING ? haunt_now(activity, own) : 0,
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
@@ -98,7 +113,8 @@ static inline struct piece piece_of(const struct activity *activity,
         .doing = doing_in(activity, own, interval->state),
         .flags = (interval->iowait ? PIECE_IOWAIT : 0) |
                  (own->waiting >= WAITING_FOR_WORK ? PIECE_IN_WAIT : 0) |
-                 (interval->waker ? PIECE_WOKEN : 0) | (own->disturbed ? PIECE_NEVER_READY : 0),
+                 (interval->waker ? PIECE_WOKEN : 0) | (own->disturbed ? PIECE_NEVER_READY : 0) |
+                 (own->channel_is_old && spot == own->channel ? PIECE_OLD_CHANNEL : 0),
     };
 }
 
@@ -188,6 +204,7 @@ static inline bool bridge(const struct activity *activity, struct thread_activit
     if (!own->bridging && own->told_ns < interval->begin_ns)
         return false;
     bool disturbed = interval->waker && interval->waker->flags & THREAD_RECORDER &&
+                     strcmp(interval->waker->name, "stack-sampler") == 0 &&
                      !interval->woken_from_irq && own->waiting < WAITING_FOR_LOCK;
     bool unplaced =
         !activity->exact && interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns;
@@ -241,6 +258,7 @@ static void take_interval(void *self, const struct interval *interval)
             interval->next_state == STATE_RUNNING || !activity->exact ? PIECE_NEVER_READY : 0;
     }
     tell(activity, interval->thread, own, &piece);
+    own->channel_is_old |= own->channel && piece.doing == DOING_SLEEP;
     forget_sleep(own, interval);
 }
 
@@ -260,6 +278,17 @@ static void take_irq(void *self, const struct irq_span *span)
     tell(activity, stint->thread, own, &piece);
 }
 
+/* The end of a wait may be among lost events. Without a thread, it could be anyone's. */
+static void forget_waits(struct activity *activity, struct thread_activity *own)
+{
+    if (own) {
+        own->waiting = WAITING_NOT;
+        return;
+    }
+    for (size_t i = 0; activity->threads && i < activity->thread_count; i++)
+        activity->threads[i].waiting = WAITING_NOT;
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -269,18 +298,15 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_IRQ_ENTER)
         activity->timer_due_ns[MAX(event->cpu, 0)] =
             event->as.irq_enter.late_ns ? event->time_ns - event->as.irq_enter.late_ns : 0;
-    if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS) {
-        /* The end of a wait may be among the lost. Without a thread, it could be anyone's. */
-        for (size_t i = own ? thread->index : 0;
-             i < (own ? thread->index + 1 : activity->thread_count); i++)
-            activity->threads[i].waiting = WAITING_NOT;
-    }
+    if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS)
+        forget_waits(activity, own);
     if (!own)
         return;
     switch (event->kind) {
     case KIND_WAIT_BEGIN:
         activity_cut(activity, thread, event->time_ns);
         own->wait_stack = (uint32_t)event->as.wait_begin.stack;
+        own->address = (uint32_t)event->as.wait_begin.lock;
         own->waiting = event->as.wait_begin.type == LOCK_SPIN    ? WAITING_SPINNING
                        : wait_is_for_lock(event)                 ? WAITING_FOR_LOCK
                        : event->as.wait_begin.type == LOCK_FUTEX ? WAITING_IN_FUTEX
@@ -290,6 +316,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     case KIND_THREAD_EXIT:
         activity_cut(activity, thread, event->time_ns);
         own->wait_stack = 0;
+        own->channel_is_old = own->channel;
         own->waiting = WAITING_NOT;
         break;
     case KIND_BLOCKED_AT:
@@ -302,6 +329,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         if (own->unplaced_runs)
             activity_cut(activity, thread, state_of(activity->state, thread)->open.begin_ns);
         own->channel = places_channel(activity->places, name);
+        own->channel_is_old = own->waiting;
         break;
     }
     case KIND_SYSCALL_ENTER:
@@ -309,6 +337,9 @@ static void take_event(void *self, const struct event *event, const struct threa
         own->syscall_after = (uint16_t)(MIN(event->as.syscall_enter.number, INT16_MAX - 1) + 1);
         own->abi = (uint8_t)event->as.syscall_enter.abi;
         own->syscall_glimpsed = event->kind == KIND_SYSCALL_SEEN;
+        own->channel_is_old &= !own->syscall_glimpsed || own->waiting; /* it was read again */
+        if (own->syscall_glimpsed)
+            own->address = (uint32_t)event->as.syscall_seen.first_argument;
         break;
     case KIND_SYSCALL_EXIT:
         own->syscall_after = 0;

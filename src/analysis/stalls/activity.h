@@ -28,6 +28,7 @@ enum piece_flag {
     PIECE_NEVER_READY =
         1 << 5,              /* its wakeup was not seen, so it may have been ready before the end */
     PIECE_THEN_RAN = 1 << 6, /* it was ready, and then got a CPU */
+    PIECE_OLD_CHANNEL = 1 << 7, /* its spot is only where an earlier sleep was */
 };
 
 struct piece {
@@ -36,6 +37,7 @@ struct piece {
      * waker, or 0. In a CPU's history, the index of the thread that ran. */
     uint32_t other;
     uint32_t spot;
+    uint32_t haunt;          /* of its spot, or in a futex of its address */
     uint32_t uncertainty_ns; /* of its length */
     int16_t prio, cpu;
     int16_t syscall; /* or NO_SYSCALL */

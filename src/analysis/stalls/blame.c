@@ -4,11 +4,8 @@
 #include "base/clock.h"
 
 #define DEPTH_MOST 16
-/* How far from a polled wakeup the run of the thread that made it may be placed. */
-#define WAKER_SOUGHT_NS (3 * NS_PER_MS)
 
 /* The functions below call each other down a chain, as far as DEPTH_MOST. */
-/* NOLINTBEGIN(misc-no-recursion) */
 
 static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t begin_ns,
                          uint64_t end_ns);
@@ -193,29 +190,65 @@ static void blame_kernel(struct tree *tree, const struct trail *trail, const str
 {
     const struct thread *waker = waker_of(tree, piece);
     enum stall_cause cause = waits_for_page(tree, trail, piece) ? CAUSE_PAGE_FAULT : CAUSE_IO;
-    /* A program's thread ends such a wait by giving up one of the kernel's own locks. */
-    bool held = is_user_thread(waker) && !(piece->flags & PIECE_IOWAIT);
-    follow_waker(tree, trail, piece, waker, held ? ROLE_HOLDER : ROLE_HELPER,
+    /* A program's thread ends such a wait by giving up one of the kernel's own locks. I/O just
+     * completes on top of whoever is running. */
+    if (is_user_thread(waker) && piece->flags & PIECE_IOWAIT)
+        waker = NULL;
+    follow_waker(tree, trail, piece, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
                  leaf_for(tree, trail, piece, LINK_KERNEL, cause));
 }
 
-/* Where wakers are not seen, it was the thread of the same process that ran last before. */
-static const struct thread *guess_waker(const struct tree *tree, const struct trail *trail,
+static bool is_sibling(const struct thread *one, const struct thread *other)
+{
+    return one != other && one->pid == other->pid && one->index > THREAD_INDEX_IDLE &&
+           is_user_thread(one);
+}
+
+/* When a thread first did one thing during a piece, and for how long in all. */
+static uint64_t time_doing(const struct tree *tree, const struct thread *thread, enum doing doing,
+                           const struct piece *during, uint64_t *total_ns)
+{
+    uint64_t first_ns = NEVER_NS;
+    struct walk walk = walk_thread(tree->history, thread, during->begin_ns, during->end_ns);
+    *total_ns = 0;
+    for (struct piece piece; walk_next(&walk, &piece);) {
+        first_ns = MIN(first_ns, piece.doing == doing ? piece.begin_ns : NEVER_NS);
+        *total_ns += piece.doing == doing ? piece_ns(&piece) : 0;
+    }
+    return first_ns;
+}
+
+/* Where wakers are not seen, it was probably the sibling that ran for most of the sleep; or one
+ * that was kept waiting by that one all along, and took only a moment to let go of a lock. */
+static const struct thread *guess_waker(struct tree *tree, const struct trail *trail,
                                         const struct piece *whole)
 {
+    const struct survey *survey = tree->survey;
     const struct thread *guess = NULL;
-    if (whole->other != THREAD_INDEX_UNKNOWN || tree->history->state->cpu_count != 1)
+    uint64_t busiest_ns = piece_ns(whole) / 3;
+    uint64_t busy_from_ns = 0;
+    uint64_t total_ns;
+    if (whole->other != THREAD_INDEX_UNKNOWN)
         return NULL;
-    uint64_t from_ns = whole->end_ns - MIN(piece_ns(whole), WAKER_SOUGHT_NS);
-    struct walk walk =
-        walk_cpu(tree->history, 0, from_ns,
-                 MIN(whole->end_ns + whole->uncertainty_ns / 2, tree->history->state->now_ns));
-    for (struct piece stint; walk_next(&walk, &stint);) {
-        const struct thread *runner = catalog_thread(tree->survey->catalog, stint.other);
-        if (runner->pid == trail->thread->pid && runner != trail->thread &&
-            is_user_thread(runner) && stint.other > THREAD_INDEX_IDLE &&
-            (!guess || stint.begin_ns < whole->end_ns))
-            guess = runner;
+    tree->steps += survey->thread_count;
+    for (uint32_t i = 0; i < survey->thread_count; i++) {
+        const struct thread *thread = catalog_thread(survey->catalog, i);
+        if (!is_sibling(thread, trail->thread))
+            continue;
+        uint64_t from_ns = time_doing(tree, thread, DOING_RUN, whole, &total_ns);
+        if (total_ns > busiest_ns) {
+            guess = thread;
+            busiest_ns = total_ns;
+            busy_from_ns = from_ns;
+        }
+    }
+    for (uint32_t i = 0; guess && i < survey->thread_count; i++) {
+        const struct thread *thread = catalog_thread(survey->catalog, i);
+        if (is_sibling(thread, trail->thread) &&
+            time_doing(tree, thread, DOING_READY, whole, &total_ns) <=
+                busy_from_ns + survey->blur_ns &&
+            total_ns >= busiest_ns / 4 * 3)
+            return thread;
     }
     return guess;
 }
@@ -242,11 +275,11 @@ static void blame_rest(struct tree *tree, const struct trail *trail, const struc
     const struct thread *waker = waker_of(tree, piece);
     enum place place = place_of(&tree->survey->places, piece->spot);
     bool may_be_odd = habits->period_ns && !(piece->flags & PIECE_IN_WAIT) && place != PLACE_TIMER;
-    bool odd_spot = may_be_odd && sleep_is_elsewhere(tree->survey, habits, piece);
+    bool odd_spot = may_be_odd && sleep_is_elsewhere(habits, piece);
     bool odd_ender = may_be_odd && piece->other && is_odd(&habits->ender, piece_ender(piece));
     bool by_device = piece->flags & PIECE_WOKEN_BY_IRQ && piece->other < IRQ_SOFT;
 
-    if (sleep_is_in_driver(tree->survey, habits, piece) ||
+    if (sleep_is_astray(habits, piece, PLACE_KERNEL) ||
         (odd_ender && (by_device || (waker && !is_user_thread(waker))))) {
         blame_kernel(tree, trail, piece);
     } else if (odd_ender && waker &&
@@ -343,8 +376,6 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
         }
     }
 }
-
-/* NOLINTEND(misc-no-recursion) */
 
 uint64_t blame_stall(const struct survey *survey, const struct history *history,
                      struct stall *stall, uint64_t allowance_ns, uint64_t *steps)

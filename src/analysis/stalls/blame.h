@@ -13,12 +13,12 @@
 uint64_t blame_stall(const struct survey *survey, const struct history *history,
                      struct stall *stall, uint64_t allowance_ns, uint64_t *steps);
 
-/* Whether a periodic thread slept inside the kernel somewhere other than between its cycles. */
-static inline bool sleep_is_in_driver(const struct survey *survey, const struct habits *habits,
-                                      const struct piece *piece)
+/* Whether a periodic thread slept in such a place, and not where it does between its cycles. */
+static inline bool sleep_is_astray(const struct habits *habits, const struct piece *piece,
+                                   enum place place)
 {
-    return habits->period_ns && place_of(&survey->places, piece->spot) == PLACE_KERNEL &&
-           sleep_is_elsewhere(survey, habits, piece) && !(piece->flags & PIECE_IN_WAIT);
+    return habits->period_ns && HAUNT_PLACE(piece->haunt) == place &&
+           sleep_is_elsewhere(habits, piece) && !(piece->flags & PIECE_IN_WAIT);
 }
 
 #endif

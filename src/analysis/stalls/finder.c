@@ -45,7 +45,7 @@ struct watch {
     uint64_t cycle_uncertainty_ns;
     uint64_t last_end_ns;
     uint64_t started_ns; /* when its last cycle first ran */
-    bool starting;
+    bool starting, ended;
     int prio;
     GArray *spans; /* struct span: those that are open and have a deadline; or NULL */
 };
@@ -122,6 +122,21 @@ static bool may_be_throttled(const struct finder *finder, const struct thread *t
            survey_was_over_quota(finder->survey, thread, stretch->begin_ns, stretch->end_ns);
 }
 
+/* Taking turns with its equals is an ordinary thread's lot, until that costs it a cycle. */
+static bool is_fair_sharing(const struct habits *habits, const struct stall *stall)
+{
+    enum {
+        NICE_STEPS_THAT_MATTER = 5
+    };
+    const struct stall_link *link = stall->chain;
+    return !habits->threshold_is_given && !prio_is_real_time(stall->thread, stall->prio) &&
+           (link->kind == LINK_CPU_UNSEEN ||
+            (link->kind == LINK_PREEMPTED &&
+             link->other_prio > link->prio - NICE_STEPS_THAT_MATTER)) &&
+           stall_duration_ns(stall) <
+               (habits->period_ns ? 2 * habits->period_ns : ORDINARY_READY_MOST_NS);
+}
+
 static void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
@@ -153,8 +168,8 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
     } else if ((certain || if_throttled || if_deadlocked) &&
                explain(finder, &stall, held_ns,
                        MIN(habits->threshold_ns, DEADLOCK_LEAST_NS) / 4 * 3)) {
-        if (certain || (if_throttled && stall.cause == CAUSE_THROTTLED) ||
-            stall.cause == CAUSE_DEADLOCK) {
+        if ((certain && !is_fair_sharing(habits, &stall)) ||
+            (if_throttled && stall.cause == CAUSE_THROTTLED) || stall.cause == CAUSE_DEADLOCK) {
             watch->cycle_reported_ns += held_ns;
             keep(finder, &stall);
         } else {
@@ -232,8 +247,8 @@ static void judge_cycle(struct finder *finder, const struct thread *thread, stru
     if (!explain(finder, &stall, periods * habits->usual_run_ns, least_ns))
         return;
     /* If it was also held up, that has been told, and only too much work of its own is news. */
-    if (watch->cycle_reported_ns && !(stall.links == 1 && (stall.chain->kind == LINK_RUNNING ||
-                                                           stall.chain->kind == LINK_FAULTING)))
+    bool is_own = stall.chain->kind == LINK_RUNNING || stall.chain->kind == LINK_FAULTING;
+    if ((watch->cycle_reported_ns && !is_own) || is_fair_sharing(habits, &stall))
         g_free(stall.chain);
     else
         keep(finder, &stall);
@@ -246,8 +261,7 @@ static void judge_sleep(struct finder *finder, const struct thread *thread, stru
     const struct habits *habits = habits_of(finder->survey, thread);
     uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
     bool caught_up = piece->begin_ns - watch->cycle.begin_ns > habits->period_ns;
-    bool odd = sleep_is_elsewhere(finder->survey, habits, piece) ||
-               is_odd(&habits->ender, piece_ender(piece));
+    bool odd = sleep_is_elsewhere(habits, piece) || is_odd(&habits->ender, piece_ender(piece));
     struct piece late = *piece;
     late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
                         piece->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
@@ -337,12 +351,12 @@ static void review_needs(struct finder *finder)
     const struct survey *survey = finder->survey;
     uint64_t needed_ns = finder->history.state->now_ns;
     for (uint32_t i = 0; i < survey->thread_count; i++)
-        if (survey->threads[i].watched)
+        if (survey->threads[i].watched && !finder->watches[i].ended)
             needed_ns =
                 MIN(needed_ns, earliest_concern_ns(finder, catalog_thread(survey->catalog, i)));
     finder->history.needed_from_ns = needed_ns - MIN(needed_ns, HINDSIGHT_NS);
     finder->pieces_until_review = PIECES_BETWEEN_REVIEWS + 8 * survey->thread_count;
-    finder->steps_granted += finder->pieces_until_review / 4;
+    finder->steps_granted += finder->pieces_until_review / 16;
 }
 
 static inline void watch_piece(struct finder *finder, const struct thread *thread,
@@ -350,11 +364,16 @@ static inline void watch_piece(struct finder *finder, const struct thread *threa
 {
     const struct habits *habits = habits_of(finder->survey, thread);
     struct watch *watch = &finder->watches[thread->index];
-    if (piece.doing == DOING_SLEEP && sleep_is_in_driver(finder->survey, habits, &piece) &&
+    if (piece.doing == DOING_SLEEP &&
+        (sleep_is_astray(habits, &piece, PLACE_KERNEL) ||
+         sleep_is_astray(habits, &piece, PLACE_FUTEX)) &&
         is_in_rhythm(habits, piece.begin_ns, piece.end_ns))
-        piece.doing = DOING_KERNEL;
+        piece.doing = DOING_KERNEL; /* held up, whatever the blame turns out to be */
     if (piece.prio == PRIO_UNKNOWN)
         piece.prio = (int16_t)thread->prio;
+    struct histogram *latency = finder->rhythms[thread->index].latency;
+    if (piece.flags & PIECE_WOKEN && piece.flags & PIECE_THEN_RAN && latency)
+        histogram_add(latency, piece_ns(&piece));
     watch->prio = piece.prio;
     watch->last_end_ns = piece.end_ns;
 
@@ -372,7 +391,7 @@ static void take_piece(void *self, const struct thread *thread, const struct pie
 {
     struct finder *finder = self;
     history_add(&finder->history, thread, piece);
-    if (habits_of(finder->survey, thread)->watched)
+    if (habits_of(finder->survey, thread)->watched && !finder->watches[thread->index].ended)
         watch_piece(finder, thread, *piece);
     if (!finder->pieces_until_review--)
         review_needs(finder);
@@ -435,6 +454,14 @@ static void begin_span(struct finder *finder, const struct thread *thread,
     g_array_append_val(watch->spans, span);
 }
 
+static void end_watch(struct finder *finder, const struct thread *thread, uint64_t end_ns)
+{
+    struct watch *watch = &finder->watches[thread->index];
+    end_spans(finder, thread, 0, end_ns, true);
+    close_stretch(finder, thread, watch);
+    watch->ended = true;
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -450,7 +477,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     else if (event->kind == KIND_SPAN_END)
         end_spans(finder, thread, event->as.span_end.depth, event->time_ns, true);
     else if (event->kind == KIND_THREAD_EXIT)
-        end_spans(finder, thread, 0, event->time_ns, true);
+        end_watch(finder, thread, event->time_ns);
 }
 
 static void take_end(void *self)
@@ -460,13 +487,12 @@ static void take_end(void *self)
         const struct thread *thread = catalog_thread(finder->survey->catalog, i);
         const struct habits *habits = habits_of(finder->survey, thread);
         struct watch *watch = &finder->watches[i];
-        end_spans(finder, thread, 0, finder->end_ns, true);
-        close_stretch(finder, thread, watch);
+        bool exited = watch->ended;
+        end_watch(finder, thread, finder->end_ns);
         /* A cycle that never ends is a stall; a thread that is on its way out has left its loop. */
         if (habits->period_ns && watch->cycle.awake && watch->cycle.begin_ns &&
             watch->cycle.begin_ns <= habits->regular_until_ns &&
-            watch->last_end_ns >= finder->end_ns &&
-            !state_of(finder->history.state, thread)->exited)
+            watch->last_end_ns >= finder->end_ns && !exited)
             judge_cycle(finder, thread, watch, finder->end_ns);
         if (watch->spans)
             g_array_unref(watch->spans);

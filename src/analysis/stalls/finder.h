@@ -4,8 +4,9 @@
 
 #include "analysis/stalls/survey.h"
 
-/* How evenly a periodic thread's cycles got the CPU. */
+/* How promptly a thread got the CPU, and if it is periodic, how evenly. */
 struct rhythm {
+    struct histogram *latency; /* to be added to; NULL if it is not wanted */
     uint64_t gaps, total_ns, longest_ns;
     uint64_t regular_gaps, regular_ns; /* those near the period */
     double squares;                    /* the sum of each gap's squared distance from the period */

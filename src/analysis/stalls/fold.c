@@ -79,7 +79,7 @@ static void fold_along(struct folding *folding, guint own, const struct stall_li
 void stalls_fold(GPtrArray *list)
 {
     g_ptr_array_sort(list, by_thread_and_end);
-    g_autofree bool *folded = g_new0(bool, list->len);
+    bool *folded = g_new0(bool, list->len);
     struct folding folding = {(struct stall **)list->pdata, list->len, folded};
     for (guint at = 0; at < list->len; at++) {
         const struct stall *stall = list->pdata[at];
@@ -91,4 +91,5 @@ void stalls_fold(GPtrArray *list)
     for (guint at = list->len; at-- > 0;)
         if (folded[at])
             g_ptr_array_remove_index_fast(list, at);
+    g_free(folded);
 }

@@ -7,7 +7,8 @@
 
 /* A ring grows while its oldest item is still needed, within these sizes. */
 #define RING_BYTES_MOST (12 << 20)
-#define RING_BYTES_GRANTED (4 << 10) /* even if all the rings together are over their limit */
+#define RING_BYTES_LEAST (4 << 10) /* even if all the rings together are then over their limit */
+#define RING_ITEMS_LEAST 8
 #define HISTORY_BYTES_MOST (80 << 20)
 
 uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
@@ -23,28 +24,73 @@ uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
     return first;
 }
 
+static void drop_oldest(struct ring *ring, uint32_t count)
+{
+    ring->first = (ring->first + count) & (ring->capacity - 1);
+    ring->count -= count;
+}
+
+static uint32_t count_stale(const struct history *history, const struct ring *ring)
+{
+    return ring_seek(ring, history->needed_from_ns - MIN(ring->spare_ns, history->needed_from_ns));
+}
+
+static void resize(struct history *history, struct ring *ring, uint32_t capacity)
+{
+    uint8_t *items = g_malloc_n(capacity, ring->item_size);
+    for (uint32_t at = 0; at < ring->count; at++)
+        memcpy(items + (size_t)at * ring->item_size, ring_at(ring, at), ring->item_size);
+    history->bytes += (size_t)capacity * ring->item_size - (size_t)ring->capacity * ring->item_size;
+    g_free(ring->items);
+    ring->items = items;
+    ring->capacity = capacity;
+    ring->first = 0;
+}
+
+static void shrink(struct history *history, struct ring *ring)
+{
+    uint32_t capacity = ring->capacity;
+    drop_oldest(ring, count_stale(history, ring));
+    while (capacity > RING_ITEMS_LEAST &&
+           (capacity / 2 >= ring->count ||
+            (size_t)capacity * ring->item_size > history->ring_bytes_most))
+        capacity /= 2;
+    drop_oldest(ring, ring->count - MIN(ring->count, capacity));
+    if (capacity < ring->capacity)
+        resize(history, ring, capacity);
+}
+
+/* Gives back what is no longer needed, and then takes from the largest rings, so that the busiest
+ * threads do not crowd out the one that is stalled. */
+static void reclaim(struct history *history)
+{
+    for (history->ring_bytes_most = RING_BYTES_MOST;; history->ring_bytes_most /= 2) {
+        for (size_t i = 0; i < history->thread_count; i++) {
+            shrink(history, &history->threads[i].pieces);
+            shrink(history, &history->threads[i].samples);
+            shrink(history, &history->threads[i].waits);
+        }
+        for (int cpu = 0; cpu < history->state->cpu_count; cpu++) {
+            shrink(history, &history->cpus[cpu].stints);
+            shrink(history, &history->cpus[cpu].irqs);
+        }
+        if (history->bytes <= HISTORY_BYTES_MOST / 4 * 3 ||
+            history->ring_bytes_most <= RING_BYTES_LEAST)
+            break;
+    }
+    history->bytes_most = MAX(HISTORY_BYTES_MOST, history->bytes / 2 * 3);
+}
+
 static void make_room(struct history *history, struct ring *ring, uint32_t item_size)
 {
-    size_t bytes = (size_t)ring->capacity * item_size;
-    uint32_t stale =
-        ring_seek(ring, history->needed_from_ns - MIN(ring->spare_ns, history->needed_from_ns));
-    if (stale > ring->count / 4) {
-        ring->first = (ring->first + stale) & (ring->capacity - 1);
-        ring->count -= stale;
-        return;
-    }
-    if (ring->count && (2 * bytes > RING_BYTES_MOST ||
-                        (bytes >= RING_BYTES_GRANTED && history->bytes >= HISTORY_BYTES_MOST))) {
-        stale = ring->count / 16 + 1;
-        ring->first = (ring->first + stale) & (ring->capacity - 1);
-        ring->count -= stale;
-        return;
-    }
+    uint32_t stale = count_stale(history, ring);
     ring->item_size = item_size;
-    ring->capacity = ring->capacity ? 2 * ring->capacity : 8;
-    ring->items = g_realloc_n(ring->items, ring->capacity, item_size);
-    memcpy(ring->items + bytes, ring->items, (size_t)ring->first * item_size);
-    history->bytes += (size_t)ring->capacity * item_size - bytes;
+    if (stale > ring->count / 4)
+        drop_oldest(ring, stale);
+    else if (2 * (size_t)ring->capacity * item_size > history->ring_bytes_most)
+        drop_oldest(ring, ring->count / 16 + 1);
+    else
+        resize(history, ring, MAX(2 * ring->capacity, RING_ITEMS_LEAST));
 }
 
 static inline void *ring_add(struct history *history, struct ring *ring, uint32_t item_size)
@@ -56,6 +102,8 @@ static inline void *ring_add(struct history *history, struct ring *ring, uint32_
 
 void history_add(struct history *history, const struct thread *thread, const struct piece *piece)
 {
+    if (history->bytes > history->bytes_most)
+        reclaim(history);
     *(struct piece *)ring_add(history, &history->threads[thread->index].pieces, sizeof *piece) =
         *piece;
 }
@@ -156,6 +204,8 @@ void history_init(struct history *history, struct pass *pass, const struct activ
                                 .activity = activity,
                                 .threads = g_new0(struct thread_history, thread_count),
                                 .thread_count = thread_count,
+                                .bytes_most = HISTORY_BYTES_MOST,
+                                .ring_bytes_most = RING_BYTES_MOST,
                                 .cpus = g_new0(struct cpu_history, CPU_LIMIT)};
     pass_add(pass, (struct visitor){history, kinds, take_event, take_interval, take_irq, NULL});
 }

@@ -55,7 +55,7 @@ struct history {
     struct cpu_history *cpus; /* CPU_LIMIT of them */
     uint64_t forced_idle_ns;  /* when a CPU last idled though a thread had just had to leave it */
     uint64_t needed_from_ns;  /* the owner keeps this up to date: nothing earlier is asked for */
-    size_t bytes;
+    size_t bytes, bytes_most, ring_bytes_most;
 };
 
 /* Adds its visitor to the pass. The caller passes the activity's pieces to history_add(). */

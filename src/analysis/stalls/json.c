@@ -181,7 +181,7 @@ json_t *stalls_json(const struct stalls *stalls, size_t most)
         json_array_append_new(lacks, json_string(*line));
     const char *trigger = catalog_fact(stalls->selection->catalog, "trigger");
     return json_pack("{so so sI so so sI so sI}", "stalls", list, "groups", groups, "count",
-                     (json_int_t)(stalls->list->len + stalls->omitted), "threads", threads, "lacks",
+                     (json_int_t)stalls->omitted + stalls->list->len, "threads", threads, "lacks",
                      lacks, "lost", (json_int_t)stalls->lost, "trigger",
                      json_text_or_null(*trigger ? trigger : NULL), "uncertainty_ns",
                      (json_int_t)stalls->blur_ns);

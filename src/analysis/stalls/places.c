@@ -14,7 +14,9 @@ static const char *const lock_functions[] = {
     "*locks_lock_inode_wait", "flock_lock_*",           "fcntl_setlk*",    NULL};
 static const char *const timer_functions[] = {"*nanosleep*", "timerfd_read*", NULL};
 static const char *const idle_functions[] = {"*pthread_cond_*",
-                                             "futex_wait*",
+                                             "*sem_*wait*",
+                                             "*pthread_barrier_wait",
+                                             "*pthread_*join*",
                                              "ep_poll",
                                              "do_select",
                                              "do_sys_poll",
@@ -66,18 +68,19 @@ static bool matches_any(const char *const *patterns, const char *name)
 
 static enum place place_of_function(const char *name)
 {
-    return matches_any(fault_functions, name)   ? PLACE_FAULT
-           : matches_any(lock_functions, name)  ? PLACE_LOCK
-           : matches_any(idle_functions, name)  ? PLACE_IDLE
-           : matches_any(timer_functions, name) ? PLACE_TIMER
-                                                : PLACE_OTHER;
+    return matches_any(fault_functions, name)                         ? PLACE_FAULT
+           : matches_any(lock_functions, name)                        ? PLACE_LOCK
+           : matches_any(idle_functions, name)                        ? PLACE_IDLE
+           : g_str_has_prefix(name + strspn(name, "_"), "futex_wait") ? PLACE_FUTEX
+           : matches_any(timer_functions, name)                       ? PLACE_TIMER
+                                                                      : PLACE_OTHER;
 }
 
 static void add_haunt(struct places *places, uint32_t spot)
 {
     enum place place = place_of(places, spot);
     const char *function = place == PLACE_KERNEL ? places_kernel_function(places, spot) : NULL;
-    uint32_t haunt = function               ? g_str_hash(function) << 4 | place
+    uint32_t haunt = function               ? g_str_hash(function) << HAUNT_PLACE_BITS | place
                      : place > PLACE_KERNEL ? place
                                             : 0;
     g_array_append_val(places->haunts, haunt);
@@ -86,16 +89,18 @@ static void add_haunt(struct places *places, uint32_t spot)
 /* The places are in order of how much they tell, so a stack's is the greatest of its frames'. */
 void places_init(struct places *places, const struct catalog *catalog)
 {
-    g_autofree uint8_t *of_function = g_new0(uint8_t, catalog->strings->len);
-    uint8_t *of_stack = g_new0(uint8_t, catalog->stacks->len);
+    uint8_t *of_function = g_new0(uint8_t, catalog->strings->len);
+
     *places = (struct places){
         .catalog = catalog,
         .stack_count = catalog->stacks->len,
-        .of_spot = g_byte_array_new_take(of_stack, catalog->stacks->len),
+        .of_spot = g_byte_array_set_size(g_byte_array_new(), catalog->stacks->len),
         .haunts = g_array_sized_new(false, false, sizeof(uint32_t), catalog->stacks->len),
         .channels = g_ptr_array_new_with_free_func(g_free),
         .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
     };
+    uint8_t *of_stack = places->of_spot->data;
+    of_stack[0] = PLACE_UNKNOWN;
     for (guint id = 1; id < catalog->stacks->len; id++) {
         const struct frame *frame = catalog_leaf(catalog, id);
         uint32_t function = frame->function < catalog->strings->len ? frame->function : 0;
@@ -109,6 +114,7 @@ void places_init(struct places *places, const struct catalog *catalog)
     }
     for (guint id = 0; id < catalog->stacks->len; id++)
         add_haunt(places, id);
+    g_free(of_function);
 }
 
 void places_free(struct places *places)

@@ -9,7 +9,8 @@ enum place {
     PLACE_OTHER,  /* outside the kernel, so it may be anything */
     PLACE_KERNEL, /* in the kernel, and none of the following */
     PLACE_TIMER,  /* sleeping for a time of its choice */
-    PLACE_IDLE,   /* waiting for work or for another thread */
+    PLACE_FUTEX,  /* waiting for another thread, which may be for work or for a lock */
+    PLACE_IDLE,   /* waiting for work */
     PLACE_LOCK,
     PLACE_FAULT,
 };
@@ -32,6 +33,10 @@ static inline enum place place_of(const struct places *places, uint32_t spot)
 {
     return places->of_spot->data[spot];
 }
+
+/* The low bits of a haunt are its place. */
+#define HAUNT_PLACE_BITS 4
+#define HAUNT_PLACE(haunt) ((enum place)((haunt) & ((1 << HAUNT_PLACE_BITS) - 1)))
 
 /* A number that is the same for spots that are the same kind of wait, however each was seen; 0 for
  * one that does not tell. */

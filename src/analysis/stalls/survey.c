@@ -13,7 +13,6 @@
 #define REAL_TIME_LEAST_NS (1 * NS_PER_MS)
 #define REAL_TIME_NS (4 * NS_PER_MS)
 #define REAL_TIME_READY_MOST_NS (20 * NS_PER_MS)
-#define ORDINARY_READY_MOST_NS (100 * NS_PER_MS)
 #define BUSY_RUN_NS (50 * NS_PER_MS)
 
 #define TALLIES_MOST 500000
@@ -27,11 +26,29 @@ static inline void vote(struct majority *majority, uint32_t value)
     majority->lead += majority->value == value ? 1 : UINT64_MAX;
 }
 
+/* With thousands of threads, their histograms do not fit in the cache. So the more cycles a thread
+ * has had, the fewer are measured. Returns how many this one stands for, or 0. */
+static inline uint32_t take_turn(struct sampler *sampler)
+{
+    enum {
+        ALL_MEASURED = 64
+    };
+    if (sampler->skip) {
+        sampler->skip--;
+        return 0;
+    }
+    uint32_t weight = (uint32_t)MIN(sampler->seen / ALL_MEASURED, UINT16_MAX) + 1;
+    sampler->seen += weight;
+    sampler->skip = weight - 1;
+    return weight;
+}
+
 static void note_gap(struct habits *habits, uint64_t blur_ns)
 {
     const struct cycle *cycle = &habits->cycle;
     uint64_t gap_ns = cycle->begin_ns - cycle->previous_begin_ns;
-    histogram_add(&habits->gaps, gap_ns);
+    if (habits->weight)
+        histogram_add_many(&habits->gaps, gap_ns, habits->weight);
     if (is_near(gap_ns, habits->last_gap_ns, blur_ns)) {
         habits->regular_until_ns = cycle->begin_ns;
         if (!habits->regular_from_ns)
@@ -48,20 +65,23 @@ static void take_cycle(const struct survey *survey, struct habits *habits,
         CYCLES_UNMEASURED = 2
     };
     enum cycle_turn turn = cycle_take(&habits->cycle, piece);
-    if (turn == CYCLE_BEGINS && ++habits->cycles > CYCLES_UNMEASURED &&
-        habits->cycle.previous_begin_ns)
+    if (turn == CYCLE_BEGINS)
+        habits->weight =
+            ++habits->cycles > CYCLES_UNMEASURED ? take_turn(&habits->cycle_sampler) : 0;
+    if (turn == CYCLE_BEGINS && habits->cycle.previous_begin_ns)
         note_gap(habits, survey->activity->blur_ns);
     if (turn != CYCLE_ENDED)
         return;
     habits->unplaced_runs += piece->unplaced_runs;
     habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : piece->begin_ns;
     habits->last_rest_ns = piece->end_ns;
-    if (haunt_of(&survey->places, piece->spot))
-        vote(&habits->haunt, haunt_of(&survey->places, piece->spot));
+    if (piece->haunt)
+        vote(&habits->haunt, piece->haunt);
     vote(&habits->ender, piece_ender(piece));
-    if (habits->cycle.begin_ns && habits->cycles > CYCLES_UNMEASURED) {
-        histogram_add(&habits->lengths, piece->begin_ns - habits->cycle.begin_ns);
-        histogram_add(&habits->runs, habits->cycle.run_ns);
+    if (habits->cycle.begin_ns && habits->weight) {
+        histogram_add_many(&habits->lengths, piece->begin_ns - habits->cycle.begin_ns,
+                           habits->weight);
+        histogram_add_many(&habits->runs, habits->cycle.run_ns, habits->weight);
     }
 }
 
@@ -70,11 +90,10 @@ static void take_piece(void *self, const struct thread *thread, const struct pie
     const struct survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
     take_cycle(survey, habits, piece);
-    if (piece->doing != DOING_READY || !habits->watched)
-        return;
-    histogram_add(&habits->ready, piece_ns(piece));
-    if (piece->flags & PIECE_WOKEN && piece->flags & PIECE_THEN_RAN)
-        histogram_add(&habits->latency, piece_ns(piece));
+    uint32_t weight =
+        piece->doing == DOING_READY && habits->watched ? take_turn(&habits->ready_sampler) : 0;
+    if (weight)
+        histogram_add_many(&habits->ready, piece_ns(piece), weight);
 }
 
 static inline uint64_t pair_key(const struct thread *of, const struct thread *by)
@@ -352,7 +371,7 @@ static void free_tallies(void *tallies)
 void survey_free(struct survey *survey)
 {
     for (size_t i = 0; i < survey->thread_count; i++) {
-        histogram_free(&survey->threads[i].latency);
+
         free_tallies(survey->threads[i].faults);
     }
     idmap_free(&survey->irqs, g_free);

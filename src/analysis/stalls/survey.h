@@ -9,6 +9,7 @@
 
 /* What counts as a stall of a thread that is not real-time, unless the user says. */
 #define ORDINARY_NS (10 * NS_PER_MS)
+#define ORDINARY_READY_MOST_NS (100 * NS_PER_MS)
 
 /* A thread's present cycle, which runs from the end of one sleep to the start of the next. */
 struct cycle {
@@ -70,6 +71,11 @@ struct tally {
     uint64_t minor_faults, major_faults, system_ns;
 };
 
+struct sampler {
+    uint64_t seen;
+    uint32_t skip;
+};
+
 struct habits {
     bool watched, handles_irqs;
     int prio; /* that it usually ran at */
@@ -88,11 +94,12 @@ struct habits {
     bool threshold_is_given; /* by the user */
     uint64_t threshold_ns;
     uint64_t ready_threshold_ns; /* higher, for a thread that is used to waiting for a CPU */
-    struct histogram latency;
 
     /* While surveying. */
     struct cycle cycle;
     struct majority prios;
+    struct sampler cycle_sampler, ready_sampler;
+    uint32_t weight; /* of the present cycle */
     uint64_t last_gap_ns;
     uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
     struct histogram gaps, lengths, runs, ready;
@@ -141,11 +148,10 @@ static inline bool prio_is_real_time(const struct thread *thread, int prio)
 }
 
 /* Whether a sleep was somewhere other than the thread's usual ones. */
-static inline bool sleep_is_elsewhere(const struct survey *survey, const struct habits *habits,
-                                      const struct piece *piece)
+static inline bool sleep_is_elsewhere(const struct habits *habits, const struct piece *piece)
 {
-    uint32_t haunt = haunt_of(&survey->places, piece->spot);
-    return haunt && is_odd(&habits->haunt, haunt);
+    return piece->haunt && !(piece->flags & PIECE_OLD_CHANNEL) &&
+           is_odd(&habits->haunt, piece->haunt);
 }
 
 /* The sum of a thread's fault counts that overlap a time. */

@@ -100,7 +100,7 @@ static void take_chain(const struct tree *tree, struct stall *stall, unsigned le
     stall->links = 0;
     for (unsigned at = leaf; at != NODE_ROOT; at = tree_node(tree, at)->parent)
         stall->links++;
-    stall->chain = g_new(struct stall_link, stall->links);
+    stall->chain = g_new0(struct stall_link, stall->links);
     struct stall_link *link = stall->chain + stall->links;
     for (unsigned at = leaf; at != NODE_ROOT; at = tree_node(tree, at)->parent) {
         *--link = tree_node(tree, at)->link;

@@ -348,6 +348,8 @@ static const char *what_to_record(const struct stalls *stalls, const struct stal
         return "find what stopped it";
     if (stalls->lost_classes & EVENTS_SWITCHES)
         return "record again with fewer events, so that none are lost";
+    if (last->kind == LINK_ASLEEP && !(catalog_classes(catalog) & EVENTS_WAITS))
+        return "record it as a command, dynamically linked, to see which lock and whose";
     if (last->kind == LINK_ASLEEP)
         return "record with -e +waits,+stacks,+syscalls, to see what it waited for";
     if (!(catalog_classes(catalog) & EVENTS_SWITCHES))
