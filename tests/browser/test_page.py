@@ -389,6 +389,7 @@ def test_two_thousand_threads(page):
     show(page, "t.stint", fragment="#tab=about")
     assert 3 < page.locator(".lane").count() < 40
     page.evaluate("document.getElementById('lanes').scrollTop = 1e9")
+    settle(page)
     assert int(choices(page)["scroll"]) > 40_000 and texts(page, ".lane.thread")
     wanted = max(row["name"] for row in stint_json("report", "t.stint")["threads"]
                  if len(row["name"]) == len("worker-1234"))

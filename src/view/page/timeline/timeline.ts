@@ -59,7 +59,8 @@ export class Timeline {
 
   private scroll(): void {
     const { now } = this.view;
-    this.scroller.scrollTop = now.scroll;
+    // Setting it needlessly would stop a smooth scroll that is under way.
+    if (this.scroller.scrollTop !== now.scroll) this.scroller.scrollTop = now.scroll;
     now.scroll = this.scroller.scrollTop;
     this.shown = this.layout.between(now.scroll, now.scroll + this.height);
     showNames(this.view, byId("names"), this.shown);
