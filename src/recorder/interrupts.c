@@ -103,7 +103,7 @@ void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *
     uint64_t began_ns = clock_now_ns();
     if (file_read_all("/proc/interrupts", &counts->text))
         interrupts_parse((char *)counts->text.bytes, false, emit_count, &counting);
-    uint64_t pause_ns = 512 * (clock_now_ns() - began_ns);
+    uint64_t pause_ns = 1024 * (clock_now_ns() - began_ns);
     counts->read_ns = now_ns;
     counts->due_ns = now_ns + (pause_ns < NS_PER_S ? pause_ns : NS_PER_S);
 }

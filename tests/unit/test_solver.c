@@ -209,24 +209,6 @@ static void a_late_claim_without_a_record_is_as_unsure_as_its_window(void **stat
     expect(scene, 1, "10450~20550-10600~20550S");
 }
 
-static void threads_claim_their_parts_of_what_their_process_ran(void **state)
-{
-    struct scene *scene = *state;
-    poll(scene);
-    SEE(.tid = 1, .state = READY);
-    see_process(scene, 1, 500);
-    poll(scene);
-    see_process(scene, 1, 950);
-    poll(scene);
-    SEE(.tid = 1, .state = ASLEEP, .flags = COUNTED | POLL_POOLED, .run = 1500, .sleeps = 1,
-        .preemptions = 3, .left = 2300, .earlier = 2000);
-    SEE(.tid = 2, .pid = 1, .state = ASLEEP, .prio = 49, .flags = COUNTED | POLL_POOLED, .run = 200,
-        .sleeps = 1, .left = 1600, .earlier = 2000);
-    see_process(scene, 1, 250);
-    expect(scene, 2, "1400-1600S");
-    expect(scene, 1, "500-1000R 1050-1400R 1600-2000R 2050-2300S");
-}
-
 static void siblings_are_told_apart_by_priority_and_counts(void **state)
 {
     struct scene *scene = *state;
@@ -356,7 +338,7 @@ int main(void)
         TEST(one_reading_at_its_end_vouches_for_a_burst),
         TEST(a_late_claim_goes_back_to_where_it_was),
         TEST(a_late_claim_without_a_record_is_as_unsure_as_its_window),
-        TEST(threads_claim_their_parts_of_what_their_process_ran),
+
         TEST(siblings_are_told_apart_by_priority_and_counts),
         TEST(time_of_no_known_thread_is_unknown_and_not_idle),
         TEST(without_accounting_a_change_is_put_in_the_middle),

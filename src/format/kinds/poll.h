@@ -27,8 +27,7 @@ enum poll_flag {
     POLL_SETTLED = 1 << 0,   /* every thread that wants a CPU is known to */
     POLL_STRANGERS = 1 << 1, /* threads that could not be seen ran, or wanted to */
     POLL_UNTIMED = 1 << 2,   /* the kernel's accounting is too coarse to use */
- POLL_AT_TICK = 1 << 3, /* timers are coarse, so other threads' expired with the recorder's */
-    
+    POLL_AT_TICK = 1 << 3,   /* timers are coarse, so other threads' expired with the recorder's */
 };
 
 enum poll_thread_flag {
@@ -36,8 +35,8 @@ enum poll_thread_flag {
     POLL_COUNTED = 1 << 1, /* sleeps and preemptions are all that there were */
     POLL_LEFT = 1 << 2,    /* left_ago_ns is known, to within left_error_ns */
     POLL_MISSED = 1 << 3,  /* `sleeps` counts whole runs that no poll saw */
-    POLL_POOLED = 1 << 4, /* run_ns is part of what POLL_PROCESS records have told already */
-    POLL_SOLE = 1 << 5, /* no other thread of its process has missed runs */
+    POLL_SOLE = 1 << 4,    /* no other thread of its process has missed runs */
+    POLL_BRIEF = 1 << 5,   /* a kernel thread, not known to have run for long since it woke */
 };
 
 #endif

@@ -8,7 +8,7 @@
 #define UNACCOUNTED_NS (6 * NS_PER_US)
 #define OWN_PROCESS_ERROR_NS (20 * NS_PER_US)
 #define SWEEP_SHIFT 26 /* the quiet are all read in 2^26 ns, or 67 ms */
-#define PUT_OFF_NS (50 * NS_PER_MS)
+#define DOZING_NS (500 * NS_PER_MS)
 
 static uint64_t read_clock(struct poller *poller, struct polled_process *process)
 {
@@ -33,7 +33,7 @@ static uint64_t read_clock(struct poller *poller, struct polled_process *process
     }
     process->run_ns = run_ns;
     process->growth_ns = (uint64_t)growth_ns;
-    process->grew_ns = since_ns;
+
     if (process->owed_ns <= 0)
         process->since_ns = since_ns;
     list_add(&poller->grown, process);
@@ -60,6 +60,9 @@ static bool read_clocks(struct poller *poller)
     uint64_t found_ns = UNACCOUNTED_NS;
     for (unsigned i = 0; i < poller->active.count; i++) {
         struct polled_process *process = poller->active.items[i];
+        /* One that has not run lately is read at every fourth poll. */
+        if (process->active_ns + DOZING_NS < poller->now_ns && (poller->number + i) % 4)
+            continue;
         if (found_ns < wanted_ns || process->read_ns != poller->last_ns || process->owed_ns > 0) {
             bool is_punctual = process->read_ns == poller->last_ns;
             uint64_t growth_ns = read_clock(poller, process);
@@ -70,7 +73,9 @@ static bool read_clocks(struct poller *poller)
     }
     bool accounted = found_ns >= wanted_ns;
     uint64_t due = (poller->now_ns - poller->last_ns) * poller->processes.count >> SWEEP_SHIFT;
-    sweep(poller, 1 + (unsigned)(accounted ? due / 4 : due));
+    /* With the kernel's record of when a thread left, finding it later loses nothing. */
+    due >>= accounted ? 2 : poller->memory || poller->abilities.has_sched;
+    sweep(poller, 1 + (unsigned)due);
     return accounted;
 }
 
@@ -92,10 +97,24 @@ static void credit(struct poller *poller, struct polled_thread *thread, bool thr
     thread_check_state(poller, thread);
 }
 
-/* Whether a runnable thread that ran must be the one that this poll interrupted. */
-static bool is_plain_who_runs(const struct poller *poller)
+/* Whether it is plain when a runnable thread ran: from the start if it was runnable then, and else
+ * up to this poll. Of equals that both ran, all but one must be read. */
+static bool is_plainly_placed(const struct poller *poller, const struct polled_thread *thread)
 {
-    return poller->ready.count == 1 || poller->grown.count == 1;
+    bool has_woken = thread->sighting.made && !thread->sighting.was_ready;
+    bool is_elder = true;
+    for (unsigned i = 0; i < poller->ready.count; i++) {
+        const struct polled_thread *other = poller->ready.items[i];
+        if (other == thread)
+            is_elder = false;
+        else if (other->process->active_ns != poller->now_ns)
+            continue;
+        else if (thread_rank(other) == thread_rank(thread)
+                     ? is_elder
+                     : has_woken && thread_rank(other) < thread_rank(thread))
+            return false;
+    }
+    return true;
 }
 
 /* `sched` is dear, and one reading as a thread falls asleep tells of its whole burst. While there
@@ -109,7 +128,7 @@ static bool is_worth_detailing(const struct poller *poller, const struct polled_
     if (thread->unanchored)
         return false;
     if (thread->state == STATE_READY)
-        return !is_plain_who_runs(poller);
+        return !is_plainly_placed(poller, thread);
     return !is_thrifty || !thread->sighting.was_ready || poller->grown.count > 1;
 }
 
@@ -134,8 +153,8 @@ static void detail_credited(struct poller *poller)
 static bool time_threads(struct poller *poller, struct polled_process *process, int64_t error_ns)
 {
     const struct list *threads = &process->threads;
-    /* The runnable are the likeliest to have run, and then those that ran last. */
-    for (int pass = 0; pass < 2; pass++) {
+    /* Those seen awake are the likeliest to have run, and then those that are due to. */
+    for (int pass = 0; pass < 3; pass++) {
         for (unsigned i = 0; i < threads->count; i++) {
             struct polled_thread *thread = threads->items[i];
             bool active = thread_is_active(poller, thread);
@@ -143,7 +162,9 @@ static bool time_threads(struct poller *poller, struct polled_process *process, 
             if (process->owed_ns <= error_ns &&
                 !(active && process->changed_poll == poller->number))
                 break;
-            if (thread->counted_poll == poller->number || (!pass && thread->state != STATE_READY) ||
+            bool is_likely = thread->state == STATE_READY || thread->sighting.made ||
+                             (pass == 1 && thread_is_due(poller, thread));
+            if (thread->counted_poll == poller->number || (pass < 2 && !is_likely) ||
                 (!active && thread->counted_ns > process->since_ns))
                 continue;
             if (pass && i > 1 && !poller_has_time(poller))
@@ -154,46 +175,19 @@ static bool time_threads(struct poller *poller, struct polled_process *process, 
     return true;
 }
 
-/* While just one thread of a process is runnable, the process's clock tells nearly all. */
-static bool may_put_off(const struct poller *poller, const struct polled_process *process)
-{
-    unsigned ready = 0;
-    if (poller->memory || poller_is_smp(poller) || poller->late_ns || !process->growth_ns ||
-        process->changed_poll == poller->number || !is_plain_who_runs(poller) ||
-        (process->pooled ? process->since_ns + PUT_OFF_NS < poller->now_ns
-                         : process->since_ns != poller->last_ns))
-        return false;
-    for (unsigned i = 0; i < poller->ready.count; i++)
-        ready += ((const struct polled_thread *)poller->ready.items[i])->process == process;
-    for (unsigned i = 0; i < poller->sighted.count; i++) {
-        const struct polled_thread *thread = poller->sighted.items[i];
-        if (thread->process == process && thread->state != STATE_READY)
-            return false;
-    }
-    return ready == 1;
-}
-
 static void explain_growth(struct poller *poller, struct polled_process *process)
 {
     int64_t error_ns = process->pid == poller->own.pid ? (int64_t)OWN_PROCESS_ERROR_NS : 0;
     process->owed_ns += (int64_t)process->growth_ns;
-    if (may_put_off(poller, process)) {
-        process->pooled = true;
-        return;
-    }
-    if (!process->pooled)
-        process->growth_ns = 0;
+    process->growth_ns = 0;
     if (!time_threads(poller, process, error_ns))
         return;
     /* What is left belongs to threads that have ended. */
-    if (process->owed_ns > error_ns && !process->pooled) {
+    if (process->owed_ns > error_ns)
         process->growth_ns = (uint64_t)process->owed_ns;
-        process->grew_ns = process->since_ns;
-    }
     /* Threads on other CPUs run on between the readings, and are owed for by the next. */
     if (process->owed_ns > 0 || !poller_is_smp(poller))
         process->owed_ns = 0;
-    process->pooled = false;
 }
 
 void accounting_read_clocks(struct poller *poller)
@@ -209,7 +203,7 @@ void accounting_read_clocks(struct poller *poller)
         if (process->threads.count == 1 && !process->owed_ns &&
             !(is_timed && poller_is_smp(poller)))
             credit(poller, first, undisturbed && first->state == STATE_READY);
-        else if (is_timed && (poller->memory || poller_is_smp(poller)))
+        else if (is_timed)
             explain_growth(poller, process);
     }
 }
@@ -219,7 +213,4 @@ void accounting_tell_apart(struct poller *poller)
     detail_credited(poller);
     if (!poller_times_threads(poller))
         counting_tell_apart(poller);
-    else if (!poller->memory && !poller_is_smp(poller))
-        for (unsigned i = 0; i < poller->grown.count; i++)
-            explain_growth(poller, poller->grown.items[i]);
 }

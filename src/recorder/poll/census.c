@@ -83,28 +83,32 @@ static void doubt_ready(struct poller *poller)
     }
 }
 
-static void search_process(struct poller *poller, const struct polled_process *process, int allowed)
+static void search_process(struct poller *poller, const struct polled_process *process,
+                           bool only_due, int allowed)
 {
     for (unsigned i = 0; i < process->threads.count && surplus_of(poller) > allowed; i++) {
         struct polled_thread *thread = process->threads.items[i];
         if ((!process->growth_ns && !thread_is_active(poller, thread)) ||
             (i % 8 == 7 && !poller_has_time(poller)))
             break;
-        thread_check_state(poller, thread);
+        if (!only_due || thread_is_due(poller, thread))
+            thread_check_state(poller, thread);
     }
 }
 
 static void search_active(struct poller *poller, int allowed)
 {
-    for (unsigned i = 0; i < poller->grown.count; i++) {
-        const struct polled_process *process = poller->grown.items[i];
-        if (process->growth_ns)
-            search_process(poller, process, 0);
-    }
-    for (unsigned i = 0; i < poller->active.count && surplus_of(poller) > allowed; i++) {
-        if (i % 8 == 7 && !poller_has_time(poller))
-            break;
-        search_process(poller, poller->active.items[i], allowed);
+    for (int only_due = 1; only_due >= 0; only_due--) {
+        for (unsigned i = 0; i < poller->grown.count; i++) {
+            const struct polled_process *process = poller->grown.items[i];
+            if (process->growth_ns)
+                search_process(poller, process, only_due, 0);
+        }
+        for (unsigned i = 0; i < poller->active.count && surplus_of(poller) > allowed; i++) {
+            if (i % 8 == 7 && !poller_has_time(poller))
+                break;
+            search_process(poller, poller->active.items[i], only_due, allowed);
+        }
     }
 }
 
@@ -141,10 +145,12 @@ void census_take(struct poller *poller)
         doubt_ready(poller);
     if (census->strangers_ns + STRANGERS_NS < poller->now_ns)
         census->strangers = 0;
-    search_active(poller, (int)census->strangers);
-
-    /* Other CPUs change the number between readings, so there a surplus must last to count. */
-    bool lasts = census->surplus || !poller_is_smp(poller);
+    /* Other CPUs change the number between readings, so there a surplus must last to count. Where
+     * `sched` will tell when a thread ran, one that waits only briefly is not worth a search. */
+    bool is_patient = !poller->memory && poller_times_threads(poller);
+    bool lasts = census->surplus || !(poller_is_smp(poller) || is_patient);
+    if (lasts || !is_patient)
+        search_active(poller, (int)census->strangers);
     if (lasts)
         search_all(poller);
     census->surplus = surplus_of(poller) > 0 ? (unsigned)surplus_of(poller) : 0;

@@ -10,12 +10,6 @@
 #define PEEK_NS (16 * NS_PER_MS)
 #define MOST_COUNTING_NS (4 * NS_PER_MS)
 
-/* Threads of different real-time priorities run in that order; the rest take turns. */
-static int rank_of(const struct polled_thread *thread)
-{
-    return thread->prio < PRIO_FIRST_NICE ? thread->prio : PRIO_FIRST_NICE;
-}
-
 static bool is_untimed(const struct poller *poller, const struct polled_thread *thread)
 {
     return poller->abilities.coarse_accounting || thread->process->growth_ns;
@@ -41,17 +35,20 @@ static void settle_contests(struct poller *poller)
     const struct list *ready = &poller->ready;
     for (unsigned i = 0; i < ready->count; i++) {
         struct polled_thread *thread = ready->items[i];
-        bool has_elder_rival = false;
+        bool has_rival = false;
         bool is_outranked = false;
         for (unsigned j = 0; j < ready->count && is_untimed(poller, thread); j++) {
             const struct polled_thread *other = ready->items[j];
             if (other->cpu != thread->cpu ||
                 (other->process != thread->process && !poller->abilities.coarse_accounting))
                 continue;
-            has_elder_rival |= j < i && rank_of(other) == rank_of(thread);
-            is_outranked |= rank_of(other) < rank_of(thread);
+            /* A brief thread is no rival, but is looked at now and then in case it is not brief. */
+            bool is_rival = thread_is_brief(thread) ? j != i && poller->number % 8 == 0
+                                                    : j < i && !thread_is_brief(other);
+            has_rival |= is_rival && thread_rank(other) == thread_rank(thread);
+            is_outranked |= thread_rank(other) < thread_rank(thread);
         }
-        if (has_elder_rival && !is_outranked && may_count(poller))
+        if (has_rival && !is_outranked && may_count(poller))
             count(poller, thread);
     }
 }

@@ -30,7 +30,7 @@ static unsigned share_permille(const struct poller *poller)
     if (share_percent)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
-        return 96;
+        return 98;
     return poller_times_threads(poller) ? 48 : 72;
 }
 
@@ -198,7 +198,8 @@ static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
     poller->deadline_ns = read_ns + (length_ns / 16 > SEARCHING_NS ? length_ns / 16 : SEARCHING_NS);
     /* Long work for other sources is theirs to bound, and must not make polls rare. */
     pace_charge(&poller->pace,
-                first_ns < own.polled_ns + SEARCHING_NS ? first_ns : own.polled_ns + SEARCHING_NS,
+                own.used_ns < own.polled_ns + SEARCHING_NS ? own.used_ns
+                                                           : own.polled_ns + SEARCHING_NS,
                 length_ns);
 
     struct event record = event_make(KIND_POLL, poller->now_ns,

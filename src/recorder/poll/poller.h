@@ -45,11 +45,13 @@ struct polled_thread {
     struct polled_process *process;
     uint8_t state; /* enum thread_state; STATE_READY stands for running too */
     uint8_t wchan; /* enum wchan_worth */
-    bool traced, boosted;
+    bool traced, boosted, is_kernel;
+    bool ran_long;   /* a poll has interrupted it since it last slept */
     bool unanchored; /* the kernel forgets when it left, as 2.6 does for real-time threads */
     int prio, cpu;
     unsigned state_poll, counted_poll; /* the polls in which they were last read */
     uint64_t active_ns, born_ns, described_ns, checked_ns;
+    uint64_t usual_sleep_ns;
     unsigned descriptions_due;         /* a new thread often names itself */
     uint32_t channel, emitted_channel; /* hashes of where it sleeps */
 
@@ -67,11 +69,10 @@ struct polled_process {
     struct list threads;   /* the last to run first */
     unsigned changed_poll; /* the last that found a thread of it new or gone */
     bool active;
-    bool pooled; /* what it owes has been emitted as the process's */
     uint64_t run_ns, read_ns, active_ns;
-    uint64_t growth_ns, grew_ns; /* found by this poll, and when it began at the earliest */
-    int64_t owed_ns;             /* growth that its threads have not yet been found to explain */
-    uint64_t since_ns;           /* when that began, at the earliest */
+    uint64_t growth_ns; /* found by this poll */
+    int64_t owed_ns;    /* growth that its threads have not yet been found to explain */
+    uint64_t since_ns;  /* when either began, at the earliest */
 };
 
 /* The distance from one CPU's scheduler clock to CLOCK_MONOTONIC. */
@@ -159,6 +160,26 @@ static inline bool poller_is_smp(const struct poller *poller)
 static inline bool thread_is_active(const struct poller *poller, const struct polled_thread *thread)
 {
     return thread->active_ns && thread->active_ns + ACTIVE_NS > poller->now_ns;
+}
+
+/* Searches try first the threads that have slept for about as long as they usually do. */
+static inline bool thread_is_due(const struct poller *poller, const struct polled_thread *thread)
+{
+    return thread->active_ns + thread->usual_sleep_ns - thread->usual_sleep_ns / 4 <=
+               poller->now_ns + poller->pace.period_ns &&
+           thread_is_active(poller, thread);
+}
+
+/* Real-time threads run in order of priority; the rest take turns. */
+static inline int thread_rank(const struct polled_thread *thread)
+{
+    return thread->prio < PRIO_FIRST_NICE ? thread->prio : PRIO_FIRST_NICE;
+}
+
+/* Kernel threads mostly run for microseconds, however long they wait to. */
+static inline bool thread_is_brief(const struct polled_thread *thread)
+{
+    return thread->is_kernel && !thread->ran_long;
 }
 
 /* Stops reading the kernel's memory, and says why. */

@@ -113,10 +113,16 @@ static void add_newborn(struct poller *poller, int32_t pid, int32_t tid)
         roster_remove(poller, thread);
         return;
     }
-    struct task *task =
-        tasks_start(poller->recorder, tid, pid, pid == tid ? stat.parent_pid : pid, born);
-    tasks_update(poller->recorder, task, &stat, born);
+    /* The preload library may have told of it first, under its parent's name and at a later time.
+     */
+    const struct moment now = {poller->now_ns, RAW_CLOCK_MONOTONIC};
+    struct task *task = tasks_find(poller->recorder, tid);
+    bool known = task && !task->exited && task->pid == pid;
+    if (!known)
+        task = tasks_start(poller->recorder, tid, pid, pid == tid ? stat.parent_pid : pid, born);
+    tasks_update(poller->recorder, task, &stat, known ? now : born);
     thread->traced = task->flags & THREAD_TRACED;
+    thread->is_kernel = stat.is_kernel;
     thread->prio = stat.prio;
     thread->cpu = stat.cpu;
     thread->state_poll = poller->number;
@@ -134,6 +140,7 @@ static void add_elder(struct poller *poller, const struct task *task)
         return;
     struct polled_thread *thread = add_thread(poller, task->pid, task->tid);
     thread->traced = task->flags & THREAD_TRACED;
+    thread->is_kernel = task->flags & THREAD_KERNEL;
     thread->prio = task->prio;
     if (task->first_state > STATE_READY)
         thread->state = task->first_state;

@@ -60,6 +60,8 @@ static void emit_thread(struct poller *poller, const struct polled_thread *threa
     const struct scheduler_clock *clock = &poller->clocks[cpu];
     struct event record = event_make(KIND_POLL_THREAD, poller->now_ns, cpu, thread->files.tid);
     record.as.poll_thread.flags = sighting->flags;
+    if (poller->abilities.coarse_accounting && thread_is_brief(thread))
+        record.as.poll_thread.flags |= POLL_BRIEF;
     record.as.poll_thread.state = thread->state;
     record.as.poll_thread.prio = thread->prio;
     record.as.poll_thread.run_ns = sighting->run_ns;
@@ -86,7 +88,7 @@ static void emit_process(struct poller *poller, const struct polled_process *pro
     struct event record =
         event_make(KIND_POLL_PROCESS, poller->now_ns, likeliest->cpu, process->pid);
     record.as.poll_process.run_ns = process->growth_ns;
-    record.as.poll_process.earlier_ns = earlier_ns(poller, process->grew_ns);
+    record.as.poll_process.earlier_ns = earlier_ns(poller, process->since_ns);
     recorder_emit(poller->recorder, &record);
 }
 
@@ -148,6 +150,10 @@ void sightings_emit(struct poller *poller)
             roster_remove(poller, thread);
             continue;
         }
+        if (!sighting->was_ready && (was_awake || thread->state == STATE_READY) &&
+            thread_is_active(poller, thread))
+            thread->usual_sleep_ns +=
+                (poller->now_ns - thread->active_ns) / 4 - thread->usual_sleep_ns / 4;
         if (was_awake || thread->state == STATE_READY)
             roster_activate_thread(poller, thread);
         if (was_awake && thread->state != STATE_READY) {

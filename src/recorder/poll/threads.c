@@ -24,6 +24,7 @@ void thread_set_state(struct poller *poller, struct polled_thread *thread, uint8
         list_remove(&poller->ready, thread);
     if (state == STATE_READY)
         list_add(&poller->ready, thread);
+    thread->ran_long = false;
     if (state == STATE_DEAD)
         thread->process->changed_poll = poller->number;
     thread->state = state;
@@ -213,7 +214,7 @@ uint64_t thread_time(struct poller *poller, struct polled_thread *thread, uint64
     if (!read_growth(poller, thread, file, &growth) || !growth.run_ns)
         return 0;
     struct sighting *sighting = thread_sight(poller, thread);
-    sighting->flags |= POLL_RAN | (thread->process->pooled ? POLL_POOLED : 0);
+    sighting->flags |= POLL_RAN;
     sighting->run_ns = growth.run_ns;
     sighting->since_ns = since_ns;
     /* One that ran and never slept is still runnable. */
@@ -239,6 +240,8 @@ bool thread_count(struct poller *poller, struct polled_thread *thread)
         return false;
     if (growth.sleeps)
         thread_check_state(poller, thread);
+    else if (growth.preemptions)
+        thread->ran_long = true;
     const struct sighting *seen = &thread->sighting;
     bool fell_asleep = seen->made && seen->was_ready && thread->state != STATE_READY;
     bool is_awake = fell_asleep || thread->state == STATE_READY;

@@ -3,6 +3,7 @@
 #include "resolve/solver/interval.h"
 
 #define TOKEN_NS (20 * NS_PER_US)
+#define BRIEF_DIVISOR 16
 
 enum evidence {
     DID_NOT_RUN,
@@ -38,6 +39,7 @@ static int tail_score(const struct interval *interval, const struct interval *ne
 {
     enum evidence later = next ? evidence_of(next, interval_share(next, share->tid)) : MAY_HAVE_RUN;
     int score = share->left_ns ? G_MININT16 : rank_of(share);
+    score = score * 2 + share->is_brief;
     score = score * 2 + (share->before == STATE_READY);
     score = score * 3 - (int)evidence_of(interval, share);
     score = score * 3 - (int)later;
@@ -49,7 +51,7 @@ static int tail_score(const struct interval *interval, const struct interval *ne
 static int head_score(const struct interval *interval, const struct share *share,
                       int32_t former_tid)
 {
-    int score = rank_of(share) * 3 - (int)evidence_of(interval, share);
+    int score = (rank_of(share) * 2 + share->is_brief) * 3 - (int)evidence_of(interval, share);
     score = score * 2 + (share->after == STATE_READY);
     score = score * 2 + (share->is_tail == (share->run_ns > 0));
     return score * 2 + (share->tid != former_tid);
@@ -97,10 +99,11 @@ static bool draws_from(const struct share *share, const struct pool *pool)
 
 static unsigned weight_of(const struct interval *interval, const struct share *share)
 {
-    if (share->is_head || share->is_tail)
-        return MAX(
-            WEIGHT_OF_END * (unsigned)(share->is_head + share->is_tail) / (1 + share->brevity), 1);
-    return evidence_of(interval, share) == DID_RUN ? WEIGHT_OF_RUN_BETWEEN : 0;
+    unsigned weight = WEIGHT_OF_END * (unsigned)(share->is_head + share->is_tail);
+    if (!weight && evidence_of(interval, share) == DID_RUN)
+        weight = WEIGHT_OF_RUN_BETWEEN;
+    unsigned divisor = share->is_brief ? BRIEF_DIVISOR : 1 + share->brevity;
+    return (weight + divisor - 1) / divisor;
 }
 
 static struct share *add_unknown(struct interval *interval, const struct pool *pool)
@@ -138,7 +141,7 @@ static bool may_hide_run(const struct interval *interval, const struct pool *poo
         if (is_ready_throughout(share) && evidence != DID_NOT_RUN)
             blocking_rank = MIN(blocking_rank, rank_of(share));
         has_change |= !is_ready_throughout(share) && !share->token;
-        if (draws_from(share, pool) && !share->is_head && !share->is_tail &&
+        if (draws_from(share, pool) && !share->is_head && !share->is_tail && !share->is_brief &&
             evidence == MAY_HAVE_RUN)
             hidden_rank = MIN(hidden_rank, rank_of(share));
     }

@@ -22,6 +22,7 @@ struct share *interval_add_share(struct interval *interval, const struct share *
                           .pid = like->pid,
                           .cpu = like->cpu < interval->cpus ? like->cpu : 0,
                           .prio = like->prio,
+                          .is_brief = like->is_brief,
                           .before = STATE_SLEEPING,
                           .after = STATE_SLEEPING};
     g_array_append_val(interval->shares, share);

@@ -29,6 +29,7 @@ struct share {
     bool ran;              /* for certain, even if run_ns is not known */
     bool counted;          /* sleeps and preemptions are all that there were */
     bool is_one_burst;     /* it slept, if at all, only at the end */
+    bool is_brief;         /* by its nature */
     bool guessed;          /* run_ns is a part of a pool */
     bool token;            /* stands for a run that is known only to have happened */
     bool is_head, is_tail; /* had the CPU first; last */
@@ -50,7 +51,6 @@ struct pool {
 struct claim {
     struct share of; /* its tid is TID_UNKNOWN for a process */
     uint64_t since_ns;
-    bool is_pooled;  /* it is part of its process's pools */
     bool is_sole;    /* no other thread of its process has missed runs */
     unsigned missed; /* runs of unknown length, in place of run_ns */
 };

@@ -178,7 +178,6 @@ static void take_thread(struct interval *interval, const struct event *record)
     seen->counted = flags & POLL_COUNTED;
     seen->sleeps = (uint16_t)MIN(record->as.poll_thread.sleeps, UINT16_MAX);
     seen->preemptions = (uint16_t)MIN(record->as.poll_thread.preemptions, UINT16_MAX);
-    claim.is_pooled = flags & POLL_POOLED;
     claim.is_sole = flags & POLL_SOLE;
     claim.missed = flags & POLL_MISSED ? seen->sleeps : 0;
     if (flags & POLL_LEFT) {
@@ -190,6 +189,7 @@ static void take_thread(struct interval *interval, const struct event *record)
     share = share ? share : interval_add_share(interval, seen);
     share->cpu = seen->cpu;
     share->prio = seen->prio;
+    share->is_brief = flags & POLL_BRIEF;
     share->after = seen->after;
     if (seen->run_ns || claim.missed) {
         g_array_append_val(interval->claims, claim);

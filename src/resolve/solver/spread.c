@@ -83,10 +83,7 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     if (only_if_ready && (!share || !is_ready_throughout(share)))
         return;
     int cpu = share ? share->cpu : of->cpu;
-    struct pool *pool = spreading->claim->is_pooled ? interval_pool(interval, of->pid, cpu) : NULL;
-    uint64_t room_ns = pool                          ? pool->run_ns
-                       : spreading->claim->is_pooled ? 0
-                                                     : interval_free_ns(interval, cpu);
+    uint64_t room_ns = interval_free_ns(interval, cpu);
     if (spreading->left_ns && spreading->first < spreading->last) {
         uint64_t from_ns = interval_opens_ns(interval, cpu) + (share ? share->run_ns : 0);
         room_ns = MIN(room_ns, spreading->left_ns - MIN(from_ns, spreading->left_ns));
@@ -94,9 +91,6 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     uint64_t taken_ns = take(spreading, at, room_ns);
     if (!taken_ns)
         return;
-    if (pool && (pool->run_ns -= taken_ns) < CRUMB_NS)
-        g_array_remove_index_fast(interval->pools,
-                                  (guint)(pool - (struct pool *)interval->pools->data));
     share = share ? share : interval_add_share(interval, of);
     share->run_ns += taken_ns;
     share->doubt_ns = MAX(share->doubt_ns, spreading->doubt_ns);
@@ -112,7 +106,7 @@ static guint likely_end(const struct spreading *spreading)
     if (of->after == STATE_READY || spreading->intervals[0]->cpus > 1 ||
         was_ready_before(spreading->intervals[spreading->home], spreading->claim))
         return spreading->home;
-    for (guint at = spreading->home + 1; !spreading->claim->is_pooled && at-- > spreading->first;) {
+    for (guint at = spreading->home + 1; at-- > spreading->first;) {
         const struct interval *interval = spreading->intervals[at];
         uint64_t wanted_ns = MIN(of->run_ns, interval->end_ns - interval->begin_ns) / 2;
         ARRAY_EACH (struct share, share, interval->shares)
@@ -195,11 +189,7 @@ static void spread_time(struct spreading *spreading)
         of->left_ns + slack_ns >= begin_ns)
         spreading->left_ns = of->left_ns;
     bool is_one_run = of->counted && of->sleeps <= (of->after != STATE_READY);
-    /* Pools show when a thread ran that was the only runnable one of its process. */
-    bool is_placed = spreading->left_ns ||
-                     (spreading->claim->is_pooled &&
-                      (of->after == STATE_READY || was_ready_before(home, spreading->claim)));
-    if (begin_ns < home->begin_ns && !(is_placed && is_one_run))
+    if (begin_ns < home->begin_ns && !(spreading->left_ns && is_one_run))
         spreading->doubt_ns = home->end_ns - begin_ns;
 
     spreading->doubt_ns += home->spilled_ns;
@@ -236,10 +226,9 @@ static enum turn turn_of(const struct claim *claim, const struct interval *home)
 {
     if (claim->missed)
         return TURN_MISSED;
-    if (claim->since_ns >= home->begin_ns && !claim->is_pooled &&
-        (home->cpus == 1 || claim->of.left_ns))
+    if (claim->since_ns >= home->begin_ns && (home->cpus == 1 || claim->of.left_ns))
         return TURN_PUNCTUAL;
-    if (!claim->of.left_ns && !claim->is_pooled)
+    if (!claim->of.left_ns)
         return TURN_LATE;
     return was_ready_before(home, claim) ? TURN_ANCHORED : TURN_BRIEF;
 }
