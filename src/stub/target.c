@@ -387,6 +387,7 @@ void target_close(struct target *target)
         else
             packets_ask(packets, "D");
     } else if (!target->is_running) {
+        packets->failed = false; /* a stub that was only slow or noisy may still hear this */
         target_resume(target);
     }
     /* Closing a socket with unread input resets it, and the stub may then lose our last packet. */

@@ -11,7 +11,8 @@ int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error)
     if (size == 0)
         return error_set(error, "the file is empty");
     if (memcmp(bytes, PREAMBLE_MAGIC, MIN(size, PREAMBLE_MAGIC_SIZE)) != 0)
-        return error_set(error, "not a stint trace; `stint import` reads ftrace and perf text");
+        return error_set(error, "not a stint trace; `stint import` reads ftrace and perf text, and "
+                                "`stint record --probe` what a probe sent");
     if (size < PREAMBLE_SIZE)
         return error_set(error, "the trace was cut before its first event");
     int form = bytes[PREAMBLE_MAGIC_SIZE];

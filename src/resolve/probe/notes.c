@@ -11,6 +11,7 @@ enum {
     IRQS_OPEN_MOST = 32,
     CALLS_OPEN_MOST = 1024,
     LABEL_MOST = 200,
+    ALIVE_MOST = 4096, /* tasks, or locks, at one time; further tasks count as unknown */
 };
 
 struct task {
@@ -82,6 +83,8 @@ static struct task *task_at(struct expansion *self, uint32_t address)
     if (address == NOTE_UNKNOWN_TASK)
         return &self->unknown;
     struct task *task = idmap_get(&self->tasks, address);
+    if (!task && self->tasks.count >= ALIVE_MOST)
+        return &self->unknown;
     if (!task) {
         task = g_new(struct task, 1);
         *task = (struct task){address, ++self->last_tid, PRIO_UNKNOWN, .is_asleep = true};
@@ -229,6 +232,8 @@ static struct lock *lock_at(struct expansion *self, uint32_t address, const char
     struct lock *lock = idmap_get(&self->locks, address);
     if (lock && !*name)
         return lock;
+    if (!lock && self->locks.count >= ALIVE_MOST)
+        idmap_free(&self->locks, g_free);
     if (!lock)
         idmap_put(&self->locks, address, lock = g_new0(struct lock, 1));
     uint64_t offset = 0;

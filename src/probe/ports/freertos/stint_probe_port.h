@@ -12,7 +12,8 @@
 #if STINT_PROBE_ON
 
 /* Starts the probe, and a task of that priority that polls it. Returns 0 if either fails. Without
- * dynamic allocation, call stint_probe_start() and stint_probe_poll() yourself. */
+ * dynamic allocation, call stint_probe_start(), stint_probe_idle_task() and stint_probe_poll()
+ * yourself. */
 STINT_PORT_C int stint_freertos_start(const struct stint_probe_config *config, unsigned priority);
 
 STINT_PORT_C void stint_freertos_created(void *task, unsigned priority);
