@@ -1,5 +1,7 @@
 #include "analysis/weights.h"
 
+#include "analysis/calls.h"
+#include "analysis/heap.h"
 #include "analysis/slices.h"
 
 static struct weights collect_profile(struct pass *pass, enum profile_kind kind, const char *name)
@@ -65,5 +67,9 @@ const struct weights_type weights_types[] = {
     {"cpu", EVENTS_STACKS, collect_cpu},
     {"wall", EVENTS_STACKS, collect_wall},
     {"contention", EVENTS_WAITS, collect_contention},
+    {"calls", EVENTS_CALLS, calls_weights},
+    {"heap", EVENTS_HEAP, heap_allocated_weights},
+    {"heap-peak", EVENTS_HEAP, heap_peak_weights},
+    {"heap-unfreed", EVENTS_HEAP, heap_unfreed_weights},
     {0},
 };

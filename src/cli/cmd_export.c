@@ -18,7 +18,8 @@ static void add_options(struct option_tables *options)
         {"output", 'o', OPTION_TEXT, &output, "OUT",
          "a file, or for ctf and tables a folder (default: standard output)"},
         {"profile", 0, OPTION_TEXT, &profile, "KIND",
-         "cpu, wall, contention, heap or calls (default: calls or heap if recorded, else cpu)"},
+         "cpu, wall, contention, calls, heap, heap-peak or heap-unfreed (default: calls or heap if "
+         "recorded, else cpu)"},
         {"device", 0, OPTION_TEXT, &device, "NAME",
          "for tables and ctf (default: the target's host name)"},
         {0},
@@ -57,7 +58,9 @@ static bool check_options(const struct exporter *exporter, struct error *error)
     if (profile && !exporter->is_profile)
         return error_set(error, "--profile is for callgrind, pprof and folded");
     return !profile || weights_type_named(profile) ||
-           error_set(error, "--profile: '%s' is not one of cpu, wall, contention, heap, calls",
+           error_set(error,
+                     "--profile: '%s' is not one of cpu, wall, contention, calls, heap, heap-peak, "
+                     "heap-unfreed",
                      profile);
 }
 

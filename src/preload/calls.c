@@ -9,6 +9,8 @@
 #define CALLS_MOST 65536
 /* Where the last open call is further up the stack than this, it is taken to be still open. */
 #define SCAN_MOST_BYTES 2048
+/* The recorder waits for late records a little longer than this. */
+#define BACKDATED_MOST_NS 20000000
 
 extern char **environ;
 
@@ -16,6 +18,7 @@ struct open_call {
     uintptr_t function;
     uintptr_t returns_to; /* for an inlined function, that of the one around it */
     uintptr_t hook_site, sp;
+    uint64_t begin_ticks;
     uint64_t begin_ns; /* only with a least duration */
 };
 
@@ -84,26 +87,35 @@ static __attribute__((noinline)) struct open_calls *adopt_calls(const struct pre
     return own_calls = open;
 }
 
-static inline void put_enter(struct preload_thread *thread, struct open_calls *open,
+static inline void put_enter(struct preload_thread *thread, struct open_calls *open, uint64_t ticks,
                              uint64_t age_ns)
 {
+    struct event event = event_make(KIND_CALL_ENTER, ticks, CPU_NONE, thread->tid);
+    event.clock = preload_process.clock;
     /* The host names a place by the byte before it, as it does a return address. */
-    uintptr_t function = open->calls[open->written].function + 2;
-    preload_note_code(thread, function);
-    struct event event = preload_event(thread, KIND_CALL_ENTER);
+    event.as.call_enter.function = open->calls[open->written].function + 2;
     event.as.call_enter.depth = open->written++;
-    event.as.call_enter.function = function;
     event.as.call_enter.age_ns = age_ns;
     preload_put(thread, &event);
 }
 
-/* Writes the open calls that have by now lasted long enough, and returns the time. */
+/* Writes the open calls that have by now lasted long enough, each dated as far back towards its
+ * beginning as may be. Returns the time. */
 static uint64_t write_lasting(struct preload_thread *thread, struct open_calls *open)
 {
-    uint64_t now_ns = preload_monotonic_ns();
-    while (open->written < open->count && open->written < most_depth &&
-           now_ns - open->calls[open->written].begin_ns >= least_ns)
-        put_enter(thread, open, now_ns - open->calls[open->written].begin_ns);
+    uint64_t now_ns = preload_monotonic_ns(), now_ticks = 0, last_ticks = 0;
+    while (open->written < open->count && open->written < most_depth) {
+        const struct open_call *call = &open->calls[open->written];
+        uint64_t age_ns = now_ns - call->begin_ns, ticks = call->begin_ticks;
+        if (age_ns < least_ns)
+            break;
+        now_ticks = now_ticks ? now_ticks : preload_now();
+        if (age_ns > BACKDATED_MOST_NS)
+            ticks = now_ticks - (now_ticks - ticks) * (BACKDATED_MOST_NS >> 10) / (age_ns >> 10);
+        last_ticks = ticks > last_ticks ? ticks : last_ticks;
+        put_enter(thread, open, last_ticks,
+                  age_ns > BACKDATED_MOST_NS ? age_ns - BACKDATED_MOST_NS : 0);
+    }
     return now_ns;
 }
 
@@ -167,20 +179,27 @@ PRELOAD_EXPORT void __cyg_profile_func_enter(void *function, void *returns_to)
         return;
     struct open_calls *open = calls_of(thread);
     if (LIKELY(open)) {
-        struct open_call call = {(uintptr_t)function, (uintptr_t)returns_to, PRELOAD_SITE(),
-                                 (uintptr_t)__builtin_dwarf_cfa(), 0};
+        struct open_call call = {(uintptr_t)function,
+                                 (uintptr_t)returns_to,
+                                 PRELOAD_SITE(),
+                                 (uintptr_t)__builtin_dwarf_cfa(),
+                                 0,
+                                 0};
+        preload_note_code(thread, call.function);
         if (least_ns)
             call.begin_ns = write_lasting(thread, open);
         while (open->count && UNLIKELY(!is_inside(&call, &open->calls[open->count - 1]))) {
             close_calls(thread, open, open->count - 1);
             open->beyond = 0;
         }
+        if (least_ns || open->count < most_depth)
+            call.begin_ticks = preload_now();
         if (UNLIKELY(open->count == CALLS_MOST))
             open->beyond++;
         else
             open->calls[open->count++] = call;
         if (!least_ns && open->written < open->count && open->written < most_depth)
-            put_enter(thread, open, 0);
+            put_enter(thread, open, call.begin_ticks, 0);
     }
     preload_leave(thread);
 }
