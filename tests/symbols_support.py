@@ -152,6 +152,7 @@ class Debugged:
             self.unwind(now)
             truths.append([pc] + [address for address, _ in reversed(calls)])
             before = now
+            assert len(truths) < 100_000, "a load-linked loop never ends when it is stepped"
         return truths
 
 

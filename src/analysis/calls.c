@@ -50,15 +50,15 @@ static struct thread_calls *calls_of(struct counting *counting, const struct thr
     return own;
 }
 
-static bool is_wait(enum thread_state state)
+static bool is_wait(const struct counting *counting, enum thread_state state)
 {
-    return state != STATE_RUNNING && state != STATE_UNKNOWN;
+    return counting->calls.is_cpu_time && state != STATE_RUNNING && state != STATE_UNKNOWN;
 }
 
 static void take_interval(void *self, const struct interval *interval)
 {
     struct counting *counting = self;
-    if (!is_wait(interval->state))
+    if (!is_wait(counting, interval->state))
         return;
     struct thread_calls *own = calls_of(counting, interval->thread);
     struct wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns};
@@ -75,7 +75,7 @@ static uint64_t own_clock(const struct counting *counting, const struct thread_c
     const struct selection *selection = counting->pass->selection;
     const struct interval *now = &state_of(&counting->pass->state, own->thread)->open;
     /* Polled switches are inexact, so a thread can make calls while it seems to wait. */
-    if (is_wait(now->state))
+    if (is_wait(counting, now->state))
         time_ns = MIN(time_ns, now->begin_ns);
     time_ns = CLAMP(time_ns, selection->begin_ns, selection->end_ns);
     uint64_t waited_ns = own->waited_ns;

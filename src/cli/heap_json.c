@@ -30,6 +30,15 @@ static gint larger_first(gconstpointer one, gconstpointer other, gpointer measur
     return (a < b) - (a > b);
 }
 
+/* A program may carry its own copy of operator new. */
+static uint32_t own_code_in(const struct catalog *catalog, uint32_t stack)
+{
+    while (catalog_stack(catalog, stack)->caller &&
+           g_str_has_prefix(function_name(catalog, catalog_leaf(catalog, stack)), "operator new"))
+        stack = catalog_stack(catalog, stack)->caller;
+    return site_of_stack(catalog, stack);
+}
+
 /* One call of strdup() or push_back() can allocate in several places inside the library. */
 static GPtrArray *merge_by_own_code(struct catalog *catalog, const struct heap *heap, bool by_line)
 {
@@ -37,7 +46,7 @@ static GPtrArray *merge_by_own_code(struct catalog *catalog, const struct heap *
     struct idmap by_stack = {0};
     for (guint i = 0; i < heap->sites->len; i++) {
         const struct heap_site *site = heap->sites->pdata[i];
-        uint32_t stack = site_of_stack(catalog, site->stack);
+        uint32_t stack = own_code_in(catalog, site->stack);
         if (by_line && stack) {
             struct frame line = *catalog_leaf(catalog, stack);
             line.offset = line.line ? 0 : line.offset;

@@ -11,6 +11,12 @@
 #define SCAN_MOST_BYTES 2048
 /* The recorder waits for late records a little longer than this. */
 #define BACKDATED_MOST_NS 20000000
+/* The highest place of a callee's return address, from its caller's stack pointer. */
+#ifdef __powerpc__
+#define RETURN_SLOT_MOST sizeof(uintptr_t)
+#else
+#define RETURN_SLOT_MOST (-sizeof(uintptr_t))
+#endif
 
 extern char **environ;
 
@@ -155,8 +161,7 @@ static inline bool is_inside(const struct open_call *call, const struct open_cal
         return call->returns_to == outer->returns_to && call->hook_site != outer->hook_site;
     if (outer->sp - call->sp > SCAN_MOST_BYTES)
         return true;
-    /* PowerPC saves it in the caller's frame, in the word after the back chain. */
-    for (uintptr_t at = outer->sp + sizeof at; at >= call->sp; at -= sizeof at)
+    for (uintptr_t at = outer->sp + RETURN_SLOT_MOST; at >= call->sp; at -= sizeof at)
         if (is_same_address(*(const uintptr_t *)at, call->returns_to))
             return true;
     return false;

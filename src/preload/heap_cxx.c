@@ -1,21 +1,11 @@
 /* The C++ operators new and delete. They call the real ones, which know how to throw. */
 #include "preload/heap.h"
 
-/* The C++ library can come and go with a plug-in, so what was found holds for one epoch. */
-struct operator_found {
-    void *function;
-    uint32_t epoch;
-};
+#include "preload/internal.h"
 
-static inline void *real_operator(struct operator_found *found, const char *name)
-{
-    uint32_t epoch = SHARED(preload_process.own_epoch) + 1;
-    if (UNLIKELY(shared_read(&found->epoch) != epoch)) {
-        SHARED(found->function) = preload_find(name);
-        shared_publish(&found->epoch, found->function ? epoch : 0);
-    }
-    return SHARED(found->function);
-}
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 /* A program that defines some of the operators may pair them with the others in its own way. */
 static inline bool is_left_alone(void)
@@ -23,36 +13,34 @@ static inline bool is_left_alone(void)
     return preload_ignores(EVENTS_HEAP) || heap_own_allocators();
 }
 
-#define OPERATOR_NEW(function, symbol, family, parameters, arguments) \
-    PRELOAD_EXPORT void *function parameters __asm__(symbol);         \
-    void *function parameters                                         \
-    {                                                                 \
-        static struct operator_found found;                           \
-        __typeof__(&function) real = real_operator(&found, symbol);   \
-        if (is_left_alone())                                          \
-            return real arguments;                                    \
-        enum heap_nesting outer = heap_nest(NESTING_IN_NEW);          \
-        void *block = real arguments;                                 \
-        heap_unnest(outer);                                           \
-        if (!outer)                                                   \
-            heap_record_alloc(block, size, family, PRELOAD_SITE());   \
-        return block;                                                 \
+#define OPERATOR_NEW(function, symbol, family, parameters, arguments)                   \
+    PRELOAD_EXPORT void *function parameters __asm__(symbol);                           \
+    void *function parameters                                                           \
+    {                                                                                   \
+        __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
+        if (is_left_alone())                                                            \
+            return real arguments;                                                      \
+        enum heap_nesting outer = heap_nest(NESTING_IN_NEW);                            \
+        void *block = real arguments;                                                   \
+        heap_unnest(outer);                                                             \
+        if (!outer)                                                                     \
+            heap_record_alloc(block, size, family, PRELOAD_SITE());                     \
+        return block;                                                                   \
     }
 
-#define OPERATOR_DELETE(function, symbol, family, parameters, arguments) \
-    PRELOAD_EXPORT void function parameters __asm__(symbol);             \
-    void function parameters                                             \
-    {                                                                    \
-        static struct operator_found found;                              \
-        __typeof__(&function) real = real_operator(&found, symbol);      \
-        if (is_left_alone() || heap_nesting) {                           \
-            real arguments;                                              \
-            return;                                                      \
-        }                                                                \
-        heap_record_free(block, family, PRELOAD_SITE());                 \
-        heap_nesting = NESTING_INSIDE;                                   \
-        real arguments;                                                  \
-        heap_nesting = NESTING_NONE;                                     \
+#define OPERATOR_DELETE(function, symbol, family, parameters, arguments)                \
+    PRELOAD_EXPORT void function parameters __asm__(symbol);                            \
+    void function parameters                                                            \
+    {                                                                                   \
+        __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
+        if (is_left_alone() || heap_nesting) {                                          \
+            real arguments;                                                             \
+            return;                                                                     \
+        }                                                                               \
+        heap_record_free(block, family, PRELOAD_SITE());                                \
+        heap_nesting = NESTING_INSIDE;                                                  \
+        real arguments;                                                                 \
+        heap_nesting = NESTING_NONE;                                                    \
     }
 
 #define ALIGNED "St11align_val_t"
@@ -83,3 +71,46 @@ static inline bool is_left_alone(void)
 OPERATORS(object, "nw", "dl", FAMILY_NEW)
 OPERATORS(array, "na", "da", FAMILY_NEW_ARRAY)
 /* clang-format on */
+
+static bool protect(const struct dl_phdr_info *info, const ElfW(Phdr) * segment, long more)
+{
+    long access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0) | more;
+    return preload_syscall(SYS_mprotect, (long)(info->dlpi_addr + segment->p_vaddr),
+                           (long)segment->p_memsz, access, 0) == 0;
+}
+
+/* Every loader passes over a symbol without a value. The table is in the first segment. */
+static int withdraw_operators(struct dl_phdr_info *info, size_t size, void *context)
+{
+    uintptr_t tables[DT_SYMTAB + 1] = {0};
+    const ElfW(Phdr) *segment = info->dlpi_phdr;
+    (void)size;
+    (void)context;
+    if (!module_info_has(info, (uintptr_t)&preload_process))
+        return 0;
+    for (const ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag >= DT_HASH && entry->d_tag <= DT_SYMTAB)
+            tables[entry->d_tag] = entry->d_un.d_ptr +
+                                   (module_info_has(info, entry->d_un.d_ptr) ? 0 : info->dlpi_addr);
+    while (segment->p_type != PT_LOAD)
+        segment++;
+    if (!protect(info, segment, PROT_WRITE))
+        return 1;
+    ElfW(Sym) *symbols = (void *)tables[DT_SYMTAB];
+    for (uint32_t i = 0; i < ((const uint32_t *)tables[DT_HASH])[1]; i++)
+        if (strncmp((const char *)tables[DT_STRTAB] + symbols[i].st_name, "_Z", 2) == 0)
+            symbols[i].st_value = 0;
+    protect(info, segment, 0);
+    return 1;
+}
+
+/*
+ * In a C program, each C++ plug-in would find its own operators, and can be unloaded with them.
+ * Ours would come first and could not tell whose to call, so there they withdraw. What the
+ * plug-ins take from malloc() is still seen.
+ */
+__attribute__((constructor)) static void withdraw_from_c_program(void)
+{
+    if (!preload_find("_Znw" MANGLED_SIZE))
+        modules_each(withdraw_operators, NULL);
+}

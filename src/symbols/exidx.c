@@ -172,7 +172,8 @@ bool exidx_rule(const struct elf_file *file, uint64_t address, struct rule *rule
     if (!state.popped_sp)
         rule->anchor = operand_value(state.base, state.offset);
     rule_set(rule, REGISTER_PC, state.pc);
-    /* An entry reaches to the next, over any code that was compiled without one. */
-    rule->is_inferred = true;
+    /* An entry reaches to the next, over any code that was compiled without one. Nor does it hold
+     * at a call for the thread pointer, which GCC may make before the frame is whole. */
+    rule->is_inferred = rule->is_guess = true;
     return true;
 }

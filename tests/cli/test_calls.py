@@ -97,4 +97,4 @@ def test_exact_times():
     assert {row["name"]: [int(row[key]) for key in ("calls", "self_ns", "total_ns")]
             for row in rows} == {"main": [1, 150, 600], "walk": [2, 200, 200],
                                  "told_late": [1, 250, 250]}
-    assert call_counts(stint_json("report", "--called-by", "walk")) == {"walk": 2}
+    assert call_counts(stint_json("report", "--called-by", "walk")) == {"walk": 2, "main": 0}

@@ -159,10 +159,9 @@ KEPT void chain_stepped(void)
     chain_stop();
     sink = chain_variadic(2, 1, 2) + chain_tail_call(3);
     if (getenv("STEP_LIBC")) {
-        char *text = malloc(100);
+        char text[100];
         sink = snprintf(text, 100, "%s %d %.2f", "text", sink, sink / 7.0);
         sink = (int)strtol(strchr(text, ' '), NULL, 10) / (sink | 1);
-        free(text);
     }
     sink = raise(SIGUSR2);
 }
