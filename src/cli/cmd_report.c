@@ -1,4 +1,5 @@
 #include "base/duration.h"
+#include "cli/report_calls.h"
 #include "cli/report_functions.h"
 #include "cli/report_threads.h"
 #include "text/escape.h"
@@ -17,7 +18,8 @@ static void add_options(struct option_tables *options)
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 20); 0 is all"},
         {"by", 0, OPTION_TEXT, &by, "WHAT",
-         "one table: function, line or module; in CSV also thread (the default), process or irq"},
+         "one table: function, line or module; in CSV also thread (the default), process, irq or "
+         "call"},
         {"tree", 0, OPTION_TEXT, &tree, "WHICH",
          "callees, from each entry down; or callers, from each hot function up"},
         {"wall", 0, OPTION_FLAG, &wall, NULL, "count the time off the CPU too, where it was spent"},
@@ -41,7 +43,7 @@ static const char *const grouping_keys[] = {"functions", "lines", "modules"};
 
 static bool parse_request(struct request *request, struct error *error)
 {
-    static const char *const usage_names[] = {"thread", "process", "irq", NULL};
+    static const char *const usage_names[] = {"thread", "process", "irq", "call", NULL};
     enum output_format format;
     *request =
         (struct request){by && g_strv_contains(grouping_names, by), BY_FUNCTION, TREE_CALLEES};
@@ -49,7 +51,8 @@ static bool parse_request(struct request *request, struct error *error)
         request->grouping++;
     if (by && !request->one_table && !g_strv_contains(usage_names, by))
         return error_set(
-            error, "--by: '%s' is not one of function, line, module, thread, process, irq", by);
+            error, "--by: '%s' is not one of function, line, module, thread, process, irq, call",
+            by);
     if (tree && strcmp(tree, "callers") == 0)
         request->direction = TREE_CALLERS;
     else if (tree && strcmp(tree, "callees") != 0)
@@ -65,6 +68,7 @@ struct report {
     struct reading reading;
     struct request request;
     struct profile *profile;
+    struct calls *calls;
     json_t *json;
 };
 
@@ -136,8 +140,10 @@ static void print_text(const struct report *report)
 {
     const struct request *request = &report->request;
     bool alone = tree || request->one_table;
-    if (!alone)
+    if (!alone) {
         report_threads_print(&report->reading, report->json, limit);
+        report_calls_print(report->calls, report->json, limit);
+    }
     if (!report->profile->entries->len) {
         if (catalog_classes(report->profile->catalog) & EVENTS_STACKS)
             printf("%sThere are no samples here; -F takes them more often.\n", alone ? "" : "\n");
@@ -168,6 +174,8 @@ static void print(const struct report *report)
     else if (report->request.one_table)
         report_functions_print_csv(
             report->profile, json_object_get(report->json, grouping_keys[grouping]), grouping);
+    else if (by && strcmp(by, "call") == 0)
+        report_calls_print_csv(report->json);
     else
         report_threads_print_csv(report->json, by ? by : "thread");
 }
@@ -191,12 +199,15 @@ static int run(char **operands)
     struct usage *usage = usage_new(&reading->pass);
     report.profile = profile_new(&reading->pass, wall ? PROFILE_WALL : PROFILE_CPU);
     report.profile->waits_in_user_code = !kernel_waits;
+    report.calls = calls_new(&reading->pass);
     pass_run(&reading->pass);
     report.json = report_threads_json(reading, usage, limit, extend_thread, &report);
     add_profile(&report);
+    report_calls_add(report.calls, report.json);
     print(&report);
     json_decref(report.json);
     profile_free(report.profile);
+    calls_free(report.calls);
     usage_free(usage);
     return reading_close(reading, status);
 }
