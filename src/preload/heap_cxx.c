@@ -72,6 +72,8 @@ OPERATORS(object, "nw", "dl", FAMILY_NEW)
 OPERATORS(array, "na", "da", FAMILY_NEW_ARRAY)
 /* clang-format on */
 
+extern ElfW(Dyn) _DYNAMIC[];
+
 static bool protect(const struct dl_phdr_info *info, const ElfW(Phdr) * segment, long more)
 {
     long access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0) | more;

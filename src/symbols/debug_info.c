@@ -291,7 +291,10 @@ void debug_info_frames(struct debug_info *info, uint64_t address, GArray *frames
         for (int depth = 0; depth < MAX_DEBUG_DEPTH && enter_scope(&scope, address); depth++) {
             if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
                 continue;
-            const char *file = dwarf_filesrc(files, number_of(&scope, DW_AT_call_file), NULL, NULL);
+            const char *file =
+                dwarf_hasattr(&scope, DW_AT_call_file)
+                    ? dwarf_filesrc(files, number_of(&scope, DW_AT_call_file), NULL, NULL)
+                    : NULL;
             frame.file = whole_path(info, unit, file);
             frame.line = (uint32_t)number_of(&scope, DW_AT_call_line);
             g_array_prepend_val(frames, frame);

@@ -169,6 +169,10 @@ const char *space_variable(struct address_space *space, uint64_t address, uint64
     guint below = ranges_count_up_to(space->mappings, address);
     for (guint i = below ? below - 1 : 0; i <= below && i < space->mappings->len; i++) {
         struct mapping *mapping = &g_array_index(space->mappings, struct mapping, i);
+        /* Before ARMv6 data is executable too, and a page of the file that it shares with the code
+         * would be taken for the code's. */
+        for (guint at = i; at > 0 && mapping->module && mapping[-1].module == mapping->module; at--)
+            mapping--;
         struct module_address place = locate_in(mapping, address);
         const char *name =
             place.module ? module_variable(place.module, place.address, offset) : NULL;

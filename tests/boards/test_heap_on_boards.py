@@ -15,7 +15,8 @@ def test_heap_and_calls(board, tmp_path):
     agent = board.agent()
     planted = program(PLANTED, "-funwind-tables", compiler=f"{triple}-gcc")
     calls = program(CALLS, "-finstrument-functions", compiler=f"{triple}-gcc")
-    files = {f"/lib/{name}": f"/usr/{triple}/lib/{name}" for name in (loader, "libc.so.6")}
+    files = {f"/lib/{name}": f"/usr/{triple}/lib/{name}"
+             for name in (loader, "libc.so.6", "libgcc_s.so.1")}
     files.update({path.name: path
                   for path in (agent, agent.with_name("stint-preload.so"), planted, calls)})
     run = board.run(["stint-agent record -e heap -o all.stint -- ./planted",
