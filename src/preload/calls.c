@@ -2,7 +2,7 @@
  *
  * Each thread keeps a stack of its open calls. longjmp(), and exceptions under Clang, leave calls
  * without telling the hook; those are found out and closed at the thread's next call or return. */
-#include "preload/preload.h"
+#include "preload/quick.h"
 
 #include <string.h>
 
@@ -20,10 +20,14 @@
 
 extern char **environ;
 
-struct open_call {
+struct entry {
     uintptr_t function;
     uintptr_t returns_to; /* for an inlined function, that of the one around it */
     uintptr_t hook_site, sp;
+};
+
+struct open_call {
+    struct entry entry;
     uint64_t begin_ticks;
     uint64_t begin_ns; /* only with a least duration */
 };
@@ -93,21 +97,19 @@ static __attribute__((noinline)) struct open_calls *adopt_calls(const struct pre
     return own_calls = open;
 }
 
-static inline void put_enter(struct preload_thread *thread, struct open_calls *open, uint64_t ticks,
-                             uint64_t age_ns)
+static inline __attribute__((always_inline)) void
+put_enter(struct preload_thread *thread, struct open_calls *open, uint64_t ticks, uint64_t age_ns)
 {
-    struct event event = event_make(KIND_CALL_ENTER, ticks, CPU_NONE, thread->tid);
-    event.clock = preload_process.clock;
     /* The host names a place by the byte before it, as it does a return address. */
-    event.as.call_enter.function = open->calls[open->written].function + 2;
-    event.as.call_enter.depth = open->written++;
-    event.as.call_enter.age_ns = age_ns;
-    preload_put(thread, &event);
+    uint32_t depth = open->written++;
+    quick_put(thread, KIND_CALL_ENTER, ticks, false, depth, open->calls[depth].entry.function + 2,
+              age_ns, 0);
 }
 
 /* Writes the open calls that have by now lasted long enough, each dated as far back towards its
  * beginning as may be. Returns the time. */
-static uint64_t write_lasting(struct preload_thread *thread, struct open_calls *open)
+static __attribute__((noinline)) uint64_t write_lasting(struct preload_thread *thread,
+                                                        struct open_calls *open)
 {
     uint64_t now_ns = preload_monotonic_ns(), now_ticks = 0, last_ticks = 0;
     while (open->written < open->count && open->written < most_depth) {
@@ -126,15 +128,12 @@ static uint64_t write_lasting(struct preload_thread *thread, struct open_calls *
 }
 
 /* Closes the calls from `depth` on. */
-static inline void close_calls(struct preload_thread *thread, struct open_calls *open,
-                               uint32_t depth)
+static inline __attribute__((always_inline)) void
+close_calls(struct preload_thread *thread, struct open_calls *open, uint32_t depth)
 {
     open->count = depth;
-    while (open->written > depth) {
-        struct event event = preload_event(thread, KIND_CALL_EXIT);
-        event.as.call_exit.depth = --open->written;
-        preload_put(thread, &event);
-    }
+    while (open->written > depth)
+        quick_put(thread, KIND_CALL_EXIT, preload_now(), false, --open->written, 0, 0, 0);
 }
 
 static inline bool is_same_address(uintptr_t saved, uintptr_t address)
@@ -150,19 +149,19 @@ static inline bool is_same_address(uintptr_t saved, uintptr_t address)
  * Whether `call` was made inside `outer`. Being lower on the stack is not enough: after a longjmp,
  * a call with a larger frame is that too. But its return address is then above `outer`'s frame.
  */
-static inline bool is_inside(const struct open_call *call, const struct open_call *outer)
+static inline bool is_inside(struct entry call, const struct entry *outer)
 {
-    if (call->sp > outer->sp + SCAN_MOST_BYTES)
+    if (call.sp > outer->sp + SCAN_MOST_BYTES)
         return false;
-    if (call->returns_to == outer->returns_to && call->hook_site != outer->hook_site &&
-        call->function != outer->function && call->sp >= outer->sp - SCAN_MOST_BYTES)
+    if (call.returns_to == outer->returns_to && call.hook_site != outer->hook_site &&
+        call.function != outer->function && call.sp >= outer->sp - SCAN_MOST_BYTES)
         return true; /* inlined into it */
-    if (call->sp >= outer->sp)
-        return call->returns_to == outer->returns_to && call->hook_site != outer->hook_site;
-    if (outer->sp - call->sp > SCAN_MOST_BYTES)
+    if (call.sp >= outer->sp)
+        return call.returns_to == outer->returns_to && call.hook_site != outer->hook_site;
+    if (outer->sp - call.sp > SCAN_MOST_BYTES)
         return true;
-    for (uintptr_t at = outer->sp + RETURN_SLOT_MOST; at >= call->sp; at -= sizeof at)
-        if (is_same_address(*(const uintptr_t *)at, call->returns_to))
+    for (uintptr_t at = outer->sp + RETURN_SLOT_MOST; at >= call.sp; at -= sizeof at)
+        if (is_same_address(*(const uintptr_t *)at, call.returns_to))
             return true;
     return false;
 }
@@ -177,36 +176,52 @@ static inline struct open_calls *calls_of(const struct preload_thread *thread)
     return open;
 }
 
-PRELOAD_EXPORT void __cyg_profile_func_enter(void *function, void *returns_to)
+static inline __attribute__((always_inline)) void
+open_call(struct preload_thread *thread, struct open_calls *open, struct entry entry)
+{
+    preload_note_code(thread, entry.function);
+    uint64_t now_ns = least_ns ? write_lasting(thread, open) : 0;
+    while (open->count && UNLIKELY(!is_inside(entry, &open->calls[open->count - 1].entry))) {
+        close_calls(thread, open, open->count - 1);
+        open->beyond = 0;
+    }
+    if (UNLIKELY(open->count == CALLS_MOST)) {
+        open->beyond++;
+        return;
+    }
+    struct open_call *call = &open->calls[open->count++];
+    call->entry = entry;
+    if (open->count > most_depth)
+        return;
+    call->begin_ns = now_ns;
+    call->begin_ticks = preload_now();
+    if (!least_ns)
+        put_enter(thread, open, call->begin_ticks, 0);
+}
+
+static __attribute__((noinline)) void enter(void *function, void *returns_to, uintptr_t hook_site,
+                                            uintptr_t sp)
 {
     struct preload_thread *thread = preload_enter(EVENTS_CALLS);
     if (!thread)
         return;
     struct open_calls *open = calls_of(thread);
-    if (LIKELY(open)) {
-        struct open_call call = {(uintptr_t)function,
-                                 (uintptr_t)returns_to,
-                                 PRELOAD_SITE(),
-                                 (uintptr_t)__builtin_dwarf_cfa(),
-                                 0,
-                                 0};
-        preload_note_code(thread, call.function);
-        if (least_ns)
-            call.begin_ns = write_lasting(thread, open);
-        while (open->count && UNLIKELY(!is_inside(&call, &open->calls[open->count - 1]))) {
-            close_calls(thread, open, open->count - 1);
-            open->beyond = 0;
-        }
-        if (least_ns || open->count < most_depth)
-            call.begin_ticks = preload_now();
-        if (UNLIKELY(open->count == CALLS_MOST))
-            open->beyond++;
-        else
-            open->calls[open->count++] = call;
-        if (!least_ns && open->written < open->count && open->written < most_depth)
-            put_enter(thread, open, call.begin_ticks, 0);
-    }
+    if (LIKELY(open))
+        open_call(thread, open,
+                  (struct entry){(uintptr_t)function, (uintptr_t)returns_to, hook_site, sp});
     preload_leave(thread);
+}
+
+/* Kept apart, so that its frame holds nothing but the link to its caller's. */
+PRELOAD_EXPORT void __cyg_profile_func_enter(void *function, void *returns_to)
+{
+#if defined(__clang__) && (defined(__arm__) || defined(__aarch64__))
+    /* There Clang's __builtin_dwarf_cfa() gives the frame pointer. */
+    uintptr_t sp = (uintptr_t)__builtin_frame_address(0) + 2 * sizeof sp;
+#else
+    uintptr_t sp = (uintptr_t)__builtin_dwarf_cfa();
+#endif
+    enter(function, returns_to, PRELOAD_SITE(), sp);
 }
 
 PRELOAD_EXPORT void __cyg_profile_func_exit(void *function, void *returns_to)
@@ -219,7 +234,7 @@ PRELOAD_EXPORT void __cyg_profile_func_exit(void *function, void *returns_to)
         open->beyond--;
     } else if (LIKELY(open)) {
         uint32_t count = open->count;
-        while (count && UNLIKELY(open->calls[count - 1].function != (uintptr_t)function))
+        while (count && UNLIKELY(open->calls[count - 1].entry.function != (uintptr_t)function))
             count--;
         if (least_ns)
             write_lasting(thread, open);

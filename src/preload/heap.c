@@ -2,6 +2,7 @@
 #include "preload/heap.h"
 
 #include "preload/internal.h"
+#include "preload/quick.h"
 
 #define DEFERRED_MOST 8
 #define FLAGS_KNOWN (1U << 31)
@@ -53,19 +54,14 @@ unsigned heap_own_allocators(void)
     return SHARED(flags) & ~FLAGS_KNOWN;
 }
 
-static inline void put(struct preload_thread *thread, struct operation operation, uint32_t stack)
+static inline __attribute__((always_inline)) void put(struct preload_thread *thread, enum kind kind,
+                                                      void *block, size_t size, unsigned family,
+                                                      uint32_t stack)
 {
-    struct event event = preload_event(thread, (enum kind)operation.kind);
-    event.as.alloc.address = (uintptr_t)operation.block;
-    if (operation.kind == KIND_ALLOC) {
-        event.as.alloc.size = operation.size;
-        event.as.alloc.stack = stack;
-        event.as.alloc.family = operation.family;
-    } else if (operation.kind == KIND_FREE) {
-        event.as.free.stack = stack;
-        event.as.free.family = operation.family;
-    }
-    preload_put(thread, &event);
+    if (kind == KIND_ALLOC)
+        quick_put(thread, kind, preload_now(), true, (uintptr_t)block, size, stack, family);
+    else
+        quick_put(thread, kind, preload_now(), true, (uintptr_t)block, stack, family, 0);
 }
 
 static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
@@ -76,43 +72,54 @@ static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
         announced_pid = preload_process.pid;
         preload_put(thread, &event);
     }
-    for (uint32_t i = 0; i < deferred.count && i < DEFERRED_MOST; i++)
-        put(thread, deferred.operations[i], 0);
+    for (uint32_t i = 0; i < deferred.count && i < DEFERRED_MOST; i++) {
+        const struct operation *late = &deferred.operations[i];
+        put(thread, (enum kind)late->kind, late->block, late->size, late->family, 0);
+    }
     if (deferred.count > DEFERRED_MOST)
         pages_note_loss(EVENTS_HEAP);
     deferred.count = 0;
 }
 
-static inline void record(struct operation operation, uintptr_t site)
+static __attribute__((noinline)) void defer(enum kind kind, void *block, size_t size,
+                                            unsigned family)
 {
-    if (!operation.block)
+    if (deferred.count < DEFERRED_MOST)
+        deferred.operations[deferred.count] =
+            (struct operation){block, size, (uint8_t)kind, (uint8_t)family};
+    deferred.count += deferred.count <= DEFERRED_MOST;
+}
+
+static inline __attribute__((always_inline)) void record(enum kind kind, void *block, size_t size,
+                                                         unsigned family, uintptr_t site)
+{
+    if (!block)
         return;
     struct preload_thread *thread = preload_enter(EVENTS_HEAP);
     if (UNLIKELY(!thread)) {
-        if (deferred.count < DEFERRED_MOST)
-            deferred.operations[deferred.count] = operation;
-        deferred.count += deferred.count <= DEFERRED_MOST;
+        defer(kind, block, size, family);
         return;
     }
     if (UNLIKELY(deferred.count || announced_pid != preload_process.pid))
         catch_up(thread);
-    put(thread, operation, site ? preload_stack(thread, site) : 0);
+    put(thread, kind, block, size, family,
+        kind == KIND_FREE_UNDONE ? 0 : preload_stack(thread, site));
     preload_leave(thread);
 }
 
 void heap_record_alloc(void *block, size_t size, enum heap_family family, uintptr_t site)
 {
-    record((struct operation){block, size, KIND_ALLOC, (uint8_t)family}, site);
+    record(KIND_ALLOC, block, size, family, site);
 }
 
 void heap_record_free(void *block, enum heap_family family, uintptr_t site)
 {
-    record((struct operation){block, 0, KIND_FREE, (uint8_t)family}, site);
+    record(KIND_FREE, block, 0, family, site);
 }
 
 void heap_record_undone_free(void *block)
 {
-    record((struct operation){block, 0, KIND_FREE_UNDONE, FAMILY_MALLOC}, 0);
+    record(KIND_FREE_UNDONE, block, 0, FAMILY_MALLOC, 0);
 }
 
 /* A program with its own malloc() would never come here otherwise. */

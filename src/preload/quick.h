@@ -1,0 +1,41 @@
+/* coder_put() for the few kinds that a program makes millions of, unrolled by the compiler. */
+#ifndef STINT_PRELOAD_QUICK_H
+#define STINT_PRELOAD_QUICK_H
+
+#include "preload/preload.h"
+
+/* Writes a record of this thread whose fields are unsigned, but for an address in the first. */
+static inline __attribute__((always_inline)) void
+quick_put(struct preload_thread *thread, enum kind kind, uint64_t time, bool has_address,
+          uint64_t first, uint64_t second, uint64_t third, uint64_t fourth)
+{
+    struct coder *coder = &thread->coder;
+    if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST || coder->tid != thread->tid ||
+                 coder->clock != preload_process.clock)) {
+        struct event event = event_make(kind, time, CPU_NONE, thread->tid);
+        event.clock = preload_process.clock;
+        event.as.field[0] = first;
+        event.as.field[1] = second;
+        event.as.field[2] = third;
+        event.as.field[3] = fourth;
+        preload_put(thread, &event);
+        return;
+    }
+    uint8_t *head = thread->at;
+    uint64_t step = zigzag(time - coder->time_ns), address = first;
+    coder->time_ns = time;
+    if (has_address) {
+        first = zigzag(address - coder->address[kind / 16]);
+        coder->address[kind / 16] = address;
+    }
+    head[0] = (uint8_t)kind;
+    head[1] = PART_FIRST_FIELD *
+              ((first ? 1 : 0) + (second ? 2 : 0) + (third ? 4 : 0) + (fourth ? 8 : 0));
+    uint8_t *at = varint_put(head + 2, step);
+    at = first ? varint_put(at, first) : at;
+    at = second ? varint_put(at, second) : at;
+    at = third ? varint_put(at, third) : at;
+    preload_commit(thread, fourth ? varint_put(at, fourth) : at);
+}
+
+#endif
