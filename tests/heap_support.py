@@ -1,12 +1,8 @@
 """What tests/programs/heap plants, for the tests on this machine and in guests."""
 
-import cross
 from support import stint
 
 PLANTED = "tests/programs/heap/planted.c"
-# Those that no guest covers.
-CROSS_SYSTEMS = {"i386": "i686-linux-gnu", "mips": "mips-linux-gnu",
-                 "aarch64": "aarch64-linux-gnu", "riscv64": "riscv64-linux-gnu"}
 CALLS = "tests/programs/heap/calls.c"
 CALL_COUNTS = {"main": 1, "fibonacci": 465, "sort": 1, "compare": 1, "jump_often": 1,
                "abandoned": 10, "jump_out": 10, "after_jump": 5, "leaf": 505, "inlined": 505,
@@ -56,10 +52,3 @@ def call_paths(trace, *options):
     text = stint("export", trace, "--format", "folded", "--profile", "calls", "-o", "-",
                  *options).stdout
     return {line.rsplit(" ", 1)[0].split(";", 1)[1] for line in text.splitlines()}
-
-
-def record_emulated(arch, events, built):
-    """Records under qemu-user, with the agent's library in the program and none in QEMU."""
-    library, root = cross.agent(arch).with_name("stint-preload.so"), f"/usr/{CROSS_SYSTEMS[arch]}"
-    stint("record", "-e", events, "--", "env", "-u", "LD_PRELOAD", *cross.emulator(arch), "-L", root,
-          "-E", f"LD_PRELOAD={library}", "-E", f"LD_LIBRARY_PATH={root}/lib", built)

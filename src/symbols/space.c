@@ -163,17 +163,29 @@ bool space_contains(struct address_space *space, uint64_t address)
     return mapping_at(space, address) != NULL;
 }
 
+/* Before ARMv6 data is executable too, so a module comes as several mappings, which can share pages
+ * of its file. Only the first, which starts the file, is then sure to give the right bias. */
+static struct module_address locate_data(struct address_space *space, guint index, uint64_t address)
+{
+    struct mapping *mapping = &g_array_index(space->mappings, struct mapping, index);
+    const struct mapping *first = mapping;
+    while (index-- > 0 && first->file_start != first->range.start &&
+           first[-1].module == mapping->module)
+        first--;
+    const struct elf_file *file = mapping->module ? module_layout(mapping->module) : NULL;
+    const GElf_Phdr *load = file ? elf_file_segment(file, PT_LOAD, 0) : NULL;
+    if (first != mapping && first->file_start == first->range.start && load && !load->p_offset)
+        return (struct module_address){mapping->module,
+                                       address - first->range.start + load->p_vaddr};
+    return locate_in(mapping, address);
+}
+
 const char *space_variable(struct address_space *space, uint64_t address, uint64_t *offset)
 {
     /* Data follows its code. Only firmware may have its RAM below, as the next mapping up. */
     guint below = ranges_count_up_to(space->mappings, address);
     for (guint i = below ? below - 1 : 0; i <= below && i < space->mappings->len; i++) {
-        struct mapping *mapping = &g_array_index(space->mappings, struct mapping, i);
-        /* Before ARMv6 data is executable too, and a page of the file that it shares with the code
-         * would be taken for the code's. */
-        for (guint at = i; at > 0 && mapping->module && mapping[-1].module == mapping->module; at--)
-            mapping--;
-        struct module_address place = locate_in(mapping, address);
+        struct module_address place = locate_data(space, i, address);
         const char *name =
             place.module ? module_variable(place.module, place.address, offset) : NULL;
         if (name)

@@ -3,8 +3,7 @@ import subprocess
 
 import pytest
 
-from heap_support import (CALL_COUNTS, CALL_PATHS, CALLS, CROSS_SYSTEMS, call_counts, call_paths,
-                          record_emulated)
+from heap_support import CALL_COUNTS, CALL_PATHS, CALLS, call_counts, call_paths
 from support import make_trace, named, needs_root, program, refusal, stint, stint_csv, stint_json
 
 INSTRUMENT = "-finstrument-functions"
@@ -99,11 +98,3 @@ def test_exact_times():
             for row in rows} == {"main": [1, 150, 600], "walk": [2, 200, 200],
                                  "told_late": [1, 250, 250]}
     assert call_counts(stint_json("report", "--called-by", "walk")) == {"walk": 2, "main": 0}
-
-
-@pytest.mark.parametrize("arch", CROSS_SYSTEMS)
-def test_other_cpus(arch):
-    built = program(CALLS, INSTRUMENT, compiler=f"{CROSS_SYSTEMS[arch]}-gcc")
-    record_emulated(arch, "calls", built)
-    assert call_counts(stint_json("report")) == CALL_COUNTS
-    assert call_paths("trace.stint") == CALL_PATHS

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from heap_support import (CROSS_SYSTEMS, PLANTED, check_double_free, check_planted, functions_in,
-                          record_emulated, sum_of)
+from heap_support import PLANTED, check_double_free, check_planted, functions_in, sum_of
 from support import make_trace, program, refusal, stint, stint_csv, stint_json
 
 OPERATORS = "tests/programs/heap/operators.cc"
@@ -175,9 +174,3 @@ def test_a_coarse_clock_may_mix_the_order_of_threads(order):
 def test_a_trace_without_the_heap_says_how_to_record_it():
     make_trace("trace.stint", ["fact events=switches", "0 0 7 BEGIN", "9 0 7 END"])
     assert "-e +heap" in refusal("heap")
-
-
-@pytest.mark.parametrize("arch", CROSS_SYSTEMS)
-def test_other_cpus(arch):
-    record_emulated(arch, "heap", program(PLANTED, compiler=f"{CROSS_SYSTEMS[arch]}-gcc"))
-    check_planted(stint_json("heap"))

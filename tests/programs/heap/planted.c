@@ -10,8 +10,6 @@
 
 #define KEPT __attribute__((noinline))
 
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc): the faults are the point */
-
 /* Through these, the compiler cannot see what becomes of a block. */
 void *volatile block;
 static volatile size_t too_much = SIZE_MAX / 2;
@@ -139,5 +137,3 @@ int main(int argc, char **argv)
     }
     return 0;
 }
-
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
