@@ -17,6 +17,12 @@
 #else
 #define RETURN_SLOT_MOST (-sizeof(uintptr_t))
 #endif
+/* On x86 the hook's arguments, one of them that return address, are on the stack. */
+#ifdef __i386__
+#define HOOK_ARGUMENT_BYTES 8
+#else
+#define HOOK_ARGUMENT_BYTES 0
+#endif
 
 extern char **environ;
 
@@ -160,7 +166,8 @@ static inline bool is_inside(struct entry call, const struct entry *outer)
         return call.returns_to == outer->returns_to && call.hook_site != outer->hook_site;
     if (outer->sp - call.sp > SCAN_MOST_BYTES)
         return true;
-    for (uintptr_t at = outer->sp + RETURN_SLOT_MOST; at >= call.sp; at -= sizeof at)
+    for (uintptr_t at = outer->sp + RETURN_SLOT_MOST; at >= call.sp + HOOK_ARGUMENT_BYTES;
+         at -= sizeof at)
         if (is_same_address(*(const uintptr_t *)at, call.returns_to))
             return true;
     return false;

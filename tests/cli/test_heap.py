@@ -166,7 +166,8 @@ def test_a_trace_that_begins_late_finds_no_false_free():
 def test_a_coarse_clock_may_mix_the_order_of_threads(order):
     one_tick = ["7 FREE address=16 stack=main", "8 ALLOC address=16 size=2 stack=main;second",
                 "9 FREE address=16 stack=main"]
-    heap = made_up("2 -1 9 THREAD pid=7 :third", "100 -1 7 ALLOC address=16 size=1 stack=main;first",
+    heap = made_up("2 -1 9 THREAD pid=7 :third",
+                   "100 -1 7 ALLOC address=16 size=1 stack=main;first",
                    *(f"10000000 -1 {one_tick[index]}" for index in order))
     assert (heap["allocations"], heap["unfreed_bytes"], heap["findings"]) == (2, 0, [])
 
