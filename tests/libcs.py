@@ -21,7 +21,7 @@ import support
 UCLIBC_OPTIONS = """TARGET_x86_64 UCLIBC_HAS_THREADS_NATIVE HAVE_SHARED DOPIC UCLIBC_HAS_FLOATS
 UCLIBC_CTOR_DTOR LDSO_PRELOAD_ENV_SUPPORT LDSO_LD_LIBRARY_PATH LDSO_RUNPATH LDSO_GNU_HASH_SUPPORT
 UCLIBC_HAS_REALTIME UCLIBC_HAS_ADVANCED_REALTIME UCLIBC_LINUX_SPECIFIC UCLIBC_SUSV3_LEGACY
-UCLIBC_HAS_FPU UCLIBC_HAS_GNU_ERROR MALLOC_STANDARD""".split()
+ARCH_HAS_MMU ARCH_USE_MMU UCLIBC_HAS_FPU UCLIBC_HAS_GNU_ERROR MALLOC_STANDARD""".split()
 KERNEL_HEADERS = "/usr/x86_64-linux-gnu/include"
 
 
@@ -56,7 +56,8 @@ def build_uclibc(tarball, root):
 
         subprocess.run(["tar", "-xf", tarball, "-C", tree, "--strip-components=1"], check=True)
         Path(tree, "wanted").write_text("".join(f"{name}=y\n" for name in UCLIBC_OPTIONS) + (
-            f'KERNEL_HEADERS="{KERNEL_HEADERS}"\nRUNTIME_PREFIX="/"\nDEVEL_PREFIX="/usr/"\n'))
+            f'KERNEL_HEADERS="{KERNEL_HEADERS}"\nRUNTIME_PREFIX="/"\nDEVEL_PREFIX="/usr/"\n'
+            'UCLIBC_EXTRA_CFLAGS="-w"\n'))
         make("allnoconfig", "KCONFIG_ALLCONFIG=wanted")
         make()
         make(f"PREFIX={tree}/installed", "install")

@@ -1,5 +1,6 @@
 #include "base/duration.h"
 #include "cli/locks_json.h"
+#include "cli/stacks_json.h"
 #include "text/escape.h"
 
 #include <string.h>
@@ -73,17 +74,6 @@ static struct label duration_at(const json_t *object, const char *key)
     return duration_label((uint64_t)json_number_at(object, key));
 }
 
-static void print_stack(const json_t *stack)
-{
-    size_t count = json_array_size(stack);
-    for (size_t i = 0; i < count && (!limit || i < FRAMES_SHOWN); i++) {
-        print_text("      ", json_array_get(stack, i));
-        putchar('\n');
-    }
-    if (limit && count > FRAMES_SHOWN)
-        printf("      and %zu more\n", count - FRAMES_SHOWN);
-}
-
 /* How a step of a finding reads: THREAD verb LOCK, then its other parts. */
 struct wording {
     const char *title, *verb, *before_other, *before_held;
@@ -115,7 +105,7 @@ static void print_step(const struct wording *wording, const json_t *step)
         print_key(", taken in ", step, "held_site");
     }
     putchar('\n');
-    print_stack(json_object_get(step, "stack"));
+    stack_json_print(json_object_get(step, "stack"), limit ? FRAMES_SHOWN : 0);
 }
 
 static void print_findings(const struct reading *reading, const struct locks *locks,

@@ -1,33 +1,9 @@
 #include "cli/locks_json.h"
 
+#include "cli/stacks_json.h"
 #include "text/escape.h"
-#include "trace/sites.h"
 
 #include <inttypes.h>
-
-static json_t *thread_json(const struct thread *thread)
-{
-    return thread ? json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name))
-                  : json_null();
-}
-
-static json_t *site_json(const struct catalog *catalog, uint32_t stack)
-{
-    g_autofree char *text = site_text(catalog, stack);
-    return *text ? json_text(text) : json_null();
-}
-
-/* Innermost first. */
-static json_t *stack_json(const struct catalog *catalog, uint32_t stack)
-{
-    json_t *frames = json_array();
-    for (stack = site_of_stack(catalog, stack); stack;
-         stack = catalog_stack(catalog, stack)->caller) {
-        g_autofree char *text = frame_text(catalog, catalog_leaf(catalog, stack));
-        json_array_append_new(frames, json_text(text));
-    }
-    return frames;
-}
 
 static void put_waits(json_t *row, const struct time_total *waits)
 {

@@ -21,6 +21,11 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(ppc|powerpc)")
   target_compile_options(stint-preload PRIVATE -msecure-plt)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|mips)")
+  add_custom_command(TARGET stint-preload POST_BUILD VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DLIBRARY=$<TARGET_FILE:stint-preload>"
+      "-DCPU=${CMAKE_SYSTEM_PROCESSOR}" -P "${PROJECT_SOURCE_DIR}/src/preload/any_float_abi.cmake")
+endif()
 # Only the CPUs that glibc had before 2003 have two kinds of condition variable.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|i.86|ppc|powerpc|mips)")
   set(PRELOAD_VERSIONS "${PROJECT_SOURCE_DIR}/src/preload/versions.map")

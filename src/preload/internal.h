@@ -18,6 +18,11 @@ void system_pause(void); /* for SYSTEM_PAUSE_US */
 bool system_can_read(uintptr_t address);
 void system_find_clock(void);
 
+/* start.c */
+
+/* False if the recorder is dead, or in another pid namespace. */
+bool start_sees_recorder(void);
+
 /* find.c */
 
 /* Like preload_find(), but also in what was loaded before this library, such as the vDSO. */

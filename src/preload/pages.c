@@ -23,6 +23,8 @@ static uint32_t await_page(struct area *area)
         uint32_t index = take_lowest(area);
         if (index != NO_PAGE)
             return index;
+        if (!preload_process.in_namespace && !start_sees_recorder())
+            break;
         if (pauses == PATIENCE_PAUSES)
             SHARED(area->stalled) = 1;
         system_pause();

@@ -19,12 +19,12 @@
 /* A step up the stack by more than this is taken for a mistake. */
 #define FRAME_MOST_BYTES ((uintptr_t)16 << 20)
 
-/* Ids are in tables of rising size, so that few stacks have short ids and touch little memory. */
-#define ID_FIRST_BITS 7
-#define ID_LAST_BITS 19
-#define ID_BITS_STEP 3
+/* Ids are in tables of rising size, each mapped when the one before is crowded. So few stacks have
+ * short ids and take little memory, also in a program that locks all of its own. */
+#define ID_TABLES 5
+#define ID_TABLE_SIZE(table) (128U << 3 * (table))
 #define ID_PROBES 8
-#define ID_COUNT ((1 << ID_LAST_BITS) + (1 << (ID_LAST_BITS - 2)))
+#define ID_LIMIT (2 * ID_TABLE_SIZE(ID_TABLES - 1))
 
 struct memo_key {
     uintptr_t sp, site;
@@ -56,8 +56,8 @@ struct stack_id {
     uint32_t epoch;     /* in which it was last defined */
 };
 
-static struct stack_id *ids;
-static uint32_t ids_state;
+static struct stack_id *id_tables[ID_TABLES];
+static uint32_t id_table_is_claimed[ID_TABLES];
 
 struct walk {
     struct preload_thread *thread;
@@ -218,19 +218,25 @@ static bool define(struct walk *walk, uint32_t id, bool is_whole)
 }
 
 /* The stack's entry, or a new one that is still to be filled in; NULL if there is no room. */
-static struct stack_id *find_id(uint32_t high, uint32_t low)
+static struct stack_id *find_id(uint32_t high, uint32_t low, uint32_t *id)
 {
-    if (shared_replace(&ids_state, 0, 1))
-        SHARED(ids) = preload_map(ID_COUNT * sizeof *ids);
-    struct stack_id *table = SHARED(ids);
-    for (unsigned bits = ID_FIRST_BITS; table && bits <= ID_LAST_BITS; bits += ID_BITS_STEP) {
+    uint32_t first_id = 1;
+    for (unsigned number = 0; number < ID_TABLES; first_id += ID_TABLE_SIZE(number++)) {
+        if (!SHARED(id_tables[number]) && shared_replace(&id_table_is_claimed[number], 0, 1))
+            SHARED(id_tables[number]) =
+                preload_map(ID_TABLE_SIZE(number) * sizeof(struct stack_id));
+        struct stack_id *table = SHARED(id_tables[number]);
+        if (!table)
+            break;
         for (uint32_t probe = 0; probe < ID_PROBES; probe++) {
-            struct stack_id *entry = &table[(high / 4 + probe) & ((1U << bits) - 1)];
-            uint32_t found = shared_read(&entry->high);
-            if (found ? found == high && entry->low == low : shared_replace(&entry->high, 0, 1))
-                return entry;
+            uint32_t index = (high / 4 + probe) & (ID_TABLE_SIZE(number) - 1);
+            uint32_t found = shared_read(&table[index].high);
+            if (found ? found == high && table[index].low == low
+                      : shared_replace(&table[index].high, 0, 1)) {
+                *id = first_id + index;
+                return &table[index];
+            }
         }
-        table += 1U << bits;
     }
     return NULL;
 }
@@ -243,8 +249,8 @@ static uint32_t identify(struct walk *walk, bool is_whole, bool *is_lasting)
     for (uint32_t i = 0; i < walk->frame_count; i++)
         hash = ((hash << 23 | hash >> 41) ^ cache->frames[i]) * 0x9e3779b97f4a7c15U;
     uint32_t high = (uint32_t)(hash >> 32) | 2;
-    struct stack_id *entry = find_id(high, (uint32_t)hash);
-    uint32_t id = entry ? (uint32_t)(entry - ids) + 1 : ID_COUNT + (uint32_t)walk->thread->tid;
+    uint32_t id = ID_LIMIT + (uint32_t)walk->thread->tid;
+    struct stack_id *entry = find_id(high, (uint32_t)hash, &id);
     *is_lasting = entry != NULL;
     if (entry && shared_read(&entry->epoch) == cache->epoch)
         return id;

@@ -3,6 +3,7 @@
  * The first interposed call does it, since that can come before any constructor. */
 #include "preload/internal.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -148,6 +149,11 @@ static bool start_program(void)
     return true;
 }
 
+bool start_sees_recorder(void)
+{
+    return preload_syscall(SYS_getpgid, recorder_pid, 0, 0, 0) != -ESRCH;
+}
+
 static void learn_namespace(void)
 {
     const char *recorders = preload_process.area->pid_namespace;
@@ -159,7 +165,7 @@ static void learn_namespace(void)
                         AREA_NAMESPACE_SIZE - 1) > 0)
         preload_process.in_namespace = strncmp(own, recorders, AREA_NAMESPACE_SIZE) != 0;
     else
-        preload_process.in_namespace = preload_syscall(SYS_getpgid, recorder_pid, 0, 0, 0) < 0;
+        preload_process.in_namespace = !start_sees_recorder();
 }
 
 static void start(void)

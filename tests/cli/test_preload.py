@@ -237,3 +237,31 @@ def test_debian_6_on_i386_by_copying_one_file():
     copy.mkdir(parents=True)
     shutil.move("board", copy)
     check_counted("copied.stint", "--sysroot", "sysroot")
+    stint("view", "copied.stint", "--sysroot", "sysroot", "-o", "page.html")
+    assert Path("page.html").stat().st_size > 10_000
+
+
+EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
+    "aarch64": ("aarch64", ["aarch64-linux-gnu-gcc"], "/usr/aarch64-linux-gnu"),
+    "riscv64": ("riscv64", ["riscv64-linux-gnu-gcc", "-fasynchronous-unwind-tables"],
+                "/usr/riscv64-linux-gnu"),
+    "mips": ("mips", ["mips-linux-gnu-gcc"], "/usr/mips-linux-gnu"),
+    "arm-tables": ("armv5", ["arm-linux-gnueabi-gcc", "-funwind-tables"], "/usr/arm-linux-gnueabi"),
+    "thumb-2": ("armv5", ["arm-linux-gnueabi-gcc", "-mthumb", "-march=armv7-a", "-funwind-tables"],
+                "/usr/arm-linux-gnueabi"),
+}
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_other_cpus(name):
+    arch, (compiler, *flags), root = EMULATED[name]
+    agent = shutil.copy(cross.agent(arch), ".")
+    # Without binfmt the command has to be this machine's, so the agent needs that library too.
+    shutil.copy(BUILD / "stint-preload.so", ".")
+    library = cross.agent(arch).with_name("stint-preload.so")
+    cases = [case for case in CASES if case != "robust"]  # QEMU has no robust futexes
+    subprocess.run([*cross.emulator(arch), agent, "record", "-e", "locks", "-o", "raw.stint", "--",
+                    "env", "-u", "LD_PRELOAD", *cross.emulator(arch), "-L", root, "-E",
+                    f"LD_PRELOAD={library}", program(COUNTED, *flags, compiler=compiler), *cases],
+                   check=True)
+    check_counted("raw.stint", without=["robust_lock"])

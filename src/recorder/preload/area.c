@@ -132,7 +132,7 @@ void preload_area_free(struct preload_area *area)
         free(area->states[i].reader);
     free(area->states);
     buffer_free(&area->fresh);
-    idmap_free(&area->adopted, NULL);
+    newcomers_free(&area->newcomers);
 }
 
 static uint64_t rate_hz(uint64_t ticks, uint64_t elapsed_ns)

@@ -5,7 +5,7 @@
 #define STINT_RECORDER_PRELOAD_AREA_H
 
 #include "format/area.h"
-#include "recorder/recorder.h"
+#include "recorder/preload/newcomers.h"
 
 struct page_state {
     uint32_t sequence; /* 0 while the page is not known to be in use */
@@ -32,7 +32,7 @@ struct preload_area {
     unsigned shed_classes;
     uint64_t drained_ns;
     uint64_t first_sync_ns, first_sync_ticks;
-    struct idmap adopted; /* the threads that only the library has told of */
+    struct newcomers newcomers;
 };
 
 /* Makes the area, and tells the command where it is. */

@@ -17,29 +17,6 @@ struct fresh_page {
     uint32_t index;
 };
 
-/* Sources that see every switch also see every thread begin, change its name and end. */
-static bool threads_can_be_missed(const struct recorder *recorder)
-{
-    const char *source = recorder->switch_source;
-    return !source || strcmp(source, "poll") == 0 || strcmp(source, "mem") == 0;
-}
-
-static void take_thread_news(struct preload_area *area, const struct event *record)
-{
-    struct recorder *recorder = area->recorder;
-    struct moment when = {record->time_ns, record->clock};
-    struct task *task = tasks_find(recorder, record->tid);
-    if (record->kind == KIND_THREAD && task) {
-        tasks_rename(recorder, task, (const char *)record->data, record->size, when);
-    } else if (record->kind == KIND_THREAD_START && !task) {
-        int32_t parent_tid = (int32_t)record->as.thread_start.parent_tid;
-        task = tasks_start(recorder, record->tid, (int32_t)record->as.thread_start.pid,
-                           parent_tid > 0 ? parent_tid : recorder->program.pid, when);
-        task->flags |= THREAD_TRACED;
-        idmap_put(&area->adopted, (uint32_t)record->tid, area);
-    }
-}
-
 static void take_mapping(struct preload_area *area, int32_t pid, const struct event *record)
 {
     struct moment when = {record->time_ns, record->clock};
@@ -53,8 +30,7 @@ static void take_record(struct preload_area *area, const struct page_state *stat
                         const struct event *record)
 {
     if (record->kind == KIND_THREAD || record->kind == KIND_THREAD_START) {
-        if (threads_can_be_missed(area->recorder))
-            take_thread_news(area, record);
+        newcomers_take(&area->newcomers, area->recorder, record);
     } else if (record->kind == KIND_MAPPING) {
         take_mapping(area, state->pid, record);
     } else if (area->recorder->shed & block_class_of(record->kind)) {
@@ -124,15 +100,7 @@ static void free_page(struct preload_area *area, uint32_t index)
         SHARED(area->shared->stalled) = 0;
 }
 
-static void end_adopted_thread(struct preload_area *area, int32_t tid, uint64_t now_ns)
-{
-    const struct moment now = {now_ns, RAW_CLOCK_MONOTONIC};
-    const struct task *task = tasks_find(area->recorder, tid);
-    if (idmap_remove(&area->adopted, (uint32_t)tid) && task && !task->exited)
-        tasks_exit(area->recorder, tid, now);
-}
-
-static void read_page(struct preload_area *area, uint32_t index, uint64_t now_ns)
+static void read_page(struct preload_area *area, uint32_t index)
 {
     struct page *page = area_page(area->shared, index);
     struct page_state *state = &area->states[index];
@@ -145,7 +113,7 @@ static void read_page(struct preload_area *area, uint32_t index, uint64_t now_ns
     else if (!is_done && !SHARED(page->used))
         preload_area_answer(page);
     if (page->use == PAGE_RECORDS && state->is_abandoned && !state->is_replaced)
-        end_adopted_thread(area, state->tid, now_ns);
+        newcomers_end(&area->newcomers, area->recorder, state->tid);
     if (is_done)
         free_page(area, index);
 }
@@ -226,6 +194,7 @@ static void report_loss(struct preload_area *area, uint64_t now_ns)
 
 uint32_t preload_area_drain(struct preload_area *area, unsigned tasks, uint64_t now_ns)
 {
+    newcomers_settle(&area->newcomers, area->recorder);
     uint32_t last_sequence = shared_read(&area->shared->sequence);
     uint32_t in_use = find_new_pages(area, last_sequence);
     area->fresh.size = 0;
@@ -241,14 +210,8 @@ uint32_t preload_area_drain(struct preload_area *area, unsigned tasks, uint64_t 
         qsort(pages, count, sizeof *pages, oldest_first);
         preload_area_sync(area);
     }
-    /* Counts come last, once the recorder knows their threads. */
     for (size_t i = 0; i < count; i++)
-        if (area_page(area->shared, pages[i].index)->use != PAGE_COUNTS)
-            read_page(area, pages[i].index, now_ns);
-    for (size_t i = 0; i < count; i++)
-        if (area->states[pages[i].index].sequence &&
-            area_page(area->shared, pages[i].index)->use == PAGE_COUNTS)
-            read_page(area, pages[i].index, now_ns);
+        read_page(area, pages[i].index);
     report_loss(area, now_ns);
     area->drained_ns = now_ns;
     return in_use;

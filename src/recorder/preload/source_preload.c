@@ -16,6 +16,7 @@
 struct preload_source {
     struct preload_area area;
     uint64_t counted_ns, swept_ns;
+    uint64_t settled_ns;
     bool is_busy;
 };
 
@@ -57,9 +58,16 @@ static uint64_t step(void *self, uint64_t now_ns)
         tasks |= DRAIN_DEAD;
         source->swept_ns = now_ns;
     }
+    source->settled_ns = source->area.drained_ns - SETTLING_NS;
     uint32_t in_use = preload_area_drain(&source->area, tasks, now_ns);
     source->is_busy = in_use > source->area.page_count / BUSY_SHARE;
     return now_ns + (source->is_busy ? BUSY_DRAIN_PERIOD_NS : DRAIN_PERIOD_NS);
+}
+
+/* A drain behind, for the threads that are listed only at the next. */
+static uint64_t settled_ns(void *self)
+{
+    return ((struct preload_source *)self)->settled_ns;
 }
 
 /* The library keeps the stacks, so it is asked to define each again when it next uses it. */
@@ -77,6 +85,7 @@ static void stop(void *self)
     struct preload_area *area = &((struct preload_source *)self)->area;
     shared_publish(&area->shared->classes, 0);
     preload_area_drain(area, DRAIN_COUNTS, area->recorder->now_ns);
+    newcomers_settle(&area->newcomers, area->recorder);
 }
 
 const struct source source_preload = {
@@ -87,6 +96,7 @@ const struct source source_preload = {
     .open = open_preload,
     .close = close_preload,
     .step = step,
+    .settled_ns = settled_ns,
     .snapshot = snapshot,
     .stop = stop,
 };
