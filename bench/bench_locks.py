@@ -84,14 +84,15 @@ def added_ns(program: Path, case: str, count: int, peer_count: int) -> dict[str,
 
 def beside_best(what: str, added: dict[str, float], level: str, target: float) -> Figure:
     best = min(PEERS, key=lambda name: added[name])
-    return Figure(f"{what}, `-e {level}`: time added", "ns", added[level], best, added[best], target)
+    return Figure(f"{what}, `-e {level}`: time added", "ns", added[level], best, added[best],
+                  target)
 
 
 def run() -> Iterator[Figure]:
     program = harness.build("bench/locks.c")
     with lttng_daemon():
         for case, what in (("uncontended", "An uncontended lock and unlock"),
-                           ("nested", "The same, nested and among 16 locks")):
+                           ("nested", "The same, nested, among 16 locks")):
             added = added_ns(program, case, PAIRS, PEER_PAIRS)
             yield beside_best(what, added, "waits", 20)
             yield beside_best(what, added, "locks", 5)

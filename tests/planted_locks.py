@@ -49,7 +49,8 @@ def check_counted(trace, *options, without=()):
     assert stack[:4] == ["load_settings", "prepare", "encode", "run_helper"]
     for name, taken in ("busy_lock", 20000), ("recursive_lock", 100), ("queue_lock", 3):
         assert named(locks, name)["acquisitions"] == taken, name
-    assert named(locks, "timed_lock")["timeouts"] == named(locks, "never_signalled")["timeouts"] == 1
+    for name in "timed_lock", "never_signalled":
+        assert named(locks, name)["timeouts"] == 1
     assert named(locks, "never_signalled")["wait_ns"] > 0
     assert named(locks, "meeting")["waits"] == 2
     return locks

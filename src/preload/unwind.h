@@ -32,8 +32,8 @@ enum rule_flag {
 
 /* Where a register is saved. */
 struct saved_at {
-    int16_t offset;
-    uint8_t base;
+    signed offset : 29;
+    unsigned base : 3;
 };
 
 struct unwind_rule {
@@ -44,8 +44,7 @@ struct unwind_rule {
 
 static inline struct saved_at saved_at(enum unwind_base base, int32_t offset)
 {
-    struct saved_at place = {(int16_t)offset,
-                             (uint8_t)(offset == (int16_t)offset ? base : BASE_NONE)};
+    struct saved_at place = {offset, base};
     return place;
 }
 

@@ -28,8 +28,7 @@ static void pop(struct unwind_rule *rule, unsigned registers)
     }
 }
 
-/* The saved registers lie within a short distance of the CFA, however large the frame is. So
- * `cfa_offset` is kept small while they are found, and the rest of the frame is added last. */
+/* `cfa_offset` has counted from the first saved register, which is `below_bytes` above the base. */
 static bool finish(struct unwind_rule *rule, int32_t below_bytes)
 {
     rule->return_address.offset -= rule->cfa_offset;

@@ -9,7 +9,8 @@ import libcs
 from planted_locks import CASES, COUNTED, FAULTS, check_counted, check_deadlock
 from support import named, program, stint, stint_json
 
-DEBIAN = {"armv5": ("arm-linux-gnueabi", "ld-linux.so.3"), "ppc32": ("powerpc-linux-gnu", "ld.so.1")}
+DEBIAN = {"armv5": ("arm-linux-gnueabi", "ld-linux.so.3"),
+          "ppc32": ("powerpc-linux-gnu", "ld.so.1")}
 
 
 def files_for(board, *sources):
@@ -18,7 +19,8 @@ def files_for(board, *sources):
     programs = [program(source, compiler=f"{triplet}-gcc") for source in sources]
     paths = [board.agent(), board.agent().with_name("stint-preload.so"), *programs]
     return {**{f"/work/{path.name}": path for path in paths},
-            **{f"/lib/{name}": Path(f"/usr/{triplet}/lib/{name}") for name in (loader, "libc.so.6")}}
+            **{f"/lib/{name}": Path(f"/usr/{triplet}/lib/{name}")
+               for name in (loader, "libc.so.6")}}
 
 
 def sysroot_of(files):
@@ -52,5 +54,6 @@ def test_counts_holders_and_findings(name, tmp_path):
 def test_uclibc(level):
     stint("record", "-e", level, "--", libcs.build("uclibc", COUNTED), *CASES)
     check_counted("trace.stint")
-    stint("record", "-e", level, "--", libcs.build("uclibc", FAULTS), "held-across-fork", "deadlock")
+    faults = libcs.build("uclibc", FAULTS)
+    stint("record", "-e", level, "--", faults, "held-across-fork", "deadlock")
     check_deadlock("trace.stint")

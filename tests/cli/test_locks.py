@@ -181,7 +181,8 @@ def interrupt_when_stuck(case, whole_group):
 def test_a_live_deadlock(whole_group):
     interrupt_when_stuck("deadlock", whole_group)
     check_deadlock("trace.stint")
-    assert re.search(r"teller \[\d+\] waits for mutex second, held by auditor", stint("locks").stdout)
+    text = stint("locks").stdout
+    assert re.search(r"teller \[\d+\] waits for mutex second, held by auditor", text)
 
 
 def test_deadlocks_through_a_join_and_with_oneself():
@@ -247,13 +248,14 @@ def test_times_are_cut_to_the_range():
     make_trace("trace.stint", MADE_UP + """7000 -1 1 LOCK_RELEASE lock=16
 8000 -1 2 WAIT_END lock=16 waker_tid=1
 9000 -1 -1 END""")
-    for options, wait_ns, hold_ns in ([], 5000, 6000), (["--from", "4us", "--to", "6us"], 2000, 2000):
+    part = ["--from", "4us", "--to", "6us"]
+    for options, wait_ns, hold_ns in ([], 5000, 6000), (part, 2000, 2000):
         lock = named(stint_json("locks", *options)["locks"], "a")
         assert (lock["wait_ns"], lock["hold_ns"]) == (wait_ns, hold_ns)
 
 
-@pytest.mark.parametrize("between, kinds", [("", ["deadlock"]),
-                                            ("3500 -1 -1 LOSS classes=48 count=3 gap_ns=100\n", [])])
+@pytest.mark.parametrize("between, kinds", [
+    ("", ["deadlock"]), ("3500 -1 -1 LOSS classes=48 count=3 gap_ns=100\n", [])])
 def test_a_gap_gives_no_false_deadlock(between, kinds):
     make_trace("trace.stint", MADE_UP + between + "4000 -1 1 WAIT_BEGIN lock=32 holder_tid=2")
     assert [finding["kind"] for finding in stint_json("locks")["findings"]] == kinds

@@ -247,8 +247,8 @@ EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
                 "/usr/riscv64-linux-gnu"),
     "mips": ("mips", ["mips-linux-gnu-gcc"], "/usr/mips-linux-gnu"),
     "arm-tables": ("armv5", ["arm-linux-gnueabi-gcc", "-funwind-tables"], "/usr/arm-linux-gnueabi"),
-    "thumb-2": ("armv5", ["arm-linux-gnueabi-gcc", "-mthumb", "-march=armv7-a", "-funwind-tables"],
-                "/usr/arm-linux-gnueabi"),
+    "thumb-2-hard-float": ("armv5", ["arm-linux-gnueabihf-gcc", "-funwind-tables"],
+                           "/usr/arm-linux-gnueabihf"),
 }
 
 
@@ -260,8 +260,10 @@ def test_other_cpus(name):
     shutil.copy(BUILD / "stint-preload.so", ".")
     library = cross.agent(arch).with_name("stint-preload.so")
     cases = [case for case in CASES if case != "robust"]  # QEMU has no robust futexes
+    # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
+    script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
     subprocess.run([*cross.emulator(arch), agent, "record", "-e", "locks", "-o", "raw.stint", "--",
-                    "env", "-u", "LD_PRELOAD", *cross.emulator(arch), "-L", root, "-E",
+                    "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
                     f"LD_PRELOAD={library}", program(COUNTED, *flags, compiler=compiler), *cases],
                    check=True)
     check_counted("raw.stint", without=["robust_lock"])
