@@ -259,11 +259,12 @@ def test_other_cpus(name):
     # Without binfmt the command has to be this machine's, so the agent needs that library too.
     shutil.copy(BUILD / "stint-preload.so", ".")
     library = cross.agent(arch).with_name("stint-preload.so")
-    cases = [case for case in CASES if case != "robust"]  # QEMU has no robust futexes
+    # QEMU has no robust futexes, and those that inherit priority only in the host's byte order.
+    cases = [case for case in CASES if case not in ("robust", "inheriting")]
     # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
     script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
     subprocess.run([*cross.emulator(arch), agent, "record", "-e", "locks", "-o", "raw.stint", "--",
                     "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
                     f"LD_PRELOAD={library}", program(COUNTED, *flags, compiler=compiler), *cases],
                    check=True)
-    check_counted("raw.stint", without=["robust_lock"])
+    check_counted("raw.stint", without=["robust_lock", "inheriting_lock"])
