@@ -15,10 +15,28 @@ void unwind_rule_for(const struct module *module, uintptr_t address, struct unwi
 #elif defined(__mips__)
 
 #define PROLOGUE_SEARCH_WORDS 8192
+#define CONSTANT_SEARCH_WORDS 24
 
 static bool is_call(uint32_t word)
 {
     return word >> 26 == 3 || (word & 0xfc00003f) == 9 || (word & 0xfc1e0000) == 0x04100000;
+}
+
+/* The constant that was last put in a register before `at`, for a frame too large for addiu; or 0.
+ */
+static int32_t constant_in(const struct module *module, const uint32_t *at, unsigned number)
+{
+    uint32_t low = 0;
+    for (int left = CONSTANT_SEARCH_WORDS; left > 0 && (uintptr_t)at > module->start; left--) {
+        uint32_t word = *--at;
+        if (word >> 16 == (0x3400 | number)) /* ori from zero */
+            return (int32_t)(word & 0xffff);
+        if (word >> 16 == (0x3c00 | number)) /* lui */
+            return (int32_t)(word << 16 | low);
+        if (word >> 16 == (0x3400 | number << 5 | number))
+            low = word & 0xffff;
+    }
+    return 0;
 }
 
 /* Reads back to the "addiu sp, sp, -N" that comes before the saving of ra. */
@@ -26,6 +44,7 @@ static bool read_prologue(const struct module *module, const uint32_t *at, struc
 {
     int32_t return_at = -1;
     int32_t fp_at = -1;
+    bool is_size_known = true;
     rule->cfa_base = BASE_SP;
     for (int left = PROLOGUE_SEARCH_WORDS; left > 0 && (uintptr_t)at > module->start; left--) {
         uint32_t word = *--at;
@@ -37,13 +56,18 @@ static bool read_prologue(const struct module *module, const uint32_t *at, struc
         } else if ((word | 4) == 0x03a0f025) { /* move s8, sp */
             rule->cfa_base = BASE_FP;
             rule->cfa_offset = 0;
+            is_size_known = true;
+        } else if ((word & 0xffe0ffff) == 0x03a0e823) { /* subu sp, sp, REGISTER */
+            int32_t size = constant_in(module, at, word >> 16 & 31);
+            rule->cfa_offset += size;
+            is_size_known &= size > 0;
         } else if (word >> 16 == 0x27bd && immediate < 0) {
             rule->cfa_offset -= immediate;
             if (return_at < 0)
                 continue;
             rule->return_address = saved_at(BASE_CFA, return_at + immediate);
             rule->frame_pointer[0] = saved_at(fp_at < 0 ? BASE_NONE : BASE_CFA, fp_at + immediate);
-            return true;
+            return is_size_known;
         }
     }
     return false;
