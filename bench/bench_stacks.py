@@ -64,12 +64,14 @@ def snapshots() -> Iterator[Figure]:
         yield Figure("Stacks of 64 threads, 30 deep", "ms", took["stint"], "`eu-stack`",
                      took["eu-stack"], 2)
         yield Figure("Time that each of them, all waiting, is stopped", "µs",
-                     sum(stopped_us(ours, pid)) / 66, "`eu-stack`", sum(stopped_us(theirs, pid)) / 66, 2)
+                     sum(stopped_us(ours, pid)) / 66, "`eu-stack`",
+                     sum(stopped_us(theirs, pid)) / 66, 2)
     with parked(program, 0, 1, SPINNER="1") as pid:
-        our_us, their_us = (
-            statistics.median(us for _ in range(7) for us in stopped_us([*tool, pid], pid, "spinner"))
-            for tool in (ours[:-1], theirs[:-1]))
-        yield Figure("Time that a running thread is stopped", "µs", our_us, "`eu-stack`", their_us, 2)
+        our_us, their_us = (statistics.median(us for _ in range(7)
+                                              for us in stopped_us([*tool, pid], pid, "spinner"))
+                            for tool in (ours[:-1], theirs[:-1]))
+        yield Figure("Time that a running thread is stopped", "µs", our_us, "`eu-stack`", their_us,
+                     2)
 
 
 def large_program() -> Path:
@@ -77,7 +79,8 @@ def large_program() -> Path:
     fields = "".join(f"long field{number};" for number in range(40))
     Path("unit.c").write_text("".join(
         f"struct s{number} {{ {fields} }};\n"
-        f"__attribute__((used)) static long f{number}(struct s{number} *s) {{ return s->field1; }}\n"
+        "__attribute__((used)) "
+        f"static long f{number}(struct s{number} *s) {{ return s->field1; }}\n"
         for number in range(2000)))
     harness.run(["gcc", "-g", "-c", "unit.c"])
     return harness.build("tests/programs/parked.c", *["unit.o"] * 250)
@@ -86,8 +89,8 @@ def large_program() -> Path:
 def first_stack() -> Iterator[Figure]:
     program = large_program()
     with parked(program, 0, 1) as pid:
-        yield Figure(f"A stack with lines, from a program of {program.stat().st_size >> 20} MB", "ms",
-                     milliseconds([STINT, "stack", "--lines", pid]), "`gdb -batch -ex bt`",
+        yield Figure(f"A stack with lines, from a program of {program.stat().st_size >> 20} MB",
+                     "ms", milliseconds([STINT, "stack", "--lines", pid]), "`gdb -batch -ex bt`",
                      milliseconds(["gdb", "-nx", "-batch", "-p", pid, "-ex", "bt"]), 10)
     program.unlink()
 
@@ -102,25 +105,30 @@ class Profiled:
 def profiled(record: Command, report: Command, trace: str) -> Profiled:
     begin_ns, end_ns = map(int, harness.run([*record, *WORK]).stdout.split())
     harness.run(report, keep_output=False)
-    return Profiled((end_ns - begin_ns) / 1e9, (time.time_ns() - end_ns) / 1e9, os.path.getsize(trace))
+    return Profiled((end_ns - begin_ns) / 1e9, (time.time_ns() - end_ns) / 1e9,
+                    os.path.getsize(trace))
 
 
 def sampling() -> Iterator[Figure]:
     Path("empty").touch()
     tools: dict[str, tuple[Command, Command, str]] = {
         "plain": ([], ["true"], "empty"),
-        "stint": ([STINT, "record", "-e", "stacks", "-F", 10000, "--"], [STINT, "report"], "trace.stint"),
-        "perf": ([*PERF, "record", "-q", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock", "-F", 10000,
-                  "--call-graph", "dwarf", "-z", "-o", "perf.data", "--"],
-                 [*PERF, "report", "-i", "perf.data", "--stdio", "-g", "none", "--no-inline"], "perf.data"),
+        "stint": ([STINT, "record", "-e", "stacks", "-F", 10000, "--"], [STINT,
+                                                                         "report"], "trace.stint"),
+        "perf": ([
+            *PERF, "record", "-q", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock", "-F", 10000,
+            "--call-graph", "dwarf", "-z", "-o", "perf.data", "--"
+        ], [*PERF, "report", "-i", "perf.data", "--stdio", "-g", "none",
+            "--no-inline"], "perf.data"),
     }
     rounds = [{name: profiled(*tool) for name, tool in tools.items()} for _ in range(3)]
-    plain, ours, theirs = (
-        Profiled(min(each[name].work_s for each in rounds), min(each[name].report_s for each in rounds),
-                 min(each[name].size for each in rounds)) for name in tools)
+    plain, ours, theirs = (Profiled(min(each[name].work_s for each in rounds),
+                                    min(each[name].report_s for each in rounds),
+                                    min(each[name].size for each in rounds)) for name in tools)
     peer = "`perf record --call-graph dwarf -z`"
-    yield Figure("Slowdown of sqlite3, sampled at 10 kHz", "%", 100 * (ours.work_s / plain.work_s - 1),
-                 peer, 100 * (theirs.work_s / plain.work_s - 1), 1)
+    yield Figure("Slowdown of sqlite3, sampled at 10 kHz", "%",
+                 100 * (ours.work_s / plain.work_s - 1), peer,
+                 100 * (theirs.work_s / plain.work_s - 1), 1)
     yield Figure("The size of that trace", "kB", ours.size / 1e3, peer, theirs.size / 1e3, 4)
     yield Figure("From the end of that run to its report", "ms", ours.report_s * 1e3,
                  "`perf report`", theirs.report_s * 1e3, 5)

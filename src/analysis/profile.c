@@ -8,10 +8,20 @@ struct sum {
     uint64_t unseen_share_ns;
 };
 
-struct thread_waits {
-    bool placed; /* the wait that it is in has a stack */
+struct sighting {
     uint32_t stack;
-    uint64_t period_ns, waited_ns, end_ns;
+    uint64_t from_ns, seen_ns, period_ns;
+};
+
+enum {
+    SIGHTINGS_MOST = 8
+};
+
+struct thread_waits {
+    /* Of the wait that it is in. There are several if the trace missed brief runs in between. */
+    struct sighting sightings[SIGHTINGS_MOST];
+    unsigned sighting_count;
+    uint64_t waited_ns, end_ns;
     bool profiled; /* the recorder took stacks of it */
     uint64_t unseen_ns, unseen_shares_ns;
 };
@@ -73,39 +83,64 @@ uint32_t stack_without_kernel(const struct catalog *catalog, uint32_t stack)
     return user && !(catalog_leaf(catalog, user)->flags & FRAME_CUT) ? user : stack;
 }
 
+static void take_sighting(struct profile *profile, struct thread_waits *waits,
+                          const struct event *event)
+{
+    struct sighting sighting = {checked_stack(profile, event->as.blocked_at.stack), event->time_ns,
+                                event->time_ns, event->as.blocked_at.period_ns};
+    struct sighting *last =
+        waits->sighting_count ? &waits->sightings[waits->sighting_count - 1] : NULL;
+    if (profile->waits_in_user_code)
+        sighting.stack = stack_without_kernel(profile->catalog, sighting.stack);
+    if (last && last->stack == sighting.stack) {
+        last->seen_ns = sighting.seen_ns;
+        return;
+    }
+    if (last && sighting.period_ns) /* it moved at some time since the look before */
+        sighting.from_ns -= MIN(sighting.period_ns, sighting.seen_ns - last->seen_ns) / 2;
+    waits->sighting_count = MIN(waits->sighting_count + 1, SIGHTINGS_MOST);
+    waits->sightings[waits->sighting_count - 1] = sighting;
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
     struct profile *profile = self;
     struct thread_waits *waits = waits_of(profile, thread);
     waits->profiled = true;
-    if (event->kind == KIND_BLOCKED_AT) {
-        waits->placed = true;
-        waits->stack = checked_stack(profile, event->as.blocked_at.stack);
-        if (profile->waits_in_user_code)
-            waits->stack = stack_without_kernel(profile->catalog, waits->stack);
-        waits->period_ns = event->as.blocked_at.period_ns;
-    } else if (selected && profile->kind != PROFILE_OFF_CPU) {
+    if (event->kind == KIND_BLOCKED_AT && selection_has_thread(profile->selection, thread))
+        take_sighting(profile, waits, event);
+    else if (event->kind == KIND_SAMPLE && selected && profile->kind != PROFILE_OFF_CPU)
         take_sample(profile, event, thread);
-    }
+}
+
+static void place_wait(struct profile *profile, const struct thread *thread,
+                       const struct sighting *sighting, uint64_t begin_ns, uint64_t end_ns)
+{
+    struct sum *sum = sum_at(profile, thread, sighting->stack);
+    uint64_t share_ns = sighting->period_ns - MIN(sighting->period_ns, end_ns - begin_ns);
+    cost_add(&sum->entry.cost, (struct cost){1, end_ns - begin_ns});
+    sum->unseen_share_ns += share_ns;
+    waits_of(profile, thread)->unseen_shares_ns += share_ns;
+    if (profile->on_wait)
+        profile->on_wait(profile->context, thread, sighting->stack, begin_ns, end_ns, share_ns);
 }
 
 static void end_wait(struct profile *profile, const struct thread *thread)
 {
     struct thread_waits *waits = waits_of(profile, thread);
-    if (waits->placed && waits->waited_ns) {
-        struct sum *sum = sum_at(profile, thread, waits->stack);
-        uint64_t share_ns = waits->period_ns - MIN(waits->period_ns, waits->waited_ns);
-        cost_add(&sum->entry.cost, (struct cost){1, waits->waited_ns});
-        sum->unseen_share_ns += share_ns;
-        waits->unseen_shares_ns += share_ns;
-        if (profile->on_wait)
-            profile->on_wait(profile->context, thread, waits->stack,
-                             waits->end_ns - waits->waited_ns, waits->end_ns, share_ns);
-    } else {
+    uint64_t begin_ns = waits->end_ns - waits->waited_ns;
+    if (!waits->sighting_count)
         waits->unseen_ns += waits->waited_ns;
+    for (unsigned i = 0; i < waits->sighting_count; i++) {
+        uint64_t end_ns = i + 1 < waits->sighting_count
+                              ? MIN(waits->sightings[i + 1].from_ns, waits->end_ns)
+                              : waits->end_ns;
+        if (end_ns > begin_ns)
+            place_wait(profile, thread, &waits->sightings[i], begin_ns, end_ns);
+        begin_ns = MAX(begin_ns, end_ns);
     }
-    waits->placed = false;
+    waits->sighting_count = 0;
     waits->waited_ns = 0;
 }
 

@@ -63,6 +63,12 @@ bool sampling_settings_finish(struct record_settings *recording, struct error *e
            error_set(error, "--stack-kb: the most is %d", STACK_COPY_MOST / 1024);
 }
 
+bool sampling_on_small_board(void)
+{
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) < UINT64_C(768)
+                                                                                     << 20;
+}
+
 bool sampling_method_allowed(const char *method)
 {
     return strcmp(sampling_settings.method, "auto") == 0 ||

@@ -25,6 +25,10 @@ extern const struct option_spec sampling_options[];
 /* Checks the options. Naming a counter or a sampler is asking for stacks by name. */
 bool sampling_settings_finish(struct record_settings *recording, struct error *error);
 
+/* Little memory is taken as a sign of a slow CPU, which gets lower rates by default. */
+bool sampling_on_small_board(void);
+#define SMALL_BOARD_HZ 47
+
 bool sampling_method_allowed(const char *method);
 
 /* Stacks are those of the named program and its children; with no program, those of every process,

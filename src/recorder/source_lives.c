@@ -39,7 +39,7 @@ int32_t perf_take_life(struct recorder *recorder, struct perf_record *record)
 
 static bool wanted(const struct recorder *recorder)
 {
-    return !recorder->switch_source && recorder->program.pid && !sampling_settings.snapshots;
+    return !recorder->switch_source && recorder->program.pid && sampling_settings.snapshots != 1;
 }
 
 static void *open_lives(struct recorder *recorder, struct error *error)

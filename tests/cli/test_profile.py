@@ -92,6 +92,15 @@ def test_a_short_wait_that_a_look_found_stands_for_those_between_the_looks():
     assert sleeps(*short, (500, f"stack=sleep period_ns={100 * MS}")) == {"poll": 100, "sleep": 500}
 
 
+def test_waits_that_the_switches_do_not_tell_apart():
+    make_trace("trace.stint", [
+        *HEAD, "1000 0 7 SWITCH next_tid=0 prev_state=3",
+        f"{10 * MS} 0 7 BLOCKED_AT stack=read period_ns={40 * MS}",
+        f"{50 * MS} 0 7 BLOCKED_AT stack=sleep period_ns={40 * MS}", f"{100 * MS} 0 0 END"])
+    assert {row["name"]: round(row["self_ns"] / MS)
+            for row in stint_json("report", "--wall")["functions"]} == {"read": 30, "sleep": 70}
+
+
 def test_names_stay_text():
     make_trace("trace.stint", HEAD + samples((1, 7, "=1+1"), (2, 7, "\x1b[31m")))
     assert [row["name"] for row in stint_csv("report", "--by", "function")][1] == "'=1+1"

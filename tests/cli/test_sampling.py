@@ -90,7 +90,8 @@ def test_waits_have_stacks(sampler):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_threads_that_were_already_waiting(sampler):
     with parked(2, 3) as process:
-        stint("record", "-e", "switches,stacks", "--sampler", sampler, "-p", process.pid, "-d", "0.4s")
+        stint("record", "-e", "switches,stacks", "--sampler", sampler, "-p", process.pid, "-d",
+              "0.4s")
         assert process.poll() is None
     report = stint_json("report", "--wall")
     assert {"take_gate", "poller", "main"} <= names(report) and report["cut_percent"] == 0
@@ -109,12 +110,14 @@ def test_through_the_kernel_and_the_vdso():
     report = profile("dd", "if=/dev/zero", "of=/dev/null", "bs=4k", "count=100000")
     assert named(report["functions"], "vfs_read")["module"] == "[kernel]"
     profile(shares(), "clock", 100)
-    assert any(row["module"] == "[vdso]" for row in stint_json("report", "--called-by", "ask_time")["functions"])
+    assert any(row["module"] == "[vdso]"
+               for row in stint_json("report", "--called-by", "ask_time")["functions"])
 
 
 def test_a_wide_frame_is_whole_or_marked_as_cut():
     burning = ["--called-by", "burn"]
-    whole = profile(shares(), "deep", 100, options=["--sampler", "ptrace", "-F", 1000], reading=burning)
+    whole = profile(shares(), "deep", 100, options=["--sampler", "ptrace", "-F", 1000],
+                    reading=burning)
     assert total(whole, "main") == 100
     cut = profile(shares(), "deep", 100, reading=burning)
     assert cut["cut_percent"] == total(cut, "[cut]") == total(cut, "wide") == 100
@@ -178,9 +181,10 @@ def test_a_trace_copied_from_a_board(link):
 
 def test_the_environment_is_not_copied():
     """Not even from processes that are gone before their map can be read."""
-    subprocess.run([cross.agent("x86_64"), "record", "-e", "stacks", "-F", "5000", "-o", "raw.stint", "--",
-                    "sh", "-c", "for i in 1 2 3 4 5 6 7 8 9; do /bin/true; done"],
-                   env={"SECRET": "z" * 99}, check=True)
+    subprocess.run([
+        cross.agent("x86_64"), "record", "-e", "stacks", "-F", "5000", "-o", "raw.stint", "--",
+        "sh", "-c", "for i in 1 2 3 4 5 6 7 8 9; do /bin/true; done"
+    ], env={"SECRET": "z" * 99}, check=True)
     word = int.from_bytes(b"z" * 8, "little") << 1
     coded = bytes(word >> shift & 0x7f | 0x80 for shift in range(0, 63, 7))
     assert events("raw.stint", "SAMPLE") and coded not in Path("raw.stint").read_bytes()
@@ -217,15 +221,19 @@ def test_bad_options(option, said):
 
 def test_an_ordinary_user_can_sample():
     with as_nobody(shares()) as (folder, drop):
-        subprocess.run([*drop, "./stint", "record", "--", "./shares", "split", "100"], cwd=folder, check=True)
-        assert total(stint_json("report", folder / "trace.stint", "--called-by", "burn"), "main") == 100
+        subprocess.run([*drop, "./stint", "record", "--", "./shares", "split", "100"], cwd=folder,
+                       check=True)
+        assert total(stint_json("report", folder / "trace.stint", "--called-by", "burn"),
+                     "main") == 100
 
 
 REAL_PROGRAMS = {
     "pigz": "pigz -9 -p 2 -c /usr/bin/python3",
     "sqlite3": "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n "
-               "limit 400000) select count(distinct i * 7919 % 100003) from n'",
-    "python3": "/usr/bin/python3 -c 'import json\nfor i in range(60000): json.loads(json.dumps({i: [i] * 9}))'",
+    "limit 400000) select count(distinct i * 7919 % 100003) from n'",
+    "python3":
+    "/usr/bin/python3 -c 'import json\n"
+               "for i in range(60000): json.loads(json.dumps({i: [i] * 9}))'",
     "g++": "echo '#include <regex>' | g++ -fsyntax-only -x c++ -",
 }
 
@@ -239,42 +247,57 @@ def test_real_programs_unwind_to_their_entry(name):
 def test_functions_agree_with_perf():
     """Both sample the same run. As root, perf would mount tracefs for everyone."""
     perf = "unshare --mount perf" if os.geteuid() == 0 else "perf"
-    stint("record", "-e", "stacks", "-F", 3001, "--", "sh", "-c",
-          f"{perf} record -q -N -B -o perf.data -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
-    text = subprocess.run(f"{perf} report -i perf.data -n --sort sym --stdio".split(), capture_output=True, text=True).stdout
+    stint(
+        "record", "-e", "stacks", "-F", 3001, "--", "sh", "-c",
+        f"{perf} record -q -N -B -o perf.data -F 2503 -e cpu-clock:u -- {REAL_PROGRAMS['sqlite3']}")
+    text = subprocess.run(f"{perf} report -i perf.data -n --sort sym --stdio".split(),
+                          capture_output=True, text=True).stdout
     theirs = {name: int(count) for count, name in re.findall(r"% +(\d+) +\[\.\] (\S+)", text)}
-    ours = {row["name"]: row["self"] for row in stint_json("report", "--process", "sqlite3")["functions"]
-            if row["module"] != "[kernel]"}
+    ours = {
+        row["name"]: row["self"]
+        for row in stint_json("report", "--process", "sqlite3")["functions"]
+        if row["module"] != "[kernel]"
+    }
     count = sum(theirs.values())
     for name in [name for name in theirs if name.startswith("sqlite3")][:5]:
-        assert is_near(100 * ours[name] / sum(ours.values()), 100 * theirs[name] / count, count / 2), name
+        assert is_near(100 * ours[name] / sum(ours.values()), 100 * theirs[name] / count,
+                       count / 2), name
 
 
-@pytest.mark.parametrize("options", [["--sampler", "ptrace", "-F", 3000], ["--sampler", "ptrace", "--snapshots", 10**6, "-F", 500]],
-                         ids=["samples", "snapshots"])
+@pytest.mark.parametrize(
+    "options",
+    [["--sampler", "ptrace", "-F", 3000], ["--sampler", "ptrace", "--snapshots", 10**6, "-F", 500]],
+    ids=["samples", "snapshots"])
 def test_stops_do_not_disturb(options):
-    stint("record", "-e", "stacks", *options, "--", support.program("tests/programs/undisturbed.c"), 700)
+    stint("record", "-e", "stacks", *options, "--", support.program("tests/programs/undisturbed.c"),
+          700)
     assert stint_json("report")["samples"] + len(events("trace.stint", "BLOCKED_AT")) > 5
 
 
 def test_a_killed_recorder_leaves_the_program_running():
     with running(support.program("tests/programs/undisturbed.c"), 0) as process:
         for number in [signal.SIGKILL, signal.SIGINT] * 4:
-            with subprocess.Popen([STINT, "record", "-e", "stacks", "--snapshots", "1000000", "-F", "1000", "--sampler", "ptrace",
-                                   "-p", str(process.pid), "-o", "-"], stdout=subprocess.PIPE,
-                                  start_new_session=True) as recorder:
+            with subprocess.Popen([
+                    STINT, "record", "-e", "stacks", "--snapshots", "1000000", "-F", "1000",
+                    "--sampler", "ptrace", "-p",
+                    str(process.pid), "-o", "-"
+            ], stdout=subprocess.PIPE, start_new_session=True) as recorder:
                 recorder.stdout.read(1)
                 time.sleep(random.uniform(0, 0.03))
                 os.killpg(recorder.pid, number)
                 recorder.stdout.read()
-            wait_until(lambda: process.poll() is not None or of_threads(process.pid, "TracerPid") == {"0"})
+            wait_until(
+                lambda: process.poll() is not None or of_threads(process.pid, "TracerPid") == {"0"})
         assert not of_threads(process.pid, "State") & {"T", "t"}
         process.terminate()
         assert process.wait() == 0
 
 
 def groups(*arguments):
-    return {group["threads"][0]["name"]: group for group in stint_json("stack", *arguments)["stacks"]}
+    return {
+        group["threads"][0]["name"]: group
+        for group in stint_json("stack", *arguments)["stacks"]
+    }
 
 
 def functions_in(group):
@@ -292,7 +315,8 @@ def test_stack_groups_threads(flags):
     assert len(found["worker"]["threads"]) == 5
     assert sum(group["count"] for group in repeated if "take_gate" in functions_in(group)) == 15
     assert [found[name]["state"] for name in ("poller", "spinner")] == ["waiting", "running"]
-    assert text.startswith("5 threads waiting: worker ") and re.search(r"take_gate +\S*parked.c:\d+", text)
+    assert text.startswith("5 threads waiting: worker ") and re.search(
+        r"take_gate +\S*parked.c:\d+", text)
 
 
 @needs_root
@@ -330,5 +354,6 @@ def test_stack_says_what_denies_it():
 @needs_root
 def test_stack_of_another_users_process():
     with parked(0, 1) as process, as_nobody() as (folder, drop):
-        done = subprocess.run([*drop, folder / "stint", "stack", str(process.pid)], capture_output=True, text=True)
+        done = subprocess.run(
+            [*drop, folder / "stint", "stack", str(process.pid)], capture_output=True, text=True)
     assert done.returncode == 1 and "belongs to another user" in done.stderr

@@ -23,7 +23,6 @@ enum {
     SWITCH_RING_BYTES = 4 << 20,
     /* Rates for a computer, and for a small board. Primes keep out of step with programs. */
     FAST_HZ = 997,
-    SLOW_HZ = 47,
     FAST_SWITCHES_PER_S = 2000,
     SLOW_SWITCHES_PER_S = 40,
     PAGE_FAULT_PERIOD = 7,
@@ -47,12 +46,6 @@ struct samples {
 };
 
 extern const struct source source_samples;
-
-static bool is_small_board(void)
-{
-    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) < UINT64_C(768)
-                                                                                     << 20;
-}
 
 /* The reader is woken while there is still room for most of a ring's worth. */
 static struct perf_event_attr with_stack(const struct perf_set *set, uint32_t type, uint64_t config)
@@ -87,9 +80,9 @@ static struct perf_event_attr tick_event(struct samples *samples)
     };
     struct perf_event_attr attr =
         with_stack(&samples->ticks, events[samples->counter].type, events[samples->counter].config);
-    unsigned hz = sampling_settings.hz ? sampling_settings.hz
-                  : is_small_board()   ? SLOW_HZ
-                                       : FAST_HZ;
+    unsigned hz = sampling_settings.hz        ? sampling_settings.hz
+                  : sampling_on_small_board() ? SMALL_BOARD_HZ
+                                              : FAST_HZ;
     if (samples->counter == COUNTER_TIME) {
         attr.sample_period = NS_PER_S / hz;
     } else if (events[samples->counter].type == PERF_TYPE_HARDWARE) {
@@ -129,7 +122,7 @@ static void open_switches(struct samples *samples)
     struct perf_event_attr attr =
         with_stack(&samples->switches, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES);
     samples->switch_cost_ns =
-        NS_PER_S / (is_small_board() ? SLOW_SWITCHES_PER_S : FAST_SWITCHES_PER_S);
+        NS_PER_S / (sampling_on_small_board() ? SLOW_SWITCHES_PER_S : FAST_SWITCHES_PER_S);
     if (!sampling_add_event(&samples->switches, &attr))
         perf_set_close(&samples->switches);
 }

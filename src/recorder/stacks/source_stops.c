@@ -67,6 +67,13 @@ static bool choose_method(struct recorder *recorder, struct watch_plan *plan, st
     return true;
 }
 
+static unsigned default_hz(void)
+{
+    if (sampling_settings.snapshots)
+        return SNAPSHOT_HZ;
+    return sampling_on_small_board() ? SMALL_BOARD_HZ : DEFAULT_HZ;
+}
+
 static void close_stops(void *self)
 {
     struct stops *stops = self;
@@ -78,7 +85,7 @@ static void close_stops(void *self)
 static void *open_stops(struct recorder *recorder, struct error *error)
 {
     const struct sampling_settings *settings = &sampling_settings;
-    unsigned hz = settings->hz ? settings->hz : settings->snapshots ? SNAPSHOT_HZ : DEFAULT_HZ;
+    unsigned hz = settings->hz ? settings->hz : default_hz();
     bool has_waits = recorder->claimed & EVENTS_SWITCHES && !settings->snapshots;
     struct watch_plan plan = {
         .period_ns = NS_PER_S / hz,

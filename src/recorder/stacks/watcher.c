@@ -262,7 +262,10 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
              watcher->plan.frugal ? SAMPLING_SHARE : LEAST_SHARE);
     } else if (now_ns >= loop->looks.due_ns) {
         look_at_waits(loop, now_ns, false);
-        beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, LOOKING_SHARE);
+        /* Where threads seldom run, looking can have what sampling leaves. */
+        bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= watcher->plan.period_ns;
+        beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS,
+             has_spare ? SAMPLING_SHARE : LOOKING_SHARE);
     } else {
         return;
     }
