@@ -3,6 +3,8 @@
  * like it: the thread's unseen time is shared among such waits, by what each lacks of a period. */
 #include "analysis/profile.h"
 
+#include "base/clock.h"
+
 struct sum {
     struct profile_entry entry;
     uint64_t unseen_share_ns;
@@ -13,16 +15,21 @@ struct sighting {
     uint64_t from_ns, seen_ns, period_ns;
 };
 
-enum {
-    SIGHTINGS_MOST = 8
+struct placed_wait {
+    uint32_t stack;
+    uint64_t begin_ns, end_ns, share_ns;
 };
+
+#define SIGHTINGS_MOST 8U
+#define STOP_MOST_NS (10 * NS_PER_MS)
 
 struct thread_waits {
     /* Of the wait that it is in. There are several if the trace missed brief runs in between. */
     struct sighting sightings[SIGHTINGS_MOST];
     unsigned sighting_count;
     uint64_t waited_ns, end_ns;
-    bool profiled; /* the recorder took stacks of it */
+    struct placed_wait last; /* whose share is not settled yet */
+    bool profiled;           /* the recorder took stacks of it */
     uint64_t unseen_ns, unseen_shares_ns;
 };
 
@@ -114,16 +121,35 @@ static void take_event(void *self, const struct event *event, const struct threa
         take_sample(profile, event, thread);
 }
 
+static void settle_last_wait(struct profile *profile, const struct thread *thread)
+{
+    struct thread_waits *waits = waits_of(profile, thread);
+    const struct placed_wait last = waits->last;
+    if (last.end_ns == last.begin_ns)
+        return;
+    waits->last = (struct placed_wait){0};
+    sum_at(profile, thread, last.stack)->unseen_share_ns += last.share_ns;
+    waits->unseen_shares_ns += last.share_ns;
+    if (profile->on_wait)
+        profile->on_wait(profile->context, thread, last.stack, last.begin_ns, last.end_ns,
+                         last.share_ns);
+}
+
 static void place_wait(struct profile *profile, const struct thread *thread,
                        const struct sighting *sighting, uint64_t begin_ns, uint64_t end_ns)
 {
-    struct sum *sum = sum_at(profile, thread, sighting->stack);
-    uint64_t share_ns = sighting->period_ns - MIN(sighting->period_ns, end_ns - begin_ns);
-    cost_add(&sum->entry.cost, (struct cost){1, end_ns - begin_ns});
-    sum->unseen_share_ns += share_ns;
-    waits_of(profile, thread)->unseen_shares_ns += share_ns;
-    if (profile->on_wait)
-        profile->on_wait(profile->context, thread, sighting->stack, begin_ns, end_ns, share_ns);
+    struct placed_wait *last = &waits_of(profile, thread)->last;
+    uint64_t length_ns = end_ns - begin_ns;
+    /* A look that stops a thread cuts its wait in two, but it is the whole that made it seen. */
+    if (!sighting->period_ns && sighting->stack == last->stack &&
+        begin_ns - last->end_ns < STOP_MOST_NS)
+        last->share_ns -= MIN(last->share_ns, length_ns);
+    settle_last_wait(profile, thread);
+    cost_add(&sum_at(profile, thread, sighting->stack)->entry.cost, (struct cost){1, length_ns});
+    *last = (struct placed_wait){sighting->stack, begin_ns, end_ns,
+                                 sighting->period_ns - MIN(sighting->period_ns, length_ns)};
+    if (!last->share_ns)
+        settle_last_wait(profile, thread);
 }
 
 static void end_wait(struct profile *profile, const struct thread *thread)
@@ -219,8 +245,10 @@ void profile_update(struct profile *profile)
 static void end(void *self)
 {
     struct profile *profile = self;
-    for (guint index = 0; index < profile->waits->len; index++)
+    for (guint index = 0; index < profile->waits->len; index++) {
         end_wait(profile, catalog_thread(profile->catalog, index));
+        settle_last_wait(profile, catalog_thread(profile->catalog, index));
+    }
     profile_update(profile);
 }
 

@@ -92,6 +92,12 @@ def test_a_short_wait_that_a_look_found_stands_for_those_between_the_looks():
     assert sleeps(*short, (500, f"stack=sleep period_ns={100 * MS}")) == {"poll": 100, "sleep": 500}
 
 
+def test_a_long_wait_that_a_look_cut_in_two_stands_for_no_others():
+    look = f"period_ns={100 * MS}"
+    assert sleeps((10, f"stack=sleep {look}"), (190, "stack=sleep"), (10, f"stack=poll {look}"),
+                  (90, None)) == {"sleep": 200, "poll": 100}
+
+
 def test_waits_that_the_switches_do_not_tell_apart():
     make_trace("trace.stint", [
         *HEAD, "1000 0 7 SWITCH next_tid=0 prev_state=3",

@@ -230,9 +230,8 @@ def test_an_ordinary_user_can_sample():
 REAL_PROGRAMS = {
     "pigz": "pigz -9 -p 2 -c /usr/bin/python3",
     "sqlite3": "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n "
-    "limit 400000) select count(distinct i * 7919 % 100003) from n'",
-    "python3":
-    "/usr/bin/python3 -c 'import json\n"
+               "limit 400000) select count(distinct i * 7919 % 100003) from n'",
+    "python3": "/usr/bin/python3 -c 'import json\n"
                "for i in range(60000): json.loads(json.dumps({i: [i] * 9}))'",
     "g++": "echo '#include <regex>' | g++ -fsyntax-only -x c++ -",
 }

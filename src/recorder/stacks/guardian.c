@@ -60,16 +60,6 @@ bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
     return true;
 }
 
-static void send_orders(struct guardian *guardian)
-{
-    struct buffer *orders = &guardian->orders;
-    ssize_t sent = orders->size ? send(guardian->socket, orders->bytes, orders->size,
-                                       MSG_DONTWAIT | MSG_NOSIGNAL)
-                                : 0;
-    if (sent > 0)
-        buffer_consume(orders, (size_t)sent);
-}
-
 static void order(struct guardian *guardian, enum order_type type, int32_t pid, int32_t tid)
 {
     const struct watch_order message = {(int32_t)type, pid, tid};
@@ -96,14 +86,14 @@ void guardian_begin(struct guardian *guardian)
         if (!sampling_settings.snapshots || task->pid == recorder->program.pid)
             tell_of(guardian, task);
     order(guardian, ORDER_BEGIN, 0, 0);
-    send_orders(guardian);
+    watcher_send(guardian->socket, &guardian->orders);
     guardian->begun = true;
 }
 
 void guardian_look_at_waits(struct guardian *guardian)
 {
     order(guardian, ORDER_LOOK_AT_WAITS, 0, 0);
-    send_orders(guardian);
+    watcher_send(guardian->socket, &guardian->orders);
 }
 
 void guardian_observe(struct guardian *guardian, const struct event *record)
@@ -114,7 +104,7 @@ void guardian_observe(struct guardian *guardian, const struct event *record)
         const struct recorder *recorder = guardian->sender->recorder;
         if (!sampling_settings.snapshots || record->as.thread.pid == recorder->program.pid)
             tell_of(guardian, tasks_find(recorder, record->tid));
-        send_orders(guardian);
+        watcher_send(guardian->socket, &guardian->orders);
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
         idmap_remove(&guardian->told, (uint32_t)record->tid);
     }
@@ -199,7 +189,7 @@ void guardian_step(struct guardian *guardian)
     };
     if (!guardian->pid)
         return;
-    send_orders(guardian);
+    watcher_send(guardian->socket, &guardian->orders);
     for (int reads = 0; reads < READS_MOST && read_sightings(guardian); reads++) {
     }
 }

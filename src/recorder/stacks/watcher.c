@@ -316,7 +316,7 @@ static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
 {
     struct watcher *watcher = &loop->watcher;
     struct pollfd socket = {watcher->socket, loop->ending ? 0 : POLLIN, 0};
-    if (sends && !watcher_flush(watcher)) {
+    if (sends && !watcher_send(watcher->socket, &watcher->output)) {
         loop->ending = true;
         watcher->output.size = 0;
     }

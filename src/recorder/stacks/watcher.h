@@ -48,6 +48,9 @@ struct sighting {
     struct thread_stack stack;
 };
 
+/* For either end: sends and drops what the socket has room for. False if the other end is gone. */
+bool watcher_send(int socket, struct buffer *bytes);
+
 /* Serves the recorder at the other end of `socket` until that closes and no thread is attached. */
 void watcher_run(int socket, const struct watch_plan *plan);
 

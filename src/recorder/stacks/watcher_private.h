@@ -69,7 +69,4 @@ void watcher_reap(struct watcher *watcher);
 
 void watcher_say_finished(struct watcher *watcher);
 
-/* Sends what the socket has room for. False if the recorder is gone. */
-bool watcher_flush(struct watcher *watcher);
-
 #endif

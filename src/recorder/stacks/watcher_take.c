@@ -14,14 +14,12 @@ enum {
     BYTES_IF_UNKNOWN = 32 * 1024,
 };
 
-bool watcher_flush(struct watcher *watcher)
+bool watcher_send(int socket, struct buffer *bytes)
 {
-    struct buffer *output = &watcher->output;
-    ssize_t sent = output->size ? send(watcher->socket, output->bytes, output->size,
-                                       MSG_DONTWAIT | MSG_NOSIGNAL)
-                                : 0;
+    ssize_t sent =
+        bytes->size ? send(socket, bytes->bytes, bytes->size, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
     if (sent > 0)
-        buffer_consume(output, (size_t)sent);
+        buffer_consume(bytes, (size_t)sent);
     return sent >= 0 || errno == EAGAIN || errno == EINTR;
 }
 
