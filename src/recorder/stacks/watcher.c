@@ -198,7 +198,9 @@ static void look_at_waits(struct loop *loop, uint64_t now_ns, bool first)
     struct watched_thread *thread;
     bool may_stop = first ? watcher->plan.may_stop : watcher->plan.may_stop_for_waits;
     IDMAP_EACH (&watcher->threads, thread) {
-        if (thread->settling || !has_run_since(loop, thread->process, thread->looked_ns, now_ns))
+        /* A CPU clock that moves in whole ticks of the kernel's misses brief runs. */
+        if (thread->settling || (!has_run_since(loop, thread->process, thread->looked_ns, now_ns) &&
+                                 thread->process->cpu_ns % NS_PER_MS))
             continue;
         breathe(loop);
         const struct proc_stat *stat = refresh(thread);
