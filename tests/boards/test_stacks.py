@@ -32,7 +32,7 @@ def test_shares_of_time(board):
     assert run[1].elapsed_us < 1.04 * run[2].elapsed_us
 
 
-@pytest.mark.parametrize("board", guest.boards("ppc-bare", "arm-coarse", "ppc-perf"), ids=str)
+@pytest.mark.parametrize("board", guest.boards("ppc-bare", "arm-bare", "ppc-perf"), ids=str)
 def test_where_threads_wait(board):
     program = board.build("tests/programs/shares.c")
     run = board.run(["stint-agent record -o t.stint -- shares waits 3000"],
