@@ -8,6 +8,7 @@
 
 enum {
     PARTS = 20,
+    FEWEST_PARTS = 4,
     FEWEST_WAITS = 10
 };
 
@@ -29,7 +30,8 @@ struct measures {
     unsigned classes;
     uint64_t counter;
     uint64_t part_ns;
-    double all_samples_weight;
+    double samples_weight[PARTS];
+    bool has_gap[PARTS]; /* such parts are left out */
     GHashTable *by_name[MEASURES];
     struct idmap by_id[MEASURES];
 };
@@ -85,17 +87,25 @@ static void take_interval(void *self, const struct interval *interval)
                   interval->begin_ns, interval->end_ns - interval->begin_ns);
 }
 
-static void take_sample(void *self, const struct event *event, const struct thread *thread,
-                        bool selected)
+static void take_event(void *self, const struct event *event, const struct thread *thread,
+                       bool selected)
 {
     struct measures *measures = self;
     const struct catalog *catalog = measures->selection->catalog;
     const struct frame *leaf = catalog_leaf(catalog, event->as.sample.stack);
     (void)thread;
+    if (event->kind == KIND_LOSS && event->time_ns >= measures->selection->begin_ns) {
+        uint64_t gap_ns =
+            MIN(event->as.loss.gap_ns, event->time_ns - measures->selection->begin_ns);
+        for (size_t part = part_at(measures, event->time_ns - gap_ns);
+             part <= part_at(measures, event->time_ns); part++)
+            measures->has_gap[part] |= gap_ns > measures->part_ns / 100;
+        return;
+    }
     if (!selected || !selection_has_stack(measures->selection, event->as.sample.stack))
         return;
     measures->counter = event->as.sample.counter;
-    measures->all_samples_weight += (double)event->as.sample.weight;
+    measures->samples_weight[part_at(measures, event->time_ns)] += (double)event->as.sample.weight;
     add_value(measures,
               series_of(measures, MEASURE_FUNCTION, leaf->function, function_name(catalog, leaf)),
               event->time_ns, event->as.sample.weight);
@@ -116,7 +126,7 @@ static void free_series(gpointer series)
 
 struct measures *measures_take(struct pass *pass)
 {
-    static const uint8_t kinds[] = {KIND_SAMPLE, 0};
+    static const uint8_t kinds[] = {KIND_SAMPLE, KIND_LOSS, 0};
     struct measures *measures = g_new0(struct measures, 1);
     measures->selection = pass->selection;
     measures->classes = catalog_classes(pass->selection->catalog);
@@ -125,10 +135,9 @@ struct measures *measures_take(struct pass *pass)
         measures->by_name[measure] =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_series);
     struct slices *slices = slices_new(pass, (struct slice_observer){measures, NULL, take_slice});
-    pass_add(pass, (struct visitor){.self = measures,
-                                    .kinds = kinds,
-                                    .event = take_sample,
-                                    .interval = take_interval});
+    pass_add(pass,
+             (struct visitor){
+                 .self = measures, .kinds = kinds, .event = take_event, .interval = take_interval});
     pass_run(pass);
     slices_free(slices);
     return measures;
@@ -143,6 +152,14 @@ void measures_free(struct measures *measures)
     g_free(measures);
 }
 
+static int whole_parts(const struct measures *measures)
+{
+    int count = 0;
+    for (int part = 0; part < PARTS; part++)
+        count += !measures->has_gap[part];
+    return count;
+}
+
 struct estimate {
     double value, variance;
 };
@@ -152,27 +169,35 @@ struct estimate {
 static struct estimate estimate_of(const struct measures *measures, enum measure measure,
                                    const struct series *series)
 {
-    double whole = (double)measures->part_ns * PARTS / 100;
+    bool of_events = measure == MEASURE_FUNCTION && measures->counter != COUNTER_TIME;
+    double whole = 0;
     double sum = 0;
-    double steps = 0;
-    if (!series)
-        return (struct estimate){0, 0};
-    if (measure == MEASURE_LATENCY)
-        whole = (double)series->values.count;
-    else if (measure == MEASURE_FUNCTION && measures->counter != COUNTER_TIME)
-        whole = measures->all_samples_weight / 100;
-    for (int part = 0; part < PARTS; part++)
+    double count = 0;
+    for (int part = 0; series && part < PARTS; part++) {
+        if (measures->has_gap[part])
+            continue;
         sum += series->sums[part];
+        count += series->counts[part];
+        whole += (of_events ? measures->samples_weight[part] : (double)measures->part_ns) / 100;
+    }
+    if (measure == MEASURE_LATENCY)
+        whole = count;
+    if (whole <= 0)
+        return (struct estimate){0, 0};
+
     double mean = measure == MEASURE_LATENCY ? sum / whole : 0;
-    for (int part = 1; part < PARTS; part++)
-        steps += pow(series->sums[part] - series->sums[part - 1] -
-                         mean * (series->counts[part] - series->counts[part - 1]),
-                     2);
-    double variance = steps / (2 * (PARTS - 1)) * PARTS;
-    if (measure == MEASURE_FUNCTION) /* counting samples has an error of its own */
-        variance = MAX(variance, sum * sum / (double)series->values.count);
-    return whole > 0 ? (struct estimate){sum / whole, variance / whole / whole}
-                     : (struct estimate){0, 0};
+    double steps = 0;
+    for (int part = 0, last = -1; part < PARTS; part++) {
+        if (!measures->has_gap[part] && last >= 0)
+            steps += pow(series->sums[part] - series->sums[last] -
+                             mean * (series->counts[part] - series->counts[last]),
+                         2);
+        last = measures->has_gap[part] ? last : part;
+    }
+    double variance = steps / (2 * (whole_parts(measures) - 1)) * whole_parts(measures);
+    if (measure == MEASURE_FUNCTION && count > 0) /* counting samples has an error of its own */
+        variance = MAX(variance, sum * sum / count);
+    return (struct estimate){sum / whole, variance / whole / whole};
 }
 
 static void add_difference(GArray *differences, const struct measures *before,
@@ -213,7 +238,8 @@ static bool are_comparable(const struct measures *before, const struct measures 
 {
     static const unsigned needs[MEASURES] = {EVENTS_SWITCHES, EVENTS_STACKS, EVENTS_WAITS,
                                              EVENTS_SWITCHES};
-    if (measure == MEASURE_FUNCTION && before->counter != after->counter)
+    if (MIN(whole_parts(before), whole_parts(after)) < FEWEST_PARTS ||
+        (measure == MEASURE_FUNCTION && before->counter != after->counter))
         return false;
     /* Without wakeups, only the waits after preemptions are seen. */
     if (measure == MEASURE_LATENCY && (before->classes ^ after->classes) & EVENTS_WAKEUPS)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -56,6 +57,10 @@ bool file_read_all(const char *path, struct buffer *content)
     return length == 0;
 }
 
+enum {
+    UNFINISHED_MOST = 256
+};
+
 static char *with_suffix(const char *path, const char *suffix)
 {
     size_t size = strlen(path) + strlen(suffix) + 1;
@@ -64,19 +69,64 @@ static char *with_suffix(const char *path, const char *suffix)
     return name;
 }
 
-/* Devices and pipes cannot be replaced. Links count only in /dev, where users cannot plant them. */
+/* Devices and pipes cannot be replaced. A link to one counts unless another user may have planted
+ * it. */
 static bool is_written_in_place(const char *path)
 {
     struct stat status;
-    if (strncmp(path, "/dev/fd/", 8) == 0 || strcmp(path, "/dev/stdout") == 0)
+    if (strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/dev/std", 8) == 0)
         return true;
-    return lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode);
+    if (lstat(path, &status) != 0 ||
+        (S_ISLNK(status.st_mode) && status.st_uid && status.st_uid != geteuid()))
+        return false;
+    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+static const char *unfinished[UNFINISHED_MOST];
+static volatile size_t unfinished_count;
+
+static void remove_unfinished(int number)
+{
+    while (unfinished_count) {
+        const char *path = unfinished[--unfinished_count];
+        if (unlink(path) != 0)
+            rmdir(path);
+    }
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void file_remove_on_signal(const char *path)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    if (!path)
+        unfinished_count = 0;
+    if (!path || unfinished_count == UNFINISHED_MOST)
+        return;
+    unfinished[unfinished_count] = path;
+    if (unfinished_count++)
+        return;
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (signal(numbers[i], remove_unfinished) == SIG_IGN)
+            signal(numbers[i], SIG_IGN);
+}
+
+/* What file_create_trace() did last. */
+static bool created, kept_previous;
+
+void file_undo_trace(const char *path)
+{
+    char *previous = with_suffix(path, ".old");
+    if (created && (!kept_previous || rename(previous, path) != 0))
+        unlink(path);
+    free(previous);
 }
 
 bool file_keep_previous(const char *path, struct error *error)
 {
     char *previous = with_suffix(path, ".old");
-    bool kept = rename(path, previous) == 0 || errno == ENOENT ||
+    kept_previous = rename(path, previous) == 0;
+    bool kept = kept_previous || errno == ENOENT ||
                 error_set_errno(error, "cannot keep %s as %s", path, previous);
     free(previous);
     return kept;
@@ -91,6 +141,7 @@ int file_create_trace(const char *path, struct error *error)
         flags |= O_CREAT | O_EXCL;
     }
     int fd = open(path, flags, 0600);
+    created = fd >= 0 && flags & O_CREAT;
     if (fd < 0)
         error_set_errno(error, "cannot write %s", path);
     return fd;
@@ -117,8 +168,10 @@ bool staged_file_open(struct staged_file *file, const char *path, mode_t mode, s
         umask(mask);
         file->temporary = with_suffix(path, ".XXXXXX");
         fd = mkstemp(file->temporary);
-        if (fd >= 0)
+        if (fd >= 0) {
             fchmod(fd, mode & ~mask);
+            file_remove_on_signal(file->temporary);
+        }
     }
     if (fd < 0) {
         error_set_errno(error, "cannot write %s", path);
@@ -138,6 +191,7 @@ bool staged_file_commit(struct staged_file *file, struct error *error)
     written = fclose(file->stream) == 0 && written;
     file->stream = NULL;
     if (written && (!file->temporary || rename(file->temporary, file->path) == 0)) {
+        file_remove_on_signal(NULL);
         free(file->temporary);
         file->temporary = NULL;
         return true;
@@ -153,6 +207,7 @@ void staged_file_discard(struct staged_file *file)
         fclose(file->stream);
     if (file->temporary)
         unlink(file->temporary);
+    file_remove_on_signal(NULL);
     free(file->temporary);
     file->stream = NULL;
     file->temporary = NULL;

@@ -22,8 +22,15 @@ bool file_read_all(const char *path, struct buffer *content);
 bool file_keep_previous(const char *path, struct error *error);
 
 /* Creates a trace with mode 0600 and returns its descriptor, or -1. A file already there is kept
- * as PATH.old, a link is never followed, and a device or pipe is written in place. */
+ * as PATH.old, a link to a file is never followed, and a device or pipe is written in place. */
 int file_create_trace(const char *path, struct error *error);
+
+/* Takes back the last file_create_trace(), for a recording that never got under way. */
+void file_undo_trace(const char *path);
+
+/* Has a file or an emptied folder removed if SIGINT, SIGTERM or SIGHUP ends the program, the last
+ * named first. The name must last until a call with NULL, which forgets them all. */
+void file_remove_on_signal(const char *path);
 
 /* Returns a descriptor for standard output, and sends to standard error whatever else is written
  * there, such as a recorded command's output. */

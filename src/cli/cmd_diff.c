@@ -87,7 +87,7 @@ static void print_section(enum measure measure, const json_t *rows)
             json_array_append(shown, row);
     printf("\n%s:", sections[measure].title);
     if (json_is_null(rows)) {
-        printf(" not recorded alike in both.\n");
+        printf(" not recorded alike in both, or mostly lost.\n");
     } else if (!json_array_size(shown)) {
         printf(" no change beyond the noise, among %zu.\n", json_array_size(rows));
     } else {

@@ -2,9 +2,13 @@
 #include "cli/command.h"
 #include "import/import.h"
 
+#include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static const char *output = "trace.stint";
 
@@ -17,12 +21,25 @@ static void add_options(struct option_tables *options)
     options_add(options, table);
 }
 
+static int input_fd;
+
+/* A pipe such as trace_pipe has no end but Ctrl-C, so that makes the next read find one. */
+static void end_input(int number)
+{
+    (void)number;
+    dup2(open("/dev/null", O_RDONLY), input_fd);
+}
+
 static bool import(FILE *input, const char *name, struct import_summary *summary,
                    struct error *error)
 {
     struct staged_file file;
     if (!staged_file_open(&file, output, 0600, error))
         return false;
+    struct stat status;
+    input_fd = fileno(input);
+    if (fstat(input_fd, &status) == 0 && !S_ISREG(status.st_mode))
+        signal(SIGINT, end_input);
     if ((import_text(input, fileno(file.stream), output, summary, error) ||
          error_prefix(error, "%s", name)) &&
         (!file.temporary || file_keep_previous(output, error)))
@@ -48,6 +65,9 @@ static int run(char **operands)
     if (summary.skipped)
         sayf("skipped %" PRIu64 " line%s; the first is line %" PRIu64 ": %s", summary.skipped,
              summary.skipped == 1 ? "" : "s", summary.first_skipped_line, summary.first_skipped);
+    if (summary.other_samples)
+        sayf("%" PRIu64 " samples are of other events than the first, and count only as marks",
+             summary.other_samples);
     sayf("wrote %s: %" PRIu64 " events", output, summary.events);
     return EXIT_SUCCESS;
 }

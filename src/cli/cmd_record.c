@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/duration.h"
+#include "base/file.h"
 #include "cli/recording.h"
 #include "cli/status.h"
 #include "recorder/settings.h"
@@ -40,6 +41,8 @@ static int run(char **operands)
     bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);
     status_clear();
     if (!recorded) {
+        if (recording.status == 126 || recording.status == 127) /* the command could not be run */
+            file_undo_trace(record_settings.output);
         fail(&error);
         return recording.status ? recording.status : EXIT_FAILURE;
     }

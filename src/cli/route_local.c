@@ -24,6 +24,11 @@ static bool run(struct recording *recording, struct error *error)
     bool recorded = recorder_open(&recorder, error) && recorder_run(&recorder, error);
     recording->status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
     recorder_free(&recorder);
+    /* Resolving the rest can take a while. Signals so far were for the recorder; a new one ends it.
+     */
+    sigprocmask(SIG_SETMASK, &recorder.original_signals, NULL);
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
     return recorded;
 }
 

@@ -1,11 +1,16 @@
 #include "export/folder.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <glib.h>
 #include <glib/gstdio.h>
 
 struct folder {
-    char *path, *temporary;
+    const char *path;
+    bool is_new;
+    char *temporary;
+    GPtrArray *names; /* of the files in it */
     GPtrArray *files; /* struct printer */
     int failure;      /* an errno value */
 };
@@ -29,26 +34,34 @@ static bool is_replaceable(const char *path, const char *const *patterns, struct
     return true;
 }
 
+/* The files are written in a folder within, so that the user's own stays, as a mount point must. */
 struct folder *folder_open(const char *path, const char *const *patterns, struct error *error)
 {
-    g_autofree char *plain = g_canonicalize_filename(path, NULL);
-    g_autofree char *temporary = g_strconcat(plain, ".XXXXXX", NULL);
-    if (!is_replaceable(plain, patterns, error))
+    g_autofree char *temporary = g_build_filename(path, ".stint-XXXXXX", NULL);
+    bool is_new = !g_file_test(path, G_FILE_TEST_EXISTS);
+    if (!is_replaceable(path, patterns, error))
         return NULL;
-    if (!g_mkdtemp_full(temporary, 0777)) {
+    if (g_mkdir_with_parents(path, 0777) != 0 || !g_mkdtemp(temporary)) {
         error_set_errno(error, "cannot write %s", path);
         return NULL;
     }
     struct folder *folder = g_new0(struct folder, 1);
-    folder->path = g_steal_pointer(&plain);
+    folder->path = path;
+    folder->is_new = is_new;
     folder->temporary = g_steal_pointer(&temporary);
     folder->files = g_ptr_array_new_with_free_func(g_free);
+    folder->names = g_ptr_array_new_with_free_func(g_free);
+    if (is_new)
+        file_remove_on_signal(path);
+    file_remove_on_signal(folder->temporary);
     return folder;
 }
 
 struct printer *folder_add(struct folder *folder, const char *name)
 {
-    g_autofree char *path = g_build_filename(folder->temporary, name, NULL);
+    char *path = g_build_filename(folder->temporary, name, NULL);
+    g_ptr_array_add(folder->names, path);
+    file_remove_on_signal(path);
     struct printer *file = g_new0(struct printer, 1);
     file->stream = fopen(path, "wxe");
     if (!file->stream)
@@ -57,14 +70,13 @@ struct printer *folder_add(struct folder *folder, const char *name)
     return file;
 }
 
-static void remove_folder(const char *path)
+static void remove_files(const char *path)
 {
     g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
     for (const char *name; listing && (name = g_dir_read_name(listing));) {
         g_autofree char *file = g_build_filename(path, name, NULL);
         g_unlink(file);
     }
-    g_rmdir(path);
 }
 
 bool folder_close(struct folder *folder, struct error *error)
@@ -75,18 +87,24 @@ bool folder_close(struct folder *folder, struct error *error)
         if (file->stream && (ferror(file->stream) | fclose(file->stream)))
             folder->failure = errno ? errno : EIO;
     }
-    if (!folder->failure) {
-        remove_folder(folder->path);
-        folder->failure = rename(folder->temporary, folder->path) == 0 ? 0 : errno;
+    if (!folder->failure)
+        remove_files(folder->path);
+    for (guint i = 0; i < folder->names->len && !folder->failure; i++) {
+        g_autofree char *name = g_path_get_basename(folder->names->pdata[i]);
+        g_autofree char *path = g_build_filename(folder->path, name, NULL);
+        folder->failure = rename(folder->names->pdata[i], path) == 0 ? 0 : errno;
     }
+    remove_files(folder->temporary);
+    g_rmdir(folder->temporary);
+    file_remove_on_signal(NULL);
     bool written = !folder->failure;
-    if (!written) {
-        remove_folder(folder->temporary);
-        errno = folder->failure;
+    if (!written && folder->is_new)
+        g_rmdir(folder->path);
+    errno = folder->failure;
+    if (!written)
         error_set_errno(error, "cannot write %s", folder->path);
-    }
+    g_ptr_array_unref(folder->names);
     g_ptr_array_unref(folder->files);
-    g_free(folder->path);
     g_free(folder->temporary);
     g_free(folder);
     return written;

@@ -1,4 +1,4 @@
-/* A folder of results that appears under its name only once every file in it is complete. */
+/* A folder of results whose files appear only once every one is complete. */
 #ifndef STINT_EXPORT_FOLDER_H
 #define STINT_EXPORT_FOLDER_H
 
@@ -12,7 +12,7 @@ struct folder *folder_open(const char *path, const char *const *patterns, struct
 /* A new file, which the folder owns. A failure shows when the folder is closed. */
 struct printer *folder_add(struct folder *folder, const char *name);
 
-/* Gives the folder its name, or removes it after any failure; and frees. */
+/* Puts the files in place, or removes them after any failure; and frees. */
 bool folder_close(struct folder *folder, struct error *error);
 
 #endif

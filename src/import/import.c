@@ -15,7 +15,8 @@ enum {
 struct input {
     struct importer importer;
     uint64_t line_number;
-    bool is_last;       /* the line has no end, so it may have been cut */
+    GString *doubted; /* the line before, if it waits for this one */
+    uint64_t doubted_number;
     bool is_page;       /* systrace's HTML */
     bool in_markup;     /* outside the page's trace */
     bool has_bad_clock; /* a line had a counter in place of a time */
@@ -168,20 +169,42 @@ static bool take_event(struct input *input, const struct line *line)
     else if (take_until(&fields, ":", &name))
         taken = import_trace_event(importer, line, name, span_trimmed(fields));
     else /* the function tracer's, a system call's, or a line that was cut */
-        taken = span_size(fields) && !input->is_last &&
+        taken = span_size(fields) && !input->importer.is_last_line &&
                 import_trace_event(importer, line, fields, (struct span){0});
     importer->summary->events += taken;
     return taken;
 }
 
-static void skip(struct input *input, struct span text)
+static void skip(struct input *input, struct span text, uint64_t line_number)
 {
     struct import_summary *summary = input->importer.summary;
+    struct span rest = text;
+    struct span before;
+    input->importer.has_broken_switch |=
+        take_until(&rest, "sched_switch:", &before) || take_until(&rest, " ==> ", &before);
     if (summary->skipped++)
         return;
-    summary->first_skipped_line = input->line_number;
+    summary->first_skipped_line = line_number;
     g_snprintf(summary->first_skipped, sizeof summary->first_skipped, "%.*s",
                (int)MIN(span_size(text), sizeof summary->first_skipped), text.at);
+}
+
+/* Some lines are believed only if the next one agrees: one that leaps ahead in time, which may be a
+ * garbled digit, and a sample without a time, which may be a banner. `next` is that line, if it is
+ * an event with a time. */
+static void settle_doubt(struct input *input, const struct line *next, struct span next_text)
+{
+    struct span text = {input->doubted->str, input->doubted->str + input->doubted->len};
+    struct line line;
+    if (!span_size(text))
+        return;
+    bool agreed = line_parse(text, &line)
+                      ? !next || next->time_ns + MOST_BACKWARDS_NS >= line.time_ns
+                      : line_parse_untimed(text, &line) && !next && span_size(next_text) &&
+                            g_ascii_isxdigit(*next_text.at) && next_text.end[-1] == ')';
+    if (!agreed || !take_event(input, &line))
+        skip(input, text, input->doubted_number);
+    g_string_truncate(input->doubted, 0);
 }
 
 static void take_line(struct input *input, struct span text)
@@ -193,13 +216,18 @@ static void take_line(struct input *input, struct span text)
     text = span_trimmed(text);
     if (!span_size(text) || is_markup(input, &text))
         return;
-    bool taken = line_parse(text, &line) && (*text.at != '#' || line.cpu != CPU_NONE)
-                     ? take_event(input, &line)
-                     : take_loss(importer, text) || is_heading(text) ||
-                           import_perf_frame(importer, text) ||
-                           (line_parse_untimed(text, &line) && take_event(input, &line));
-    if (!taken)
-        skip(input, text);
+    bool timed = line_parse(text, &line) && (*text.at != '#' || line.cpu != CPU_NONE);
+    settle_doubt(input, timed ? &line : NULL, text);
+    if (!timed &&
+        (take_loss(importer, text) || is_heading(text) || import_perf_frame(importer, text)))
+        return;
+    if (timed ? importer->summary->events && line.time_ns > importer->now_ns + MOST_BACKWARDS_NS
+              : line_parse_untimed(text, &line)) {
+        g_string_append_len(input->doubted, text.at, (gssize)span_size(text));
+        input->doubted_number = input->line_number;
+    } else if (!timed || !take_event(input, &line)) {
+        skip(input, text, input->line_number);
+    }
 }
 
 /* Some terminals log a line's end as a carriage return alone. */
@@ -226,16 +254,17 @@ static bool read_lines(struct input *input, FILE *stream)
         if (span_size(rest) == BLOCK_BYTES) {
             input->line_number += !too_long;
             if (!too_long && !input->is_page)
-                skip(input, rest);
+                skip(input, rest, input->line_number);
             too_long = true;
             rest.at = rest.end;
         }
         kept = span_size(rest);
         memmove(block, rest.at, kept);
     }
-    input->is_last = true;
+    input->importer.is_last_line = true;
     if (!too_long)
         take_line(input, (struct span){block, block + kept});
+    settle_doubt(input, NULL, (struct span){0});
     return !ferror(stream);
 }
 
@@ -268,6 +297,8 @@ bool import_text(FILE *stream, int output, const char *output_name, struct impor
     g_autofree struct input *input = g_new0(struct input, 1);
     struct importer *importer = &input->importer;
     struct error write_error;
+    g_autoptr(GString) doubted = g_string_new(NULL);
+    input->doubted = doubted;
     *summary = (struct import_summary){0};
     importer->summary = summary;
     importer->catalog = catalog_new();

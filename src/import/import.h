@@ -8,8 +8,9 @@
 #include <stdio.h>
 
 struct import_summary {
-    uint64_t events;  /* lines that were events */
-    uint64_t skipped; /* lines that were neither events nor the tools' own headings */
+    uint64_t events;        /* lines that were events */
+    uint64_t skipped;       /* lines that were neither events nor the tools' own headings */
+    uint64_t other_samples; /* of another event than the first sample's, kept only as marks */
     uint64_t first_skipped_line;
     char first_skipped[100];
 };

@@ -35,6 +35,7 @@ struct importer {
     bool has_waking;   /* so sched_wakeup would say each wakeup twice */
     bool has_new_task; /* likewise sched_process_fork */
     bool has_broken_switch;
+    bool is_last_line; /* and has no end, so it may have been cut */
     struct idmap named_irqs;
 
     /* The perf event whose frames may follow, and those frames, innermost first. */

@@ -102,7 +102,6 @@ static void take_record(struct importer *importer, const struct line *line, stru
 static enum sample_counter counter_called(struct span name)
 {
     static const char *const names[] = {COUNTER_NAMES};
-    take_text(&name, "cpu_core/");
     if (take_text(&name, "cpu-clock") || take_text(&name, "task-clock"))
         return COUNTER_TIME;
     enum sample_counter counter = COUNTER_TIME + 1;
@@ -115,10 +114,15 @@ static enum sample_counter counter_called(struct span name)
 static bool take_sample(struct importer *importer, const struct line *line, struct span name,
                         int64_t period, struct span frame)
 {
+    /* A CPU with two kinds of core has each event under two names. */
+    if (!take_text(&name, "cpu_core/"))
+        take_text(&name, "cpu_atom/");
     if (!importer->counter)
         importer->counter = g_strndup(name.at, span_size(name));
-    if (!span_is(name, importer->counter))
+    if (!span_is(name, importer->counter)) {
+        importer->summary->other_samples++;
         return import_trace_event(importer, line, name, frame);
+    }
     enum sample_counter counter = counter_called(name);
     importer->pending = importer_event(importer, line, KIND_SAMPLE);
     /* Without its period, a sample is one event of no known size. */

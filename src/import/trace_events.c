@@ -23,6 +23,8 @@ static bool parse_short_mention(struct span text, bool after_task, struct mentio
 static enum thread_state parse_state(struct span text, const struct imported_thread *thread)
 {
     int64_t bits;
+    if (span_size(text) > 2 && take_text(&text, "0x")) /* a space follows it in the line */
+        return state_of_switch_bits((uint32_t)g_ascii_strtoull(text.at, NULL, 16), thread->exited);
     if (take_number(&text, &bits))
         return state_of_switch_bits((uint32_t)bits, thread->exited);
     if (!span_size(text) || *text.at == '?')
@@ -82,6 +84,12 @@ static bool take_switch(struct importer *importer, const struct line *line, stru
     bool parsed = take_text(&fields, "prev_comm=")
                       ? parse_long_switch(fields, &prev, &state, &next)
                       : parse_short_switch(fields, &prev, &state, &next);
+    /* A number at the very end of the input may have lost digits, unless it is the thread's usual.
+     */
+    if (parsed && importer->is_last_line && is_digit(fields.end[-1]) &&
+        next.prio < PRIO_FIRST_NICE &&
+        importer_see_thread(importer, next.tid, next.name, 0, PRIO_UNKNOWN)->prio != next.prio)
+        next.prio = PRIO_UNKNOWN;
     if (parsed)
         put_switch(importer, line, &prev, state, &next);
     importer->has_broken_switch |= !parsed;

@@ -205,8 +205,8 @@ static void part_with_command(struct recorder *recorder)
 
 bool recorder_run(struct recorder *recorder, struct error *error)
 {
+    raw_stream_flush(&recorder->stream); /* creates the file, or waits for a pipe's reader */
     catch_signals();
-    raw_stream_flush(&recorder->stream); /* creates the file */
     if (!recorder->stream.failed) {
         start(recorder);
         if (recorder->program.is_child && !program_let_go(&recorder->program, error)) {

@@ -3,14 +3,17 @@ import random
 from support import make_trace, named, stint, stint_csv, stint_json
 
 
-def service(path, seed, cycles, parse_us=300, lock_us=50, delay_us=20):
-    """A thread that wakes each millisecond, takes a lock, parses and replies, with jitter."""
+def service(path, seed, cycles, parse_us=300, lock_us=50, delay_us=20, lost=()):
+    """A thread that wakes every 2 ms, takes a lock, parses and replies, with jitter."""
     rng = random.Random(seed)
     lines = ["fact events=switches,wakeups,stacks,waits", "fact cpus=1", "1 -1 -1 BEGIN",
              f"1 -1 {seed} THREAD pid={seed} prio=120 :server",
              f"1 -1 {seed} LOCK_NAME lock=64 :table_lock"]
     for cycle in range(cycles):
         now = (cycle + 1) * 2_000_000
+        if cycle in lost:
+            lines.append(f"{now + 1_999_999} 0 -1 LOSS classes=511 gap_ns=1999999")
+            continue
         delay, lock, parse, reply = (int(us * 1000 * rng.uniform(0.5, 1.5))
                                      for us in (delay_us, lock_us, parse_us, 200))
         lines.append(f"{now} 0 0 WAKEUP woken_tid={seed}")
@@ -36,6 +39,11 @@ def test_noise_and_length_are_no_change():
     for seed in range(101, 111):
         assert changes(before, service("after", seed, 300 + seed % 10 * 200)) == set()
     assert stint("diff", before, "after").stdout.count("no change beyond the noise") == 4
+
+
+def test_a_gap_is_no_change():
+    before = service("before", 1, 1000)
+    assert changes(before, service("after", 2, 1000, lost=range(200, 800))) == set()
 
 
 def test_planted_changes_are_found_and_nothing_else():

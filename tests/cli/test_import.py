@@ -1,9 +1,11 @@
 import re
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import events, named, needs_root, program, refusal, stint, stint_csv, stint_json
+from support import (STINT, events, named, needs_root, program, refusal, stint, stint_csv,
+                     stint_json)
 
 # One story in each dialect: "a-b 1" (7) wakes "k/0:1" (9), is preempted by it, and runs again.
 DIALECTS = {
@@ -75,6 +77,23 @@ def test_banners_and_a_cut_last_line_are_counted_and_the_first_is_shown():
     assert switches() == SWITCHES
 
 
+@pytest.mark.parametrize("stray", ["Test 3 results:",
+                                   "x-7 [000] 900.000150: sched_wakeup: x:1 [1]"])
+def test_a_line_that_its_neighbour_contradicts_is_skipped(stray):
+    _, first, *rest = DIALECTS["2.6.32"].splitlines()
+    assert "skipped 1 line; the first is line 2" in import_text("\n".join([first, stray, *rest]))
+    assert switches() == SWITCHES
+
+
+def test_ctrl_c_ends_a_pipe():
+    with subprocess.Popen([STINT, "import", "-"], stdin=subprocess.PIPE) as importing:
+        importing.stdin.write(DIALECTS["today"].encode() + b"\n" * 1_000_000)
+        importing.stdin.flush()
+        importing.send_signal(signal.SIGINT)
+        assert importing.wait() == 0
+    assert switches() == SWITCHES
+
+
 @pytest.mark.parametrize("marker, lost", [("CPU:0 [LOST 12 EVENTS]", 12),
                                           ("CPU:0 [12 EVENTS DROPPED]", 12),
                                           ("##### CPU 0 buffer started ####", 1)])
@@ -103,6 +122,7 @@ def test_markers_interrupts_and_other_events():
 
 @pytest.mark.parametrize("text, words", [
     ("", "expected UTF-8 text from ftrace"),
+    ("Run 2 output:\n", "expected UTF-8 text from ftrace"),
     ("Dear diary: 12.5: nothing\n", "expected UTF-8 text from ftrace"),
     ("a-7 [000] d..2 88123: sched_waking: comm=b pid=9 prio=49\n", "trace_clock"),
 ])

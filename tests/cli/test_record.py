@@ -197,6 +197,11 @@ def test_an_earlier_trace_is_kept_and_a_failed_start_changes_nothing():
     stint("record", "true")
     assert "no such command" in refusal("record", "no-such-program", status=127)
     assert Path("trace.stint.old").read_bytes() == first
+    second = Path("trace.stint").read_bytes()
+    Path("script").write_text("#!/no/such/shell\n")
+    os.chmod("script", 0o755)
+    assert "cannot run" in stint("record", "./script", status=127).stderr
+    assert Path("trace.stint").read_bytes() == second
     assert os.stat("trace.stint").st_mode & 0o777 == 0o600
 
 
