@@ -97,6 +97,7 @@ static inline void *ring_add(struct history *history, struct ring *ring, uint32_
 {
     if (ring->count == ring->capacity)
         make_room(history, ring, item_size);
+    __builtin_prefetch(ring_at(ring, ring->count + 2), 1);
     return ring_at(ring, ring->count++);
 }
 

@@ -31,7 +31,7 @@ static inline void vote(struct majority *majority, uint32_t value)
 static inline uint32_t take_turn(struct sampler *sampler)
 {
     enum {
-        ALL_MEASURED = 64
+        ALL_MEASURED = 32
     };
     if (sampler->skip) {
         sampler->skip--;
@@ -242,12 +242,16 @@ static void learn_period(struct habits *habits, uint64_t blur_ns)
     habits->usual_run_ns = histogram_percentile(&habits->runs, 0.5);
 }
 
-/* A real-time thread that runs too briefly for polls to time may still be caught running long. */
+/* A real-time thread whose cycles are blurred by coarse timers, or are too brief for polls to time,
+ * may still be caught running long or sleeping in an odd place. */
 static void learn_loose_period(struct habits *habits, const struct thread *thread)
 {
     uint64_t wakeups = habits->cycles + habits->unplaced_runs;
-    if (wakeups < CYCLES_LEAST || 4 * habits->unplaced_runs < wakeups ||
-        !prio_is_real_time(thread, habits->prio))
+    bool unplaced = 4 * habits->unplaced_runs >= wakeups;
+    bool steady = !habits->period_ns && habits->gaps.count &&
+                  histogram_percentile(&habits->gaps, 0.85) <=
+                      histogram_percentile(&habits->gaps, 0.5) / 2 * 5;
+    if (wakeups < CYCLES_LEAST || !(unplaced || steady) || !prio_is_real_time(thread, habits->prio))
         return;
     habits->is_loose = true;
     habits->period_ns = (habits->last_rest_ns - habits->first_rest_ns) / wakeups;

@@ -85,7 +85,7 @@ struct habits {
 
     uint64_t cycles;
     uint64_t period_ns; /* roughly; 0 unless it is periodic */
-    bool is_loose;      /* polls could not time its cycles, so the period is only their mean */
+    bool is_loose;      /* its cycles are uneven, or could not be timed: the period is their mean */
     uint64_t usual_cycle_ns, usual_run_ns;
     uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
     struct majority haunt, ender;               /* of its sleeps */
