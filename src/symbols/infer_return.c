@@ -149,6 +149,8 @@ bool infer_from_near_return(const struct position *position, struct rule *rule)
 
 bool infer_from_far_return(const struct position *position, struct rule *rule)
 {
+    rule->is_guess =
+        !position->function.end; /* nothing keeps it from running out of the function */
     return run_to_return(position, MAX_CALLS_PASSED, false, rule);
 }
 

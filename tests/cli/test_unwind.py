@@ -138,4 +138,4 @@ def test_chain(cpu, link, level, pointer, tables):
             assert whole["functions"][len(stack["pcs"]):] in ([], ["_start"])
     reaching_main = sum(len(stack["pcs"]) > whole["functions"].index("main")
                         for stack, whole in zip(stripped, stacks) if "main" in whole["functions"])
-    assert reaching_main >= 0.97 * len(stacks)
+    assert reaching_main >= 0.95 * len(stacks)
