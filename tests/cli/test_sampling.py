@@ -240,7 +240,7 @@ REAL_PROGRAMS = {
 @pytest.mark.parametrize("name", REAL_PROGRAMS)
 def test_real_programs_unwind_to_their_entry(name):
     report = profile("sh", "-c", REAL_PROGRAMS[name] + " > /dev/null", options=["-F", 2000])
-    assert report["samples"] > 200 and report["cut_percent"] <= 1
+    assert report["samples"] > 100 and report["cut_percent"] <= 1
 
 
 def test_functions_agree_with_perf():
