@@ -13,8 +13,8 @@
 void *system_map_shared(int fd, size_t size);
 void system_pause(void); /* for SYSTEM_PAUSE_US */
 #define SYSTEM_PAUSE_US 250
-/* How long a thread waits for a recorder that may be dead. */
-#define PATIENCE_PAUSES 4000
+/* For a wait for the recorder. `*until_ns` starts as 0. */
+bool system_is_out_of_patience(uint64_t *until_ns);
 bool system_can_read(uintptr_t address);
 void system_find_clock(void);
 

@@ -261,43 +261,67 @@ void locks_put_note(struct preload_thread *thread, struct lock_use use, enum loc
 /* A std::mutex is made and unmade without a call, so a new one at an old address would inherit the
  * old one's order. Making a mutex zeroes its last word, which libc then never uses in a plain one:
  * a mark there tells them apart. The thread holds the mutex. */
-static void check_renewal(struct preload_thread *thread, const struct held_lock *held)
+static inline uintptr_t *spare_word(const struct held_lock *held)
 {
-    if (held->type != LOCK_MUTEX || !mutex_layout.plain_mask)
-        return;
+    return (uintptr_t *)held->lock + (sizeof(long) == 8 ? 4 : 5);
+}
+
+static inline bool is_unmarked(const struct held_lock *held)
+{
+    if (held->type != LOCK_MUTEX || !mutex_layout.plain_mask || LIKELY(*spare_word(held)))
+        return false;
     int kind = ((int *)held->lock)[mutex_layout.kind_word];
-    uintptr_t *spare = (uintptr_t *)held->lock + (sizeof(long) == 8 ? 4 : 5);
-    if (*spare || kind & mutex_layout.plain_mask || (kind & 3) == KIND_ADAPTIVE)
-        return;
-    struct lock_use use = {held->lock, 0, LOCK_MUTEX, 0};
-    *spare = 1;
-    locks_put_life(thread, use, LOCK_RENEWED);
+    return !(kind & mutex_layout.plain_mask) && (kind & 3) != KIND_ADAPTIVE;
+}
+
+/* Of all that the thread holds; 0 if the last is a recursive taking. */
+static inline uint64_t hash_of_held(const struct preload_thread *thread, bool *has_unmarked)
+{
+    const struct held_lock *last = &thread->held[thread->held_count - 1];
+    uint64_t hash = SHARED(preload_process.own_epoch) + SHARED(preload_process.area->epoch);
+    for (const struct held_lock *at = thread->held; at <= last; at++) {
+        const struct held_lock held = *at;
+        if (UNLIKELY(!held.lock || held.suspended))
+            continue;
+        if (UNLIKELY(held.lock == last->lock && at != last))
+            return 0;
+        *has_unmarked |= is_unmarked(&held);
+        hash = (hash ^ hash >> 29) + (uintptr_t)held.lock +
+               ((uint64_t)(SHARED(hint_of(held.lock)->lives) << 8 | held.type) << 40);
+        hash *= 0x9e3779b97f4a7c15U;
+    }
+    return hash;
+}
+
+#define SEEN_PLACE(hash) seen[(hash) >> (64 - SEEN_BITS)]
+#define SEEN_VALUE(hash) ((uint32_t)((hash) >> 16))
+
+static __attribute__((noinline)) void report_nesting(struct preload_thread *thread)
+{
+    const struct lock_holder nobody = {0, 0, NULL};
+    struct lock_use use = {NULL, 0, 0, 0};
+    bool has_unmarked = false;
+    for (uint32_t i = 0; i < thread->held_count; i++) {
+        const struct held_lock held = thread->held[i];
+        struct lock_use one = {held.lock, held.site, held.type, held.flags};
+        use = one;
+        if (is_in_force(&held) && is_unmarked(&held)) {
+            *spare_word(&held) = 1;
+            locks_put_life(thread, use, LOCK_RENEWED);
+        }
+    }
+    uint64_t hash = hash_of_held(thread, &has_unmarked);
+    SHARED(SEEN_PLACE(hash)) = SEEN_VALUE(hash);
+    locks_put_note(thread, use, NOTE_NESTED, nobody);
 }
 
 /* The lock is already the last in `held`. */
-void locks_note_nesting(struct preload_thread *thread, struct lock_use use)
+void locks_note_nesting(struct preload_thread *thread)
 {
-    const struct lock_holder nobody = {0, 0, NULL};
-    uint32_t count = thread->held_count;
-    uint64_t hash = SHARED(preload_process.own_epoch) + SHARED(preload_process.area->epoch);
-    if (use.flags & (LOCK_TRIED | LOCK_TIMED) || thread->held_beyond)
-        return;
-    for (uint32_t i = 0; i < count; i++) {
-        const struct held_lock *held = &thread->held[i];
-        if (!is_in_force(held))
-            continue;
-        if (held->lock == use.lock && i + 1 < count)
-            return; /* a recursive lock */
-        check_renewal(thread, held);
-        hash = (hash ^ hash >> 29) + (uintptr_t)held->lock +
-               ((uint64_t)(SHARED(hint_of(held->lock)->lives) << 8 | held->type) << 40);
-        hash *= 0x9e3779b97f4a7c15U;
-    }
-    uint32_t *known = &seen[hash >> (64 - SEEN_BITS)];
-    if (SHARED(*known) != (uint32_t)(hash >> 16)) {
-        SHARED(*known) = (uint32_t)(hash >> 16);
-        locks_put_note(thread, use, NOTE_NESTED, nobody);
-    }
+    bool has_unmarked = false;
+    uint64_t hash = thread->held_beyond ? 0 : hash_of_held(thread, &has_unmarked);
+    if (hash && UNLIKELY(has_unmarked || SHARED(SEEN_PLACE(hash)) != SEEN_VALUE(hash)))
+        report_nesting(thread);
 }
 
 void locks_wait_begin(struct preload_thread *thread, struct lock_use use, struct lock_holder holder,

@@ -69,7 +69,7 @@ static inline unsigned mutex_flags(const void *mutex)
 void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, struct lock_use use);
 void locks_put_acquire(struct preload_thread *thread, struct lock_use use, unsigned slot);
 void locks_put_release(struct preload_thread *thread, void *lock);
-void locks_note_nesting(struct preload_thread *thread, struct lock_use use);
+void locks_note_nesting(struct preload_thread *thread);
 bool locks_release_slowly(struct preload_thread *thread, void *lock);
 
 static inline uint32_t tally_type_and_flags(struct lock_use use)
@@ -131,8 +131,8 @@ static inline __attribute__((always_inline)) void locks_took(struct preload_thre
     }
     locks_claim_hint(thread, use.lock);
     struct lock_tally *tally = locks_tally(thread, use, slot);
-    if (count)
-        locks_note_nesting(thread, use);
+    if (count && count < HELD_MOST && !(use.flags & (LOCK_TRIED | LOCK_TIMED)))
+        locks_note_nesting(thread);
     if (!locks_records_all())
         SHARED(tally->count) = tally->count + 1;
     else if (!locks_put_short(thread, tally, BLOCK_ACQUIRE + slot))

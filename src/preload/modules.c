@@ -8,6 +8,9 @@
 
 #define MODULES_MOST 4096
 #define PAGE_MASK ((uintptr_t)4095)
+/* Either could hold a lock that the other needs, so neither waits for ever. */
+#define ITERATOR_PAUSES_MOST 40
+#define FORKER_PAUSES_MOST 4000
 #define PATH_MOST 512
 #define SEGMENT_ARM_EXIDX 0x70000001
 
@@ -26,7 +29,7 @@ static PRELOAD_TLS bool is_forking;
 void modules_each(int (*take)(struct dl_phdr_info *, size_t, void *), void *context)
 {
     shared_add(&iterating, 1);
-    for (unsigned pauses = 0; SHARED(forking) && !is_forking && pauses < PATIENCE_PAUSES / 100;
+    for (unsigned pauses = 0; SHARED(forking) && !is_forking && pauses < ITERATOR_PAUSES_MOST;
          pauses++) {
         shared_add(&iterating, (uint32_t)-1);
         system_pause();
@@ -40,7 +43,7 @@ void modules_before_fork(void)
 {
     is_forking = true;
     shared_add(&forking, 1);
-    for (unsigned pauses = 0; SHARED(iterating) && pauses < PATIENCE_PAUSES; pauses++)
+    for (unsigned pauses = 0; SHARED(iterating) && pauses < FORKER_PAUSES_MOST; pauses++)
         system_pause();
 }
 

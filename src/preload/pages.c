@@ -17,7 +17,7 @@ static uint32_t take_lowest(struct area *area)
 
 static uint32_t await_page(struct area *area)
 {
-    for (unsigned pauses = 0; SHARED(area->classes); pauses++) {
+    for (uint64_t until_ns = 0; SHARED(area->classes);) {
         if (SHARED(area->stalled))
             return NO_PAGE;
         uint32_t index = take_lowest(area);
@@ -25,7 +25,7 @@ static uint32_t await_page(struct area *area)
             return index;
         if (!preload_process.in_namespace && !start_sees_recorder())
             break;
-        if (pauses == PATIENCE_PAUSES)
+        if (system_is_out_of_patience(&until_ns))
             SHARED(area->stalled) = 1;
         system_pause();
     }

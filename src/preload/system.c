@@ -26,6 +26,9 @@
 #define SIGNAL_SET_BYTES 8
 #endif
 
+/* How long a thread waits for a recorder that may be stopped. */
+#define PATIENCE_NS 2000000000U
+
 /* The kernel's, whatever time_t is in libc. */
 struct kernel_time {
     long seconds, nanoseconds;
@@ -65,6 +68,14 @@ void system_pause(void)
 {
     struct kernel_time time = {0, SYSTEM_PAUSE_US * 1000L};
     preload_syscall(SYS_nanosleep, (long)&time, 0, 0, 0);
+}
+
+bool system_is_out_of_patience(uint64_t *until_ns)
+{
+    uint64_t now_ns = preload_monotonic_ns();
+    if (!*until_ns)
+        *until_ns = now_ns + PATIENCE_NS;
+    return now_ns > *until_ns;
 }
 
 bool system_can_read(uintptr_t address)

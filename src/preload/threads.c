@@ -170,7 +170,7 @@ static bool ask_for_ids(struct preload_thread *thread)
     page->as.question.tid = thread->own_tid;
     page->as.question.pid = own_pid;
     page_publish(page);
-    for (unsigned pauses = 0; !shared_read(&page->used) && pauses < PATIENCE_PAUSES; pauses++)
+    for (uint64_t until_ns = 0; !shared_read(&page->used) && !system_is_out_of_patience(&until_ns);)
         system_pause();
     bool answered = shared_read(&page->used);
     if (answered && page->tid) {
