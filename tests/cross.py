@@ -79,5 +79,7 @@ def emulator(arch, model=None):
 def agent(arch):
     """The path of stint-agent for `arch`, brought up to date once in each test run."""
     zig()
-    subprocess.run([ROOT / "tools/build-agents", arch], check=True)
+    done = subprocess.run([ROOT / "tools/build-agents", arch], stdout=subprocess.PIPE, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"the {arch} agent did not build:\n{done.stdout[-4000:]}")
     return ROOT / "build/agents" / arch / "stint-agent"

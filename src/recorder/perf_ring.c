@@ -28,7 +28,7 @@ void perf_set_init(struct perf_set *set, struct recorder *recorder, const struct
 {
     /* A small board cannot spare what suits a server. */
     uint64_t affordable =
-        (uint64_t)sysconf(_SC_PHYS_PAGES) * page_bytes() / 256 / (unsigned)recorder->cpus;
+        (uint64_t)sysconf(_SC_PHYS_PAGES) * page_bytes() / 64 / (unsigned)recorder->cpus;
     if (ring_bytes > affordable)
         ring_bytes = (size_t)affordable;
     if (recorder->settings->buffer_kb)

@@ -159,7 +159,7 @@ class Board:
         for result, command in zip(outcomes, commands):
             if check and result.status != 0 and words(command)[-1] != "&":
                 raise AssertionError(f"on {self}, `{result.command}` gave status {result.status}:\n"
-                                     f"{result.stdout[-2000:]}{result.stderr[-2000:]}")
+                                     f"{result.stdout[-2000:]}{result.stderr[-2000:]}{console[-3000:]}")
         return Run(outcomes, {path.removeprefix("/work/"): data for path, data in written.items()
                               if path.startswith("/work/")}, console)
 

@@ -12,6 +12,7 @@ SETTINGS = " ".join(f"{TRACING}/{name}" for name in ("tracing_on", "set_event", 
 # On 2.6 the tracer is only in debugfs; the 6.1 guest has tracefs alone.
 MOUNT = ["mount debugfs /debug", f"mount tracefs {TRACING}"]
 PINGPONG = "tests/programs/pingpong.c"
+IRQ_SOFT, IRQ_TIMERS = 0x10000, 0x2ffff
 
 on_ftrace = pytest.mark.parametrize("board", guest.boards("pc-ftrace"), ids=str)
 
@@ -37,7 +38,6 @@ def test_every_switch_is_caught(board, tmp_path):
         # The recorder can be preempted between reading the count and reading the clock.
         assert counted > 300 and abs(counted - recorded) <= 4 * board.cpus
     score = truth.score(tmp_path / "truth.stint", run.save("truth.log", tmp_path))
-    print(board, score, counted, recorded)
     assert score.time_right >= 0.995 and score.runs_seen == 1
 
 
@@ -55,9 +55,9 @@ def test_interrupts_have_spans_and_names(board, tmp_path):
         elif event["kind"] == "IRQ_EXIT":
             assert open_irqs.pop() == event["irq"]
             ended.add(event["irq"])
-    assert not open_irqs and ended <= set(names)
-    assert any(irq >= 0x10000 for irq in ended)
-    assert any(irq < 0x10000 for irq in ended) or board.arch == "ppc32"  # its timer is no line
+    assert not open_irqs and ended <= {*names, IRQ_TIMERS}
+    assert any(IRQ_SOFT <= irq < IRQ_TIMERS for irq in ended)
+    assert any(irq < IRQ_SOFT for irq in ended) or board.arch == "ppc32"  # its timer is no line
 
 
 @on_ftrace
