@@ -66,7 +66,8 @@ def test_latencies_agree_with_cyclictests_own():
     print(f"cyclictest: {len(theirs)} wakeups, median {theirs[len(theirs) // 2]} ns, "
           f"mean {sum(theirs) // len(theirs)}, worst {theirs[-1]}; stint: {ours['count']}, "
           f"{ours['median_ns']}, {ours['mean_ns']}, {ours['worst_ns']}")
-    assert ours["count"] == pytest.approx(len(theirs), abs=5) and theirs[-1] > 2_000_000
+    # A cycle that is already late does not sleep, and so has no wakeup.
+    assert ours["count"] == pytest.approx(len(theirs), rel=0.1) and theirs[-1] > 2_000_000
     # cyclictest reads the clock some microseconds after the switch, on its way out of the call.
     assert ours["worst_ns"] == pytest.approx(theirs[-1], rel=0.05)
     assert ours["median_ns"] == pytest.approx(theirs[len(theirs) // 2], abs=40_000)

@@ -93,9 +93,10 @@ static inline enum doing doing_in(const struct activity *activity,
 }
 
 /* The part of an interval that has not been told yet, up to `end_ns`. */
-static inline struct piece piece_of(const struct activity *activity,
-                                    const struct thread_activity *own,
-                                    const struct interval *interval, uint64_t end_ns)
+G_ALWAYS_INLINE static inline struct piece piece_of(const struct activity *activity,
+                                                    const struct thread_activity *own,
+                                                    const struct interval *interval,
+                                                    uint64_t end_ns)
 {
     uint32_t spot = spot_of(activity, own);
     bool bridged = (own->bridging && interval->state == STATE_SLEEPING) ||
@@ -118,8 +119,8 @@ static inline struct piece piece_of(const struct activity *activity,
     };
 }
 
-static inline void tell(struct activity *activity, const struct thread *thread,
-                        struct thread_activity *own, const struct piece *piece)
+G_ALWAYS_INLINE static inline void tell(struct activity *activity, const struct thread *thread,
+                                        struct thread_activity *own, const struct piece *piece)
 {
     if (piece->end_ns < own->told_ns)
         return;
@@ -231,13 +232,13 @@ static void take_interval(void *self, const struct interval *interval)
         return;
     if (interval->state == STATE_RUNNING && interval->end_uncertainty_ns)
         note_blur(activity, interval->end_uncertainty_ns);
-    if (bridge(activity, own, interval)) {
+    if ((own->bridging || interval->state == STATE_SLEEPING) && bridge(activity, own, interval)) {
         if (!own->disturbed)
             forget_sleep(own, interval);
         return;
     }
     struct piece piece = piece_of(activity, own, interval, interval->end_ns);
-    if (own->waiting < WAITING_FOR_LOCK)
+    if (activity->blur_ns && own->waiting < WAITING_FOR_LOCK)
         piece.uncertainty_ns =
             (uint32_t)MIN(MIN(interval->begin_uncertainty_ns, activity->blur_ns) +
                               MIN(interval->end_uncertainty_ns, activity->blur_ns),

@@ -109,7 +109,8 @@ void history_add(struct history *history, const struct thread *thread, const str
         *piece;
 }
 
-static inline struct piece stint_piece(const struct interval *stint, uint64_t end_ns)
+G_ALWAYS_INLINE static inline struct piece stint_piece(const struct interval *stint,
+                                                       uint64_t end_ns)
 {
     return (struct piece){
         .begin_ns = MIN(stint->begin_ns, end_ns),
