@@ -94,10 +94,17 @@ def wrong_steps(stacks, truths, outer):
         rest = pcs[len(truth):]
         return pcs[:len(truth)] == truth and rest == outer[-len(rest):] and len(rest) >= fewest
 
+    def is_marked_cut(stack, truth):
+        """Debian's C libraries are stripped, and jump through tables in functions without any."""
+        return (stack["end"] != COMPLETE and stack["functions"][-1] is None
+                and stack["pcs"] == truth[:len(stack["pcs"])])
+
     fewest = min(len(stack["pcs"]) - len(truth) for stack, truth in zip(stacks[-20:], truths[-20:]))
+    imperfect = [(stack, truth) for stack, truth in zip(stacks, truths)
+                 if not is_right(stack["pcs"], truth) or stack["end"] != COMPLETE]
+    print(f"{len(imperfect)} of {len(stacks)} stacks are not whole")
     return [(stack["functions"], stack["end"], list(map(hex, stack["pcs"])), list(map(hex, truth)))
-            for stack, truth in zip(stacks, truths)
-            if not is_right(stack["pcs"], truth) or stack["end"] != COMPLETE]
+            for stack, truth in imperfect if not (FULL and is_marked_cut(stack, truth))]
 
 
 @pytest.mark.parametrize("cpu, link, level, pointer, tables", builds())
