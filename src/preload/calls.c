@@ -251,3 +251,14 @@ PRELOAD_EXPORT void __cyg_profile_func_exit(void *function, void *returns_to)
     (void)returns_to; /* differs from that at the entry in a function's split-off part */
     preload_leave(thread);
 }
+
+/* The calls that led to an exec never return, and this program may make none of its own. */
+__attribute__((constructor)) static void close_calls_of_last_program(void)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_CALLS);
+    if (!thread)
+        return;
+    if (!own_calls)
+        quick_put(thread, KIND_CALL_EXIT, preload_now(), false, 0, 0, 0, 0);
+    preload_leave(thread);
+}

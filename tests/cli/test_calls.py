@@ -98,3 +98,8 @@ def test_exact_times():
             for row in rows} == {"main": [1, 150, 600], "walk": [2, 200, 200],
                                  "told_late": [1, 250, 250]}
     assert call_counts(stint_json("report", "--called-by", "walk")) == {"walk": 2, "main": 0}
+
+
+def test_an_exec_ends_the_open_calls():
+    report = record(program("tests/programs/heap/launch.c", INSTRUMENT))
+    assert named(report["calls"], "main")["total_ns"] <= report["duration_ns"] - 499e6
