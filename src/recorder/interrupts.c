@@ -105,7 +105,7 @@ void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *
         interrupts_parse((char *)counts->text.bytes, false, emit_count, &counting);
     uint64_t pause_ns = 1024 * (clock_now_ns() - began_ns);
     counts->read_ns = now_ns;
-    counts->due_ns = now_ns + (pause_ns < NS_PER_S ? pause_ns : NS_PER_S);
+    counts->due_ns = now_ns + (pause_ns < NS_PER_S / 5 ? pause_ns : NS_PER_S / 5);
 }
 
 void interrupt_counts_free(struct interrupt_counts *counts)

@@ -27,7 +27,7 @@ struct interrupt_counts {
 };
 
 /* Emits an IRQ_COUNT for every hard interrupt that has come since it last did. Where the list is
- * slow to read, some calls do nothing, so that it takes under a thousandth of the time. */
+ * slow to read, some calls do nothing, for up to 200 ms. */
 void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
                             uint64_t now_ns);
 void interrupt_counts_free(struct interrupt_counts *counts);

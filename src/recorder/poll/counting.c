@@ -103,7 +103,7 @@ static void find_who_delayed(struct poller *poller)
 static void audit(struct poller *poller)
 {
     bool coarse = poller->abilities.coarse_accounting;
-    uint64_t pause_ns = poller->memory ? MEMORY_AUDIT_NS : AUDIT_NS;
+    uint64_t pause_ns = poller->is_last ? 0 : poller->memory ? MEMORY_AUDIT_NS : AUDIT_NS;
     if (poller->audited_ns + pause_ns / 32 > poller->now_ns)
         return;
     poller->audited_ns = poller->now_ns;
@@ -117,7 +117,8 @@ static void audit(struct poller *poller)
             if (thread->counted_ns + pause_ns < poller->now_ns &&
                 (coarse || thread->counted_ns < process->active_ns)) {
                 thread_count(poller, thread);
-                return;
+                if (!poller->is_last)
+                    return;
             }
         }
     }

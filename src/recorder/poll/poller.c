@@ -31,7 +31,7 @@ static unsigned share_permille(const struct poller *poller)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
         return 98;
-    return poller_times_threads(poller) ? 48 : 72;
+    return poller_times_threads(poller) ? 47 : 72;
 }
 
 void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error)
@@ -100,6 +100,9 @@ static void read_baselines(struct poller *poller)
             thread_time(poller, thread, poller->now_ns);
         else if (thread->traced || poller->memory)
             thread_count(poller, thread);
+        /* With no clocks to go by, searches must be quick, so the files are opened now. */
+        if (poller->abilities.coarse_accounting)
+            thread_check_state(poller, thread);
     }
     for (unsigned i = 0; i < poller->processes.count; i++) {
         struct polled_process *process = poller->processes.items[i];
@@ -305,7 +308,11 @@ void poller_snapshot(void *self, uint64_t now_ns)
 void poller_stop(void *self)
 {
     struct poller *poller = self;
+    poller->is_last = true;
     poll_now(poller, clock_now_ns());
+    poller->interrupts.due_ns = 0;
+    if (poller->recorder->claimed & EVENTS_IRQS)
+        interrupts_emit_counts(poller->recorder, &poller->interrupts, poller->recorder->now_ns);
     pace_end(&poller->pace);
 }
 

@@ -116,6 +116,7 @@ struct poller {
 
     /* The poll in progress, and the interval that it ends. */
     unsigned number;
+    bool is_last;
     unsigned flags; /* enum poll_flag */
     uint64_t now_ns, last_ns, late_ns;
     uint64_t others_ns;   /* the part of the interval that the recorder did not use */

@@ -195,7 +195,8 @@ static unsigned idle_weight_of(const struct interval *interval, int cpu)
     ARRAY_EACH (struct share, share, interval->shares)
         if (share->cpu == cpu)
             weight -= WEIGHT_OF_END * (unsigned)(share->is_head + share->is_tail);
-    return weight;
+    /* A runnable thread that was not found is as likely to have run as one that was. */
+    return interval->flags & POLL_STRANGERS ? 2 * WEIGHT_OF_END : weight;
 }
 
 /* A process takes its clock with it, so its last moments are part of what nobody claimed. */
