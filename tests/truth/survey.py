@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--seed", type=int, default=11)
     parser.add_argument("--milliseconds", type=int, default=3000)
     parser.add_argument("--low-resolution", action="store_true", help="boot with tick timers only")
-    parser.add_argument("--brief", action="store_true", help="add threads that live for milliseconds")
+    parser.add_argument("--brief", action="store_true", help="add short-lived threads")
     parser.add_argument("--nobody", action="store_true", help="record without root")
     parser.add_argument("--options", default="", help="more options for the agent")
     parser.add_argument("--keep", type=Path, help="a folder for BOARD-SOURCE.stint and .log")

@@ -58,7 +58,8 @@ class Score:
 
     def __str__(self):
         return (f"time right {self.time_right:.2%} (excess {self.time_excess:.2%}), "
-                f"runs seen {self.runs_seen:.1%} of {self.runs} (short {self.short_runs_seen:.1%}), "
+                f"runs seen {self.runs_seen:.1%} of {self.runs} "
+                f"(short {self.short_runs_seen:.1%}), "
                 f"edges close {self.edges_close:.1%}, honest {self.edges_honest:.2%}, "
                 f"median uncertainty {self.median_uncertainty_ns / 1000:.0f} us, "
                 f"stints {self.stints}/{self.spans}, taken {self.taken:.1%}")
@@ -84,7 +85,8 @@ def read_stints(trace):
     """Each tid's stints, in time order."""
     stints, last = defaultdict(list), {}
     for row in stint_csv("switches", trace):
-        tid, time, uncertainty = (int(row[key]) for key in ("prev_tid", "time_ns", "uncertainty_ns"))
+        tid, time = int(row["prev_tid"]), int(row["time_ns"])
+        uncertainty = int(row["uncertainty_ns"])
         next_tid, begin, begin_uncertainty = last.get(row["cpu"], (None, 0, 0))
         if next_tid == tid:
             stints[tid].append(Stretch(tid, begin, time, False, begin_uncertainty, uncertainty))
@@ -116,7 +118,8 @@ class Track:
     def __init__(self, stints):
         self.stints = stints
         self.begins = [stint.begin for stint in stints]
-        self.reach = max((max(stint.begin_uncertainty, stint.end - stint.begin + stint.end_uncertainty)
+        self.reach = max((max(stint.begin_uncertainty,
+                              stint.end - stint.begin + stint.end_uncertainty)
                           for stint in stints), default=0)
 
     def near(self, begin, end):
@@ -150,9 +153,9 @@ def seen_runs(runs, tracks):
 
 def judge_edge(run, edge, tracks, blind_ns):
     """Whether the trace has this edge close by, and the least uncertainty that covers it."""
-    time = getattr(run, edge)
+    time, reach = getattr(run, edge), blind_ns + CLOSE_NS
     near = [(abs(getattr(stint, edge) - time), getattr(stint, f"{edge}_uncertainty"))
-            for stint in tracks[run.tid].near(time - blind_ns - CLOSE_NS, time + blind_ns + CLOSE_NS)]
+            for stint in tracks[run.tid].near(time - reach, time + reach)]
     covering = [stated for error, stated in near if error <= stated + blind_ns]
     covering += [stint.end - stint.begin + max(stint.begin_uncertainty, stint.end_uncertainty)
                  for stint in tracks[UNKNOWN].touching(time - blind_ns, time + blind_ns)]

@@ -85,17 +85,18 @@ struct poll_outlook poll_outlook(const struct poll_abilities *abilities)
         outlook.with_mem = "short runs are placed to within a poll";
     } else if (abilities->has_sched) {
         read = "the scheduler's own record of each thread";
-        outlook.result = "about 99% of running time goes to the right thread, and most switches "
+        outlook.result = "95 to 99% of running time goes to the right thread, and most switches "
                          "are timed to within 20 us";
+        outlook.with_mem = "99% or more, at the same cost";
     } else {
         outlook.result = abilities->coarse_timers
                              ? "each process's time is exact, but switches are placed only to "
                                "within a tick"
-                             : "about 97% of running time goes to the right thread, and switches "
+                             : "about 96% of running time goes to the right thread, and switches "
                                "are placed to within a poll";
         outlook.with_mem = "about 99%, with most switches timed to within 20 us";
     }
-    outlook.mem_would_help = outlook.with_mem != NULL;
+    outlook.mem_would_help = sizeof(long) == 4; /* it cannot find a 64-bit kernel's tasks */
     snprintf(outlook.method, sizeof outlook.method, "%s; accounting %s%s, timers %s%s%s", read,
              abilities->coarse_accounting ? "in steps of " : "fine",
              abilities->coarse_accounting ? duration_label(abilities->accounting_step_ns).text : "",

@@ -133,7 +133,8 @@ static bool may_hide_run(const struct interval *interval, const struct pool *poo
 {
     int blocking_rank = PRIO_FIRST_NICE;
     int hidden_rank = G_MAXINT;
-    bool has_change = false;
+    /* With no run times at all, even a change of places at a tick goes unseen. */
+    bool has_change = interval->flags & POLL_UNTIMED;
     ARRAY_EACH (struct share, share, interval->shares) {
         if (share->cpu != pool->cpu)
             continue;
@@ -160,7 +161,7 @@ static void divide(struct interval *interval, struct pool pool, unsigned idle_we
     }
     ARRAY_EACH (struct share, share, interval->shares) {
         if (draws_from(share, &pool) && share->token) {
-            share->run_ns = MIN(TOKEN_NS, pool.run_ns / 2);
+            share->run_ns = MIN(share->tid == TID_UNKNOWN ? CRUMB_NS : TOKEN_NS, pool.run_ns / 2);
             share->guessed = true;
             pool.run_ns -= share->run_ns;
         } else if (draws_from(share, &pool) && share->ran && may_have_delayed(interval, share)) {

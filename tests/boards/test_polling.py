@@ -1,0 +1,158 @@
+"""What `poll` and `mem` achieve on kernels without tracing. No tuning used these seeds."""
+
+import re
+
+import guest
+import pytest
+from support import AWKWARD_NAMES, ROOT, events, named, stint, stint_csv, stint_json
+from truth.survey import survey
+
+
+def on(*names):
+    return pytest.mark.parametrize("board", guest.boards(*names), ids=str)
+
+
+def check_honest(result):
+    print(result)
+    assert result.score.edges_honest >= 0.99, result
+    assert result.score.median_uncertainty_ns <= result.period_ns, result
+    assert not result.report["exact"]
+    assert 0.8 < result.report["placed_switches"] / result.report["kernel_switches"] < 1.05, result
+    assert result.outcome.peak_resident_kb < 2048
+
+
+def check_near_exact(result, time_right=0.99, cpu=0.05):
+    check_honest(result)
+    assert result.score.time_right >= time_right, result
+    assert result.score.edges_close >= 0.90, result
+    assert result.score.runs_seen >= 0.95 and result.score.short_runs_seen >= 0.95, result
+    assert result.cpu <= cpu, result
+
+
+def used_memory(result):
+    return not any("not the kernel's memory" in notice for notice in result.report["notices"])
+
+
+@on("ppc-bare", "arm-bare")
+def test_bare(board, tmp_path):
+    result = survey(board, tmp_path, "auto", seed=101)
+    check_honest(result)
+    assert result.report["source"] == "poll"
+    assert result.score.time_right >= 0.95 and result.cpu <= 0.08, result
+    assert min(result.score.time_right_by_name.values()) >= 0.88, "threads are told apart"
+    assert re.search(r"placed \d+ of the kernel's \d+ switches", stint("report", "t.stint").stdout)
+
+
+@on("ppc-debug", "arm-debug")
+@pytest.mark.parametrize("options, time_right, cpu",
+                         [("", 0.965, 0.05), ("--poll-cpu 7", 0.99, 0.075)],
+                         ids=["default", "more"])
+def test_sched_debug(board, options, time_right, cpu, tmp_path):
+    """Reading `sched` once a run takes most of 5% at this load, so 99% needs a little more."""
+    result = survey(board, tmp_path, "auto", seed=102, milliseconds=5000, options=options)
+    check_near_exact(result, time_right, cpu)
+    assert result.report["exactly_timed_switches"] > 0.8 * result.report["switches"]
+
+
+@on("ppc-bare", "arm-bare")
+def test_mem(board, tmp_path):
+    result = survey(board, tmp_path, "mem", seed=103)
+    assert used_memory(result)
+    check_near_exact(result)
+
+
+@on("arm-coarse")
+@pytest.mark.parametrize("source", ["auto", "mem"])
+def test_coarse_accounting(board, source, tmp_path):
+    result = survey(board, tmp_path, source, seed=104)
+    check_honest(result)
+    assert used_memory(result)
+    assert result.score.time_right >= 0.90 and result.cpu <= 0.10, result
+    # The workload's own measure of what it lost, which includes interrupts and kernel threads.
+    assert result.score.taken <= 0.13, result
+
+
+@on("ppc-lowres", "arm-lowres")
+@pytest.mark.parametrize("source, least", [("auto", 0.65), ("mem", 0.95)])
+def test_coarse_timers(board, source, least, tmp_path):
+    result = survey(board, tmp_path, source, seed=105, milliseconds=2000)
+    check_honest(result)
+    assert used_memory(result)
+    assert result.score.time_right >= least, result
+
+
+@on("pc-smp")
+def test_two_cpus(board, tmp_path):
+    result = survey(board, tmp_path, "poll", seed=106, milliseconds=1500)
+    check_honest(result)
+    assert result.score.time_right >= 0.90, result
+    assert {row["cpu"] for row in stint_csv("switches", "t.stint")
+            if row["next_name"].startswith("s")} == {"0", "1"}
+
+
+@on("arm-bare")
+def test_threads_that_live_for_milliseconds(board, tmp_path):
+    result = survey(board, tmp_path, seed=107, milliseconds=1500, load="--brief")
+    check_honest(result)
+    assert result.score.time_right_by_name["brief"] >= 0.90, result
+    lives = {int(line.split()[1]) for line in (tmp_path / "log").read_text().splitlines()
+             if " brief " in line}
+    names = {thread["tid"]: thread["name"] for thread in result.report["threads"]}
+    assert len(lives) > 20 and {names.get(tid) for tid in lives} == {"brief"}
+    assert lives <= {event["tid"] for event in events("t.stint", "THREAD_EXIT")}
+
+
+@on("arm-debug")
+def test_without_root_even_mem_falls_back(board, tmp_path):
+    result = survey(board, tmp_path, "mem", seed=108, milliseconds=2000, user="nobody")
+    assert "cannot read /dev/mem" in result.outcome.stderr
+    assert "without real-time priority" in result.outcome.stderr
+    assert result.score.time_right >= 0.85 and result.score.edges_honest >= 0.99, result
+
+
+@on("arm-bare", "arm-debug", "arm-coarse")
+@pytest.mark.parametrize("source", ["poll", "mem"])
+def test_priorities_states_names_and_interrupts(board, source, tmp_path):
+    names = [name.decode("latin-1") for name in AWKWARD_NAMES[:3]] + ["\nprio :5\n"]
+    run = board.run([["stint-agent", "record", "-e", "-stacks,-waits", "--source", source,
+                      "-o", "t.stint", "--", "poll_scenes", *names]],
+                    files=[board.agent(), board.build("tests/programs/poll_scenes.c")])
+    report = stint_json("report", run.save("t.stint", tmp_path))
+    switches = stint_csv("switches", "t.stint")
+    threads = report["threads"]
+    assert {"89", "49"} <= {row["next_prio"] for row in switches if row["next_name"] == "holder"}
+    assert named(threads, "holder")["priority"] == "FIFO 10"
+    assert 100e6 < named(threads, "holder")["run_ns"] < 121e6
+    assert 65e6 < named(threads, "starved")["ready_ns"] < 95e6
+    main = next(thread for thread in threads if thread["traced"] and thread["blocked_ns"])
+    assert 40e6 < main["blocked_ns"] < 75e6
+    assert any(event["tid"] == main["tid"] and re.search("fork|clone", event["data"])
+               for event in events("t.stint", "WAIT_CHANNEL"))
+    assert all(14e6 < named(threads, name)["run_ns"] < 22e6 for name in names)
+    assert named(threads, "stint-agent")["priority"] == "FIFO 99"
+    assert report["irqs"][0]["count"] > 50
+
+
+@on("arm-debug")
+def test_the_agent_cannot_starve_the_board(board):
+    runaway = board.build("tests/programs/runaway.c", "src/recorder/poll/pace.c",
+                          flags=[f"-I{ROOT}/src", "-D_GNU_SOURCE"])
+    run = board.run(["runaway spin", "runaway busy", "churn 1 &",
+                     "stint-agent record -a -d 1s -o t.stint",
+                     "stint-agent record -a -d 500ms -o t.stint --poll-cpu 25 --poll-period 0",
+                     "stint-agent record -a -d 1s -o t.stint --poll-cpu 26"],
+                    files=[board.agent(), runaway, board.build("tests/programs/churn.c")],
+                    check=False)
+    assert 90 <= int(run[0].stdout) <= 130
+    assert all(90 <= int(taken_ms) <= 220 for taken_ms in run[1].stdout.split())
+    assert run[3].status == 0 and run[3].cpu_us < 0.15 * run[3].elapsed_us
+    assert run[4].status == 0 and run[4].cpu_us < 0.35 * run[4].elapsed_us
+    assert run[5].status != 0 and "at most 25" in run[5].stderr
+
+
+@on("arm-bare")
+def test_memory_is_flat_as_threads_come_and_go(board):
+    record = "stint-agent record -a -o /dev/null --poll-period 100ms -d"
+    run = board.run(["churn 400 quiet &", f"{record} 30s", f"{record} 5min"],
+                    files=[board.agent(), board.build("tests/programs/churn.c")], timeout=800)
+    assert run[2].peak_resident_kb <= run[1].peak_resident_kb + 16 < 2048
