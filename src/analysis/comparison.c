@@ -182,7 +182,7 @@ static struct estimate estimate_of(const struct measures *measures, enum measure
     }
     if (measure == MEASURE_LATENCY)
         whole = count;
-    if (whole <= 0)
+    if (!series || whole <= 0)
         return (struct estimate){0, 0};
 
     double mean = measure == MEASURE_LATENCY ? sum / whole : 0;

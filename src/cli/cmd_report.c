@@ -47,7 +47,7 @@ static bool parse_request(struct request *request, struct error *error)
     enum output_format format;
     *request =
         (struct request){by && g_strv_contains(grouping_names, by), BY_FUNCTION, TREE_CALLEES};
-    while (request->one_table && strcmp(by, grouping_names[request->grouping]) != 0)
+    while (by && request->one_table && strcmp(by, grouping_names[request->grouping]) != 0)
         request->grouping++;
     if (by && !request->one_table && !g_strv_contains(usage_names, by))
         return error_set(

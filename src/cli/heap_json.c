@@ -120,8 +120,8 @@ static json_t *notices_for(unsigned doubts)
     static const char *const texts[] = {
         "the program has its own malloc(), so what it allocates with that is not seen",
         "the program has its own operator new, so only what that takes from malloc() is seen",
-        "heap events were lost, so blocks from before the last gap are not counted as unfreed, "
-        "the peak is a lower bound, and bad frees were not looked for",
+        ("heap events were lost, so blocks from before the last gap are not counted as unfreed, "
+         "the peak is a lower bound, and bad frees were not looked for"),
         "the trace begins after the program did, so earlier blocks are not counted",
     };
     json_t *notices = json_array();

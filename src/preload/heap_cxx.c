@@ -96,7 +96,7 @@ static int withdraw_operators(struct dl_phdr_info *info, size_t size, void *cont
                                    (module_info_has(info, entry->d_un.d_ptr) ? 0 : info->dlpi_addr);
     while (segment->p_type != PT_LOAD)
         segment++;
-    if (!protect(info, segment, PROT_WRITE))
+    if (!tables[DT_HASH] || !tables[DT_SYMTAB] || !protect(info, segment, PROT_WRITE))
         return 1;
     ElfW(Sym) *symbols = (void *)tables[DT_SYMTAB];
     for (uint32_t i = 0; i < ((const uint32_t *)tables[DT_HASH])[1]; i++)

@@ -288,7 +288,8 @@ static void sample_until_told(struct sampler *self)
             break;
         /* Time is paid out slowly, so that a pause on the host does not make one sample heavy. */
         unpaid_ns += now_ns - MIN(round_ns + halted_ns, now_ns);
-        self->weight_ns = unpaid_ns / MIN(++rounds / 8 + 1, WEIGHT_SPREAD);
+        rounds++;
+        self->weight_ns = unpaid_ns / MIN(rounds / 8 + 1, WEIGHT_SPREAD);
         unpaid_ns -= self->weight_ns;
         round_ns = now_ns;
         halted_ns = self->target.is_non_stop ? sample_non_stop(self) : sample_all_stop(self);

@@ -386,7 +386,7 @@ void target_close(struct target *target)
             packets_ask(packets, "D;%" PRIx64, target->stopped.pid);
         else
             packets_ask(packets, "D");
-    } else if (!target->is_running) {
+    } else if (!target->is_running || packets->failed) {
         packets->failed = false; /* a stub that was only slow or noisy may still hear this */
         target_resume(target);
     }

@@ -356,3 +356,10 @@ def test_stack_of_another_users_process():
         done = subprocess.run(
             [*drop, folder / "stint", "stack", str(process.pid)], capture_output=True, text=True)
     assert done.returncode == 1 and "belongs to another user" in done.stderr
+
+
+@pytest.mark.parametrize("device", ["zero", "urandom"])
+def test_stops_do_not_shorten_reads_that_always_fill(device):
+    done = stint("record", "--sampler", "ptrace", "-F", 500, "--", "dd", f"if=/dev/{device}",
+                 "of=/dev/null", "bs=16M", "count=4")
+    assert "4+0 records in" in done.stderr

@@ -10,6 +10,7 @@
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -127,6 +128,21 @@ static bool read_piece(int32_t tid, unsigned long address, struct iovec *piece)
                    &piece->iov_len) == 0;
 }
 
+static bool is_getrandom(const struct system_call *call)
+{
+#ifdef SYS_getrandom
+    return call->number == SYS_getrandom;
+#else
+    return false;
+#endif
+}
+
+/* Which argument is the size; the buffer is the one before. */
+static int size_argument(const struct system_call *call)
+{
+    return is_getrandom(call) ? 1 : 2;
+}
+
 /* The call that writes what comes after the first `written` bytes; false if nothing does. */
 static bool rest_of_write(const struct thread_stop *stop, struct system_call *rest)
 {
@@ -146,9 +162,10 @@ static bool rest_of_write(const struct thread_stop *stop, struct system_call *re
         rest->arguments[1] = (unsigned long)piece.iov_base;
         rest->arguments[2] = piece.iov_len;
     }
-    rest->arguments[1] += skipped;
-    rest->arguments[2] -= skipped;
-    return skipped < arguments[2] || stop->write.number == SYS_writev;
+    int size_at = size_argument(rest);
+    rest->arguments[size_at - 1] += skipped;
+    rest->arguments[size_at] -= skipped;
+    return skipped < arguments[size_at] || stop->write.number == SYS_writev;
 }
 
 /* Has the thread make `call` from the place where it stopped, and report as it enters it. */
@@ -192,7 +209,7 @@ static void take_write_report(struct thread_stop *stop, int status)
     } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &stop->rest, &done) &&
                done.result > 0) {
         stop->written += (unsigned long)done.result;
-        if ((unsigned long)done.result == stop->rest.arguments[2] &&
+        if ((unsigned long)done.result == stop->rest.arguments[size_argument(&stop->rest)] &&
             rest_of_write(stop, &stop->rest) && write_on(stop))
             return;
     }
@@ -250,6 +267,19 @@ static bool is_write(const struct system_call *call)
     return call->number == SYS_write || call->number == SYS_writev;
 }
 
+/* /dev/zero, /dev/urandom and getrandom() fill any buffer unless they are interrupted, so such a
+ * read is finished like a write. */
+static bool is_cut_fill(const struct thread_stop *stop, const struct system_call *call)
+{
+    char path[48];
+    struct stat file;
+    if (call->number != SYS_read || (unsigned long)call->result >= call->arguments[2])
+        return is_getrandom(call);
+    snprintf(path, sizeof path, "/proc/%d/fd/%lu", stop->tid, call->arguments[0]);
+    return stat(path, &file) == 0 && S_ISCHR(file.st_mode) &&
+           (file.st_rdev == makedev(1, 5) || file.st_rdev == makedev(1, 9));
+}
+
 /* The registers that a handler's return has restored are still in its frame, just below the stack.
  */
 static bool returns_from_handler(const struct thread_stop *stop)
@@ -285,7 +315,7 @@ static bool undo_interruption(struct thread_stop *stop)
     if (call.result == -EINTR)
         return (call.number != SYS_close || stop->state.is_compat) && !handler_is_due(stop) &&
                !returns_from_handler(stop) && restart(stop, &call);
-    if (call.result <= 0 || !is_write(&call))
+    if (call.result <= 0 || !(is_write(&call) || is_cut_fill(stop, &call)))
         return false;
     stop->write = call;
     stop->written = (unsigned long)call.result;
