@@ -118,6 +118,10 @@ static int check_status(const struct reading *reading, const struct stalls *stal
              duration_label(stall_duration_ns(stalls->list->pdata[0])).text);
     else if (stalls->lost_classes & (EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_WAITS))
         sayf("check failed: no stall was seen, but %s has gaps that could hide one", reading->path);
+    else if (reading->trace->cut)
+        sayf("check failed: no stall was seen, but the end of %s is missing", reading->path);
+    else if (deadline_ns && !(catalog_classes(reading->trace->catalog) & EVENTS_SWITCHES))
+        sayf("check failed: %s has no switches to hold to the deadline", reading->path);
     else if (!stalls->watched)
         sayf("check failed: %s has no thread to check", reading->path);
     else

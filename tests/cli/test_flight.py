@@ -74,7 +74,8 @@ def test_sigusr1_shows_a_deadlock_that_is_older_than_the_ring(mishap):
         assert recorder.wait() == 0
     stall = worst("--thread", "worker")
     assert stall["cause"] == "lock" and stall["culprit"]["name"] == "mishap" and stall["unfinished"]
-    assert stall["begin_ns"] == events("trace.stint", "BEGIN")[0]["time_ns"]
+    assert stall["begin_ns"] == events("trace.stint", "BEGIN")[0]["time_ns"] + 1
+    assert stall["chain"][0]["lock"] == "table_lock"
 
 
 @needs_root

@@ -1,5 +1,7 @@
 """`stint why` on made-up traces, where every time is known."""
 
+import os
+
 import pytest
 
 from support import (AWKWARD_NAMES, as_text, make_trace, named, refusal, stint, stint_csv,
@@ -390,6 +392,16 @@ def test_the_gate():
                                                     status=1).stderr
     stint("why", "--deadline", "2ms")
     assert "the nearest are victim" in refusal("why", "--thread", "vitcim")
+
+
+def test_the_gate_fails_on_what_it_did_not_see():
+    Story(events="waits").save()
+    assert "has no switches to hold" in stint("why", "--deadline", "1ms", "--check",
+                                              status=1).stderr
+    between_cycles(lambda story: None).save()
+    stint("why", "--check")
+    os.truncate("trace.stint", os.path.getsize("trace.stint") - 4)
+    assert "end of trace.stint is missing" in stint("why", "--check", status=1).stderr
 
 
 def test_filters():

@@ -60,6 +60,7 @@ struct flight {
     struct trigger trigger;
     uint64_t triggered_ns; /* 0 until then */
     uint64_t after_ns;     /* when enough has followed */
+    uint64_t latest_ns;    /* when to stop even if the stall goes on */
 };
 
 static volatile sig_atomic_t save_asked;
@@ -136,7 +137,8 @@ static void save(struct flight *flight)
         recorder_fact(recorder, "window_from_ns=%" PRIu64, from_ns);
         send_news(flight);
         put_direct(flight, &begin);
-        trigger_restate(&flight->trigger, from_ns, put_direct, flight);
+        /* Just after the snapshot, whose mappings give the locks their names. */
+        trigger_restate(&flight->trigger, from_ns + 1, put_direct, flight);
     }
     send_news(flight);
     raw_stream_flush(&recorder->stream);
@@ -159,6 +161,7 @@ static void set_off(struct flight *flight, const char *reason, uint64_t at_ns)
     if (flight->triggered_ns)
         return;
     flight->triggered_ns = at_ns;
+    flight->latest_ns = flight->recorder->now_ns + AFTER_MOST_NS;
     flight->after_ns = flight->recorder->now_ns + AFTER_LEAST_NS;
     recorder_fact(flight->recorder, "trigger=%s", reason);
     recorder_notice(flight->recorder, "saving the last moments: %s", reason);
@@ -214,7 +217,7 @@ static uint64_t step(void *self, uint64_t now_ns)
     }
     if (trigger_stall_goes_on(&flight->trigger))
         flight->after_ns = now_ns + AFTER_LEAST_NS + AFTER_CYCLES * flight->trigger.period_ns;
-    if (now_ns >= flight->after_ns || now_ns >= flight->triggered_ns + AFTER_MOST_NS ||
+    if (now_ns >= flight->after_ns || now_ns >= flight->latest_ns ||
         flight->ring.bytes > flight->most_bytes)
         end_recording(flight);
     return NEVER_NS;
@@ -224,7 +227,10 @@ static uint64_t step(void *self, uint64_t now_ns)
 
 static void trim(struct flight *flight, uint64_t horizon_ns)
 {
-    uint64_t until_ns = flight->triggered_ns ? flight->triggered_ns : horizon_ns;
+    /* A stall that is yet to reach the threshold may have begun that long ago. */
+    uint64_t until_ns = flight->triggered_ns             ? flight->triggered_ns
+                        : horizon_ns > settings.stall_ns ? horizon_ns - settings.stall_ns
+                                                         : 0;
     /* A quarter of the memory is saved for what follows the trigger. */
     size_t most_bytes = flight->triggered_ns ? SIZE_MAX : flight->most_bytes / 4 * 3;
     if (!flight_ring_trim(&flight->ring,

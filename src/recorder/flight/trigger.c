@@ -39,6 +39,7 @@ struct deadline {
 
 struct watched {
     int32_t tid, pid;
+    bool wanted; /* if not, only its waits for locks are followed */
     char name[16];
     uint8_t state;
     uint64_t since_ns;      /* in that state */
@@ -53,6 +54,20 @@ struct watched {
 static struct watched *find(const struct trigger *trigger, int64_t tid)
 {
     return idmap_get(&trigger->threads, (uint32_t)tid);
+}
+
+static bool is_watching(const struct trigger *trigger, int64_t tid)
+{
+    const struct watched *watched = find(trigger, tid);
+    return watched && watched->wanted;
+}
+
+static struct watched *add(struct trigger *trigger, int32_t tid)
+{
+    struct watched *watched = memory_new(1, sizeof *watched);
+    watched->tid = tid;
+    idmap_put(&trigger->threads, (uint32_t)tid, watched);
+    return watched;
 }
 
 /* Observing. */
@@ -96,19 +111,16 @@ static void describe(struct trigger *trigger, const struct event *record)
     char name[sizeof watched->name] = "";
     if (record->size)
         memcpy(name, record->data, record->size < sizeof name ? record->size : sizeof name - 1);
-    /* A new thread has its parent's name until it takes its own. */
-    if (!is_wanted(trigger, record, name)) {
-        free(idmap_remove(&trigger->threads, (uint32_t)record->tid));
+    bool wanted = is_wanted(trigger, record, name);
+    if (!watched && !wanted)
         return;
-    }
-    if (!watched) {
-        watched = memory_new(1, sizeof *watched);
-        idmap_put(&trigger->threads, (uint32_t)record->tid, watched);
-    }
-    watched->tid = record->tid;
+    watched = watched ? watched : add(trigger, record->tid);
+    if (wanted != watched->wanted)
+        watched->state = STATE_UNKNOWN;
+    watched->wanted = wanted;
     watched->pid = (int32_t)record->as.thread.pid;
     memcpy(watched->name, name, sizeof name);
-    trigger->has_matched = true;
+    trigger->has_matched = trigger->has_matched || wanted;
 }
 
 static void observe_own(struct trigger *trigger, struct watched *watched,
@@ -155,11 +167,15 @@ static void observe_own(struct trigger *trigger, struct watched *watched,
 void trigger_observe(struct trigger *trigger, const struct event *record)
 {
     struct watched *watched = find(trigger, record->tid);
-    if (watched)
+    /* A new thread can begin to wait before it has been described, or has its own name. */
+    if (!watched && record->kind == KIND_WAIT_BEGIN)
+        watched = add(trigger, record->tid);
+    if (watched && (watched->wanted || record->kind == KIND_WAIT_BEGIN ||
+                    record->kind == KIND_WAIT_END || record->kind == KIND_THREAD_EXIT))
         observe_own(trigger, watched, record);
-    if (record->kind == KIND_SWITCH && find(trigger, record->as.sched_switch.next_tid)) {
+    if (record->kind == KIND_SWITCH && is_watching(trigger, record->as.sched_switch.next_tid)) {
         add_sign(trigger, record, record->as.sched_switch.next_tid, SIGN_STATE, STATE_RUNNING);
-    } else if (record->kind == KIND_WAKEUP && find(trigger, record->as.wakeup.woken_tid)) {
+    } else if (record->kind == KIND_WAKEUP && is_watching(trigger, record->as.wakeup.woken_tid)) {
         add_sign(trigger, record, record->as.wakeup.woken_tid, SIGN_WOKEN, 0);
     } else if (record->kind == KIND_POLL_PROCESS) {
         add_sign(trigger, record, record->tid, SIGN_PROCESS_RAN, 0);
@@ -199,6 +215,8 @@ static bool is_held_up(const struct watched *watched)
 static void check(struct trigger *trigger, const struct watched *watched, uint64_t now_ns)
 {
     uint64_t threshold_ns = trigger->threshold_ns;
+    if (!watched->wanted)
+        return;
     for (unsigned i = 0; i < watched->deadline_count; i++)
         if (now_ns > watched->deadlines[i].due_ns)
             fire(trigger, watched, "missed a deadline", watched->deadlines[i].begin_ns, now_ns);
