@@ -137,8 +137,8 @@ def test_priorities_states_names_and_interrupts(board, source, tmp_path):
 def test_the_agent_cannot_starve_the_board(board):
     runaway = board.build("tests/programs/runaway.c", "src/recorder/poll/pace.c",
                           flags=[f"-I{ROOT}/src", "-D_GNU_SOURCE"])
-    run = board.run(["runaway spin", "runaway busy", "churn 1 &",
-                     "stint-agent record -a -d 1s -o t.stint",
+    run = board.run(["runaway spin", "runaway busy", "churn 3 &",
+                     "stint-agent record -a -d 2s -o t.stint",
                      "stint-agent record -a -d 500ms -o t.stint --poll-cpu 25 --poll-period 0",
                      "stint-agent record -a -d 1s -o t.stint --poll-cpu 26"],
                     files=[board.agent(), runaway, board.build("tests/programs/churn.c")],

@@ -33,6 +33,7 @@ static void read_load(struct poller *poller)
 /* Ids are given out in order, so a new thread that still lives can be had for one system call. */
 void census_find_newborn(struct poller *poller)
 {
+    roster_add_awaited(poller);
     if (!poller->abilities.coarse_accounting && thread_exists(poller->census.load.last_tid + 1))
         read_load(poller);
 }

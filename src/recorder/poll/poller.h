@@ -90,6 +90,11 @@ struct census {
     unsigned strangers; /* and those that a search of every thread did not */
     uint64_t strangers_ns;
     unsigned searched;
+    /* Ids that were given out and not found. A fork that is preempted shows its thread later. */
+    struct {
+        int32_t tid;
+        uint64_t until_ns;
+    } awaited[4];
 };
 
 struct poller {
@@ -193,6 +198,8 @@ void list_remove(struct list *list, const void *item);
 void roster_begin(struct poller *poller);
 /* Takes in the threads whose ids were given out after `former_tid`, up to `last_tid`. */
 void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_tid);
+/* Looks again for the threads whose ids came before they did. */
+void roster_add_awaited(struct poller *poller);
 void roster_activate(struct poller *poller, struct polled_process *process);
 void roster_activate_thread(struct poller *poller, struct polled_thread *thread);
 /* Retires the processes that have been quiet for long. */

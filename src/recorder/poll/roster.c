@@ -6,6 +6,7 @@
 
 /* Beyond so many new ids, listing /proc is quicker than trying each. */
 #define MOST_NEWBORN 256
+#define AWAITING_NS (200 * NS_PER_MS)
 /* So few are cheap to read at every poll, so they may be quiet for longer. */
 #define FEW_ACTIVE 10
 #define FEW_ACTIVE_NS (60 * NS_PER_S)
@@ -203,6 +204,16 @@ static void scan_process(void *context, int32_t pid)
     proc_each(pid, scan_thread, context);
 }
 
+/* It has either ended already, or not quite begun. */
+static void await(struct poller *poller, int32_t tid)
+{
+    struct census *census = &poller->census;
+    size_t slot = (uint32_t)tid % COUNT_OF(census->awaited);
+    census->awaited[slot].tid = tid;
+    census->awaited[slot].until_ns = poller->now_ns + AWAITING_NS;
+    poller->flags |= POLL_STRANGERS;
+}
+
 void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_tid)
 {
     uint64_t run_ns;
@@ -221,7 +232,19 @@ void roster_add_newborn(struct poller *poller, int32_t former_tid, int32_t last_
         if (pid)
             add_newborn(poller, pid, tid);
         else
-            poller->flags |= POLL_STRANGERS;
+            await(poller, tid);
+    }
+}
+
+void roster_add_awaited(struct poller *poller)
+{
+    struct census *census = &poller->census;
+    for (size_t i = 0; i < COUNT_OF(census->awaited); i++) {
+        int32_t tid = census->awaited[i].tid;
+        if (poller->now_ns < census->awaited[i].until_ns && thread_exists(tid)) {
+            census->awaited[i].until_ns = 0;
+            roster_add_newborn(poller, tid - 1, tid);
+        }
     }
 }
 
