@@ -40,7 +40,7 @@ static void *nested(void *unused)
 
 static void *distinct(void *unused)
 {
-    pthread_mutex_t *mutexes = calloc(count, sizeof *mutexes);
+    pthread_mutex_t *mutexes = calloc(count, sizeof(pthread_mutex_t));
     for (long i = 0; i < count; i++) {
         pthread_mutex_init(&mutexes[i], NULL);
         pthread_mutex_lock(&mutexes[i]);

@@ -68,6 +68,8 @@ struct module {
 
 /* The module whose code is at `address`, which the host has then been told of; or NULL. */
 const struct module *modules_find(struct preload_thread *thread, uintptr_t address);
+/* Reports them all, since a lock's variable can be in any. It takes the loader's lock. */
+void modules_scan(struct preload_thread *thread);
 /* dl_iterate_phdr(), but fork() waits for it: glibc would leave its lock held in the child. */
 void modules_each(int (*take)(struct dl_phdr_info *, size_t, void *), void *context);
 void modules_before_fork(void);

@@ -5,7 +5,6 @@
 #define SEEN_BITS 16
 /* Of more held locks than twice this, only the outermost and innermost are reported. */
 #define HELD_REPORTED 8
-#define KIND_ADAPTIVE 3
 
 struct lock_hint lock_hints[1 << HINT_BITS];
 struct mutex_layout mutex_layout;
@@ -164,6 +163,8 @@ bool locks_release_slowly(struct preload_thread *thread, void *lock)
     if (thread->waits_for)
         settle_cancelled_wait(thread);
     struct held_lock *entry = locks_own_entry(thread, lock);
+    if (entry && entry->mark == MARK_OWED)
+        *spare_word(lock) = 1;
     if (entry)
         remove_entry(thread, entry);
     else if (thread->held_beyond)
@@ -258,22 +259,6 @@ void locks_put_note(struct preload_thread *thread, struct lock_use use, enum loc
     preload_put(thread, &event);
 }
 
-/* A std::mutex is made and unmade without a call, so a new one at an old address would inherit the
- * old one's order. Making a mutex zeroes its last word, which libc then never uses in a plain one:
- * a mark there tells them apart. The thread holds the mutex. */
-static inline uintptr_t *spare_word(const struct held_lock *held)
-{
-    return (uintptr_t *)held->lock + (sizeof(long) == 8 ? 4 : 5);
-}
-
-static inline bool is_unmarked(const struct held_lock *held)
-{
-    if (held->type != LOCK_MUTEX || !mutex_layout.plain_mask || LIKELY(*spare_word(held)))
-        return false;
-    int kind = ((int *)held->lock)[mutex_layout.kind_word];
-    return !(kind & mutex_layout.plain_mask) && (kind & 3) != KIND_ADAPTIVE;
-}
-
 /* Of all that the thread holds; 0 if the last is a recursive taking. */
 static inline uint64_t hash_of_held(const struct preload_thread *thread, bool *has_unmarked)
 {
@@ -285,7 +270,7 @@ static inline uint64_t hash_of_held(const struct preload_thread *thread, bool *h
             continue;
         if (UNLIKELY(held.lock == last->lock && at != last))
             return 0;
-        *has_unmarked |= is_unmarked(&held);
+        *has_unmarked |= held.mark == MARK_MISSING;
         hash = (hash ^ hash >> 29) + (uintptr_t)held.lock +
                ((uint64_t)(SHARED(hint_of(held.lock)->lives) << 8 | held.type) << 40);
         hash *= 0x9e3779b97f4a7c15U;
@@ -305,8 +290,8 @@ static __attribute__((noinline)) void report_nesting(struct preload_thread *thre
         const struct held_lock held = thread->held[i];
         struct lock_use one = {held.lock, held.site, held.type, held.flags};
         use = one;
-        if (is_in_force(&held) && is_unmarked(&held)) {
-            *spare_word(&held) = 1;
+        if (is_in_force(&held) && held.mark == MARK_MISSING) {
+            thread->held[i].mark = MARK_OWED;
             locks_put_life(thread, use, LOCK_RENEWED);
         }
     }

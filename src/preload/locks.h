@@ -66,6 +66,40 @@ static inline unsigned mutex_flags(const void *mutex)
            (kind & mutex_layout.inherit_bit ? LOCK_INHERITS : 0);
 }
 
+/* A std::mutex is made and unmade without a call, so a new one at an old address would inherit the
+ * old one's order. Making a mutex zeroes its last word, which libc then never uses in a plain one:
+ * a mark there tells them apart. It is read and written only within the program's own calls on that
+ * mutex, since one that is held may have been freed. */
+enum lock_mark {
+    MARK_NOT_NEEDED,
+    MARK_MISSING,
+    MARK_OWED, /* it has been reported as new, and is marked when it is unlocked */
+};
+
+#define KIND_ADAPTIVE 3
+
+static inline uintptr_t *spare_word(void *mutex)
+{
+    return (uintptr_t *)mutex + (sizeof(long) == 8 ? 4 : 5);
+}
+
+static inline enum lock_mark mark_of(struct lock_use use)
+{
+    if (use.type != LOCK_MUTEX || !mutex_layout.plain_mask || *spare_word(use.lock))
+        return MARK_NOT_NEEDED;
+    int kind = ((int *)use.lock)[mutex_layout.kind_word];
+    bool is_plain = !(kind & mutex_layout.plain_mask) && (kind & 3) != KIND_ADAPTIVE;
+    return is_plain ? MARK_MISSING : MARK_NOT_NEEDED;
+}
+
+/* Before a lock is taken, while modules can still be looked for. */
+static inline void locks_note_site(struct preload_thread *thread, uintptr_t site)
+{
+    const struct module *last = thread->last_module;
+    if (UNLIKELY(!last || site < last->start || site >= last->end) && !thread->held_count)
+        preload_note_code(thread, site);
+}
+
 void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, struct lock_use use);
 void locks_put_acquire(struct preload_thread *thread, struct lock_use use, unsigned slot);
 void locks_put_release(struct preload_thread *thread, void *lock);
@@ -123,7 +157,8 @@ static inline __attribute__((always_inline)) void locks_took(struct preload_thre
     unsigned slot = block_slot((uintptr_t)use.lock, use.site);
     uint32_t count = thread->held_count;
     if (LIKELY(count < HELD_MOST)) {
-        struct held_lock held = {use.lock, use.site, use.type, use.flags, (uint8_t)slot, false};
+        struct held_lock held = {
+            use.lock, use.site, use.type, use.flags, (uint8_t)slot, (uint8_t)mark_of(use), false};
         thread->held[count] = held;
         shared_publish(&thread->held_count, count + 1);
     } else {
@@ -144,7 +179,8 @@ static inline __attribute__((always_inline)) bool locks_release(struct preload_t
                                                                 void *lock)
 {
     uint32_t count = thread->held_count;
-    if (UNLIKELY(!count || thread->held[count - 1].lock != lock || thread->waits_for))
+    if (UNLIKELY(!count || thread->held[count - 1].lock != lock || thread->waits_for ||
+                 thread->held[count - 1].mark == MARK_OWED))
         return locks_release_slowly(thread, lock);
     if (locks_records_all()) {
         unsigned slot = thread->held[count - 1].slot;

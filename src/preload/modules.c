@@ -184,15 +184,22 @@ static int scan_object(struct dl_phdr_info *info, size_t size, void *context)
     return 0;
 }
 
+void modules_scan(struct preload_thread *thread)
+{
+    struct scan scan = {thread, 0};
+    modules_each(scan_object, &scan);
+}
+
 const struct module *modules_find(struct preload_thread *thread, uintptr_t address)
 {
     const struct module *module = thread->last_module;
     if (!module || !covers(module, address))
         module = look_up(address);
     if (!module || module->reported_epoch != SHARED(preload_process.own_epoch)) {
-        /* All are reported, since a lock's variable can be in any of them. */
-        struct scan scan = {thread, 0};
-        modules_each(scan_object, &scan);
+        /* Another thread may have the loader's lock, in a callback that wants one of this one's. */
+        if (thread->held_count && threads_count() > 1)
+            return module;
+        modules_scan(thread);
         module = look_up(address);
     }
     if (module)
@@ -231,5 +238,9 @@ PRELOAD_EXPORT int dlclose(void *handle)
             shared_replace(&modules[i].state, MODULE_LOADED, MODULE_UNUSED);
     }
     shared_add(&preload_process.own_epoch, 1);
+    if ((thread = preload_enter(EVENTS_PRELOADED))) {
+        modules_scan(thread);
+        preload_leave(thread);
+    }
     return result;
 }

@@ -44,6 +44,7 @@ struct held_lock {
     void *lock; /* NULL if another thread unlocked it */
     uintptr_t site;
     uint8_t type, flags, slot;
+    uint8_t mark;   /* enum lock_mark */
     bool suspended; /* given up for a wait on a condition */
 };
 

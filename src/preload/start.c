@@ -185,6 +185,7 @@ static void start(void)
         return;
     if (!is_child)
         thread->stack_top = (uintptr_t)environ - MAIN_STACK_SLACK;
+    modules_scan(thread);
     shared_publish(&preload_switch.classes, preload_process.area->classes | PRELOAD_STARTED);
     preload_leave(thread);
 }

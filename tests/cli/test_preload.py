@@ -177,6 +177,15 @@ def test_old_condition_variables_reach_their_own_version(libc):
     assert taken(result, "old_lock") == 2
 
 
+@pytest.mark.parametrize("case, takes", [("free-while-held", 1), ("lock-beside-loader", 3)])
+def test_it_neither_touches_freed_locks_nor_waits_for_the_loader(case, takes):
+    assert taken(record(program(f"{FOLDER}/harmed.c"), case), "registry_lock") == takes
+
+
+def test_locking_all_memory_does_not_lock_a_large_pool():
+    assert int(record(program(f"{FOLDER}/harmed.c"), "lock-memory")["stdout"]) < 100_000  # kB
+
+
 def test_a_program_with_address_sanitizer_starts():
     result = record(program(AWKWARD, "-fsanitize=address"), "contend")
     assert taken(result, "plain_lock") == 2

@@ -71,7 +71,7 @@ enum lock_note {
 enum lock_change {
     LOCK_CREATED,
     LOCK_DESTROYED,
-    LOCK_RENEWED, /* found to be new: whatever lock had this address before is gone */
+    LOCK_RENEWED,  /* found to be new: whatever lock had this address before is gone */
     LOCK_ALL_GONE, /* the process is new, or runs a new program */
 };
 

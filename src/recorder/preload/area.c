@@ -26,11 +26,17 @@ static uint64_t least(uint64_t a, uint64_t b)
 }
 
 /* Only the pages in use take memory, but a 32-bit program has few addresses to spare. */
-static uint64_t wanted_bytes(const struct recorder *recorder, bool for_32_bit)
+static uint64_t wanted_bytes(const struct recorder *recorder, const struct preload_library *library)
 {
     struct rlimit limit;
     uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 16;
-    bytes = least(bytes, for_32_bit ? 32 * MB : 128 * MB);
+    bytes = least(bytes, library->is_32_bit ? 32 * MB : 128 * MB);
+    /* mlockall() makes all of it resident, and fails if that is over the limit. */
+    if (library->locks_memory) {
+        bytes = least(bytes, 8 * MB);
+        if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur >= MB)
+            bytes = least(bytes, limit.rlim_cur / 4);
+    }
     if (recorder->settings->buffer_kb)
         bytes = (uint64_t)recorder->settings->buffer_kb * 1024;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
@@ -97,9 +103,9 @@ static void fill_header(struct preload_area *area, unsigned classes)
 }
 
 bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
-                         bool for_32_bit, struct error *error)
+                         const struct preload_library *library, struct error *error)
 {
-    uint64_t bytes = wanted_bytes(recorder, for_32_bit);
+    uint64_t bytes = wanted_bytes(recorder, library);
     int fd = open_nameless(&bytes);
     if (fd < 0)
         return error_set(error, "no room in /dev/shm, /tmp or here for the program's buffers");

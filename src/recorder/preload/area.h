@@ -5,6 +5,7 @@
 #define STINT_RECORDER_PRELOAD_AREA_H
 
 #include "format/area.h"
+#include "recorder/preload/library.h"
 #include "recorder/preload/newcomers.h"
 
 struct page_state {
@@ -37,7 +38,7 @@ struct preload_area {
 
 /* Makes the area, and tells the command where it is. */
 bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
-                         bool for_32_bit, struct error *error);
+                         const struct preload_library *library, struct error *error);
 /* Programs that run on stop recording. */
 void preload_area_free(struct preload_area *area);
 

@@ -31,7 +31,7 @@ static void *open_preload(struct recorder *recorder, struct error *error)
     }
     struct preload_source *source = memory_new(1, sizeof *source);
     if (!preload_library_find(&library, &recorder->program, error) ||
-        !preload_area_create(&source->area, recorder, classes, library.is_32_bit, error)) {
+        !preload_area_create(&source->area, recorder, classes, &library, error)) {
         free(source);
         return NULL;
     }

@@ -1,0 +1,71 @@
+/* What a careless preloaded library would corrupt, hang or refuse. */
+#include "planted.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static volatile int is_iterating;
+
+static void free_while_held(void)
+{
+    pthread_mutex_t *mutex =
+        mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    pthread_mutex_lock(mutex);
+    munmap(mutex, 4096);
+    pthread_mutex_lock(&registry_lock);
+    pthread_mutex_unlock(&registry_lock);
+}
+
+static int register_object(struct dl_phdr_info *info, size_t size, void *context)
+{
+    is_iterating = 1;
+    pthread_mutex_lock(&registry_lock);
+    pthread_mutex_unlock(&registry_lock);
+    return info || size || context;
+}
+
+static void iterate(void)
+{
+    dl_iterate_phdr(register_object, NULL);
+}
+
+static void lock_beside_loader(void)
+{
+    static pthread_mutex_t inner = PTHREAD_MUTEX_INITIALIZER;
+    struct helper helper;
+    iterate();
+    is_iterating = 0;
+    pthread_mutex_lock(&registry_lock);
+    dlclose(dlopen("libm.so.6", RTLD_NOW));
+    start(&helper, "iterator", iterate);
+    while (!is_iterating)
+        usleep(1000);
+    pthread_mutex_lock(&inner);
+    pthread_mutex_unlock(&inner);
+    pthread_mutex_unlock(&registry_lock);
+    finish(&helper);
+}
+
+static void lock_memory(void)
+{
+    struct rusage usage;
+    CHECK(mlockall(MCL_CURRENT) == 0);
+    getrusage(RUSAGE_SELF, &usage);
+    printf("%ld\n", usage.ru_maxrss);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct planted_case cases[] = {
+        {"free-while-held", free_while_held},
+        {"lock-beside-loader", lock_beside_loader},
+        {"lock-memory", lock_memory},
+        {NULL, NULL},
+    };
+    (void)argc;
+    alarm(120);
+    return run_cases(cases, argv + 1);
+}
