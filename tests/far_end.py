@@ -73,7 +73,8 @@ class Console:
         for fd in queued:
             os.set_blocking(fd, False)
         while not self.closing and self.shell.poll() is None:
-            readable, writable, _ = select.select(queued, [fd for fd in queued if queued[fd]], [], 0.1)
+            waiting = [fd for fd in queued if queued[fd]]
+            readable, writable, _ = select.select(queued, waiting, [], 0.1)
             if self.near in readable:
                 data = os.read(self.near, 4096)
                 queued[self.far] += data
@@ -114,7 +115,7 @@ def ssh_server(folder):
     folder = Path(folder).resolve()
     (folder / ".ssh").mkdir(0o700, parents=True)
     folder.chmod(0o700)
-    for command in (["dropbearkey", "-t", "ed25519", "-f", folder / "host_key"],
+    for command in (["dropbearkey", "-t", "ed25519", "-f", folder / "host"],
                     ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"]):
         subprocess.run(command, check=True, capture_output=True)
     shutil.copy(folder / "key.pub", folder / ".ssh/authorized_keys")
@@ -125,7 +126,7 @@ def ssh_server(folder):
 
     def serve(listener):
         with contextlib.suppress(OSError), listener.accept()[0] as connection:
-            subprocess.run(["/usr/sbin/dropbear", "-i", "-s", "-j", "-k", "-r", folder / "host_key"],
+            subprocess.run(["/usr/sbin/dropbear", "-i", "-s", "-j", "-k", "-r", folder / "host"],
                            stdin=connection, stdout=connection, env=environment)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

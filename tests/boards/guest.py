@@ -69,7 +69,7 @@ class Outcome:
 
 @dataclasses.dataclass
 class Run:
-    """run[N] is the Outcome of command N; `files` maps what was written under /work to its bytes."""
+    """run[N] is the Outcome of command N; `files` has the bytes of what was written in /work."""
     outcomes: list
     files: dict
     console: str
@@ -116,7 +116,7 @@ class Board:
 
     @contextlib.contextmanager
     def boot(self, commands, files=(), boot_args="", serial="stdio", icount=True, timeout=300):
-        """Yields the running QEMU and the file that holds its RAM, for tests that talk to a guest."""
+        """Yields the running QEMU and the file that holds its RAM, for talking to a guest."""
         with tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch:
             ram, initrd, image = Path(scratch) / "ram", Path(scratch) / "initrd", self.image()
             initrd.write_bytes(initramfs(self.build("tests/boards/init.c"), commands, files))
@@ -159,7 +159,8 @@ class Board:
         for result, command in zip(outcomes, commands):
             if check and result.status != 0 and words(command)[-1] != "&":
                 raise AssertionError(f"on {self}, `{result.command}` gave status {result.status}:\n"
-                                     f"{result.stdout[-2000:]}{result.stderr[-2000:]}{console[-3000:]}")
+                                     f"{result.stdout[-2000:]}{result.stderr[-2000:]}"
+                                     f"{console[-3000:]}")
         return Run(outcomes, {path.removeprefix("/work/"): data for path, data in written.items()
                               if path.startswith("/work/")}, console)
 

@@ -145,7 +145,7 @@ def build(name, destination):
 
 
 def image(name):
-    """The path of a kernel's image, built if need be. Beside it are config, System.map and vmlinux."""
+    """A kernel's image, built if need be. Beside it are config, System.map and vmlinux."""
     folder = CACHE / f"{name}-{digest(source_key(), wanted_options(name))}"
     if not folder.exists():
         with locked(KERNELS[name][0]):

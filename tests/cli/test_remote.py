@@ -110,7 +110,8 @@ def test_a_dropped_link_keeps_what_arrived(board_dir):  # noqa: F811
 
 def test_the_agent_goes_to_ram_by_default():
     folder = stint("record", "--via", "busybox sh", *SWITCHES, "--", "sh", "-c",
-                   'd=$(readlink /proc/$PPID/exe); echo "${d%/*}"; stat -f -c %T "$d"').stdout.split()
+                   'd=$(readlink /proc/$PPID/exe); echo "${d%/*}"; stat -f -c %T "$d"'
+                   ).stdout.split()
     assert folder[1] in ("tmpfs", "ramfs")
     assert not Path(folder[0]).exists()
 
