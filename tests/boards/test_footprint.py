@@ -1,0 +1,35 @@
+"""What the agent takes from a board: memory, and CPU time while it has real-time priority."""
+
+import re
+
+import guest
+import pytest
+
+DOZERS = "tests/programs/dozers.c"
+
+
+def resident_kb(status):
+    return int(re.search(r"VmRSS:\s*(\d+)", status.stdout)[1])
+
+
+@pytest.mark.parametrize("board", guest.boards("arm-lowres", "pc-ftrace"), ids=str)
+def test_memory_is_small_and_flat_for_an_hour(board):
+    """Processes come and go. Polls follow the 10 ms tick, which keeps the hour short."""
+    status = "cat /proc/$1/status"
+    run = board.run(["dozers 500 &", "stint-agent -a -o /dev/null &", "sleep 300", status,
+                     "sleep 3300", status, "kill -2 $1", "wait $1"],
+                    [board.agent(), board.build(DOZERS)], timeout=800)
+    assert run[1].status == 0 and run[1].peak_resident_kb < 2048
+    assert resident_kb(run[5]) <= resident_kb(run[3]) + 16
+
+
+@pytest.mark.parametrize("board", guest.boards("arm-bare", "arm-coarse"), ids=str)
+def test_a_real_time_agent_cannot_starve_the_board(board):
+    """More threads wake than a poller can follow, and the kernel's own safety net is off."""
+    work = "pingpong 40000 0"
+    run = board.run(["write /proc/sys/kernel/sched_rt_runtime_us -1", "dozers 1000 400 &", "sleep 1",
+                     work, "stint-agent -p $1 -e switches -o /dev/null &", "sleep 1", work,
+                     "cat /proc/$4/stat"],
+                    [board.agent(), board.build(DOZERS), board.build("tests/programs/pingpong.c")])
+    assert int(run[7].stdout.split()[17]) < 0  # it did have real-time priority
+    assert run[6].elapsed_us < 1.5 * run[3].elapsed_us
