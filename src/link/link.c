@@ -1,5 +1,7 @@
 #include "link/link.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -26,7 +28,8 @@ enum {
 struct link {
     char *name;
     int fd;
-    int child_input; /* what a command reads; else `fd` is written too */
+    int child_input;  /* what a command reads; else `fd` is written too */
+    int child_errors; /* a board can write here, through ssh */
     bool is_socket, is_recording, is_terminal;
     struct termios original;
     GPid child;
@@ -37,7 +40,7 @@ static struct link *link_new(const char *name)
 {
     struct link *link = g_new0(struct link, 1);
     link->name = g_strdup(name);
-    link->fd = link->child_input = -1;
+    link->fd = link->child_input = link->child_errors = -1;
     return link;
 }
 
@@ -67,8 +70,11 @@ static bool spawn(struct link *link, const char *const *argv, struct error *erro
     g_autoptr(GError) cause = NULL;
     int input[2] = {-1, -1};
     int output[2] = {-1, -1};
+    int errors[2] = {-1, -1};
     bool made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0 &&
-                pipe2(output, O_CLOEXEC) == 0;
+                pipe2(output, O_CLOEXEC) == 0 &&
+                (link->child_leads_group || pipe2(errors, O_CLOEXEC) == 0);
+    link->child_errors = errors[0];
     link->child_input = input[0];
     link->fd = output[0];
     if (!made)
@@ -76,7 +82,9 @@ static bool spawn(struct link *link, const char *const *argv, struct error *erro
     link->is_socket = true;
     bool spawned = g_spawn_async_with_fds(
         NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
-        shield_from_interrupt, link, &link->child, input[1], output[1], -1, &cause);
+        shield_from_interrupt, link, &link->child, input[1], output[1], errors[1], &cause);
+    if (errors[1] >= 0)
+        close(errors[1]);
     close(input[1]);
     close(output[1]);
     return spawned || error_set(error, "%s", cause->message);
@@ -212,10 +220,25 @@ int link_fd(const struct link *link)
     return link->fd;
 }
 
+/* Passes on what the command has written to its standard error, with controls escaped. */
+static void relay_errors(const struct link *link)
+{
+    struct pollfd readable = {link->child_errors, POLLIN, 0};
+    char text[16 * 1024];
+    ssize_t size = poll(&readable, 1, 0) > 0 ? read(readable.fd, text, sizeof text - 1) : 0;
+    if (size <= 0)
+        return;
+    text[size] = '\0';
+    g_autofree char *escaped = g_strescape(g_strdelimit(text, "\r", ' '), "\n\t\"\\");
+    file_write_all(STDERR_FILENO, escaped, strlen(escaped));
+}
+
 ssize_t link_read(struct link *link, void *bytes, size_t size, int timeout_ms, struct error *error)
 {
     struct pollfd readable = {link->fd, POLLIN, 0};
-    if (poll(&readable, 1, timeout_ms) <= 0)
+    bool ready = poll(&readable, 1, timeout_ms) > 0;
+    relay_errors(link);
+    if (!ready)
         return LINK_QUIET;
     ssize_t count = read(link->fd, bytes, size);
     if (count > 0)
@@ -285,6 +308,9 @@ void link_close(struct link *link)
         close(link->child_input);
     if (link->child)
         end_child(link);
+    relay_errors(link);
+    if (link->child_errors >= 0)
+        close(link->child_errors);
     g_free(link->name);
     g_free(link);
 }

@@ -16,7 +16,8 @@ struct link;
  *   PATH                a Unix socket; or a captured file or a FIFO, which is only read */
 struct link *link_open(const char *address, struct error *error);
 
-/* Runs a command that may ask at the terminal for a password, such as ssh. It ignores Ctrl-C. */
+/* Runs a command that may ask at the terminal for a password, such as ssh. It ignores Ctrl-C,
+ * and its standard error reaches ours with controls escaped. */
 struct link *link_spawn(const char *const *argv, struct error *error);
 
 /* The link's name, for messages. */

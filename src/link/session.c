@@ -9,12 +9,14 @@
 #include <sys/eventfd.h>
 
 #define SILENCE_S 30
+#define HUSH_NS (2500 * NS_PER_MS)
 #define GOODBYE_US (8 * G_TIME_SPAN_SECOND)
 #define TICK_US (200 * G_TIME_SPAN_MILLISECOND)
 #define WAITING_MOST_BYTES ((size_t)256 << 20)
 
 struct session {
     struct link *link;
+    bool console;
     GThread *thread;
     int doorbell; /* wakes the thread */
 
@@ -28,6 +30,7 @@ struct session {
     size_t waiting_bytes;
     struct {
         bool running, stopping;
+        gint64 stopped_us;
         int fd;
         uint64_t size, arrived;
         struct error failure;
@@ -55,8 +58,10 @@ static bool take_file_part(struct session *session, const struct message *messag
 
 static void stop_get(struct session *session)
 {
-    if (!session->get.stopping)
-        channel_send(&session->channel, MESSAGE_GET_STOP, NULL, 0);
+    if (session->get.stopping)
+        return;
+    channel_send(&session->channel, MESSAGE_GET_STOP, NULL, 0);
+    session->get.stopped_us = g_get_monotonic_time();
     session->get.stopping = true;
 }
 
@@ -92,7 +97,10 @@ static bool take(struct session *session, const struct message *message, struct 
 static bool speak(struct session *session, uint64_t *due_ns, struct error *error)
 {
     g_mutex_lock(&session->mutex);
-    *due_ns = channel_transmit(&session->channel, clock_now_ns());
+    /* A silent board may have been reset, and a key would stop it in its boot loader. */
+    uint64_t now_ns = clock_now_ns();
+    bool hushed = session->console && now_ns - session->channel.heard_ns > HUSH_NS;
+    *due_ns = hushed ? now_ns + CHANNEL_HEARTBEAT_NS : channel_transmit(&session->channel, now_ns);
     struct buffer wire = session->channel.wire;
     session->channel.wire = (struct buffer){0};
     g_mutex_unlock(&session->mutex);
@@ -172,6 +180,7 @@ struct session *session_open(struct link *link, const struct installation *insta
     sigset_t all;
     sigset_t before;
     session->link = link;
+    session->console = installation->console;
     session->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     g_mutex_init(&session->mutex);
     g_cond_init(&session->changed);
@@ -257,6 +266,9 @@ bool session_get(struct session *session, const char *path, int fd,
             error_format(&session->get.failure, "given up");
             stop_get(session);
         }
+        /* An agent that does not stop when told to is given up altogether. */
+        session->closing |=
+            session->get.stopping && g_get_monotonic_time() > session->get.stopped_us + GOODBYE_US;
         if (session->channel.sent_bytes < session->channel.queue.size)
             eventfd_write(session->doorbell, 1);
         g_cond_wait_until(&session->changed, &session->mutex, g_get_monotonic_time() + TICK_US);

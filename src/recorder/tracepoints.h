@@ -22,7 +22,7 @@ struct tracepoints {
     struct recorder *recorder;
     struct tracepoint list[TRACEPOINTS_MOST]; /* the switch is first */
     size_t count;
-    unsigned classes; /* those that the list gives */
+    unsigned classes;        /* those that the list gives */
     uint64_t uncertainty_ns; /* of every time, where the kernel's clock is coarse */
     struct trace_field id, flags, tid;
 };

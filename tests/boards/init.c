@@ -194,6 +194,8 @@ static void become_command(int index, char **argv)
     dup2(open_result(index, "out"), 1);
     dup2(open_result(index, "err"), 2);
     for (;; argv++) {
+        if (!*argv)
+            exit(0);
         if (strchr(*argv, '='))
             putenv(*argv);
         else if (strcmp(*argv, "console") == 0)
@@ -250,6 +252,8 @@ static void run_command(char **argv, int argc)
     int index = command_count++;
     int background = strcmp(argv[argc - 1], "&") == 0;
     argv[argc - background] = NULL;
+    if (!argv[0])
+        return;
     if (strcmp(argv[0], "wait") == 0) {
         for (int i = 0; i < index; i++)
             if (!argv[1] || commands[i].pid == atoi(argv[1]))

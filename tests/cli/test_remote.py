@@ -170,3 +170,8 @@ def test_doctor_here_and_over_a_link(board_dir):  # noqa: F811
     assert here[0] == there[0] and os.uname().release in here[0]
     stint("record", "-e", "switches", "--", "true")
     assert here[1].startswith(f"switches    from {stint_json('report')['source']}")
+
+
+def test_what_a_board_writes_to_standard_error_stays_text():
+    done = stint("doctor", "--via", r"printf '\033[2Jhello\n' >&2; read line #", status=1)
+    assert done.stderr.startswith("\\033[2Jhello\n")
