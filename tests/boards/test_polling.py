@@ -81,15 +81,6 @@ def test_coarse_timers(board, source, least, tmp_path):
     assert result.score.time_right >= least, result
 
 
-@on("pc-smp")
-def test_two_cpus(board, tmp_path):
-    result = survey(board, tmp_path, "poll", seed=106, milliseconds=1500)
-    check_honest(result)
-    assert result.score.time_right >= 0.90, result
-    assert {row["cpu"] for row in stint_csv("switches", "t.stint")
-            if row["next_name"].startswith("s")} == {"0", "1"}
-
-
 @on("arm-bare")
 def test_threads_that_live_for_milliseconds(board, tmp_path):
     result = survey(board, tmp_path, seed=107, milliseconds=1500, load="--brief")

@@ -54,8 +54,7 @@ def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", op
     own = next(thread for thread in report["threads"] if thread["tid"] == run[2].pid)
     # Coarse accounting only samples; there the agent's stints are timed by the monotonic clock.
     used_ns = own["run_ns"] if board.kind == "coarse" else (run[2].cpu_us - run[6].cpu_us) * 1000
-    # QEMU runs a guest's CPUs in turn, so each is blind while the other has its turn.
-    score = truth.score(trace, log, blind_ns=truth.BLIND_NS * board.cpus)
+    score = truth.score(trace, log)
     return Survey(score, report, used_ns / report["duration_ns"], run[6].cpu_us,
                   report["duration_ns"] // own["switches"], run[2])
 

@@ -256,7 +256,10 @@ static uint64_t error_of(const struct layout *layout, const struct part *part, u
         uint64_t unused_ns = length_ns - MIN(part->run_ns, length_ns);
         bool is_at_poll =
             time_ns < layout->opens_ns + CRUMB_NS || time_ns + CRUMB_NS > layout->closes_ns;
-        reach_ns = is_at_poll || unused_ns < CRUMB_NS ? 0 : MIN(reach_ns, unused_ns);
+        /* Runnable at both polls with time unused, it may have slept in between. */
+        reach_ns = (is_at_poll && !is_ready_throughout(share)) || unused_ns < CRUMB_NS
+                       ? 0
+                       : MIN(reach_ns, unused_ns);
     }
     return reach_ns + layout->interval->blur_ns + (share ? share->doubt_ns : 0);
 }

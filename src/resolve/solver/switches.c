@@ -33,10 +33,13 @@ static void write_switch(const struct switch_writer *writer, int cpu, const stru
         event.as.sched_switch.flags = SWITCH_INFERRED;
         writer->put(writer->context, &event);
     }
+    /* A stint that goes on across a poll on another CPU may hide a break in its doubtful part. */
+    bool goes_on = shown->tid == next->tid && next->share && shown->error_ns;
+    uint64_t carried_ns = goes_on ? shown->error_ns + (next->end_ns - next->begin_ns) : 0;
     shown->tid = next->tid;
     shown->prio = prio;
     shown->left_in = next->left_in;
-    shown->error_ns = next->end_error_ns;
+    shown->error_ns = MAX(next->end_error_ns, carried_ns);
 }
 
 /* A thread gets a CPU that is idle, or takes it from another, as soon as it wakes. If the last one
