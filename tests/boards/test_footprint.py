@@ -27,9 +27,9 @@ def test_memory_is_small_and_flat_for_an_hour(board):
 def test_a_real_time_agent_cannot_starve_the_board(board):
     """More threads wake than a poller can follow, and the kernel's own safety net is off."""
     work = "pingpong 40000 0"
-    run = board.run(["write /proc/sys/kernel/sched_rt_runtime_us -1", "dozers 1000 400 &", "sleep 1",
-                     work, "stint-agent -p $1 -e switches -o /dev/null &", "sleep 1", work,
-                     "cat /proc/$4/stat"],
+    run = board.run(["write /proc/sys/kernel/sched_rt_runtime_us -1", "dozers 1000 400 &",
+                     "sleep 1", work, "stint-agent -p $1 -e switches -o /dev/null &",
+                     "sleep 1", work, "cat /proc/$4/stat"],
                     [board.agent(), board.build(DOZERS), board.build("tests/programs/pingpong.c")])
     assert int(run[7].stdout.split()[17]) < 0  # it did have real-time priority
     assert run[6].elapsed_us < 1.5 * run[3].elapsed_us
