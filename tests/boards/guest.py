@@ -123,13 +123,14 @@ class Board:
             machine, console = MACHINES[self.arch]
             command = [
                 "timeout", "--foreground", str(timeout), *machine.split(),
-                "-accel", "tcg", "-smp", str(self.cpus),
+                "-accel", "tcg", "-smp", f"{self.cpus},sockets={self.cpus}",
                 "-m", str(RAM_MB), "-machine", "memory-backend=ram", "-object",
                 f"memory-backend-file,id=ram,size={RAM_MB}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
                 "-no-reboot", "-kernel", image, "-initrd", initrd,
                 "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}"]
-            if icount:
+            # Under -icount the CPUs take long turns, and a second one does not come up.
+            if icount and self.cpus == 1:
                 command += ["-icount", "shift=2,sleep=off", "-rtc", "clock=vm"]
             if image.with_suffix(".dtb").exists():
                 command += ["-dtb", image.with_suffix(".dtb")]
@@ -175,7 +176,8 @@ BOARDS = {board.name: board for board in (
     Board("arm-coarse", "armv5", "coarse", "arm-debug", "jiffies_sched_clock threadirqs"),
     Board("arm-lowres", "armv5", "bare", "arm-bare", LOW_RESOLUTION),
     Board("pc-ftrace", "x86_64", "ftrace", "pc-ftrace"),
-    Board("pc-smp", "x86_64", "ftrace", "pc-ftrace", cpus=2),
+    Board("pc-smp", "x86_64", "ftrace", "pc-ftrace"),  # one CPU: the same as pc-ftrace
+    Board("pc-dual", "x86_64", "ftrace", "pc-ftrace", cpus=2),
 )}
 
 

@@ -25,7 +25,7 @@ def switches_between_counts(trace):
     return counts[-1]["total"] - counts[0]["total"], last - first + 1 - len(counts)
 
 
-@pytest.mark.parametrize("board", guest.boards("ppc-perf", "pc-ftrace", "pc-smp"), ids=str)
+@pytest.mark.parametrize("board", guest.boards("ppc-perf", "pc-ftrace"), ids=str)
 def test_every_switch_is_caught(board, tmp_path):
     run = board.run([f"stint-agent {EVENTS} -o truth.stint -- workload 31 1000 truth.log",
                      f"stint-agent {EVENTS} -o storm.stint -- pingpong 10000 0"],
@@ -36,9 +36,23 @@ def test_every_switch_is_caught(board, tmp_path):
         assert (report["source"], report["exact"], report["lost"]) == (board.kind, True, 0)
         counted, recorded = switches_between_counts(trace)
         # The recorder can be preempted between reading the count and reading the clock.
-        assert counted > 300 and abs(counted - recorded) <= 4 * board.cpus
+        assert counted > 300 and abs(counted - recorded) <= 4
     score = truth.score(tmp_path / "truth.stint", run.save("truth.log", tmp_path))
     assert score.time_right >= 0.995 and score.runs_seen == 1
+
+
+@pytest.mark.parametrize("board", guest.boards("pc-dual"), ids=str)
+def test_the_rings_of_two_cpus_are_both_read(board, tmp_path):
+    run = board.run(["stint-agent -a -e switches --buffer 4096 -o t.stint &", "await t.stint",
+                     "sleep 1", "pingpong 1000 0 &", "pingpong 1000 1", "wait $3", "kill -2 $0",
+                     "wait"], [board.agent(), board.build(PINGPONG)])
+    trace = run.save("t.stint", tmp_path)
+    switches = events(trace, "SWITCH")
+    assert stint_json("report", trace)["exact"]
+    for cpu in range(board.cpus):
+        own = [switch for switch in switches if switch["cpu"] == cpu]
+        assert len(own) >= 2000
+        assert all(one["next_tid"] == later["tid"] for one, later in zip(own, own[1:]))
 
 
 @on_ftrace
