@@ -12,7 +12,7 @@ _stint() {
         case $command:$before in
         export:--format) words="perfetto chrome paje ctf tables callgrind pprof folded" ;;
         *:--format) words="text json csv" ;;
-        *:--profile) words="cpu wall contention heap peak leaks calls" ;;
+        *:--profile) words="cpu wall contention heap heap-peak heap-unfreed calls" ;;
         *:--source) words="auto bpf ftrace perf poll mem" ;;
         *:-e | *:--events) words="+locks +heap +calls +syscalls switches wakeups irqs stacks waits" ;;
         *:-p | *:--pid) words=$(cat /proc/[0-9]*/comm 2>/dev/null | grep -x '[[:alnum:]_.-]*') ;;

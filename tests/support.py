@@ -91,7 +91,8 @@ def program(source, *flags, compiler=None):
         built.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=built.parent) as scratch:
             subprocess.run([*command, "-o", f"{scratch}/program"], check=True)
-            os.rename(f"{scratch}/program", built)
+            with contextlib.suppress(FileExistsError):  # another test may be running it by now
+                os.link(f"{scratch}/program", built)
     return built
 
 

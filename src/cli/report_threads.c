@@ -229,7 +229,7 @@ static void print_heading(const struct reading *reading, const json_t *report)
             line, ": %lld switches, and at least %lld that the kernel did not report",
             json_number_at(report, "switches"), json_number_at(report, "missed_switches"));
     else if (json_number_at(report, "kernel_switches"))
-        g_string_append_printf(line, ": placed %lld of the kernel's %lld switches",
+        g_string_append_printf(line, ": %lld switches placed; the kernel counted %lld",
                                json_number_at(report, "placed_switches"),
                                json_number_at(report, "kernel_switches"));
     else if (catalog_classes(catalog) & EVENTS_SWITCHES)

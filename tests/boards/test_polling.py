@@ -1,4 +1,4 @@
-"""What `poll` and `mem` achieve on kernels without tracing. No tuning used these seeds."""
+"""What `poll` and `mem` achieve on kernels without tracing."""
 
 import re
 
@@ -40,7 +40,7 @@ def test_bare(board, tmp_path):
     assert result.report["source"] == "poll"
     assert result.score.time_right >= 0.95 and result.cpu <= 0.08, result
     assert min(result.score.time_right_by_name.values()) >= 0.88, "threads are told apart"
-    assert re.search(r"placed \d+ of the kernel's \d+ switches", stint("report", "t.stint").stdout)
+    assert re.search(r"\d+ switches placed; the kernel counted \d+", stint("report", "t.stint").stdout)
 
 
 @on("ppc-debug", "arm-debug")
