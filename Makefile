@@ -18,6 +18,7 @@ all: $(BUILD)/build.ninja
 $(BUILD)/build.ninja:
 	@tools/setup build
 	@cmake -S . -B $(BUILD) $(CMAKE_OPTIONS) >/dev/null
+	@$(if $(SANITIZE),ln -sfn ../agents $(BUILD)/agents)
 
 test-programs: all
 	@cmake --build $(BUILD) --target test-programs

@@ -176,7 +176,6 @@ BOARDS = {board.name: board for board in (
     Board("arm-coarse", "armv5", "coarse", "arm-debug", "jiffies_sched_clock threadirqs"),
     Board("arm-lowres", "armv5", "bare", "arm-bare", LOW_RESOLUTION),
     Board("pc-ftrace", "x86_64", "ftrace", "pc-ftrace"),
-    Board("pc-smp", "x86_64", "ftrace", "pc-ftrace"),  # one CPU: the same as pc-ftrace
     Board("pc-dual", "x86_64", "ftrace", "pc-ftrace", cpus=2),
 )}
 

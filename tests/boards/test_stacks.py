@@ -95,7 +95,7 @@ def test_the_program_counter_alone(board):
         assert total(report, "burn") > 90 and report["cut_percent"] == 100
 
 
-@pytest.mark.parametrize("board", guest.boards("pc-smp"), ids=str)
+@pytest.mark.parametrize("board", guest.boards("pc-ftrace"), ids=str)
 def test_the_whole_system(board):
     """A 32-bit program too, and kernel frames named on the board or from its System.map."""
     program = cross.build("i386", "tests/programs/shares.c")
@@ -112,6 +112,8 @@ def test_the_whole_system(board):
     assert abs(total(report_of(run, "faults.stint", program), "touch_many") - 75) < 3
     hidden = report_of(run, "hidden.stint", program, "--wall", "--kernel-waits")
     assert hidden["unnamed_modules"][0]["module"] == "[kernel]"
-    assert total(
-        report_of(run, "hidden.stint", program, "--wall", "--kernel-waits", "--kernel-symbols",
-                  board.image().parent / "System.map"), "do_nanosleep") > 50
+    named_by_map = report_of(run, "hidden.stint", program, "--wall", "--kernel-waits",
+                             "--kernel-symbols", board.image().parent / "System.map")
+    # A wait's frames from /proc end before the scheduler's own, such as do_nanosleep.
+    assert total(named_by_map, "hrtimer_nanosleep") > 50
+    assert "[kernel]" not in [row["module"] for row in named_by_map["unnamed_modules"]]

@@ -10,13 +10,13 @@ from pathlib import Path
 import cross
 import pytest
 from far_end import ssh_server
-from support import BUILD, ROOT
+from support import BUILD, ROOT, program
 
 MUST_SHOW = {
     "old-product": ["TIME (s)", "CPU TIME"],
     "missed-deadline": ["encoder", "config_lock"],
     "firmware": ["samples", "CPU TIME"],
-    "debug-stub": ["samples", "crunch"],
+    "debug-stub": ["samples", "burn"],
     "threads": ["config_lock", "peak"],
 }
 
@@ -25,6 +25,7 @@ MUST_SHOW = {
 def test_guide(guide):
     cross.agent("x86_64")
     shutil.copy(BUILD / "examples/video", ".")
+    shutil.copy(program("tests/programs/shares.c"), ".")
     lines = "".join(re.findall(r"```sh\n(.*?)```", guide.read_text(), re.S)).splitlines()
     for number, line in enumerate(lines):
         home = f"home{number}"

@@ -21,6 +21,10 @@ def pingpong():
     return program("tests/programs/pingpong.c")
 
 
+def traced_threads():
+    return [row for row in stint_json("report")["threads"] if row["traced"]]
+
+
 def start_recording(*arguments, **options):
     """Returns once the trace has events in it."""
     recorder = subprocess.Popen([STINT, "record", *map(str, arguments)], **options)
@@ -59,7 +63,7 @@ def test_switch_count_is_the_kernels(source):
 def test_states_priorities_starts_and_exits(source):
     stint("record", "--source", source, *SCHEDULING, "--", "sh", "-c",
           "chrt -f 7 sleep 0.3; nice -n 5 tail -n0 /dev/null")
-    threads = [row for row in stint_json("report")["threads"] if row["traced"]]
+    threads = traced_threads()
     sleeper = named(threads, "sleep")
     assert (sleeper["priority"], sleeper["prio"]) == ("FIFO 7", 92)
     assert sleeper["sleeping_ns"] >= 0.29e9
@@ -76,7 +80,7 @@ def test_states_priorities_starts_and_exits(source):
 def test_short_threads_keep_their_awkward_names_and_their_time(source):
     subprocess.run([STINT, "record", "--source", source, "-e", "switches", "--",
                     program("tests/programs/named.c"), *AWKWARD_NAMES], check=True)
-    threads = [row for row in stint_json("report")["threads"] if row["traced"]]
+    threads = traced_threads()
     cells = {row["prev_name"] for row in stint_csv("switches")}
     text = stint("report", "-n", 0).stdout + stint("switches").stdout
     for name in AWKWARD_NAMES:
@@ -105,7 +109,7 @@ def test_a_pid_namespace_makes_one_track(source, inside):
     record = [STINT, "record", "--source", source, *SCHEDULING, "--"]
     done = subprocess.run([*(unshare + record if inside else record + unshare), pingpong(), "500"],
                           stdout=subprocess.PIPE, check=True)
-    pong = named([row for row in stint_json("report")["threads"] if row["traced"]], "pong")
+    pong = named(traced_threads(), "pong")
     assert abs(pong["switches"] - int(done.stdout.split()[1])) <= 2
     assert (pong["tid"] < 10) == inside
 
@@ -188,7 +192,7 @@ def test_a_full_disk_is_an_error_and_the_trace_opens():
     done = stint("record", *SCHEDULING, "--", pingpong(), 200000, preexec_fn=limit, status=1)
     assert "cannot write trace.stint" in done.stderr
     assert "was cut" in stint("report").stderr
-    assert named(stint_json("report")["threads"], "pong")["switches"] > 1000
+    assert named(traced_threads(), "pong")["switches"] > 1000
 
 
 def test_an_earlier_trace_is_kept_and_a_failed_start_changes_nothing():
