@@ -20,20 +20,64 @@ void trace_reader_init(struct trace_reader *reader, struct trace *trace, uint64_
     }
 }
 
+static gpointer unpack_ahead(gpointer self)
+{
+    struct trace_reader *reader = self;
+    return trace_unpack(reader->trace, reader->ahead_chunk, &reader->ahead) ? self : NULL;
+}
+
+/* Whether `ahead` then holds its chunk. */
+static bool await_ahead(struct trace_reader *reader)
+{
+    return reader->unpacking && g_thread_join(g_steal_pointer(&reader->unpacking));
+}
+
+/* Unpacking is a fifth of reading, and another CPU can do it. */
+static void start_ahead(struct trace_reader *reader)
+{
+    enum {
+        WORTH_A_THREAD_BYTES = 8192
+    };
+    if (reader->next_chunk == reader->trace->chunks->len)
+        return;
+    reader->ahead_chunk = chunk_at(reader->trace, reader->next_chunk);
+    if (reader->ahead_chunk->type == CHUNK_SNAPSHOT &&
+        reader->next_chunk + 1 < reader->trace->chunks->len)
+        reader->ahead_chunk++;
+    if (reader->ahead_chunk->size >= WORTH_A_THREAD_BYTES)
+        reader->unpacking = g_thread_try_new("stint-unpack", unpack_ahead, reader, NULL);
+}
+
+static bool unpack(struct trace_reader *reader, struct trace_chunk *chunk)
+{
+    if (await_ahead(reader) && reader->ahead_chunk == chunk) {
+        struct unpacked spent = reader->current;
+        reader->current = reader->ahead;
+        reader->ahead = spent;
+    } else if (!trace_unpack(reader->trace, chunk, &reader->current)) {
+        trace_mark_damaged(reader->trace, chunk);
+        return false;
+    }
+    start_ahead(reader);
+    return true;
+}
+
 void trace_reader_free(struct trace_reader *reader)
 {
-    buffer_free(&reader->space);
+    await_ahead(reader);
+    unpacked_free(&reader->current);
+    unpacked_free(&reader->ahead);
 }
 
 /* Moves on to the next chunk that can be read. */
 static bool load_next(struct trace_reader *reader)
 {
     struct trace *trace = reader->trace;
-    if (reader->coded.records < reader->coded.records_end) {
+    if (reader->current.coded.records < reader->current.coded.records_end) {
         trace_mark_damaged(trace, chunk_at(trace, reader->next_chunk - 1));
         reader->gap = true;
     }
-    reader->coded = (struct coded){0};
+    reader->current.coded = (struct coded){0};
     while (reader->next_chunk < trace->chunks->len) {
         struct trace_chunk *chunk = chunk_at(trace, reader->next_chunk++);
         if (chunk->type == CHUNK_EVENTS)
@@ -41,7 +85,7 @@ static bool load_next(struct trace_reader *reader)
         else if (!reader->replaying)
             continue;
         reader->gap |= chunk->follows_gap;
-        if (trace_load_chunk(trace, chunk, &reader->space, &reader->coded)) {
+        if (unpack(reader, chunk)) {
             coder_reset(&reader->coder);
             return true;
         }
@@ -84,8 +128,8 @@ static void check_batch(struct trace_reader *reader, size_t count)
 size_t trace_reader_next(struct trace_reader *reader)
 {
     for (;;) {
-        size_t count =
-            coder_get(&reader->coder, &reader->coded, reader->batch, COUNT_OF(reader->batch));
+        size_t count = coder_get(&reader->coder, &reader->current.coded, reader->batch,
+                                 COUNT_OF(reader->batch));
         if (count) {
             check_batch(reader, count);
             return count;

@@ -11,9 +11,12 @@ struct trace_reader {
     bool replaying; /* the batch is from a snapshot: it restates the past, in no order */
     bool gap;       /* a damaged chunk was passed over */
     uint64_t now_ns;
-    struct buffer space;
     struct coder coder;
-    struct coded coded;
+    struct unpacked current;
+    /* The chunk after it, which a thread unpacks meanwhile. */
+    struct unpacked ahead;
+    const struct trace_chunk *ahead_chunk;
+    GThread *unpacking;
     struct event batch[128];
 };
 

@@ -26,12 +26,12 @@ int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error)
     return form;
 }
 
-/* Reads into `trace->frame`, which then has as many bytes as there were. */
-static size_t read_at(struct trace *trace, uint64_t offset, size_t size)
+/* Returns how many bytes there were, which `frame` then has. */
+static size_t read_at(const struct trace *trace, struct buffer *frame, uint64_t offset, size_t size)
 {
-    trace->frame.size = 0;
-    ssize_t length = pread(trace->fd, buffer_room(&trace->frame, size), size, (off_t)offset);
-    return trace->frame.size = length > 0 ? (size_t)length : 0;
+    frame->size = 0;
+    ssize_t length = pread(trace->fd, buffer_room(frame, size), size, (off_t)offset);
+    return frame->size = length > 0 ? (size_t)length : 0;
 }
 
 void trace_mark_damaged(struct trace *trace, struct trace_chunk *chunk)
@@ -41,28 +41,41 @@ void trace_mark_damaged(struct trace *trace, struct trace_chunk *chunk)
     chunk->damaged = true;
 }
 
-bool trace_load_chunk(struct trace *trace, struct trace_chunk *entry, struct buffer *space,
-                      struct coded *coded)
+bool trace_unpack(const struct trace *trace, const struct trace_chunk *entry, struct unpacked *into)
 {
     size_t size = entry->size + CHUNK_OVERHEAD;
     struct chunk chunk;
-    if (!entry->damaged && read_at(trace, entry->offset, size) == size &&
-        chunk_read_header(trace->frame.bytes, &chunk) && chunk.size == entry->size &&
-        chunk_is_intact(&chunk) && pack_open(&chunk, trace->zstd, space, coded))
-        return true;
-    trace_mark_damaged(trace, entry);
-    return false;
+    into->coded = (struct coded){0};
+    if (!into->zstd)
+        into->zstd = ZSTD_createDCtx();
+    return read_at(trace, &into->frame, entry->offset, size) == size &&
+           chunk_read_header(into->frame.bytes, &chunk) && chunk.size == entry->size &&
+           chunk_is_intact(&chunk) && pack_open(&chunk, into->zstd, &into->space, &into->coded);
 }
 
-static void load_catalog(struct trace *trace, struct trace_chunk *entry, struct buffer *space)
+void unpacked_free(struct unpacked *unpacked)
 {
-    struct coded coded;
+    buffer_free(&unpacked->frame);
+    buffer_free(&unpacked->space);
+    g_clear_pointer(&unpacked->zstd, ZSTD_freeDCtx);
+}
+
+static bool load_chunk(struct trace *trace, struct trace_chunk *entry, struct unpacked *space)
+{
+    bool intact = trace_unpack(trace, entry, space);
+    if (!intact)
+        trace_mark_damaged(trace, entry);
+    return intact;
+}
+
+static void load_catalog(struct trace *trace, struct trace_chunk *entry, struct unpacked *space)
+{
     struct coder coder;
     struct event records[64];
-    if (!trace_load_chunk(trace, entry, space, &coded))
+    if (!load_chunk(trace, entry, space))
         return;
     coder_reset(&coder);
-    for (size_t count; (count = coder_get(&coder, &coded, records, COUNT_OF(records)));)
+    for (size_t count; (count = coder_get(&coder, &space->coded, records, COUNT_OF(records)));)
         for (size_t i = 0; i < count; i++)
             catalog_load(trace->catalog, &records[i]);
 }
@@ -73,7 +86,7 @@ static uint64_t find_chunk(struct trace *trace, uint64_t offset)
     for (size_t window = 4096;;) {
         struct chunk chunk;
         size_t skipped;
-        bool last = read_at(trace, offset, window) < window;
+        bool last = read_at(trace, &trace->frame, offset, window) < window;
         if (chunk_find(trace->frame.bytes, trace->frame.size, last, &chunk, &skipped))
             return offset + skipped;
         if (last)
@@ -88,7 +101,8 @@ static uint64_t find_chunk(struct trace *trace, uint64_t offset)
 static bool read_entry(struct trace *trace, struct trace_chunk *entry)
 {
     struct chunk chunk;
-    size_t length = read_at(trace, entry->offset, CHUNK_HEADER_SIZE + PACK_RANGE_MOST);
+    size_t length =
+        read_at(trace, &trace->frame, entry->offset, CHUNK_HEADER_SIZE + PACK_RANGE_MOST);
     if (length < CHUNK_OVERHEAD || !chunk_read_header(trace->frame.bytes, &chunk) ||
         entry->offset + chunk.size + CHUNK_OVERHEAD > trace->file_bytes)
         return false;
@@ -107,7 +121,7 @@ static bool looks_torn(const struct buffer *start)
 }
 
 /* Hops from header to header; only the catalog is read whole. */
-static void index_chunks(struct trace *trace, struct buffer *space)
+static void index_chunks(struct trace *trace, struct unpacked *space)
 {
     bool gap = false;
     trace->cut = true;
@@ -133,13 +147,12 @@ static void index_chunks(struct trace *trace, struct buffer *space)
 }
 
 /* The first or last chunk of events that is intact, and so has times to be trusted. */
-static const struct trace_chunk *outer_chunk(struct trace *trace, bool last, struct buffer *space)
+static const struct trace_chunk *outer_chunk(struct trace *trace, bool last, struct unpacked *space)
 {
-    struct coded coded;
     for (guint i = 0; i < trace->chunks->len; i++) {
         struct trace_chunk *entry = &g_array_index(trace->chunks, struct trace_chunk,
                                                    last ? trace->chunks->len - 1 - i : i);
-        if (entry->type == CHUNK_EVENTS && trace_load_chunk(trace, entry, space, &coded))
+        if (entry->type == CHUNK_EVENTS && load_chunk(trace, entry, space))
             return entry;
     }
     return NULL;
@@ -148,17 +161,16 @@ static const struct trace_chunk *outer_chunk(struct trace *trace, bool last, str
 struct trace *trace_open_fd(int fd, struct error *error)
 {
     struct trace *trace = g_new0(struct trace, 1);
-    struct buffer space = {0};
+    struct unpacked space = {0};
     struct stat status;
     trace->fd = fd;
     trace->file_bytes = fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
     trace->catalog = catalog_new();
     trace->chunks = g_array_new(false, false, sizeof(struct trace_chunk));
-    trace->zstd = ZSTD_createDCtx();
     index_chunks(trace, &space);
     const struct trace_chunk *first = outer_chunk(trace, false, &space);
     const struct trace_chunk *last = outer_chunk(trace, true, &space);
-    buffer_free(&space);
+    unpacked_free(&space);
 
     if (first && last) {
         trace->begin_ns = first->first_ns;
@@ -178,7 +190,6 @@ void trace_close(struct trace *trace)
     close(trace->fd);
     catalog_free(trace->catalog);
     g_array_unref(trace->chunks);
-    ZSTD_freeDCtx(trace->zstd);
     buffer_free(&trace->frame);
     g_free(trace);
 }

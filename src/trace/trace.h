@@ -27,9 +27,8 @@ struct trace {
     uint64_t file_bytes;
 
     int fd;
-    GArray *chunks; /* struct trace_chunk: the events and snapshots, in order */
-    ZSTD_DCtx *zstd;
-    struct buffer frame;
+    GArray *chunks;      /* struct trace_chunk: the events and snapshots, in order */
+    struct buffer frame; /* for finding chunks */
 };
 
 /* Checks the first `size` bytes of a file. Returns FORM_RAW or FORM_RESOLVED, or 0 with the reason:
@@ -41,9 +40,18 @@ int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error)
 struct trace *trace_open_fd(int fd, struct error *error);
 void trace_close(struct trace *trace);
 
-/* Unpacks a chunk into `space`. False if it is damaged, which is counted. */
-bool trace_load_chunk(struct trace *trace, struct trace_chunk *chunk, struct buffer *space,
-                      struct coded *coded);
+/* A chunk in memory. Zeroed, it is empty, and it can be used again and again. */
+struct unpacked {
+    struct coded coded;
+    struct buffer frame, space;
+    ZSTD_DCtx *zstd;
+};
+
+/* False if the chunk is damaged. It changes nothing of the trace, so any thread may call it. */
+bool trace_unpack(const struct trace *trace, const struct trace_chunk *chunk,
+                  struct unpacked *into);
+void unpacked_free(struct unpacked *unpacked);
+
 void trace_mark_damaged(struct trace *trace, struct trace_chunk *chunk);
 
 #endif

@@ -531,7 +531,8 @@ static void plant_rt_limit(void)
 static void plant_quota(void)
 {
     char text[32];
-    snprintf(text, sizeof text, "%d 100000", random_in(20000, 40000));
+    /* Well under the gap that overdraw() waits for, so that the limit costs more than the work. */
+    snprintf(text, sizeof text, "%d 100000", random_in(10000, 12000));
     mkdir("/sys/fs/cgroup/limited", 0755);
     write_file("/sys/fs/cgroup/limited/cpu.max", text);
     write_file("/sys/fs/cgroup/limited/cgroup.procs", "0");
