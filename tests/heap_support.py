@@ -19,15 +19,16 @@ def sum_of(heap, function, key):
     return sum(site[key] for site in heap["sites"] if site["function"] == function)
 
 
-def check_planted(heap):
+def check_planted(heap, strdup_site="use_every_form"):
     assert heap["findings"] == [] and heap["notices"] == []
     assert sum_of(heap, "leak_small", "unfreed_bytes") == 1000
     assert sum_of(heap, "leak_small", "unfreed_blocks") == 10
     assert sum_of(heap, "hold_peak", "peak_bytes") == 1_000_000
     assert sum_of(heap, "hold_peak", "unfreed_bytes") == 0
     assert sum_of(heap, "churn", "allocations") == 1000
-    assert sum_of(heap, "use_every_form", "allocations") == 5
-    assert sum_of(heap, "use_every_form", "unfreed_bytes") == 33 + len("leaked") + 1
+    sites = {"use_every_form", strdup_site}
+    assert sum(sum_of(heap, site, "allocations") for site in sites) == 5
+    assert sum(sum_of(heap, site, "unfreed_bytes") for site in sites) == 33 + len("leaked") + 1
     assert 1_001_000 <= heap["peak_bytes"] < 1_005_000
 
 

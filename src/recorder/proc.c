@@ -1,7 +1,7 @@
 #include "recorder/proc.h"
 
 #include "base/file.h"
-#include "format/kinds.h"
+#include "format/linux_states.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -31,25 +31,6 @@ enum {
     STAT_POLICY = 41,
 };
 
-uint8_t proc_state_of(char letter)
-{
-    switch (letter) {
-    case 'R':
-        return STATE_READY;
-    case 'D':
-        return STATE_BLOCKED;
-    case 'T':
-    case 't':
-        return STATE_STOPPED;
-    case 'Z':
-    case 'X':
-    case 'x':
-        return STATE_DEAD;
-    default:
-        return STATE_SLEEPING;
-    }
-}
-
 /* Pollers parse thousands of these a second on slow CPUs, where strtoull() is the larger part. */
 const char *proc_number(const char *at, uint64_t *number)
 {
@@ -70,7 +51,7 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     size_t length = (size_t)(at - name) < TASK_NAME_SIZE ? (size_t)(at - name) : TASK_NAME_SIZE - 1;
     memcpy(stat->name, name, length);
     stat->name[length] = '\0';
-    stat->state = proc_state_of(at[2]);
+    stat->state = state_of_letter(at[2]);
 
     uint64_t field[STAT_POLICY + 1];
     at += 3;

@@ -30,9 +30,6 @@ struct proc_stat {
 bool proc_parse_stat(const char *text, struct proc_stat *stat);
 bool proc_read_stat(int32_t pid, int32_t tid, struct proc_stat *stat);
 
-/* The enum thread_state for one of ps's letters. */
-uint8_t proc_state_of(char letter);
-
 /* Reads a decimal number, which may have a minus sign, and returns its end. */
 const char *proc_number(const char *at, uint64_t *number);
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import cross
+import heap_support
 import libcs
 from planted_locks import CASES, COUNTED, check_counted, function, functions
 from support import BUILD, STINT, events, named, needs_root, program, refusal, stint, stint_json
@@ -261,19 +262,36 @@ EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
 }
 
 
-@pytest.mark.parametrize("name", EMULATED)
-def test_other_cpus(name):
-    arch, (compiler, *flags), root = EMULATED[name]
+def record_emulated(name, events, source, *arguments, flags=()):
+    arch, (compiler, *own_flags), root = EMULATED[name]
     agent = shutil.copy(cross.agent(arch), ".")
     # Without binfmt the command has to be this machine's, so the agent needs that library too.
     shutil.copy(BUILD / "stint-preload.so", ".")
     library = cross.agent(arch).with_name("stint-preload.so")
-    # QEMU has no robust futexes, and those that inherit priority only in the host's byte order.
-    cases = [case for case in CASES if case not in ("robust", "inheriting")]
     # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
     script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
-    subprocess.run([*cross.emulator(arch), agent, "record", "-e", "locks", "-o", "raw.stint", "--",
+    built = program(source, *own_flags, *flags, compiler=compiler)
+    subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint", "--",
                     "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
-                    f"LD_PRELOAD={library}", program(COUNTED, *flags, compiler=compiler), *cases],
-                   check=True)
-    check_counted("raw.stint", without=["robust_lock", "inheriting_lock"])
+                    f"LD_PRELOAD={library}", built, *arguments], check=True)
+    return "raw.stint"
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_other_cpus(name):
+    # QEMU has no robust futexes, and those that inherit priority only in the host's byte order.
+    cases = [case for case in CASES if case not in ("robust", "inheriting")]
+    check_counted(record_emulated(name, "locks", COUNTED, *cases),
+                  without=["robust_lock", "inheriting_lock"])
+
+
+@pytest.mark.parametrize("name", ["aarch64", "riscv64", "mips"])
+def test_heap_and_calls_on_other_cpus(name):
+    trace = record_emulated(name, "heap", heap_support.PLANTED)
+    # Debian's RISC-V C library has no unwind tables, so a walk ends inside it.
+    heap = stint_json("heap", trace, "--process", "qemu*")
+    strdup, = [site["function"] for site in heap["sites"] if site["unfreed_bytes"] == 7]
+    assert strdup.startswith("libc.so.6+" if name == "riscv64" else "use_every_form")
+    heap_support.check_planted(heap, strdup)
+    trace = record_emulated(name, "calls", heap_support.CALLS, flags=["-finstrument-functions"])
+    assert heap_support.call_counts(stint_json("report", trace)) == heap_support.CALL_COUNTS
