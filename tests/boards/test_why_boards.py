@@ -1,5 +1,6 @@
 """`stint why` and the flight recorder on whole systems, against stalls that were planted there."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import guest
 import planted
-from support import ROOT, stint_json
+from support import ROOT, events, stint, stint_json
 
 GLIBC = {"armv5": ("arm-linux-gnueabi", "ld-linux.so.3"), "ppc32": ("powerpc-linux-gnu", "ld.so.1")}
 
@@ -89,3 +90,16 @@ def test_the_flight_recorder_catches_a_late_stall(board, source):
     assert scored(run).of("inversion")[0].verdict == "right"
     assert stint_json("why", "t.stint")["trigger"].startswith("victim3 ")
     assert stint_json("report", "t.stint")["duration_ns"] < run[-1].elapsed_us * 1000 / 2
+
+
+@pytest.mark.parametrize("board", built("arm-bare", "ppc-bare"), ids=str)
+def test_a_bare_kernel_names_the_call_that_a_stall_sat_in(board):
+    """The scenes' main thread is preempted, and then blocked in vfork."""
+    run = board.run(["stint-agent record -o t.stint -- poll_scenes"],
+                    files=[board.agent(), board.build("tests/programs/poll_scenes.c")])
+    trace = run.save("t.stint", ".")
+    blocked_ns = next(event["time_ns"] for event in events(trace, "WAIT_CHANNEL")
+                      if re.search("fork|clone", event["data"]))
+    since = f"{blocked_ns - stint_json('report', trace)['begin_ns']}ns"
+    said = stint("why", trace, "--from", since, "--deadline", "20ms").stdout
+    assert re.search(r" in (vfork|clone)\b", said), said
