@@ -1,5 +1,6 @@
 #include "symbols/dwarf_view.h"
 
+#include <libdeflate.h>
 #include <string.h>
 #include <zstd.h>
 
@@ -31,18 +32,31 @@ bool dwarf_view_has(const struct elf_file *file, const char *kind)
     return file && find_section(file->elf, kind);
 }
 
-/* libelf learnt zstd in 0.189. */
-static void inflate_zstd(struct dwarf_view *view, Elf_Scn *section, GElf_Shdr *header)
+static bool unpack(unsigned method, const void *packed, size_t packed_size, void *bytes,
+                   size_t size)
+{
+    if (method == COMPRESS_ZSTD)
+        return ZSTD_decompress(bytes, size, packed, packed_size) == size;
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    bool is_whole = inflater && libdeflate_zlib_decompress(inflater, packed, packed_size, bytes,
+                                                           size, NULL) == LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(inflater);
+    return is_whole;
+}
+
+/* libelf learnt zstd in 0.189, and its zlib takes over twice as long as libdeflate. */
+static void inflate_section(struct dwarf_view *view, Elf_Scn *section, GElf_Shdr *header)
 {
     GElf_Chdr packing;
-    if (!gelf_getchdr(section, &packing) || packing.ch_type != COMPRESS_ZSTD)
+    if (!gelf_getchdr(section, &packing) ||
+        (packing.ch_type != COMPRESS_ZSTD && packing.ch_type != ELFCOMPRESS_ZLIB))
         return;
     Elf_Data *data = elf_getdata(section, NULL);
     size_t skip = gelf_fsize(view->elf, ELF_T_CHDR, 1, EV_CURRENT);
     void *bytes = packing.ch_size <= UINT32_MAX ? g_try_malloc(packing.ch_size) : NULL;
     view->inflated = g_slist_prepend(view->inflated, bytes);
-    if (!bytes || ZSTD_decompress(bytes, packing.ch_size, (char *)data->d_buf + skip,
-                                  data->d_size - skip) != packing.ch_size)
+    if (!bytes || !unpack(packing.ch_type, (char *)data->d_buf + skip, data->d_size - skip, bytes,
+                          packing.ch_size))
         return;
     data->d_buf = bytes;
     data->d_size = packing.ch_size;
@@ -59,7 +73,7 @@ bool dwarf_view_open(struct dwarf_view *view, const struct elf_file *file, const
         if (!kind || !gelf_getshdr(section, &header))
             continue;
         if (g_strv_contains(kinds, kind))
-            inflate_zstd(view, section, &header);
+            inflate_section(view, section, &header);
         else
             header.sh_type = SHT_NOBITS;
         gelf_update_shdr(section, &header);

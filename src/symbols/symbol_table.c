@@ -203,9 +203,46 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
     return a_length != b_length ? a_length < b_length : strcmp(a->name, b->name) < 0;
 }
 
+/* NULL unless the nearest symbol has a size and covers the address: the rest need the sort. */
+static const struct symbol *scan(const GArray *symbols, uint64_t address)
+{
+    const struct symbol *all = (const struct symbol *)symbols->data, *best = NULL;
+    uint64_t nearest = 0;
+    for (guint i = 0; i < symbols->len; i++) {
+        const struct symbol *symbol = &all[i];
+        if (symbol->range.start > address || symbol->range.start < nearest)
+            continue;
+        if (symbol->range.start > nearest)
+            best = NULL;
+        nearest = symbol->range.start;
+        if (!symbol->is_label && address < symbol->range.end &&
+            (!best || is_better_alias(symbol, best)))
+            best = symbol;
+    }
+    return best;
+}
+
+/* A snapshot wants a few names, for which sorting a large program's symbols would be wasted. */
+static const struct symbol *find_unsorted(struct symbol_list *list, uint64_t address)
+{
+    for (unsigned i = 0; i < list->scan_count; i++)
+        if (list->scans[i].address == address)
+            return &list->scans[i].symbol;
+    const struct symbol *found =
+        list->scan_count < SYMBOL_SCANS_MOST ? scan(list->symbols, address) : NULL;
+    if (!found)
+        return NULL;
+    list->scans[list->scan_count].address = address;
+    list->scans[list->scan_count].symbol = *found;
+    return &list->scans[list->scan_count++].symbol;
+}
+
 const struct symbol *symbol_at(struct symbol_list *list, uint64_t address)
 {
     if (!list->sorted) {
+        const struct symbol *found = find_unsorted(list, address);
+        if (found)
+            return found;
         ranges_sort(list->symbols);
         bound_labels(list->symbols);
         list->sorted = true;

@@ -13,9 +13,19 @@ struct symbol {
     bool is_thumb;
 };
 
+enum {
+    SYMBOL_SCANS_MOST = 12 /* together they cost about as much as a sort */
+};
+
 struct symbol_list {
     GArray *symbols;
     bool sorted;
+    /* What was found before the sort. They are copies, because the sort moves the symbols. */
+    struct {
+        uint64_t address;
+        struct symbol symbol;
+    } scans[SYMBOL_SCANS_MOST];
+    unsigned scan_count;
 };
 
 /* The table points into the files and text added to it, which must outlive it. */
