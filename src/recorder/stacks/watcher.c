@@ -16,6 +16,9 @@
 /* How long a snapshot waits for one thread before it asks the next, and for all at its end. */
 #define THREAD_PATIENCE_NS (2 * NS_PER_MS)
 #define SNAPSHOT_PATIENCE_NS (2 * NS_PER_S)
+/* For a running thread: how long it is awaited without sleeping, and given to get going again. */
+#define VIGIL_NS (50 * NS_PER_US)
+#define HEAD_START_NS (100 * NS_PER_US)
 #define BURST_NS (200 * NS_PER_US)
 #define BREATH_NS (2 * NS_PER_MS)
 #define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
@@ -128,14 +131,19 @@ static void doze(struct loop *loop, struct pollfd *socket, uint64_t until_ns)
     watcher_reap(&loop->watcher);
 }
 
+static void step_aside(struct loop *loop, uint64_t until_ns)
+{
+    while (clock_now_ns() < until_ns)
+        doze(loop, NULL, until_ns);
+}
+
 /* Steps aside after a short burst, so that no thread is kept from its CPU for long. */
 static void breathe(struct loop *loop)
 {
     uint64_t now_ns = clock_now_ns();
     if (!loop->watcher.is_real_time || now_ns < loop->awake_ns + BURST_NS)
         return;
-    for (uint64_t until_ns = now_ns + BREATH_NS; clock_now_ns() < until_ns;)
-        doze(loop, NULL, until_ns);
+    step_aside(loop, now_ns + BREATH_NS);
     loop->breathed_ns += loop->awake_ns - now_ns;
 }
 
@@ -329,30 +337,50 @@ static void sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
         read_orders(loop);
 }
 
+/* A thread on another CPU stops sooner than this one could wake from a sleep. */
+static void keep_vigil(struct watcher *watcher, const struct watched_thread *thread)
+{
+    if (watcher->plan.cpus == 1 || sched_getcpu() == thread->sighting.stat.cpu)
+        return;
+    for (uint64_t until_ns = clock_now_ns() + VIGIL_NS;
+         thread->stop.phase == STOP_ASKED && clock_now_ns() < until_ns;)
+        watcher_reap(watcher);
+}
+
+static void snapshot_thread(struct loop *loop, struct watched_thread *thread)
+{
+    struct watcher *watcher = &loop->watcher;
+    const struct watch_plan *plan = &watcher->plan;
+    const struct proc_stat *stat = refresh(thread);
+    unsigned stragglers = watcher->stopping;
+    if (!stat)
+        return;
+    bool runs = stat->state == STATE_READY;
+    watcher_take(watcher, thread, runs ? SIGHTING_RUNNING : SIGHTING_WAITING,
+                 runs ? plan->may_stop : plan->may_stop_for_waits, plan->period_ns);
+    bool halts_work = runs && watcher->stopping > stragglers;
+    if (halts_work)
+        keep_vigil(watcher, thread);
+    for (uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
+         watcher->stopping > stragglers && clock_now_ns() < until_ns;)
+        sleep_until(loop, until_ns, false);
+    /* It may have been woken on our CPU, where it would wait for all that we do next. */
+    if (halts_work)
+        step_aside(loop, clock_now_ns() + HEAD_START_NS);
+}
+
 /* One thread at a time, so that each is stopped for as short a time as can be. Orders may come
  * while it waits, so it goes by a list of its own. */
 static void take_snapshot(struct loop *loop)
 {
     struct watcher *watcher = &loop->watcher;
-    const struct watch_plan *plan = &watcher->plan;
     struct watched_thread *thread;
     int32_t *tids = memory_new(watcher->threads.count + 1, sizeof *tids);
     size_t count = 0;
     IDMAP_EACH (&watcher->threads, thread)
         tids[count++] = thread->stop.tid;
-    for (size_t i = 0; i < count && !loop->ending; i++) {
-        thread = idmap_get(&watcher->threads, (uint32_t)tids[i]);
-        const struct proc_stat *stat = refresh(thread);
-        unsigned stragglers = watcher->stopping;
-        if (stat && stat->state == STATE_READY)
-            watcher_take(watcher, thread, SIGHTING_RUNNING, plan->may_stop, plan->period_ns);
-        else if (stat)
-            watcher_take(watcher, thread, SIGHTING_WAITING, plan->may_stop_for_waits,
-                         plan->period_ns);
-        for (uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
-             watcher->stopping > stragglers && clock_now_ns() < until_ns;)
-            sleep_until(loop, until_ns, false);
-    }
+    for (size_t i = 0; i < count && !loop->ending; i++)
+        snapshot_thread(loop, idmap_get(&watcher->threads, (uint32_t)tids[i]));
     free(tids);
     for (uint64_t until_ns = clock_now_ns() + SNAPSHOT_PATIENCE_NS;
          watcher->stopping && !loop->ending && clock_now_ns() < until_ns;)
@@ -409,21 +437,24 @@ static void on_child(int number)
     (void)number;
 }
 
+static bool set_policy(int policy, int priority)
+{
+    const struct sched_param parameters = {.sched_priority = priority};
+    return syscall(SYS_sched_setscheduler, 0L, (long)policy, &parameters) == 0;
+}
+
 void watcher_run(int socket, const struct watch_plan *plan)
 {
     static struct loop loop;
     struct watcher *watcher = &loop.watcher;
     struct sigaction action;
-    struct sched_param highest;
     memset(&action, 0, sizeof action);
-    memset(&highest, 0, sizeof highest);
     action.sa_handler = on_child;
     sigfillset(&action.sa_mask);
     sigprocmask(SIG_SETMASK, &action.sa_mask, NULL);
     sigaction(SIGCHLD, &action, NULL);
     /* A thread that is stopped must not have to wait for anything but us. */
-    highest.sched_priority = 99;
-    watcher->is_real_time = syscall(SYS_sched_setscheduler, 0L, (long)SCHED_FIFO, &highest) == 0;
+    watcher->is_real_time = set_policy(SCHED_FIFO, 99);
     watcher->plan = *plan;
     watcher->socket = socket;
     loop.samples.due_ns = loop.looks.due_ns = loop.settle_ns = NEVER_NS;
@@ -437,4 +468,6 @@ void watcher_run(int socket, const struct watch_plan *plan)
     watcher_say_finished(watcher);
     while (watcher->attached || watcher->output.size)
         sleep_until(&loop, NEVER_NS, true);
+    /* An exit takes hundreds of microseconds, for which no thread should lose its CPU. */
+    set_policy(SCHED_OTHER, 0);
 }

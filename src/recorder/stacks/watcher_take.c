@@ -142,6 +142,12 @@ static void copy_early(struct watcher *watcher, struct watched_thread *thread)
         size ? thread_view_memory(&thread->view, stack->address, bytes, size) : 0;
 }
 
+/* Takes the page faults of a usual copy before the thread has to wait for them. */
+static void prepare_output(struct watcher *watcher)
+{
+    memset(buffer_room(&watcher->output, BYTES_IF_UNKNOWN), 0, BYTES_IF_UNKNOWN);
+}
+
 static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
                         const struct system_call *call)
 {
@@ -149,6 +155,8 @@ static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
         stack_finder_load(&watcher->finder, thread->stop.pid);
     if (thread->sighting.type == SIGHTING_WAITING)
         copy_early(watcher, thread);
+    else if (watcher->plan.snapshots)
+        prepare_output(watcher);
     if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state)) {
         watcher->stopping++;
         watcher->attached++;
