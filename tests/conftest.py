@@ -1,6 +1,10 @@
 import os
+import signal
 
 import pytest
+
+# A shell's background job ignores SIGINT, and would pass that on to every program tested.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -52,8 +52,9 @@ def refusal(*arguments, status=1, **options):
 
 
 def named(rows, name):
-    """The only row with that name."""
+    """The only row with that name. The recorded program's thread goes before a bystander's."""
     found = [row for row in rows if row["name"] == name]
+    found = [row for row in found if row.get("traced") is True] or found
     assert len(found) == 1, (name, [row["name"] for row in rows])
     return found[0]
 

@@ -33,8 +33,12 @@ static struct event task_record(enum kind kind, int32_t tid, struct moment when)
     return record;
 }
 
-static void describe(struct recorder *recorder, const struct task *task, struct moment when)
+static void describe(struct recorder *recorder, struct task *task, struct moment when)
 {
+    /* Rings are read one after another, but the fullest description must stay the last. */
+    if (when.clock == task->described.clock && when.time < task->described.time)
+        when = task->described;
+    task->described = when;
     struct event record = task_record(KIND_THREAD, task->tid, when);
     record.as.thread.pid = task->pid;
     record.as.thread.policy = task->policy;
@@ -124,7 +128,7 @@ void tasks_scan(struct recorder *recorder)
 void tasks_snapshot(struct recorder *recorder, uint64_t now_ns, bool first)
 {
     const struct moment now = {now_ns, RAW_CLOCK_MONOTONIC};
-    const struct task *task;
+    struct task *task;
     IDMAP_EACH (&recorder->tasks, task) {
         if (!task->exited)
             describe(recorder, task, now);

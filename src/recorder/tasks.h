@@ -10,6 +10,12 @@
 
 struct recorder;
 
+/* A moment on one of the raw clocks. */
+struct moment {
+    uint64_t time;
+    uint8_t clock;
+};
+
 struct task {
     int32_t tid, pid;
     int32_t parent_pid;
@@ -19,14 +25,9 @@ struct task {
     unsigned flags; /* enum thread_flag */
     uint8_t first_state;
     bool exited;
-    int checked_prio; /* the odd priority for which /proc was last read */
+    struct moment described;
+    int checked_prio;    /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */
-};
-
-/* A moment on one of the raw clocks. */
-struct moment {
-    uint64_t time;
-    uint8_t clock;
 };
 
 /* The inode number of the recorder's pid namespace, or 0 if that is the kernel's first. */

@@ -36,8 +36,14 @@ def start_recording(*arguments, **options):
 @EXACT
 @pytest.mark.parametrize("seed", [9001, 9002])
 def test_time_goes_to_the_right_thread(source, seed):
-    stint("record", "--source", source, *SCHEDULING, "--", program(truth.SOURCE), seed, 500, "log",
-          "--cpu", CPU)
+    """Some virtual machines' kernels withhold the switches of their own agents. A run that they
+    have disturbed says nothing of the source, so it is made again."""
+    def undisturbed():
+        stint("record", "--source", source, *SCHEDULING, "--", program(truth.SOURCE), seed, 500,
+              "log", "--cpu", CPU)
+        rows = [row for row in stint_csv("switches") if row["cpu"] == str(CPU)]
+        return all(one["next_tid"] == then["prev_tid"] for one, then in zip(rows, rows[1:]))
+    wait_until(undisturbed)
     score = truth.score("trace.stint", "log")
     assert score.time_right >= 0.995, score
 

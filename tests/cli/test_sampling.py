@@ -82,7 +82,9 @@ def test_waits_have_stacks(sampler):
     stint("record", "-e", "switches,stacks", "--sampler", sampler, "--", shares(), "waits", 700)
     report = stint_json("report", "--wall")
     assert total(report, "long_nap") > total(report, "short_nap") > 0 or sampler == "ptrace"
-    assert total(report, "long_nap") > 0 and "do_nanosleep" not in names(report)
+    assert total(report, "long_nap") > 0
+    # A sample on the CPU can land there; the waits, which are most of the time, must not.
+    assert "do_nanosleep" not in names(report) or total(report, "do_nanosleep") < 5
     assert "hrtimer_nanosleep" in names(stint_json("report", "--wall", "--kernel-waits"))
 
 

@@ -48,8 +48,9 @@ def test_the_demo_and_its_remedy():
 
 def test_the_example_is_explained_to_an_ordinary_user():
     with as_nobody(VIDEO) as (folder, nobody):
-        subprocess.run([*nobody, "./stint", "record", "--", "./video", "1"], cwd=folder, check=True)
-        stalls = stint_json("why", folder / "trace.stint", "--thread", "encoder")["stalls"]
+        subprocess.run([*nobody, "./stint", "record", "--", "./video"], cwd=folder, check=True)
+        stalls = stint_json("why", folder / "trace.stint", "--thread", "encoder",
+                            "--deadline", "10ms")["stalls"]
     assert any(stall["chain"][0]["lock"] == "config_lock"
                and stall["chain"][0]["other"]["name"] == "logger" for stall in stalls), stalls
 
