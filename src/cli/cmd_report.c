@@ -45,10 +45,10 @@ static bool parse_request(struct request *request, struct error *error)
 {
     static const char *const usage_names[] = {"thread", "process", "irq", "call", NULL};
     enum output_format format;
-    *request =
-        (struct request){by && g_strv_contains(grouping_names, by), BY_FUNCTION, TREE_CALLEES};
-    while (by && request->one_table && strcmp(by, grouping_names[request->grouping]) != 0)
-        request->grouping++;
+    *request = (struct request){false, BY_FUNCTION, TREE_CALLEES};
+    for (enum grouping grouping = 0; by && grouping_names[grouping]; grouping++)
+        if (strcmp(by, grouping_names[grouping]) == 0)
+            *request = (struct request){true, grouping, TREE_CALLEES};
     if (by && !request->one_table && !g_strv_contains(usage_names, by))
         return error_set(
             error, "--by: '%s' is not one of function, line, module, thread, process, irq, call",

@@ -40,7 +40,8 @@ def test_bare(board, tmp_path):
     assert result.report["source"] == "poll"
     assert result.score.time_right >= 0.95 and result.cpu <= 0.08, result
     assert min(result.score.time_right_by_name.values()) >= 0.88, "threads are told apart"
-    assert re.search(r"\d+ switches placed; the kernel counted \d+", stint("report", "t.stint").stdout)
+    assert re.search(r"\d+ switches placed; the kernel counted \d+",
+                     stint("report", "t.stint").stdout)
 
 
 @on("ppc-debug", "arm-debug")
