@@ -7,8 +7,12 @@
 #include "stub/session.h"
 
 #include <inttypes.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define TICK_PERIOD_NS (200 * NS_PER_MS)
+#define SHORTEST_SLICE_NS (NS_PER_MS / 10)
 
 static const char *address;
 static bool reads_ring;
@@ -40,6 +44,25 @@ static bool goes_on(void *context)
 static bool write_stream(void *capture, const uint8_t *bytes, size_t size, struct error *error)
 {
     return capture_write(capture, bytes, size, error);
+}
+
+/* From Linux 6.12, a thread with a shorter time slice preempts a busy one when it wakes, instead of
+ * waiting for a tick. It takes no privilege, and gives no larger share of the CPU. */
+static void ask_for_short_slices(void)
+{
+    /* The kernel's struct sched_attr, whose header clashes with <sched.h>. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime_ns = SHORTEST_SLICE_NS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 static void say_how_it_went(const struct stub_session *session)
@@ -76,6 +99,7 @@ static bool record(struct recording *recording, const struct firmware *firmware,
         return error_set(error, "%s is a file, not a stub; --probe reads a captured file", address);
     raw_stream_init(&stream, (struct output){recording->capture, write_stream});
     interrupt_catch();
+    ask_for_short_slices(); /* only now, so that the stub and its program do not inherit them */
     bool is_good = reads_ring ? stub_read_ring(&session, error) : stub_sample(&session, error);
     if (stream.failed)
         is_good = error_set(error, "%s", stream.failure.text);

@@ -220,8 +220,12 @@ static uint64_t sample_non_stop(struct sampler *self)
     target_hold(target, running);
     for (guint i = 0; i < target->held->len && !target->has_ended; i++)
         sample_thread(self, g_array_index(target->held, struct stub_stop, i).thread);
+    /* A thread that is let go often takes gdbserver's CPU until the next tick, so it runs long
+     * before the reply comes. Of several threads, the others may be kept waiting meanwhile. */
+    bool is_alone = target->held->len == 1;
+    uint64_t resume_ns = clock_now_ns();
     target_resume(target);
-    return clock_now_ns() - stop_ns;
+    return (is_alone ? resume_ns : clock_now_ns()) - stop_ns;
 }
 
 static uint64_t sample_all_stop(struct sampler *self)

@@ -8,6 +8,7 @@ runs, and stops in filter_block() or, every fourth time, in update_pid(). Its ha
     deaf      hears nothing until it is interrupted, like a stub in running firmware
     hangs-up  exits at the 50th stop
     freezes   answers nothing from the 50th stop on
+    garbles   does without acknowledgements, and damages the registers of the 50th stop
     mute      never answers
 """
 
@@ -27,6 +28,7 @@ THREADS = {"a0001000": ("audio", "filter_block"), "a0002000": ("control", "updat
            "a0003000": ("asleep", None)}
 stops = packets = 0
 running = habit == "deaf"
+acknowledges = True
 last = b""
 
 
@@ -34,17 +36,17 @@ def current():
     return "a0002000" if stops % 4 == 3 else "a0001000"
 
 
-def send(text):
+def send(text, is_garbled=False):
     global last
     text = re.sub("0{4}", "0* ", text)
     last = b"$%s#%02x" % (text.encode(), sum(text.encode()) & 255)
-    damaged = habit == "noisy" and packets % 7 == 0
+    damaged = habit == "noisy" and packets % 7 == 0 or is_garbled
     os.write(1, b"100% busy\n" + last.replace(b"$", b"$!") if damaged else last)
 
 
 def answer(request):
     if request.startswith("qSupported"):
-        return "PacketSize=200"
+        return "PacketSize=200" + (";QStartNoAckMode+" if habit == "garbles" else "")
     if request == "?":
         return f"T05thread:{current()};"
     if request in ("qfThreadInfo", "qsThreadInfo"):
@@ -57,7 +59,7 @@ def answer(request):
     if request[0] == "m":
         start, size = (int(number, 16) for number in request[1:].split(","))
         return memory[start:start + size].hex() or "E01"
-    return "OK" if request[0] == "H" else ""
+    return "OK" if request[0] == "H" or request == "QStartNoAckMode" else ""
 
 
 pending = b""
@@ -80,7 +82,13 @@ while more := os.read(0, 4096):
             if habit == "noisy" and packets % 11 == 0:
                 os.write(1, b"-")
                 continue
-            os.write(1, b"+")
+            if acknowledges:
+                os.write(1, b"+")
+            acknowledges &= item[1] != b"QStartNoAckMode"
             running = item[1] == b"c"
-            send("O" + b"console\n".hex()) if running else send(answer(item[1].decode()))
+            if not running:
+                send(answer(item[1].decode()),
+                     is_garbled=habit == "garbles" and stops == 50 and item[1] == b"g")
+            elif acknowledges:  # else stint need not wait, and may have hung up
+                send("O" + b"console\n".hex())
 Path(f"{habit}.left").write_text("running" if running else "halted")

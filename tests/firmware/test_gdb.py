@@ -154,6 +154,13 @@ def test_a_stub_that_hangs_up_leaves_the_samples_so_far(elf):
     assert len(stacks()) == 49
 
 
+def test_a_machine_is_sent_a_continue_after_a_damaged_reply_in_a_sample(elf):
+    said = refusal("record", "--gdb", mock(elf, "garbles"), "--elf", elf)
+    assert "ends early" in said and "damaged packets" in said
+    assert len(stacks()) == 49
+    assert Path("garbles.left").read_text() == "running"
+
+
 def test_usage(elf):
     assert "needs --elf" in refusal("record", "--gdb", "|true", status=2)
     assert "needs --gdb" in refusal("record", "--ring", status=2)
