@@ -40,7 +40,8 @@ if(STINT_SANITIZE)
   target_link_options(stint_host PUBLIC ${SANITIZERS})
 endif()
 if(STINT_FUZZ)
-  target_compile_options(stint_host PUBLIC -fsanitize=fuzzer-no-link)
+  # Clang takes a variable that only holds a lock until the end of its scope for unused.
+  target_compile_options(stint_host PUBLIC -fsanitize=fuzzer-no-link -Wno-unused-variable)
 endif()
 
 add_executable(stint ${CLI_SOURCES})
