@@ -170,7 +170,7 @@ static bool take_event(struct input *input, const struct line *line)
         taken = import_trace_event(importer, line, name, span_trimmed(fields));
     else /* the function tracer's, a system call's, or a line that was cut */
         taken = span_size(fields) && !input->importer.is_last_line &&
-                import_trace_event(importer, line, fields, (struct span){0});
+                import_trace_event(importer, line, fields, (struct span){fields.end, fields.end});
     importer->summary->events += taken;
     return taken;
 }

@@ -108,6 +108,8 @@ uint32_t catalog_add_stack(struct catalog *catalog, uint32_t caller, uint32_t fr
 
 struct thread *catalog_add_thread(struct catalog *catalog, int32_t tid, uint64_t first_ns)
 {
+    if (catalog->has_all_threads)
+        return catalog_thread(catalog, THREAD_INDEX_UNKNOWN);
     struct thread *thread = g_new0(struct thread, 1);
     thread->index = catalog->threads->len;
     thread->tid = thread->pid = tid;

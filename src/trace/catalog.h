@@ -63,6 +63,9 @@ struct catalog {
     GHashTable *string_ids, *frame_ids;
     struct idmap stack_ids, latest_by_tid;
     GPtrArray *changed_threads, *changed_facts;
+    /* Set once a stored trace's is loaded: no thread is added after, so arrays can be sized by
+     * their number, and a tid that a damaged catalog lacks is the unknown thread. */
+    bool has_all_threads;
     uint64_t missing; /* definitions that a damaged trace lacks */
 };
 

@@ -283,7 +283,7 @@ static void apply_loss(struct state *state, const struct event *event)
 static struct thread *apply_start(struct state *state, const struct event *event,
                                   struct thread *thread)
 {
-    if (!is_real(thread) || thread->start_ns == event->time_ns)
+    if (!is_real(thread) || state->catalog->has_all_threads || thread->start_ns == event->time_ns)
         return thread;
     const struct thread_now *now = state_of(state, thread);
     if (thread->start_ns || now->exited || now->open.cpu != CPU_NONE)

@@ -168,6 +168,7 @@ struct trace *trace_open_fd(int fd, struct error *error)
     trace->catalog = catalog_new();
     trace->chunks = g_array_new(false, false, sizeof(struct trace_chunk));
     index_chunks(trace, &space);
+    trace->catalog->has_all_threads = true;
     const struct trace_chunk *first = outer_chunk(trace, false, &space);
     const struct trace_chunk *last = outer_chunk(trace, true, &space);
     unpacked_free(&space);

@@ -1,6 +1,7 @@
 """Reading made-up traces, whose right answers are known, and bad files."""
 
 import random
+import re
 from pathlib import Path
 import subprocess
 
@@ -150,6 +151,14 @@ def test_bad_files(command, content, words):
 
 def test_a_folder_is_no_trace():
     assert "Is a directory" in refusal("report", ".")
+
+
+@pytest.mark.parametrize("command", [["why"], ["view", "--no-open"], ["report"]])
+def test_a_damaged_catalog_leaves_its_threads_unknown(command):
+    content = bytearray(Path(make_trace("trace.stint", SMALL)).read_bytes())
+    content[30] ^= 1
+    Path("trace.stint").write_bytes(content)
+    assert re.search("is damaged|has no", stint(*command, status=1).stderr)
 
 
 def test_damage_costs_its_chunk_and_is_a_failure(long_trace):
