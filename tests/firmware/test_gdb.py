@@ -78,8 +78,9 @@ def test_gdbserver_gives_whole_stacks_and_leaves_the_program_as_it_was():
         while counts()[0] == rounds or counts()[2] == signals:
             pass
         assert "TracerPid:\t0" in Path(f"/proc/{process.pid}/status").read_text()
-    # Attaching and detaching each stop every thread once; sampling does not.
-    assert interrupted <= 2 and signals > 0
+    # Attaching and detaching each stop every thread once. The 200 samples leave a waiting thread
+    # alone, but the first few can meet it while it is still on its way back into the wait.
+    assert interrupted <= 5 and signals > 0
     assert re.search(r"took \d+ samples, \d+ a second.* halted \d+% of the time", said)
     report = stint_json("report")
     assert report["source"] == "gdb"
