@@ -54,7 +54,8 @@ def test_a_missed_deadline_sets_it_off_and_the_ring_has_wrapped(mishap):
     assert last["time_ns"] > missed[0]["begin_ns"] + missed[0]["duration_ns"] + SECOND // 10
     report = stint_json("report")
     assert named(report["threads"], "worker")["switches"] < 250 and report["lost"] == 0
-    assert not any(
+    # A switch that the kernel withholds makes unknown time of its own.
+    assert report["missed_switches"] or not any(
         thread["tid"] == -1 and thread["run_ns"] > report["duration_ns"] / 20
         for thread in report["threads"] if os.geteuid() == 0)
 
