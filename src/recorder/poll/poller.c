@@ -31,7 +31,7 @@ static unsigned share_permille(const struct poller *poller)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
         return 98;
-    return poller_times_threads(poller) ? 47 : 72;
+    return poller_times_threads(poller) ? 47 : 76;
 }
 
 void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error)
