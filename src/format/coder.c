@@ -16,49 +16,74 @@ static uint8_t *put_clock(struct coder *coder, uint8_t clock, uint8_t *out, uint
     return out;
 }
 
+/* The fields as they are stored: each address as its distance from the one before. */
+static const uint64_t *with_distances(struct coder *coder, const struct event *event,
+                                      uint64_t fields[EVENT_FIELDS])
+{
+    const struct kind_shape *shape = &kind_shapes[event->kind];
+    uint64_t *last = &coder->address[event->kind / 16];
+    for (unsigned i = 0; i < shape->fields; i++) {
+        fields[i] = event->as.field[i];
+        if (shape->addresses >> i & 1) {
+            fields[i] -= *last;
+            *last = event->as.field[i];
+        }
+    }
+    return fields;
+}
+
 uint8_t *coder_put(struct coder *coder, const struct event *event, uint8_t *out, uint8_t **times)
 {
+    enum {
+        FIELDS_IN_FIRST_BYTE = 4 /* of the parts; the second has all the rest */
+    };
     if (event->clock != coder->clock)
         out = put_clock(coder, event->clock, out, times);
 
-    const struct kind_shape shape = kind_shapes[event->kind];
-    uint64_t values[EVENT_FIELDS];
-    unsigned count = 0;
-    unsigned parts = (event->cpu != coder->cpu ? PART_CPU : 0) |
-                     (event->tid != coder->tid ? PART_TID : 0) | (event->size ? PART_DATA : 0);
-    for (unsigned i = 0; i < shape.fields; i++) {
-        uint64_t value = event->as.field[i];
-        if (shape.addresses >> i & 1) {
-            value -= coder->address[event->kind / 16];
-            coder->address[event->kind / 16] = event->as.field[i];
-        }
-        if (value) {
-            values[count++] = shape.zigzagged >> i & 1 ? zigzag(value) : value;
-            parts |= (unsigned)PART_FIRST_FIELD << i;
-        }
-    }
+    const struct kind_shape *shape = &kind_shapes[event->kind];
+    uint64_t distances[EVENT_FIELDS];
+    const uint64_t *field =
+        shape->addresses ? with_distances(coder, event, distances) : event->as.field;
+    const uint64_t *end = field + shape->fields;
+    while (end > field && !end[-1])
+        end--;
+
+    /* The last field settles how long the parts are, so they can be filled in afterwards. */
+    uint8_t *head = out;
+    unsigned parts = 0;
+    out += 2 + (end > field + FIELDS_IN_FIRST_BYTE);
+    head[0] = event->kind;
 
     uint64_t step = zigzag(event->time_ns - coder->time_ns);
     coder->time_ns = event->time_ns;
-    coder->cpu = event->cpu;
-    coder->tid = event->tid;
-    *out++ = event->kind;
-    out = varint_put(out, parts);
     if (times)
         *times = varint_put(*times, step);
     else
         out = varint_put(out, step);
-    if (parts & PART_CPU)
+    if (event->cpu != coder->cpu) {
+        parts |= PART_CPU;
+        coder->cpu = event->cpu;
         out = varint_put(out, (uint64_t)event->cpu + 1);
-    if (parts & PART_TID)
+    }
+    if (event->tid != coder->tid) {
+        parts |= PART_TID;
+        coder->tid = event->tid;
         out = varint_put(out, (uint32_t)event->tid + 1U);
-    for (unsigned i = 0; i < count; i++)
-        out = varint_put(out, values[i]);
+    }
+    const unsigned zigzagged = shape->zigzagged * (unsigned)PART_FIRST_FIELD;
+    for (unsigned part = PART_FIRST_FIELD; field < end; field++, part <<= 1) {
+        if (*field) {
+            parts |= part;
+            out = varint_put(out, zigzagged & part ? zigzag(*field) : *field);
+        }
+    }
     if (event->size) {
+        parts |= PART_DATA;
         out = varint_put(out, event->size);
         __builtin_memcpy(out, event->data, event->size);
         out += event->size;
     }
+    varint_put(head + 1, parts);
     return out;
 }
 

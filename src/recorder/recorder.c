@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "base/duration.h"
 #include "format/classes.h"
 #include "recorder/outbox.h"
 
@@ -165,6 +166,40 @@ const char *recorder_refusal(const struct recorder *recorder, enum event_class o
 void recorder_claim(struct recorder *recorder, unsigned classes)
 {
     recorder->claimed |= classes & recorder->settings->classes;
+}
+
+/* Without a better clock source it counts jiffies, whatever clock_getres() says. */
+static uint64_t measure_clock_step(void)
+{
+    enum {
+        STILL_READS = 4
+    };
+    uint64_t step_ns = NEVER_NS;
+    uint64_t last_ns = clock_now_ns();
+    for (int steps = 0; steps < 3; steps++) {
+        uint64_t now_ns;
+        unsigned reads = 0;
+        while ((now_ns = clock_now_ns()) == last_ns)
+            reads++;
+        if (steps && reads < STILL_READS)
+            return 0;
+        step_ns = now_ns - last_ns < step_ns ? now_ns - last_ns : step_ns;
+        last_ns = now_ns;
+    }
+    return step_ns > NS_PER_US ? step_ns : 0;
+}
+
+uint64_t recorder_uncertainty_ns(struct recorder *recorder, uint64_t own_step_ns)
+{
+    uint64_t step_ns = measure_clock_step();
+    if (own_step_ns > step_ns)
+        step_ns = own_step_ns;
+    if (step_ns)
+        recorder_notice(recorder,
+                        "this kernel's clock moves in steps of %s: the order of events is exact, "
+                        "but not their times",
+                        duration_label(step_ns).text);
+    return step_ns;
 }
 
 void recorder_emit(struct recorder *recorder, const struct event *record)

@@ -78,6 +78,10 @@ const char *recorder_refusal(const struct recorder *recorder, enum event_class o
 /* Says that this source records those of the classes that are asked for. */
 void recorder_claim(struct recorder *recorder, unsigned classes);
 
+/* For a source that sees each event: how far off its times may be, given the step of its own clock
+ * (0 if that is fine) and of CLOCK_MONOTONIC. Unless that is 0, the user is told. */
+uint64_t recorder_uncertainty_ns(struct recorder *recorder, uint64_t own_step_ns);
+
 /* From a source's `start` on. */
 void recorder_emit(struct recorder *recorder, const struct event *record);
 /* `count` events are missing from the `gap_ns` before `end`. */

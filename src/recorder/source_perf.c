@@ -39,6 +39,7 @@ struct perf {
     bool tells_preemption;
     uint64_t last_switch_id; /* events are numbered in order, so a greater id is a witness's */
     uint64_t drained_ns;     /* when the drain before this one began */
+    uint64_t uncertainty_ns;
     struct cpu *cpus;
 };
 
@@ -152,6 +153,8 @@ static void *open_perf(struct recorder *recorder, struct error *error)
         }
     }
     perf->tells_preemption = has_preemption_flag(recorder);
+    perf->uncertainty_ns = recorder_uncertainty_ns(recorder, 0);
+    tracepoints_set_uncertainty(&perf->tracepoints, perf->uncertainty_ns);
     recorder_claim(recorder, perf->set.classes);
     if (perf->method == METHOD_OWN_RECORDS)
         recorder_notice(recorder, "recording the program's own switches; as root, the trace would "
@@ -177,6 +180,7 @@ static struct event switch_record(struct perf *perf, const struct perf_record *r
     if (tid > 0 && prev->exited && left != STATE_READY)
         event.as.sched_switch.prev_state = STATE_DEAD;
     event.as.sched_switch.prev_prio = event.as.sched_switch.next_prio = PRIO_UNKNOWN;
+    event.as.sched_switch.uncertainty_ns = perf->uncertainty_ns;
     return event;
 }
 

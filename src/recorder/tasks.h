@@ -20,6 +20,7 @@ struct task {
     int32_t tid, pid;
     int32_t parent_pid;
     char name[TASK_NAME_SIZE];
+    uint32_t given_name[4]; /* the bytes of the name in the last trace event */
     unsigned policy;
     int prio;       /* as set, not as inherited */
     unsigned flags; /* enum thread_flag */

@@ -22,6 +22,14 @@ struct trace_field {
 /* Looks `name` up in the text of a `format` file. */
 struct trace_field trace_field_find(const char *format, const char *name);
 
+/* The kernel aligns records, and the numbers in them, to four bytes. */
+typedef uint32_t __attribute__((may_alias)) trace_word;
+
+static inline uint32_t trace_word_at(const uint8_t *aligned)
+{
+    return *(const trace_word *)(const void *)aligned;
+}
+
 /* A signed number in this machine's byte order, or 0 if the record is too short to hold it. */
 static inline int64_t trace_field_read(struct trace_field field, const uint8_t *record, size_t size)
 {

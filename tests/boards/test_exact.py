@@ -75,6 +75,15 @@ def test_interrupts_have_spans_and_names(board, tmp_path):
 
 
 @on_ftrace
+def test_times_from_a_clock_that_counts_jiffies_say_so(board, tmp_path):
+    run = board.run(["stint-agent -e switches,wakeups -o t.stint -- pingpong 100 0"],
+                    [board.agent(), board.build(PINGPONG)], boot_args="clocksource=jiffies")
+    found = events(run.save("t.stint", tmp_path), "SWITCH", "WAKEUP")
+    assert "clock moves in steps of" in run[0].stderr
+    assert len(found) > 300 and all(event["uncertainty_ns"] > 900_000 for event in found)
+
+
+@on_ftrace
 def test_a_paused_reader_counts_what_it_lost(board, tmp_path):
     run = board.run(["stint-agent -a -e switches --buffer 16 -o t.stint &", "await t.stint",
                      "sleep 0.3", "kill -19 $0", "pingpong 5000 0", "kill -18 $0", "sleep 0.3",
@@ -106,9 +115,12 @@ def test_the_tracer_is_left_as_it_was_found(board):
 def test_another_user_of_the_tracer_is_not_disturbed(board, tmp_path):
     run = board.run([*MOUNT, f"write {TRACING}/set_event sched:sched_process_fork", "sleep 0",
                      "stint-agent -a -e switches --source ftrace -d 50ms",
-                     f"cat {TRACING}/set_event {TRACING}/trace", f"ls {TRACING}/instances"],
-                    [board.agent()], check=False)
+                     f"cat {TRACING}/set_event {TRACING}/trace", f"ls {TRACING}/instances",
+                     "named-by-kernel -a -e switches --source poll -d 10ms -- sleep 0",
+                     f"cat {TRACING}/saved_cmdlines"],
+                    {"stint-agent": board.agent(), "named-by-kernel": board.agent()}, check=False)
     has_instances = run[6].status == 0
     assert run[4].status == 0 if has_instances else "in use" in run[4].stderr
     assert run[5].stdout.startswith("sched:sched_process_fork\n")
     assert f"{run[3].pid}\n" in run[5].stdout and "sched_switch" not in run[5].stdout
+    assert run[7].status == 0 and "named-by-kernel" in run[8].stdout

@@ -51,6 +51,7 @@ struct bpf {
     const struct slot *slots;
     const struct head *heads;
     uint64_t from_ns, until_ns; /* what lies outside is from attaching and detaching */
+    uint64_t uncertainty_ns;
 };
 
 static void detach(struct bpf *bpf)
@@ -173,6 +174,7 @@ static void *open_bpf(struct recorder *recorder, struct error *error)
     }
     recorder_claim(recorder, EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS);
     recorder_fact(recorder, "exact=1");
+    bpf->uncertainty_ns = recorder_uncertainty_ns(recorder, 0);
     return bpf;
 }
 
@@ -209,8 +211,9 @@ static enum thread_state state_left_in(uint32_t bits)
     return (bits & (UNINTERRUPTIBLE | NOLOAD)) == UNINTERRUPTIBLE ? STATE_BLOCKED : STATE_SLEEPING;
 }
 
-static void emit_slot(struct recorder *recorder, const struct slot *slot, int cpu)
+static void emit_slot(const struct bpf *bpf, const struct slot *slot, int cpu)
 {
+    struct recorder *recorder = bpf->recorder;
     const struct moment when = {slot->time_ns, RAW_CLOCK_MONOTONIC};
     struct event record = event_make(KIND_SWITCH, slot->time_ns, cpu, slot->tid);
     switch (slot->type) {
@@ -223,11 +226,13 @@ static void emit_slot(struct recorder *recorder, const struct slot *slot, int cp
         record.as.sched_switch.prev_prio = slot->prio;
         record.as.sched_switch.next_prio = slot->other_prio;
         record.as.sched_switch.flags = slot->iowait && slot->state ? SWITCH_IOWAIT : 0;
+        record.as.sched_switch.uncertainty_ns = bpf->uncertainty_ns;
         break;
     case SLOT_WAKEUP:
         record.kind = KIND_WAKEUP;
         record.as.wakeup.woken_tid = slot->other;
         record.as.wakeup.prio = slot->other_prio;
+        record.as.wakeup.uncertainty_ns = bpf->uncertainty_ns;
         break;
     case SLOT_RUNNING:
         record.kind = KIND_THREAD_STATE;
@@ -281,7 +286,7 @@ static void drain_ring(struct bpf *bpf, unsigned index, uint64_t ripe_ns)
             if (ring->missed)
                 report_missed(bpf, index, slot->time_ns);
             ring->last_ns = slot->time_ns;
-            emit_slot(bpf->recorder, slot, (int)(index / LANES));
+            emit_slot(bpf, slot, (int)(index / LANES));
         }
     }
 }

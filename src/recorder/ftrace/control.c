@@ -1,5 +1,6 @@
 #include "recorder/ftrace/control.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -151,6 +152,26 @@ static bool open_directory(struct ftrace_control *control, int cpus, struct erro
     return true;
 }
 
+/* Switch records carry the names, so the kernel need not keep its own list of them, which is
+ * two fifths of its work. The option is the instance's own since that has `options` (Linux 4.4),
+ * but to clear it also stops the list for every event that anybody has enabled at that moment. */
+static void spare_name_list(const struct ftrace_control *control)
+{
+    struct buffer events = {0};
+    int fd = openat(control->tracefs, "instances", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *instances = fd < 0 ? NULL : fdopendir(fd);
+    unsigned entries = 0; /* ours, "." and ".." */
+    if (!instances)
+        return;
+    while (readdir(instances))
+        entries++;
+    closedir(instances);
+    if (entries == 3 && faccessat(control->directory, "options", F_OK, 0) == 0 &&
+        tracefs_read(control->tracefs, "set_event", &events) && !events.size)
+        set(control, "trace_options", "norecord-cmd");
+    buffer_free(&events);
+}
+
 bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned ring_kb, int cpus,
                          struct error *error)
 {
@@ -172,9 +193,8 @@ bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned r
     control->clock_is_monotonic = set(control, "trace_clock", "mono");
     if (!control->clock_is_monotonic)
         set(control, "trace_clock", cpus > 1 ? "global" : "local");
-    /* Switch records carry the names, so the kernel need not keep its own list of them. */
     if (*control->instance)
-        set(control, "options/record-cmd", "0");
+        spare_name_list(control);
     return true;
 }
 

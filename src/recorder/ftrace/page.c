@@ -2,8 +2,6 @@
 
 #include "base/cursor.h"
 
-#include <string.h>
-
 /* An entry starts with a word of two bit fields: a type of 5 bits, and 27 of time since the entry
  * before. Types from 1 to 28 are the record's length in words. */
 enum {
@@ -28,7 +26,8 @@ bool ftrace_layout_parse(const char *header_page, struct ftrace_layout *layout)
     layout->data = trace_field_find(header_page, "data");
     layout->marks_loss = trace_field_find(header_page, "overwrite").size != 0;
     return layout->time.size && layout->commit.size && layout->data.size &&
-           layout->data.offset < PAGE_MOST_BYTES && layout->data.size < PAGE_MOST_BYTES;
+           layout->data.offset % WORD == 0 && layout->data.offset < PAGE_MOST_BYTES &&
+           layout->data.size < PAGE_MOST_BYTES;
 }
 
 struct ftrace_page ftrace_page_open(const struct ftrace_layout *layout, const uint8_t *bytes,
@@ -47,42 +46,55 @@ struct ftrace_page ftrace_page_open(const struct ftrace_layout *layout, const ui
 
 static uint32_t take_word(struct ftrace_page *page)
 {
-    uint32_t word = 0;
     if (page->end - page->at < WORD) {
         page->at = page->end;
         return 0;
     }
-    memcpy(&word, page->at, WORD);
     page->at += WORD;
-    return word;
+    return trace_word_at(page->at - WORD);
+}
+
+/* Reads the rest of an entry that is no short record. Returns a long record's size, else 0. */
+static size_t take_other(struct ftrace_page *page, uint32_t type, uint32_t delta)
+{
+    uint32_t word = take_word(page);
+    if (type >= TYPE_TIME_EXTEND) {
+        uint64_t time = (uint64_t)word << DELTA_BITS | delta;
+        page->ticks = type == TYPE_TIME_EXTEND ? page->ticks + time
+                                               : page->ticks >> STAMP_BITS << STAMP_BITS | time;
+        return 0;
+    }
+    /* A length in a word of its own counts that word. Padding without time ends the page. */
+    size_t size = word - WORD;
+    if (size > (size_t)(page->end - page->at) || size % WORD || (type == TYPE_PADDING && !delta))
+        page->at = page->end;
+    else if (type == TYPE_PADDING)
+        page->at += size;
+    else
+        return size;
+    return 0;
 }
 
 bool ftrace_page_next(struct ftrace_page *page)
 {
-    page->record = NULL;
-    while (page->at < page->end && !page->record) {
-        uint32_t header = take_word(page);
+    while (page->end - page->at >= WORD) {
+        uint32_t header = trace_word_at(page->at);
         uint32_t type = native_big_endian() ? header >> DELTA_BITS : header % (1U << TYPE_BITS);
         uint32_t delta = native_big_endian() ? header % (1U << DELTA_BITS) : header >> TYPE_BITS;
-        if (type >= TYPE_TIME_EXTEND) {
-            uint64_t time = (uint64_t)take_word(page) << DELTA_BITS | delta;
-            page->ticks = type == TYPE_TIME_EXTEND ? page->ticks + time
-                                                   : page->ticks >> STAMP_BITS << STAMP_BITS | time;
+        size_t size = (size_t)type * WORD;
+        page->at += WORD;
+        if ((type == TYPE_LONG_RECORD || type >= TYPE_PADDING) &&
+            !(size = take_other(page, type, delta)))
             continue;
-        }
-        /* A length in a word of its own counts that word. Padding without time ends the page. */
-        size_t size =
-            type == TYPE_LONG_RECORD || type == TYPE_PADDING ? take_word(page) - WORD : type * WORD;
-        if (size > (size_t)(page->end - page->at) || (type == TYPE_PADDING && !delta))
+        if (size > (size_t)(page->end - page->at))
             break;
-        if (type != TYPE_PADDING) {
-            page->ticks += delta;
-            page->record = page->at;
-            page->size = size;
-        }
+        page->ticks += delta;
+        page->record = page->at;
+        page->size = size;
         page->at += size;
+        return true;
     }
-    if (!page->record)
-        page->at = page->end;
-    return page->record != NULL;
+    page->at = page->end;
+    page->record = NULL;
+    return false;
 }

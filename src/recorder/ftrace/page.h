@@ -21,7 +21,7 @@ struct ftrace_page {
     size_t size;
 };
 
-/* A page that is too short for what its header claims is taken as empty. */
+/* `bytes` is aligned. A page that is too short for what its header claims is taken as empty. */
 struct ftrace_page ftrace_page_open(const struct ftrace_layout *layout, const uint8_t *bytes,
                                     size_t size);
 

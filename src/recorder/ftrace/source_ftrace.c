@@ -1,11 +1,8 @@
 /* Switches, wakeups and interrupts from the kernel's trace ring, for Linux 2.6.32 onward. */
 #include "recorder/ftrace/control.h"
-#include "recorder/ftrace/page.h"
+#include "recorder/ftrace/reader.h"
 #include "recorder/interrupts.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysinfo.h>
@@ -26,7 +23,7 @@ enum {
 };
 
 struct ring {
-    int cpu, fd;
+    int cpu;
     uint8_t *bytes;
     struct ftrace_page page;
     uint64_t overruns; /* that have been accounted for */
@@ -37,11 +34,12 @@ struct ring {
 
 /* Before Linux 3.17 the ring is stamped by the scheduler's clock. Markers measure its offset. */
 struct alignment {
-    int marker_fd;
+    bool follows; /* it keeps measuring */
     unsigned marker_id;
     uint64_t marked_ns; /* when the marker that is still in the ring was written, or 0 */
     int64_t offset_ns, target_ns;
     uint64_t slewed_ticks;
+    uint64_t step_ns; /* of a clock that counts jiffies */
 };
 
 struct ftrace {
@@ -50,21 +48,14 @@ struct ftrace {
     struct ftrace_control control;
     bool taken;
     struct tracepoints tracepoints;
-    struct ftrace_layout layout;
-    size_t page_bytes;
+    struct ftrace_reader reader;
     unsigned ring_kb;
     struct ring *rings;
     struct alignment clock;
     size_t pages_read;
     uint64_t period_ns;
+    uint64_t released_ns;
 };
-
-static int open_ring(const struct ftrace *ftrace, int cpu)
-{
-    char file[48];
-    snprintf(file, sizeof file, "per_cpu/cpu%d/trace_pipe_raw", cpu);
-    return openat(ftrace->control.directory, file, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-}
 
 static void count_overruns(const struct ftrace *ftrace, struct ring *ring)
 {
@@ -76,21 +67,17 @@ static void count_overruns(const struct ftrace *ftrace, struct ring *ring)
 
 static bool read_page(struct ftrace *ftrace, struct ring *ring)
 {
-    ssize_t size = ring->fd < 0 ? -1 : read(ring->fd, ring->bytes, ftrace->page_bytes);
-    if (size == 0) {
-        /* Old kernels would answer the next read with the previous page again. */
-        close(ring->fd);
-        ring->fd = open_ring(ftrace, ring->cpu);
-    }
-    if (size <= 0)
+    const struct ftrace_layout *layout = &ftrace->reader.layout;
+    size_t size = ftrace_reader_read(&ftrace->reader, ring->cpu, ring->bytes);
+    if (!size)
         return false;
     struct ftrace_page *page = &ring->page;
-    *page = ftrace_page_open(&ftrace->layout, ring->bytes, (size_t)size);
+    *page = ftrace_page_open(layout, ring->bytes, size);
     ftrace->pages_read++;
     if (page->follows_loss) {
         ring->in_gap = true;
         count_overruns(ftrace, ring);
-    } else if (!ftrace->layout.marks_loss && page->end - page->at > size / 2) {
+    } else if (!layout->marks_loss && (size_t)(page->end - page->at) > size / 2) {
         /* Only a count shows the loss, and not on which side of this page, so the page goes too. */
         uint64_t before = ring->overruns;
         count_overruns(ftrace, ring);
@@ -111,15 +98,15 @@ static bool advance(struct ftrace *ftrace, struct ring *ring)
 
 static bool is_marker(const struct ftrace *ftrace, const struct ftrace_page *page)
 {
-    return trace_field_read(ftrace->tracepoints.id, page->record, page->size) ==
-           ftrace->clock.marker_id;
+    const struct trace_entry *entry = trace_entry_of(page->record, page->size);
+    return entry && entry->id == ftrace->clock.marker_id && !ftrace_reader_is_filler(page->size);
 }
 
 /* Returns when it was stamped, or 0 if that is not known closely. */
 static uint64_t write_marker(const struct ftrace *ftrace)
 {
     uint64_t before_ns = clock_now_ns();
-    bool written = write(ftrace->clock.marker_fd, "stint\n", 6) > 0;
+    bool written = ftrace_reader_mark(&ftrace->reader);
     uint64_t taken_ns = clock_now_ns() - before_ns;
     return written && taken_ns <= MARKER_MOST_NS ? before_ns + taken_ns / 2 : 0;
 }
@@ -129,8 +116,11 @@ static bool read_ring_clock(struct ftrace *ftrace, uint64_t *ticks, uint64_t *ti
 {
     bool found = false;
     *time_ns = write_marker(ftrace);
+    ftrace_reader_release(&ftrace->reader);
     for (struct ring *ring = ftrace->rings; ring < ftrace->rings + ftrace->recorder->cpus; ring++) {
         while (advance(ftrace, ring)) {
+            if (!is_marker(ftrace, &ring->page))
+                continue;
             *ticks = ring->page.ticks;
             found = true;
         }
@@ -146,7 +136,6 @@ static bool align_clock(struct ftrace *ftrace, struct error *error)
     struct buffer format = {0};
     clock->marker_id = tracepoint_read_format(ftrace->tracefs, "ftrace/print", &format);
     buffer_free(&format);
-    clock->marker_fd = openat(ftrace->control.directory, "trace_marker", O_WRONLY | O_CLOEXEC);
 
     /* 2.6 counts the time of a ring's first record twice, if it is small enough for its header. */
     const struct timespec early = clock_timespec(HEADER_TIME_MOST_NS);
@@ -169,16 +158,9 @@ static bool align_clock(struct ftrace *ftrace, struct error *error)
         }
     }
     clock->target_ns = clock->offset_ns;
-    if (stood_still && step_ns >= COARSE_STEP_NS) {
-        ftrace->tracepoints.uncertainty_ns = step_ns;
-        recorder_notice(ftrace->recorder,
-                        "this kernel's trace clock moves in steps of %" PRIu64 " ms: the order of "
-                        "events is exact, but not their times",
-                        (step_ns + NS_PER_MS / 2) / NS_PER_MS);
-        /* Jiffies do not drift from CLOCK_MONOTONIC, and a marker could not tell. */
-        close(clock->marker_fd);
-        clock->marker_fd = -1;
-    }
+    clock->step_ns = stood_still && step_ns >= COARSE_STEP_NS ? step_ns : 0;
+    /* Jiffies do not drift from CLOCK_MONOTONIC, and a marker could not tell. */
+    clock->follows = !clock->step_ns;
     return true;
 }
 
@@ -199,34 +181,43 @@ static uint64_t monotonic_ns(struct alignment *clock, uint64_t ticks)
 /* A CPU may never switch, but every record says who was running. */
 static void emit_running(struct ftrace *ftrace, const struct ring *ring, struct moment when)
 {
-    int32_t tid =
-        (int32_t)trace_field_read(ftrace->tracepoints.tid, ring->page.record, ring->page.size);
+    const struct trace_entry *entry = trace_entry_of(ring->page.record, ring->page.size);
+    int32_t tid = entry ? entry->tid : TID_UNKNOWN;
     struct event record = event_make(KIND_THREAD_STATE, when.time, ring->cpu, tid);
     record.as.thread_state.state = STATE_RUNNING;
     record.as.thread_state.prio = tasks_get(ftrace->recorder, tid, when)->prio;
     recorder_emit(ftrace->recorder, &record);
 }
 
-static void take_record(struct ftrace *ftrace, struct ring *ring)
+/* Before a ring's first record, and the first after a gap. */
+static void resume(struct ftrace *ftrace, struct ring *ring, struct moment when)
 {
-    struct alignment *clock = &ftrace->clock;
-    struct moment when = {monotonic_ns(clock, ring->page.ticks), RAW_CLOCK_MONOTONIC};
-    if (when.time < ring->last_ns)
-        when.time = ring->last_ns;
     if (ring->in_gap) {
         recorder_emit_loss(ftrace->recorder, ring->cpu, ftrace->tracepoints.classes, ring->lost,
                            when, when.time - ring->last_ns);
-        ring->in_gap = ring->knows_thread = false;
-        ring->lost = clock->marked_ns = 0;
+        ring->lost = ftrace->clock.marked_ns = 0;
     }
-    if (!ring->knows_thread)
-        emit_running(ftrace, ring, when);
+    emit_running(ftrace, ring, when);
+    ring->in_gap = false;
     ring->knows_thread = true;
-    ring->last_ns = when.time;
-    if (clock->marked_ns && is_marker(ftrace, &ring->page))
-        clock->target_ns = (int64_t)(clock->marked_ns - ring->page.ticks);
-    else
-        tracepoints_emit(&ftrace->tracepoints, ring->page.record, ring->page.size, ring->cpu, when);
+}
+
+/* Takes the current record, and those after it in its page that are no later than `last_ticks`. */
+static void take_records(struct ftrace *ftrace, struct ring *ring, uint64_t last_ticks)
+{
+    struct alignment *clock = &ftrace->clock;
+    struct ftrace_page *page = &ring->page;
+    do {
+        struct moment when = {monotonic_ns(clock, page->ticks), RAW_CLOCK_MONOTONIC};
+        if (when.time < ring->last_ns)
+            when.time = ring->last_ns;
+        if (ring->in_gap || !ring->knows_thread)
+            resume(ftrace, ring, when);
+        ring->last_ns = when.time;
+        if (!tracepoints_emit(&ftrace->tracepoints, page->record, page->size, ring->cpu, when) &&
+            clock->marked_ns && is_marker(ftrace, page))
+            clock->target_ns = (int64_t)(clock->marked_ns - page->ticks);
+    } while (ftrace_page_next(page) && page->ticks <= last_ticks);
 }
 
 /* Merges the rings by time. It stops at `until_ns`, or a busy board could keep it here for ever. */
@@ -238,13 +229,20 @@ static void drain(struct ftrace *ftrace, uint64_t until_ns)
             advance(ftrace, ring);
     for (;;) {
         struct ring *first = NULL;
-        for (struct ring *ring = ftrace->rings; ring < end; ring++)
-            if (ring->page.record && (!first || ring->page.ticks < first->page.ticks))
+        uint64_t second_ticks = UINT64_MAX;
+        for (struct ring *ring = ftrace->rings; ring < end; ring++) {
+            const struct ring *later = ring;
+            if (ring->page.record && (!first || ring->page.ticks < first->page.ticks)) {
+                later = first;
                 first = ring;
+            }
+            if (later && later->page.record && later->page.ticks < second_ticks)
+                second_ticks = later->page.ticks;
+        }
         if (!first)
             return;
-        take_record(ftrace, first);
-        if (advance(ftrace, first) && first->last_ns > until_ns) {
+        take_records(ftrace, first, second_ticks);
+        if ((first->page.record || advance(ftrace, first)) && first->last_ns > until_ns) {
             ftrace->clock.marked_ns = 0;
             return;
         }
@@ -254,12 +252,17 @@ static void drain(struct ftrace *ftrace, uint64_t until_ns)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     struct ftrace *ftrace = self;
-    if (ftrace->clock.marker_fd >= 0)
-        ftrace->clock.marked_ns = write_marker(ftrace);
+    /* Until then, what the kernel holds back is later than the horizon. */
+    if (now_ns - ftrace->released_ns > SETTLING_NS / 2) {
+        if (ftrace->clock.follows)
+            ftrace->clock.marked_ns = write_marker(ftrace);
+        ftrace_reader_release(&ftrace->reader);
+        ftrace->released_ns = now_ns;
+    }
     ftrace->pages_read = 0;
     drain(ftrace, now_ns + SETTLING_NS);
     /* Aim to find the rings about a tenth full. */
-    size_t read_kb = ftrace->pages_read * ftrace->page_bytes / 1024;
+    size_t read_kb = ftrace->pages_read * ftrace->reader.page_bytes / 1024;
     if (read_kb > ftrace->ring_kb / 8 && ftrace->period_ns > SHORTEST_PERIOD_NS)
         ftrace->period_ns /= 2;
     else if (read_kb < ftrace->ring_kb / 32 && ftrace->period_ns < LONGEST_PERIOD_NS)
@@ -277,22 +280,17 @@ static unsigned default_ring_kb(int cpus)
 
 static bool open_rings(struct ftrace *ftrace, struct error *error)
 {
-    struct buffer text = {0};
-    bool understood = tracefs_read(ftrace->control.directory, "events/header_page", &text) &&
-                      ftrace_layout_parse((char *)text.bytes, &ftrace->layout);
-    buffer_free(&text);
-    if (!understood)
-        return error_set(error, "the kernel does not describe its ring's pages");
-    ftrace->page_bytes = ftrace->layout.data.offset + ftrace->layout.data.size;
+    if (!ftrace_reader_open(&ftrace->reader, ftrace->control.directory, ftrace->recorder->cpus,
+                            error))
+        return false;
     ftrace->rings = memory_new((size_t)ftrace->recorder->cpus, sizeof *ftrace->rings);
     for (int cpu = 0; cpu < ftrace->recorder->cpus; cpu++) {
         struct ring *ring = &ftrace->rings[cpu];
         ring->cpu = cpu;
-        ring->fd = open_ring(ftrace, cpu);
-        ring->bytes = memory_new(ftrace->page_bytes, 1);
+        ring->bytes = memory_new(ftrace->reader.page_bytes, 1);
         ring->overruns = ftrace_control_count(&ftrace->control, cpu, "overrun:");
     }
-    return ftrace->rings[0].fd >= 0 || error_set(error, "cannot open the kernel's trace ring");
+    return true;
 }
 
 /* Today's kernels give the same events through perf, which leaves nothing to be put back. */
@@ -329,15 +327,12 @@ static bool set_up(struct ftrace *ftrace, struct error *error)
 static void close_ftrace(void *self)
 {
     struct ftrace *ftrace = self;
-    for (int cpu = 0; ftrace->rings && cpu < ftrace->recorder->cpus; cpu++) {
-        if (ftrace->rings[cpu].fd >= 0)
-            close(ftrace->rings[cpu].fd);
+    for (int cpu = 0; ftrace->rings && cpu < ftrace->recorder->cpus; cpu++)
         free(ftrace->rings[cpu].bytes);
-    }
-    if (ftrace->clock.marker_fd >= 0)
-        close(ftrace->clock.marker_fd);
-    if (ftrace->taken)
+    if (ftrace->taken) {
+        ftrace_reader_close(&ftrace->reader);
         ftrace_control_give_back(&ftrace->control);
+    }
     if (ftrace->tracefs >= 0)
         close(ftrace->tracefs);
     free(ftrace->rings);
@@ -348,7 +343,7 @@ static void *open_ftrace(struct recorder *recorder, struct error *error)
 {
     struct ftrace *ftrace = memory_new(1, sizeof *ftrace);
     ftrace->recorder = recorder;
-    ftrace->tracefs = ftrace->clock.marker_fd = -1;
+    ftrace->tracefs = -1;
     ftrace->period_ns = LONGEST_PERIOD_NS / 4;
     if (!set_up(ftrace, error)) {
         close_ftrace(ftrace);
@@ -356,6 +351,8 @@ static void *open_ftrace(struct recorder *recorder, struct error *error)
     }
     recorder_claim(recorder, ftrace->tracepoints.classes);
     recorder_fact(recorder, "exact=1");
+    tracepoints_set_uncertainty(&ftrace->tracepoints,
+                                recorder_uncertainty_ns(recorder, ftrace->clock.step_ns));
     return ftrace;
 }
 
@@ -378,6 +375,7 @@ static void snapshot(void *self, uint64_t now_ns)
 static void stop(void *self)
 {
     struct ftrace *ftrace = self;
+    ftrace_reader_release(&ftrace->reader);
     ftrace_control_switch(&ftrace->control, false);
     drain(ftrace, NEVER_NS);
 }
