@@ -11,7 +11,7 @@
 
 #include "format/block.h"
 
-/* "DESCRIPTOR:PID:COOKIE:BYTES", in decimal: the descriptor is inherited, and is also the
+/* "DESCRIPTOR:PID:COOKIE", in decimal: the descriptor is inherited, and is also the
  * recorder's, which has that pid. */
 #define AREA_VARIABLE "STINT_AREA"
 

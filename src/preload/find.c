@@ -21,32 +21,6 @@ struct search {
     void *found;
 };
 
-static struct symbol_table read_table(const struct dl_phdr_info *info)
-{
-    struct symbol_table table = {NULL, NULL, NULL, NULL, NULL};
-    const ElfW(Dyn) *entry = NULL;
-    for (unsigned i = 0; i < info->dlpi_phnum; i++)
-        if (info->dlpi_phdr[i].p_type == PT_DYNAMIC)
-            entry = (const void *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
-    for (; entry && entry->d_tag != DT_NULL; entry++) {
-        /* Some loaders relocate these in place, and some do not. */
-        uintptr_t address = entry->d_un.d_ptr;
-        if (!module_info_has(info, address))
-            address += info->dlpi_addr;
-        if (entry->d_tag == DT_SYMTAB)
-            table.symbols = (const void *)address;
-        else if (entry->d_tag == DT_STRTAB)
-            table.strings = (const void *)address;
-        else if (entry->d_tag == DT_VERSYM)
-            table.versions = (const void *)address;
-        else if (entry->d_tag == DT_GNU_HASH)
-            table.gnu_hash = (const void *)address;
-        else if (entry->d_tag == DT_HASH)
-            table.sysv_hash = (const void *)address;
-    }
-    return table;
-}
-
 static bool defines(const struct symbol_table *table, uint32_t index, const char *name)
 {
     const ElfW(Sym) *symbol = &table->symbols[index];
@@ -94,42 +68,70 @@ static uint32_t search_sysv(const struct symbol_table *table, const char *name)
     return index;
 }
 
-static int search_object(struct dl_phdr_info *info, size_t size, void *context)
+static bool search_object(struct search *search, const struct object *object)
 {
-    struct search *search = context;
-    (void)size;
     if (!search->is_past_us) {
-        search->is_past_us = module_info_has(info, (uintptr_t)&preload_process);
-        return 0;
+        search->is_past_us = object_is_ours(object);
+        return false;
     }
-    struct symbol_table table = read_table(info);
+    struct symbol_table table = {object_table(object, DT_SYMTAB), object_table(object, DT_STRTAB),
+                                 object_table(object, DT_VERSYM), object_table(object, DT_GNU_HASH),
+                                 object_table(object, DT_HASH)};
     if (!table.symbols || !table.strings || !(table.gnu_hash || table.sysv_hash))
-        return 0;
+        return false;
     uint32_t index =
         table.gnu_hash ? search_gnu(&table, search->name) : search_sysv(&table, search->name);
     if (!index)
-        return 0;
-    search->found = (void *)(info->dlpi_addr + table.symbols[index].st_value);
+        return false;
+    search->found = (void *)(object->bias + table.symbols[index].st_value);
     if (ELF32_ST_TYPE(table.symbols[index].st_info) == STT_GNU_IFUNC)
         search->found = ((void *(*)(long))search->found)(0);
-    return 1;
+    return true;
 }
 
-static void *search_from(const char *name, bool from_first)
+/* Returns the object that has the definition, or NULL. */
+static const struct object *search_first_objects(struct search *search)
 {
-    struct search search = {name, from_first, NULL};
-    modules_each(search_object, &search);
-    return search.found;
+    for (uint32_t i = 0; i < objects_count(); i++)
+        if (search_object(search, objects_at(i)))
+            return objects_at(i);
+    return NULL;
+}
+
+static int search_opened_object(struct dl_phdr_info *info, size_t size, void *search)
+{
+    struct object object = object_of(info);
+    (void)size;
+    if (!search_object(search, &object))
+        return 0;
+    objects_keep(&object);
+    return 1;
 }
 
 void *preload_find(const char *name)
 {
-    return search_from(name, false);
+    struct search search = {name, false, NULL};
+    /* Before glibc 2.34 a plug-in can bring libpthread along. The loader is asked for it by
+     * pthread_create() at the latest, so while there is still one thread. */
+    if (!search_first_objects(&search) && objects_may_be_more()) {
+        search.is_past_us = false;
+        dl_iterate_phdr(search_opened_object, &search);
+    }
+    return search.found;
 }
 
 void *find_anywhere(const char *name)
 {
-    return search_from(name, true);
+    struct search search = {name, true, NULL};
+    search_first_objects(&search);
+    return search.found;
+}
+
+bool find_is_replaced(const char *name)
+{
+    struct search search = {name, true, NULL};
+    const struct object *first = search_first_objects(&search);
+    return first && !object_is_ours(first);
 }
 
 static int missing(void)

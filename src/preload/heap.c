@@ -22,33 +22,14 @@ static PRELOAD_TLS struct {
 
 static int32_t announced_pid;
 
-/* Zeroes the address at `context` if it is in this library. */
-static int check_ours(struct dl_phdr_info *info, size_t size, void *context)
-{
-    uintptr_t *address = context;
-    (void)size;
-    if (!module_info_has(info, (uintptr_t)&announced_pid))
-        return 0;
-    if (module_info_has(info, *address))
-        *address = 0;
-    return 1;
-}
-
-/* Whether the program's own definition comes before ours. */
-static bool is_replaced(const char *name)
-{
-    uintptr_t first = (uintptr_t)find_anywhere(name);
-    modules_each(check_ours, &first);
-    return first != 0;
-}
-
 unsigned heap_own_allocators(void)
 {
     static unsigned flags;
     if (UNLIKELY(!SHARED(flags))) {
-        bool has_new = is_replaced("_Znw" MANGLED_SIZE) || is_replaced("_Zna" MANGLED_SIZE) ||
-                       is_replaced("_ZdlPv") || is_replaced("_ZdaPv");
-        SHARED(flags) = FLAGS_KNOWN | (is_replaced("malloc") ? HEAP_OWN_MALLOC : 0) |
+        bool has_new = find_is_replaced("_Znw" MANGLED_SIZE) ||
+                       find_is_replaced("_Zna" MANGLED_SIZE) || find_is_replaced("_ZdlPv") ||
+                       find_is_replaced("_ZdaPv");
+        SHARED(flags) = FLAGS_KNOWN | (find_is_replaced("malloc") ? HEAP_OWN_MALLOC : 0) |
                         (has_new ? HEAP_OWN_NEW : 0);
     }
     return SHARED(flags) & ~FLAGS_KNOWN;

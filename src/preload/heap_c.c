@@ -21,32 +21,14 @@ void *pvalloc(size_t size);
         return block;                                                      \
     } while (0)
 
-static struct {
-    void *malloc, *calloc, *realloc, *free;
-} early;
-
-#define REAL(function)                                      \
-    ((__typeof__(&function))(LIKELY(SHARED(early.function)) \
-                                 ? SHARED(early.function)   \
-                                 : preload_find_once(&early.function, #function)))
-
-/* A first call could come from inside musl's dlopen(), where looking would wait on its lock. */
-__attribute__((constructor)) static void find_early(void)
-{
-    (void)REAL(malloc);
-    (void)REAL(calloc);
-    (void)REAL(realloc);
-    (void)REAL(free);
-}
-
 PRELOAD_EXPORT void *malloc(size_t size)
 {
-    RETURN_RECORDED(REAL(malloc)(size), size);
+    RETURN_RECORDED(PRELOAD_REAL(malloc)(size), size);
 }
 
 PRELOAD_EXPORT void *calloc(size_t count, size_t size)
 {
-    RETURN_RECORDED(REAL(calloc)(count, size), count * size);
+    RETURN_RECORDED(PRELOAD_REAL(calloc)(count, size), count * size);
 }
 
 PRELOAD_EXPORT void *memalign(size_t alignment, size_t size)
@@ -83,20 +65,20 @@ PRELOAD_EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 PRELOAD_EXPORT void free(void *block)
 {
     if (preload_ignores(EVENTS_HEAP) || heap_nesting) {
-        REAL(free)(block);
+        PRELOAD_REAL(free)(block);
         return;
     }
     heap_record_free(block, FAMILY_MALLOC, PRELOAD_SITE());
-    REAL(free)(block);
+    PRELOAD_REAL(free)(block);
 }
 
 PRELOAD_EXPORT void *realloc(void *old, size_t size)
 {
     if (preload_ignores(EVENTS_HEAP) || heap_nesting)
-        return REAL(realloc)(old, size);
+        return PRELOAD_REAL(realloc)(old, size);
     heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());
     heap_nesting = NESTING_INSIDE;
-    void *block = REAL(realloc)(old, size);
+    void *block = PRELOAD_REAL(realloc)(old, size);
     heap_nesting = NESTING_NONE;
     if (!block && size)
         heap_record_undone_free(old);

@@ -72,38 +72,28 @@ OPERATORS(object, "nw", "dl", FAMILY_NEW)
 OPERATORS(array, "na", "da", FAMILY_NEW_ARRAY)
 /* clang-format on */
 
-extern ElfW(Dyn) _DYNAMIC[];
-
-static bool protect(const struct dl_phdr_info *info, const ElfW(Phdr) * segment, long more)
+static bool protect(const struct object *object, const ElfW(Phdr) * segment, long more)
 {
     long access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0) | more;
-    return preload_syscall(SYS_mprotect, (long)(info->dlpi_addr + segment->p_vaddr),
+    return preload_syscall(SYS_mprotect, (long)(object->bias + segment->p_vaddr),
                            (long)segment->p_memsz, access, 0) == 0;
 }
 
 /* Every loader passes over a symbol without a value. The table is in the first segment. */
-static int withdraw_operators(struct dl_phdr_info *info, size_t size, void *context)
+static void withdraw_operators(const struct object *ours)
 {
-    uintptr_t tables[DT_SYMTAB + 1] = {0};
-    const ElfW(Phdr) *segment = info->dlpi_phdr;
-    (void)size;
-    (void)context;
-    if (!module_info_has(info, (uintptr_t)&preload_process))
-        return 0;
-    for (const ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag >= DT_HASH && entry->d_tag <= DT_SYMTAB)
-            tables[entry->d_tag] = entry->d_un.d_ptr +
-                                   (module_info_has(info, entry->d_un.d_ptr) ? 0 : info->dlpi_addr);
+    const uint32_t *hash = object_table(ours, DT_HASH);
+    const char *strings = object_table(ours, DT_STRTAB);
+    ElfW(Sym) *symbols = object_table(ours, DT_SYMTAB);
+    const ElfW(Phdr) *segment = ours->segments;
     while (segment->p_type != PT_LOAD)
         segment++;
-    if (!tables[DT_HASH] || !tables[DT_SYMTAB] || !protect(info, segment, PROT_WRITE))
-        return 1;
-    ElfW(Sym) *symbols = (void *)tables[DT_SYMTAB];
-    for (uint32_t i = 0; i < ((const uint32_t *)tables[DT_HASH])[1]; i++)
-        if (strncmp((const char *)tables[DT_STRTAB] + symbols[i].st_name, "_Z", 2) == 0)
+    if (!hash || !symbols || !protect(ours, segment, PROT_WRITE))
+        return;
+    for (uint32_t i = 0; i < hash[1]; i++)
+        if (strncmp(strings + symbols[i].st_name, "_Z", 2) == 0)
             symbols[i].st_value = 0;
-    protect(info, segment, 0);
-    return 1;
+    protect(ours, segment, 0);
 }
 
 /*
@@ -113,6 +103,9 @@ static int withdraw_operators(struct dl_phdr_info *info, size_t size, void *cont
  */
 __attribute__((constructor)) static void withdraw_from_c_program(void)
 {
-    if (!preload_find("_Znw" MANGLED_SIZE))
-        modules_each(withdraw_operators, NULL);
+    if (preload_find("_Znw" MANGLED_SIZE))
+        return;
+    for (uint32_t i = 0; i < objects_count(); i++)
+        if (object_is_ours(objects_at(i)))
+            withdraw_operators(objects_at(i));
 }

@@ -11,6 +11,8 @@
 /* system.c */
 
 void *system_map_shared(int fd, size_t size);
+/* Another mapping of the same file as at `address`, from there on. It needs no descriptor. */
+void *system_map_again(void *address, size_t size);
 void system_pause(void); /* for SYSTEM_PAUSE_US */
 #define SYSTEM_PAUSE_US 250
 /* For a wait for the recorder. `*until_ns` starts as 0. */
@@ -23,13 +25,59 @@ void system_find_clock(void);
 /* False if the recorder is dead, or in another pid namespace. */
 bool start_sees_recorder(void);
 
+/* objects.c */
+
+struct object {
+    uintptr_t bias;
+    const ElfW(Phdr) * segments;
+    unsigned segment_count; /* 0 once it has been closed */
+    const char *name;
+};
+
+struct object object_of(const struct dl_phdr_info *info);
+/* Whether `address` is in one of its segments. */
+bool object_has(const struct object *object, uintptr_t address);
+bool object_is_ours(const struct object *object);
+/* The table that a DT_ tag names, or NULL. */
+void *object_table(const struct object *object, long tag);
+
+/* Those that the program started with, in the loader's order. */
+uint32_t objects_count(void);
+const struct object *objects_at(uint32_t index);
+/* Adds one that was opened later, and is there to stay. */
+void objects_keep(const struct object *object);
+/* A constructor may have opened, and can close, one that seems to have been there from the start.
+ */
+void objects_forget_closed(void);
+/* False if nothing that was opened later is still open. */
+bool objects_may_be_more(void);
+
+/* maps.c */
+
+#define CODE_PATH_MOST 512
+
+struct code_mapping {
+    uintptr_t start, end, offset;
+    uintptr_t header;   /* where the start of its file is mapped; or 0 */
+    uint32_t file;      /* differs between files */
+    size_t path_length; /* 0 if the path is not known */
+    char path[CODE_PATH_MOST];
+};
+
+/* Goes through the executable mappings of files. False if it could not see them all. */
+bool maps_each_code(void (*take)(void *context, const struct code_mapping *code), void *context);
+
 /* find.c */
 
-/* Like preload_find(), but also in what was loaded before this library, such as the vDSO. */
+/* The first definition in what the program started with: its own, ours, the vDSO's or libc's. */
 void *find_anywhere(const char *name);
+/* Whether that comes before ours. */
+bool find_is_replaced(const char *name);
 
 /* pages.c */
 
+/* Maps the start of the area, if that is what `fd` is. */
+struct area *pages_map_area(int fd, uint32_t cookie);
 /* A page with its header filled in, for page_publish(); or NULL. */
 struct page *page_take(const struct preload_thread *thread, enum page_use use);
 void page_publish(struct page *page);
@@ -61,21 +109,17 @@ struct module {
     uintptr_t start, end; /* of one executable segment */
     uintptr_t eh_frame_header;
     uintptr_t exidx, exidx_size;
+    uintptr_t unread_header; /* the ELF header that will give those three */
+    uint32_t file;
     uint32_t state;
-    uint32_t reported_epoch;
+    uint32_t epoch; /* in which it was last seen and reported */
     bool is_ours;
 };
 
 /* The module whose code is at `address`, which the host has then been told of; or NULL. */
 const struct module *modules_find(struct preload_thread *thread, uintptr_t address);
-/* Reports them all, since a lock's variable can be in any. It takes the loader's lock. */
-void modules_scan(struct preload_thread *thread);
-/* dl_iterate_phdr(), but fork() waits for it: glibc would leave its lock held in the child. */
-void modules_each(int (*take)(struct dl_phdr_info *, size_t, void *), void *context);
-void modules_before_fork(void);
-void modules_after_fork(bool in_child);
-/* Whether `address` is in one of the object's segments. */
-bool module_info_has(const struct dl_phdr_info *info, uintptr_t address);
+/* Reports all that the program started with, since a lock's variable can be in any. */
+void modules_note_objects(struct preload_thread *thread);
 
 /* locks.c */
 

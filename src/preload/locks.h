@@ -92,14 +92,6 @@ static inline enum lock_mark mark_of(struct lock_use use)
     return is_plain ? MARK_MISSING : MARK_NOT_NEEDED;
 }
 
-/* Before a lock is taken, while modules can still be looked for. */
-static inline void locks_note_site(struct preload_thread *thread, uintptr_t site)
-{
-    const struct module *last = thread->last_module;
-    if (UNLIKELY(!last || site < last->start || site >= last->end) && !thread->held_count)
-        preload_note_code(thread, site);
-}
-
 void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, struct lock_use use);
 void locks_put_acquire(struct preload_thread *thread, struct lock_use use, unsigned slot);
 void locks_put_release(struct preload_thread *thread, void *lock);

@@ -110,7 +110,6 @@ ALWAYS_INLINE int take(struct lock_use use, struct call call, real_call try)
     struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
     if (!thread)
         return make_call(call, use.lock);
-    locks_note_site(thread, use.site);
     if (use.type == LOCK_MUTEX)
         use.flags |= mutex_flags(use.lock);
     int result = UNLIKELY(use.flags & LOCK_ROBUST) ? -1 : try(use.lock, 0, 0, 0);

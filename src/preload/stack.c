@@ -174,7 +174,7 @@ static __attribute__((noinline)) void learn_rule(struct preload_thread *thread,
     memset(&cached->rule, 0, sizeof cached->rule);
     unwind_rule_for(module, address, &cached->rule);
     cached->rule.flags |= module && module->is_ours ? RULE_OURS : 0;
-    cached->address = address;
+    cached->address = module ? address : 0; /* it may yet be found */
 }
 
 static inline const struct unwind_rule *rule_at(struct walk *walk, uintptr_t address)

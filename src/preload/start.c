@@ -22,7 +22,6 @@ enum {
     ITEM_FD,
     ITEM_PID,
     ITEM_COOKIE,
-    ITEM_BYTES,
     ITEM_COUNT
 };
 
@@ -53,20 +52,6 @@ static bool read_variable(struct item *items)
     return at != NULL;
 }
 
-/* The program may have put a file of its own on the descriptor, so it is checked before use. */
-static struct area *map_area(int fd, const struct item *items)
-{
-    size_t size = items[ITEM_BYTES].number;
-    struct area *area = system_map_shared(fd, size);
-    if (!area)
-        return NULL;
-    if (system_can_read((uintptr_t)area) && area->cookie == items[ITEM_COOKIE].number &&
-        area->version == AREA_VERSION)
-        return area;
-    preload_syscall(SYS_munmap, (long)area, (long)size, 0, 0);
-    return NULL;
-}
-
 static char *append(char *to, const char *text, size_t length)
 {
     return (char *)memcpy(to, text, length) + length;
@@ -83,7 +68,7 @@ static struct area *map_area_through_proc(const struct item *items)
     long fd = preload_syscall(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_NOCTTY | O_NONBLOCK, 0);
     if (fd < 0)
         return NULL;
-    struct area *area = map_area((int)fd, items);
+    struct area *area = pages_map_area((int)fd, items[ITEM_COOKIE].number);
     preload_syscall(SYS_close, fd, 0, 0, 0);
     return area;
 }
@@ -94,26 +79,18 @@ static void before_fork(void)
 {
     if (preload_self)
         preload_self->busy++;
-    modules_before_fork();
 }
 
-static void after_fork(bool in_child)
+static void after_fork(void)
 {
-    modules_after_fork(in_child);
-    if (in_child)
-        preload_switch.classes = 0;
     if (preload_self && preload_self->busy)
         preload_self->busy--;
 }
 
-static void after_fork_in_parent(void)
-{
-    after_fork(false);
-}
-
 static void after_fork_in_child(void)
 {
-    after_fork(true);
+    preload_switch.classes = 0;
+    after_fork();
 }
 
 static void follow_forks(void)
@@ -124,7 +101,7 @@ static void follow_forks(void)
     if (!at_fork)
         at_fork = preload_find("pthread_atfork");
     if (at_fork)
-        at_fork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
+        at_fork(before_fork, after_fork, after_fork_in_child, NULL);
     /* This also covers clone() and _Fork(), which run no handlers. */
     if (page_size && page_size() == sizeof preload_switch)
         preload_syscall(SYS_madvise, (long)&preload_switch, sizeof preload_switch,
@@ -136,7 +113,7 @@ static bool start_program(void)
     struct item items[ITEM_COUNT];
     if (!read_variable(items))
         return false;
-    struct area *area = map_area((int)items[ITEM_FD].number, items);
+    struct area *area = pages_map_area((int)items[ITEM_FD].number, items[ITEM_COOKIE].number);
     if (!area && !(area = map_area_through_proc(items)))
         return false;
     recorder_pid = (int32_t)items[ITEM_PID].number;
@@ -185,7 +162,7 @@ static void start(void)
         return;
     if (!is_child)
         thread->stack_top = (uintptr_t)environ - MAIN_STACK_SLACK;
-    modules_scan(thread);
+    modules_note_objects(thread);
     shared_publish(&preload_switch.classes, preload_process.area->classes | PRELOAD_STARTED);
     preload_leave(thread);
 }

@@ -64,6 +64,12 @@ void *system_map_shared(int fd, size_t size)
     return map(size, MAP_SHARED, fd);
 }
 
+void *system_map_again(void *address, size_t size)
+{
+    long again = preload_syscall(SYS_mremap, (long)address, 0, (long)size, MREMAP_MAYMOVE);
+    return again % 4096 ? NULL : (void *)again; /* no error number is such a multiple */
+}
+
 void system_pause(void)
 {
     struct kernel_time time = {0, SYSTEM_PAUSE_US * 1000L};

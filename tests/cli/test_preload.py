@@ -13,10 +13,12 @@ import cross
 import heap_support
 import libcs
 from planted_locks import CASES, COUNTED, check_counted, function, functions
-from support import BUILD, STINT, events, named, needs_root, program, refusal, stint, stint_json
+from support import (BUILD, STINT, as_nobody, events, named, needs_root, program, refusal, stint,
+                     stint_json)
 
 FOLDER = "tests/programs/locks"
 AWKWARD = f"{FOLDER}/awkward.c"
+HARMED = f"{FOLDER}/harmed.c"
 
 
 def record(*command, level="waits", options=(), count=1, env=None, **more):
@@ -178,13 +180,36 @@ def test_old_condition_variables_reach_their_own_version(libc):
     assert taken(result, "old_lock") == 2
 
 
-@pytest.mark.parametrize("case, takes", [("free-while-held", 1), ("lock-beside-loader", 3)])
-def test_it_neither_touches_freed_locks_nor_waits_for_the_loader(case, takes):
-    assert taken(record(program(f"{FOLDER}/harmed.c"), case), "registry_lock") == takes
+def test_it_does_not_touch_freed_locks():
+    assert taken(record(program(HARMED), "free-while-held"), "registry_lock") == 1
 
 
-def test_locking_all_memory_does_not_lock_a_large_pool():
-    assert int(record(program(f"{FOLDER}/harmed.c"), "lock-memory")["stdout"]) < 100_000  # kB
+@pytest.mark.parametrize("libc", ["glibc", "glibc-2.12", "musl"])
+def test_it_never_waits_for_the_loader(libc):
+    library = libcs.build(libc, f"{FOLDER}/plugin.c", "-shared", "-fPIC")
+    result = record(libcs.build(libc, HARMED), "lock-beside-loader", env={"PLUGINS": str(library)})
+    assert taken(result, "registry_lock") == 2
+    # Taken inside another lock, it has a stack, and that goes through the library to its caller.
+    stacks = [event["stack"] for event in events("trace.stint", "LOCK_NOTE")]
+    assert len([stack for stack in stacks if "main" in stack and "plugin_work" in stack]) == 2
+
+
+def test_a_plug_in_brings_libpthread():
+    host = libcs.build("glibc-2.12", f"{FOLDER}/late_threads.c", "-Wl,--as-needed")
+    assert b"libpthread" not in host.read_bytes()
+    library = libcs.build("glibc-2.12", f"{FOLDER}/plugin.c", "-shared", "-fPIC")
+    result = record(host, library)
+    assert taken(result, "plugin_lock") == 1 and "thread" in [one["type"] for one in result["locks"]]
+
+
+@pytest.mark.parametrize("parent", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["command", "child"])
+def test_locking_all_memory_does_not_lock_the_pool(parent):
+    with as_nobody(program(HARMED)) as (folder, drop):
+        done = subprocess.run([*drop, "prlimit", f"--memlock={8 << 20}", "./stint", "record", "--",
+                               *parent, "./harmed", "lock-memory"],
+                              cwd=folder, stdout=subprocess.PIPE, check=True)
+        assert int(done.stdout) < 8192  # kB
+        assert taken(stint_json("locks", folder / "trace.stint"), "registry_lock") == 1
 
 
 def test_a_program_with_address_sanitizer_starts():

@@ -31,12 +31,6 @@ static uint64_t wanted_bytes(const struct recorder *recorder, const struct prelo
     struct rlimit limit;
     uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 16;
     bytes = least(bytes, library->is_32_bit ? 32 * MB : 128 * MB);
-    /* mlockall() makes all of it resident, and fails if that is over the limit. */
-    if (library->locks_memory) {
-        bytes = least(bytes, 8 * MB);
-        if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur >= MB)
-            bytes = least(bytes, limit.rlim_cur / 4);
-    }
     if (recorder->settings->buffer_kb)
         bytes = (uint64_t)recorder->settings->buffer_kb * 1024;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
@@ -97,8 +91,8 @@ static void fill_header(struct preload_area *area, unsigned classes)
     shared->classes = classes;
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
-    snprintf(value, sizeof value, "%d:%d:%lu:%lu", area->fd, (int)area->recorder->own_pid,
-             (unsigned long)shared->cookie, (unsigned long)area->bytes);
+    snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,
+             (unsigned long)shared->cookie);
     program_setenv(&area->recorder->program, AREA_VARIABLE, value);
 }
 

@@ -13,7 +13,6 @@
 
 #define LIBRARY_NAME "stint-preload.so"
 #define SCRIPT_DEPTH_MOST 4
-#define IMPORTS_BYTES ((size_t)1 << 20)
 
 struct executable {
     char head[256];
@@ -96,17 +95,6 @@ static bool lacks_tls(const char *loader)
     return lacks;
 }
 
-/* The names that a program imports are near the start of its file. */
-static bool imports_mlockall(const char *path)
-{
-    static const char symbol[] = "\0mlockall";
-    char *start = memory_new(1, IMPORTS_BYTES);
-    ssize_t size = file_read_text(path, start, IMPORTS_BYTES);
-    bool imports = size > 0 && memmem(start, (size_t)size, symbol, sizeof symbol);
-    free(start);
-    return imports;
-}
-
 static bool check_loadable(const char *path, const struct executable *file, struct error *error)
 {
     const char *name = last_part(path);
@@ -164,7 +152,6 @@ bool preload_library_find(struct preload_library *library, const struct program 
     snprintf(path, sizeof path, "%s", program->path);
     if (!read_what_runs(path, &file, error) || !check_loadable(path, &file, error))
         return false;
-    library->locks_memory = imports_mlockall(path);
     if (readlink("/proc/self/exe", own_folder, sizeof own_folder - 1) <= 0 || *own_folder != '/')
         return error_set_errno(error, "cannot read /proc/self/exe");
     *strrchr(own_folder, '/') = '\0';

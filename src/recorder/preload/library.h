@@ -9,7 +9,6 @@
 struct preload_library {
     char path[PATH_MAX];
     bool is_32_bit;
-    bool locks_memory; /* the program calls mlockall() */
 };
 
 /* Looks beside this executable, and where it is installed, for the build that suits the program or

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static volatile int is_iterating;
@@ -32,12 +31,16 @@ static void iterate(void)
     dl_iterate_phdr(register_object, NULL);
 }
 
+/* While another thread has the loader's lock and waits for this one, this one makes its first call
+ * of several functions, goes through the library that PLUGINS names, and closes a handle. */
 static void lock_beside_loader(void)
 {
     static pthread_mutex_t inner = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_rwlock_t table = PTHREAD_RWLOCK_INITIALIZER;
     struct helper helper;
-    iterate();
-    is_iterating = 0;
+    void *library = dlopen(getenv("PLUGINS"), RTLD_NOW);
+    void *again = dlopen(getenv("PLUGINS"), RTLD_NOW);
+    void (*enter)(void) = (void (*)(void))dlsym(library, "enter");
     pthread_mutex_lock(&registry_lock);
     dlclose(dlopen("libm.so.6", RTLD_NOW));
     start(&helper, "iterator", iterate);
@@ -45,16 +48,26 @@ static void lock_beside_loader(void)
         usleep(1000);
     pthread_mutex_lock(&inner);
     pthread_mutex_unlock(&inner);
+    pthread_rwlock_wrlock(&table);
+    pthread_rwlock_unlock(&table);
+    enter();
+    CHECK(dlclose(again) == 0);
+    enter();
     pthread_mutex_unlock(&registry_lock);
     finish(&helper);
 }
 
 static void lock_memory(void)
 {
-    struct rusage usage;
-    CHECK(mlockall(MCL_CURRENT) == 0);
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%ld\n", usage.ru_maxrss);
+    char line[100];
+    FILE *status = fopen("/proc/self/status", "r");
+    CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
+    pthread_mutex_lock(&registry_lock);
+    pthread_mutex_unlock(&registry_lock);
+    while (fgets(line, sizeof line, status))
+        if (strncmp(line, "VmLck:", 6) == 0)
+            printf("%ld\n", atol(line + 6));
+    fclose(status);
 }
 
 int main(int argc, char **argv)
@@ -66,6 +79,6 @@ int main(int argc, char **argv)
         {NULL, NULL},
     };
     (void)argc;
-    alarm(120);
+    alarm(60);
     return run_cases(cases, argv + 1);
 }

@@ -27,3 +27,8 @@ void enter(void)
 #endif
     KEEP_FRAME();
 }
+
+void enter_in_thread(void)
+{
+    run_alone("late", enter);
+}

@@ -1,0 +1,117 @@
+/* The objects that the program started with.
+ *
+ * dl_iterate_phdr() takes the loader's lock, and whoever has that may be waiting for the caller: in
+ * a callback, in free(), or on an old glibc in a constructor. So it is asked at the library's first
+ * call, when there is one thread, and the answer is kept. What is opened later is in maps.c. */
+#include "preload/internal.h"
+
+#define OBJECTS_MOST 1024
+
+static struct object objects[OBJECTS_MOST];
+static uint32_t object_count;
+/* The loader's own entry for the last of them; NULL if that is not known. */
+static const struct link_map *last_link;
+
+bool object_has(const struct object *object, uintptr_t address)
+{
+    for (unsigned i = 0; i < object->segment_count; i++) {
+        const ElfW(Phdr) *segment = &object->segments[i];
+        if (segment->p_type == PT_LOAD &&
+            address - (object->bias + segment->p_vaddr) < segment->p_memsz)
+            return true;
+    }
+    return false;
+}
+
+bool object_is_ours(const struct object *object)
+{
+    return object_has(object, (uintptr_t)objects);
+}
+
+static uintptr_t object_dynamic(const struct object *object, long tag)
+{
+    const ElfW(Dyn) *entry = NULL;
+    for (unsigned i = 0; i < object->segment_count; i++)
+        if (object->segments[i].p_type == PT_DYNAMIC)
+            entry = (const void *)(object->bias + object->segments[i].p_vaddr);
+    for (; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry->d_un.d_ptr;
+    return 0;
+}
+
+void *object_table(const struct object *object, long tag)
+{
+    /* Some loaders relocate these in place, and some do not. */
+    uintptr_t address = object_dynamic(object, tag);
+    return (void *)(!address || object_has(object, address) ? address : address + object->bias);
+}
+
+struct object object_of(const struct dl_phdr_info *info)
+{
+    struct object object = {info->dlpi_addr, info->dlpi_phdr, info->dlpi_phnum,
+                            info->dlpi_name ? info->dlpi_name : ""};
+    return object;
+}
+
+static int note_object(struct dl_phdr_info *info, size_t size, void *context)
+{
+    uint32_t *count = context;
+    (void)size;
+    objects[(*count)++] = object_of(info);
+    return *count == OBJECTS_MOST;
+}
+
+static const struct link_map *find_last_link(void)
+{
+    const struct r_debug *debug = (const void *)object_dynamic(&objects[0], DT_DEBUG);
+    const struct link_map *link = debug ? debug->r_map : NULL;
+    while (link && link->l_next)
+        link = link->l_next;
+    return link;
+}
+
+uint32_t objects_count(void)
+{
+    uint32_t count = shared_read(&object_count);
+    if (UNLIKELY(!count)) {
+        dl_iterate_phdr(note_object, &count);
+        last_link = count < OBJECTS_MOST ? find_last_link() : NULL;
+        shared_publish(&object_count, count);
+    }
+    return count;
+}
+
+const struct object *objects_at(uint32_t index)
+{
+    return &objects[index];
+}
+
+void objects_keep(const struct object *object)
+{
+    static uint32_t is_adding;
+    if (!shared_replace(&is_adding, 0, 1))
+        return;
+    uint32_t count = objects_count();
+    if (count < OBJECTS_MOST) {
+        objects[count] = *object;
+        shared_publish(&object_count, count + 1);
+    }
+    shared_publish(&is_adding, 0);
+}
+
+void objects_forget_closed(void)
+{
+    for (uint32_t i = 0; i < objects_count(); i++) {
+        if (objects[i].segment_count && !system_can_read((uintptr_t)objects[i].segments)) {
+            SHARED(objects[i].segment_count) = 0;
+            SHARED(last_link) = NULL;
+        }
+    }
+}
+
+bool objects_may_be_more(void)
+{
+    const struct link_map *last = SHARED(last_link);
+    return !last || SHARED(last->l_next);
+}
