@@ -1,7 +1,10 @@
-"""Kills the recorder, the program or the link at random moments. KILLS says how many times."""
+"""Kills the recorder, the program or the link at random moments, start-up included. KILLS says how
+many times. The kernel's settings, which only ftrace changes, are in tests/boards/test_kills.py."""
 
+import contextlib
 import os
 import random
+import select
 import signal
 import subprocess
 import time
@@ -9,51 +12,88 @@ from pathlib import Path
 
 import cross
 import pytest
-from far_end import board_dir, processes_from  # noqa: F401
+from far_end import board_dir  # noqa: F401
 from support import STINT, program, stint, wait_until
 
 KILLS = int(os.environ.get("KILLS", 24))
-CABLE = "sh -c 'echo $$ >cable; exec cat' | busybox sh"
-WAYS = {
-    "recorder": ["-e", "+locks,+heap"],
-    "recorder with ptrace": ["--source", "poll", "--sampler", "ptrace", "-F", 500],
-    "program": ["-e", "+locks,+heap"],
-    "link": ["--source", "perf"],
+CABLE = "sh -c 'echo $$ >cable.new; mv cable.new cable; exec cat' | busybox sh"
+PRELOAD = ["-e", "+locks,+heap"]
+PTRACE = ["--source", "poll", "--sampler", "ptrace", "-F", 500]
+WAYS = {  # the victim, whether there is a link, and the options
+    "recorder": ("recorder", False, PRELOAD),
+    "recorder with ptrace": ("recorder", False, PTRACE),
+    "program": ("program", False, PRELOAD),
+    "program with ptrace": ("program", False, PTRACE),
+    "link": ("link", True, ["--source", "perf"]),
+    "link with ptrace": ("link", True, PTRACE),
+    "recorder on the desk": ("recorder", True, PTRACE),
+    "agent": ("agent", True, PTRACE),
 }
 
 
-def settings():
-    files = ["kernel/perf_event_paranoid", "kernel/kptr_restrict", "kernel/sched_rt_runtime_us"]
-    return [Path("/proc/sys", name).read_text() for name in files], Path("/proc/mounts").read_text()
+def processes_here():
+    """What the test has started, however far down: all of it inherits the scratch folder."""
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/cwd") == os.getcwd():
+                found.add(int(pid))
+    return found - {os.getpid()}
+
+
+@contextlib.contextmanager
+def fifo(name):
+    """Open at both ends, so that neither side waits for the other."""
+    os.mkfifo(name)
+    with open(name, "r+b", buffering=0) as opened:
+        yield opened
+
+
+def next_line(answers):
+    """The program's next line; None once nothing is left that could write one."""
+    def has_line():
+        return select.select([answers], [], [], 0)[0]
+
+    wait_until(lambda: has_line() or not processes_here())
+    return answers.readline() if has_line() else None
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def mounts():
+    return Path("/proc/mounts").read_text()
 
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("seed", range(KILLS // len(WAYS)))
 def test_a_kill_at_a_random_moment(way, seed, board_dir):  # noqa: F811
     rng = random.Random(f"{way} {seed}")
-    before = settings()
-    link = ["--via", CABLE, "--board-dir", board_dir] if way == "link" else []
-    if link:
+    victim, has_link, options = WAYS[way]
+    if has_link:
         cross.agent("x86_64")
-    echo = program("tests/programs/busy_echo.c")
-    os.mkfifo("in")
-    os.mkfifo("out")
-    recorder = subprocess.Popen(list(map(str, [STINT, "record", *link, *WAYS[way], "--", echo,
-                                               Path("in").resolve(), Path("out").resolve()])),
-                                stderr=subprocess.DEVNULL)
-    with open("in", "w") as given, open("out") as answers:
-        pid = int(answers.readline())
-        wait_until(lambda: os.path.exists("trace.stint") and os.path.getsize("trace.stint"))
+        options = ["--via", CABLE, "--board-dir", board_dir, *options]
+    command = [STINT, "record", *options, "--", program("tests/programs/busy_echo.c"),
+               Path("in").resolve(), Path("out").resolve()]
+    mounted = mounts()
+    with fifo("in") as given, fifo("out") as answers:
+        recorder = subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL)
+        is_early = victim in ("recorder", "link") and rng.random() < 0.4
+        pid = None if is_early else int(next_line(answers))
+        if victim == "link":
+            target = int(wait_until(lambda: os.path.exists("cable") and Path("cable").read_text()))
+        else:
+            target = {"program": pid, "agent": pid and parent_of(pid)}.get(victim, recorder.pid)
         time.sleep(rng.random() ** 3 * 0.5)
-        victim = pid if way == "program" else recorder.pid
-        if link:
-            victim = int(Path("cable").read_text())
-        os.kill(victim, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+        os.kill(target, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
         recorder.wait(timeout=120)
-        if way.startswith("recorder"):
-            print("still there?", file=given, flush=True)
-            assert answers.readline() == "still there?\n"
-    assert "damaged" not in stint("report").stderr
-    wait_until(lambda: pid not in processes_from(echo.parent))
-    wait_until(lambda: not processes_from(board_dir))
-    assert settings() == before
+        pid = pid or next_line(answers)
+        given.write(b"still there?\n")
+        # A program on a board may be hung up on with its link, but not left stopped.
+        if pid and victim != "program":
+            assert next_line(answers) in (b"still there?\n", *[None] * has_link)
+    wait_until(lambda: not processes_here())
+    if os.path.exists("trace.stint") or (pid and not has_link):
+        assert "damaged" not in stint("report").stderr
+    assert mounts() == mounted
