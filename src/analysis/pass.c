@@ -1,10 +1,8 @@
 #include "analysis/pass.h"
 
-#include "trace/reader.h"
+#include "trace/read_ahead.h"
 
 #include <string.h>
-
-void (*pass_progress)(double share);
 
 static void pass_interval(void *self, const struct interval *interval)
 {
@@ -39,7 +37,7 @@ static void pass_irq(void *self, const struct irq_span *span)
 
 void pass_init(struct pass *pass, const struct selection *selection)
 {
-    *pass = (struct pass){.selection = selection};
+    *pass = (struct pass){.selection = selection, .purpose = "reading"};
     state_init(&pass->state, selection->catalog,
                &(struct state_observer){pass, pass_interval, pass_irq});
 }
@@ -75,36 +73,31 @@ void pass_put(struct pass *pass, const struct event *event)
     take(pass, event, true);
 }
 
-/* False at the end of the range. */
-static bool take_batch(struct pass *pass, const struct trace_reader *reader, size_t count)
+static void take_run(struct pass *pass, const struct event_run *run)
 {
     uint64_t begin_ns = pass->selection->begin_ns;
-    uint64_t end_ns = pass->selection->end_ns;
-    for (const struct event *event = reader->batch; event < reader->batch + count; event++) {
-        if (event->time_ns > end_ns)
-            return false;
-        take(pass, event, event->time_ns >= begin_ns);
-        if (event->time_ns < begin_ns)
+    for (const struct event *event = run->events, *end = event + run->count; event < end; event++) {
+        bool in_range = event->time_ns >= begin_ns;
+        take(pass, event, in_range);
+        if (!in_range)
             pass->missed_before = pass->state.missed_switches;
     }
-    return !pass->stopped;
 }
 
 void pass_run(struct pass *pass)
 {
-    enum {
-        BATCHES_BETWEEN_REPORTS = 1024
-    };
     const struct selection *selection = pass->selection;
-    g_autofree struct trace_reader *reader = g_new(struct trace_reader, 1);
-    trace_reader_init(reader, selection->trace, pass->from_start ? 0 : selection->begin_ns);
-    for (size_t count, batches = 1;
-         (count = trace_reader_next(reader)) && take_batch(pass, reader, count); batches++)
-        if (pass_progress && batches % BATCHES_BETWEEN_REPORTS == 0)
-            pass_progress((double)reader->next_chunk / selection->trace->chunks->len);
-    trace_reader_free(reader);
-    if (pass_progress)
-        pass_progress(1);
+    struct read_ahead *reader = read_ahead_new(
+        selection->trace, pass->from_start ? 0 : selection->begin_ns, selection->end_ns);
+    double share_told = 0;
+    for (const struct event_run *run; !pass->stopped && (run = read_ahead_next(reader));) {
+        take_run(pass, run);
+        if (selection->progress && run->share_read > share_told && run->share_read < 1)
+            selection->progress(pass->purpose, share_told = run->share_read);
+    }
+    read_ahead_free(reader);
+    if (selection->progress)
+        selection->progress(pass->purpose, 1);
 
     state_cut(&pass->state, selection->end_ns);
     for (unsigned i = 0; i < pass->visitor_count; i++)

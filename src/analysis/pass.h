@@ -34,8 +34,9 @@ struct visitor {
 struct pass {
     const struct selection *selection;
     struct state state;
-    bool from_start; /* set by an analysis that needs every event before the range too */
-    bool stopped;    /* set by a visitor to end the walk early */
+    const char *purpose; /* for showing progress: "reading", unless it is set */
+    bool from_start;     /* set by an analysis that needs every event before the range too */
+    bool stopped;        /* set by a visitor to end the walk early */
     /* Within the range. A gap of unknown size counts as one event. */
     uint64_t lost;
     unsigned lost_classes;
@@ -45,9 +46,6 @@ struct pass {
     unsigned visitor_count;
     uint16_t takers[KIND_LIMIT], interval_takers; /* a bit for each visitor */
 };
-
-/* If set, it is called now and then during every pass with the share done, from 0 to 1. */
-extern void (*pass_progress)(double share);
 
 void pass_init(struct pass *pass, const struct selection *selection);
 void pass_add(struct pass *pass, struct visitor visitor);

@@ -19,6 +19,8 @@ struct selection {
     bool *threads; /* by index; NULL for all */
     uint32_t thread_count;
     bool *stacks; /* by id; NULL for all */
+    /* If set, each pass calls it now and then with the share done, from 0 to 1. */
+    void (*progress)(const char *purpose, double share);
 };
 
 /* Fails if the range is outside the trace, or a name matches nothing, listing the nearest. */

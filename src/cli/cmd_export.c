@@ -106,6 +106,8 @@ static bool export(const struct exporter *exporter, struct reading *reading, str
             *catalog_fact(job.catalog, "host") ? catalog_fact(job.catalog, "host") : reading->path;
     if (!reading_check_output(reading, output, error))
         return false;
+    if (!exporter->is_profile && strcmp(output, "-") == 0)
+        reading_will_list(reading);
     if (exporter->is_profile) {
         const struct weights_type *type = choose_weights(job.catalog);
         if (!reading_check_classes(reading, type->needs, error))

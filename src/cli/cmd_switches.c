@@ -158,7 +158,7 @@ static int run(char **operands)
         listing->parties[i] = g_array_new(false, true, sizeof(struct party));
         g_array_set_clear_func(listing->parties[i], clear_party);
     }
-    pass_progress = NULL; /* the lines are the progress */
+    reading_will_list(&reading);
     print_text(&listing->out, heads[reading.format]);
     pass_add(&reading.pass, (struct visitor){.self = listing, .kinds = kinds, .event = take_event});
     pass_run(&reading.pass);

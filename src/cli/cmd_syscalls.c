@@ -103,7 +103,7 @@ static void list_calls(struct reading *reading, struct syscalls *syscalls)
     listing->out.stream = stdout;
     syscalls->take = print_call;
     syscalls->context = listing;
-    pass_progress = NULL;
+    reading_will_list(reading);
     print_text(&listing->out, heads[reading->format]);
     pass_run(&reading->pass);
     print_text(&listing->out, reading->format == FORMAT_JSON ? "\n]}\n" : "");

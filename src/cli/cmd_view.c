@@ -4,7 +4,6 @@
 #include "view/page.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static const char *output;
@@ -32,16 +31,14 @@ static char *default_path(const char *trace_name)
                                         : g_strdup_printf("%.*s.html", (int)length, trace_name);
 }
 
-static bool check_path(const char *path, const char *trace_path, struct error *error)
+static bool check_path(const struct reading *reading, const char *path, struct error *error)
 {
-    struct stat page;
-    struct stat trace;
     if (strcmp(path, "-") == 0)
         return !isatty(STDOUT_FILENO) || error_set(error, "-o - would write to the terminal");
-    if (stat(path, &page) != 0)
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
         return true;
-    if (stat(trace_path, &trace) == 0 && page.st_dev == trace.st_dev && page.st_ino == trace.st_ino)
-        return error_set(error, "-o %s would replace the trace itself", path);
+    if (!reading_check_output(reading, path, error))
+        return false;
     return output || page_is_at(path) ||
            error_set(error, "%s is in the way and is not one of stint's pages; name one with -o",
                      path);
@@ -66,13 +63,11 @@ static bool write_page(struct reading *reading, const char *name, const char *pa
                        struct error *error)
 {
     struct staged_file file;
-    if (!check_path(path, reading->path, error) || !page_fits(&reading->selection, error) ||
+    if (!check_path(reading, path, error) || !page_fits(&reading->selection, error) ||
         !staged_file_open(&file, path, 0666, error))
         return false;
-    pass_progress = NULL;
-    status_show("making the page...");
+    reading->selection.progress = status_show_progress;
     page_write(&reading->pass, name, file.stream);
-    status_clear();
     return staged_file_commit(&file, error);
 }
 

@@ -1,6 +1,4 @@
-#include "analysis/pass.h"
 #include "cli/command.h"
-#include "cli/status.h"
 
 #include <signal.h>
 
@@ -30,6 +28,5 @@ int main(int argc, char **argv)
     /* A limit on the size of files then shows as a failed write, which is cleaned up after. Unlike
      * ignoring the signal, a handler is not passed on to a recorded command. */
     signal(SIGXFSZ, carry_on);
-    pass_progress = status_show_progress;
     return command_main(&stint, argc, argv);
 }

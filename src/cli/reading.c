@@ -1,17 +1,41 @@
 #include "cli/reading.h"
 
 #include "base/duration.h"
+#include "cli/status.h"
 #include "format/classes.h"
 #include "resolve/open.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static struct filter filter;
 static struct resolve_options naming;
 static struct option_list debug_dirs;
 static const char *format_name = "text";
+
+/* What goes into a pipe is likely to come out on the terminal. */
+static bool result_may_reach_terminal(void)
+{
+    struct stat out;
+    return isatty(STDOUT_FILENO) || fstat(STDOUT_FILENO, &out) != 0 || S_ISFIFO(out.st_mode) ||
+           S_ISSOCK(out.st_mode);
+}
+
+static void show_progress(const char *purpose, double share)
+{
+    if (share >= 1 && result_may_reach_terminal())
+        status_clear();
+    else
+        status_show_progress(purpose, share);
+}
+
+void reading_will_list(struct reading *reading)
+{
+    if (result_may_reach_terminal())
+        reading->selection.progress = NULL;
+}
 
 void naming_options_add(struct option_tables *options)
 {
@@ -98,6 +122,7 @@ int reading_open(struct reading *reading, const char *path, unsigned needed)
         trace_close(reading->trace);
         return fail(&error);
     }
+    reading->selection.progress = show_progress;
     pass_init(&reading->pass, &reading->selection);
     return 0;
 }
@@ -107,13 +132,15 @@ bool reading_check_output(const struct reading *reading, const char *output, str
     struct stat in;
     struct stat out;
     return stat(reading->path, &in) != 0 || stat(output, &out) != 0 || in.st_dev != out.st_dev ||
-           in.st_ino != out.st_ino || error_set(error, "-o %s would overwrite the trace", output);
+           in.st_ino != out.st_ino ||
+           error_set(error, "-o %s would overwrite the trace itself", output);
 }
 
 int reading_close(struct reading *reading, int status)
 {
     const struct trace *trace = reading->trace;
     fflush(stdout);
+    status_clear();
     if (trace->damaged_bytes)
         sayf("%s is damaged: %" PRIu64
              " bytes are unreadable, and what they held counts as unknown",

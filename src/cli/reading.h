@@ -31,6 +31,9 @@ void reading_options_add(struct option_tables *options);
  * `needed`, if any. Returns 0, or the exit status after saying what is wrong. */
 int reading_open(struct reading *reading, const char *path, unsigned needed);
 
+/* For a command that prints during the pass: keeps a line of progress from getting in its way. */
+void reading_will_list(struct reading *reading);
+
 /* Says if the trace was cut, damaged or has gaps, and closes it. Returns `status`, or a failure if
  * the trace is damaged. */
 int reading_close(struct reading *reading, int status);

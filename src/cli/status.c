@@ -4,6 +4,7 @@
 #include "text/escape.h"
 
 #include <glib.h>
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -45,16 +46,15 @@ void status_clear(void)
     showing = false;
 }
 
-void status_show_progress(double share)
+void status_show_progress(const char *purpose, double share)
 {
+    static gint64 first_due_us;
     static gint64 due_us;
     gint64 now_us = g_get_monotonic_time();
     if (!due_us)
-        due_us = now_us + G_TIME_SPAN_SECOND * 3 / 4;
-    if (share >= 1) {
-        status_clear();
-    } else if (now_us >= due_us) {
-        status_show("reading: %.0f%%", share * 100);
-        due_us = now_us + G_TIME_SPAN_SECOND / 5;
-    }
+        due_us = first_due_us = now_us + G_TIME_SPAN_SECOND / 2;
+    if (now_us < (share < 1 ? due_us : first_due_us))
+        return;
+    status_show(share < 1 ? "%s: %.0f%%" : "%s: finishing", purpose, floor(share * 100));
+    due_us = now_us + G_TIME_SPAN_SECOND / 5;
 }

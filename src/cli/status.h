@@ -7,7 +7,8 @@
 void status_show(const char *format, ...) PRINTF_LIKE(1);
 void status_clear(void);
 
-/* Shows a percentage once the program has been running for a second; 1 clears it. */
-void status_show_progress(double share);
+/* Shows "PURPOSE: 42%" once the work has gone on for half a second. It can be called at any
+ * rate, by one thread at a time. The line stays until it is cleared. */
+void status_show_progress(const char *purpose, double share);
 
 #endif

@@ -49,6 +49,11 @@ struct thread {
     bool changed;           /* since it was last stored */
 };
 
+static inline bool thread_is_of_rtos(const struct thread *thread)
+{
+    return thread->policy == POLICY_RTOS || thread->policy == POLICY_RTOS_INVERTED;
+}
+
 #define THREAD_INDEX_UNKNOWN 0
 #define THREAD_INDEX_IDLE 1
 

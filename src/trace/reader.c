@@ -7,7 +7,8 @@ static struct trace_chunk *chunk_at(const struct trace *trace, guint index)
 
 void trace_reader_init(struct trace_reader *reader, struct trace *trace, uint64_t from_ns)
 {
-    *reader = (struct trace_reader){.trace = trace, .now_ns = trace->begin_ns};
+    *reader = (struct trace_reader){
+        .trace = trace, .now_ns = trace->begin_ns, .stack_count = trace->catalog->stacks->len};
     /* A snapshot is a run of chunks, and holds the state at the end of the events before it. */
     for (guint i = 1; i < trace->chunks->len; i++) {
         const struct trace_chunk *events = chunk_at(trace, i - 1);
@@ -20,53 +21,9 @@ void trace_reader_init(struct trace_reader *reader, struct trace *trace, uint64_
     }
 }
 
-static gpointer unpack_ahead(gpointer self)
-{
-    struct trace_reader *reader = self;
-    return trace_unpack(reader->trace, reader->ahead_chunk, &reader->ahead) ? self : NULL;
-}
-
-/* Whether `ahead` then holds its chunk. */
-static bool await_ahead(struct trace_reader *reader)
-{
-    return reader->unpacking && g_thread_join(g_steal_pointer(&reader->unpacking));
-}
-
-/* Unpacking is a fifth of reading, and another CPU can do it. */
-static void start_ahead(struct trace_reader *reader)
-{
-    enum {
-        WORTH_A_THREAD_BYTES = 8192
-    };
-    if (reader->next_chunk == reader->trace->chunks->len)
-        return;
-    reader->ahead_chunk = chunk_at(reader->trace, reader->next_chunk);
-    if (reader->ahead_chunk->type == CHUNK_SNAPSHOT &&
-        reader->next_chunk + 1 < reader->trace->chunks->len)
-        reader->ahead_chunk++;
-    if (reader->ahead_chunk->size >= WORTH_A_THREAD_BYTES)
-        reader->unpacking = g_thread_try_new("stint-unpack", unpack_ahead, reader, NULL);
-}
-
-static bool unpack(struct trace_reader *reader, struct trace_chunk *chunk)
-{
-    if (await_ahead(reader) && reader->ahead_chunk == chunk) {
-        struct unpacked spent = reader->current;
-        reader->current = reader->ahead;
-        reader->ahead = spent;
-    } else if (!trace_unpack(reader->trace, chunk, &reader->current)) {
-        trace_mark_damaged(reader->trace, chunk);
-        return false;
-    }
-    start_ahead(reader);
-    return true;
-}
-
 void trace_reader_free(struct trace_reader *reader)
 {
-    await_ahead(reader);
     unpacked_free(&reader->current);
-    unpacked_free(&reader->ahead);
 }
 
 /* Moves on to the next chunk that can be read. */
@@ -85,20 +42,20 @@ static bool load_next(struct trace_reader *reader)
         else if (!reader->replaying)
             continue;
         reader->gap |= chunk->follows_gap;
-        if (unpack(reader, chunk)) {
+        if (trace_unpack(trace, chunk, &reader->current)) {
             coder_reset(&reader->coder);
             return true;
         }
+        trace_mark_damaged(trace, chunk);
         reader->gap = true;
     }
     return false;
 }
 
-static size_t report_gap(struct trace_reader *reader)
+static size_t report_gap(struct trace_reader *reader, struct event *loss)
 {
     uint64_t end_ns = CLAMP(chunk_at(reader->trace, reader->next_chunk - 1)->first_ns,
                             reader->now_ns, reader->trace->end_ns);
-    struct event *loss = &reader->batch[0];
     *loss = event_make(KIND_LOSS, end_ns, CPU_NONE, TID_UNKNOWN);
     loss->as.loss.classes = EVENTS_ALL;
     loss->as.loss.gap_ns = end_ns - reader->now_ns;
@@ -108,12 +65,12 @@ static size_t report_gap(struct trace_reader *reader)
 }
 
 /* A trace is not trusted: this is what lets analyses rely on order and on stack ids. */
-static void check_batch(struct trace_reader *reader, size_t count)
+static void check_batch(struct trace_reader *reader, struct event *events, size_t count)
 {
     uint64_t now_ns = reader->now_ns;
     uint64_t end_ns = reader->trace->end_ns;
-    uint64_t stacks = reader->trace->catalog->stacks->len;
-    for (struct event *event = reader->batch; event < reader->batch + count; event++) {
+    uint64_t stacks = reader->stack_count;
+    for (struct event *event = events; event < events + count; event++) {
         const struct kind_shape *shape = &kind_shapes[event->kind];
         event->time_ns = CLAMP(event->time_ns, now_ns, end_ns);
         if (!reader->replaying)
@@ -125,18 +82,22 @@ static void check_batch(struct trace_reader *reader, size_t count)
     reader->now_ns = now_ns;
 }
 
-size_t trace_reader_next(struct trace_reader *reader)
+size_t trace_reader_fill(struct trace_reader *reader, struct event *events, size_t most)
 {
     for (;;) {
-        size_t count = coder_get(&reader->coder, &reader->current.coded, reader->batch,
-                                 COUNT_OF(reader->batch));
+        size_t count = coder_get(&reader->coder, &reader->current.coded, events, most);
         if (count) {
-            check_batch(reader, count);
+            check_batch(reader, events, count);
             return count;
         }
         if (!load_next(reader))
             return 0;
         if (reader->gap && !reader->replaying)
-            return report_gap(reader);
+            return report_gap(reader, events);
     }
+}
+
+size_t trace_reader_next(struct trace_reader *reader)
+{
+    return trace_reader_fill(reader, reader->batch, COUNT_OF(reader->batch));
 }

@@ -11,12 +11,9 @@ struct trace_reader {
     bool replaying; /* the batch is from a snapshot: it restates the past, in no order */
     bool gap;       /* a damaged chunk was passed over */
     uint64_t now_ns;
+    uint32_t stack_count; /* at the start; an analysis may add more meanwhile */
     struct coder coder;
     struct unpacked current;
-    /* The chunk after it, which a thread unpacks meanwhile. */
-    struct unpacked ahead;
-    const struct trace_chunk *ahead_chunk;
-    GThread *unpacking;
     struct event batch[128];
 };
 
@@ -27,5 +24,8 @@ void trace_reader_free(struct trace_reader *reader);
 /* Fills `batch` and returns the number of events in it; 0 at the end. A damaged chunk reads as a
  * LOSS. Every stack in an event is one that the catalog has, or 0. */
 size_t trace_reader_next(struct trace_reader *reader);
+
+/* The same, into `events`. Their data lasts until the next call. */
+size_t trace_reader_fill(struct trace_reader *reader, struct event *events, size_t most);
 
 #endif

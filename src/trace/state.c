@@ -40,7 +40,7 @@ struct thread *state_find_thread(struct state *state, int32_t tid)
 {
     struct thread *thread = catalog_thread_at(state->catalog, tid, state->now_ns);
     if (!thread->earlier && thread == catalog_thread_at(state->catalog, tid, UINT64_MAX))
-        state->recent[(uint8_t)tid] = thread;
+        state->recent[(uint32_t)tid % RECENT_THREADS] = thread;
     return thread;
 }
 
@@ -288,7 +288,7 @@ static struct thread *apply_start(struct state *state, const struct event *event
     const struct thread_now *now = state_of(state, thread);
     if (thread->start_ns || now->exited || now->open.cpu != CPU_NONE)
         thread = catalog_add_thread(state->catalog, event->tid, event->time_ns);
-    state->recent[(uint8_t)event->tid] = NULL;
+    state->recent[(uint32_t)event->tid % RECENT_THREADS] = NULL;
     thread->start_ns = event->time_ns;
     thread->pid = (int32_t)event->as.thread_start.pid;
     thread->parent_tid = (int32_t)event->as.thread_start.parent_tid;

@@ -53,6 +53,8 @@ struct cpu_now {
     struct irq_span irqs[IRQ_DEPTH_MOST];
 };
 
+#define RECENT_THREADS 4096
+
 struct state {
     struct catalog *catalog;
     struct state_observer observer;
@@ -64,7 +66,8 @@ struct state {
     struct cpu_now *cpus;
     int cpu_count;
     struct idmap irq_names;
-    struct thread *recent[256]; /* by the low bits of a tid that only one thread has had */
+    struct thread
+        *recent[RECENT_THREADS]; /* by the low bits of a tid that only one thread has had */
 };
 
 /* `observer`, and either of its functions, may be NULL. */
@@ -97,7 +100,7 @@ struct thread *state_find_thread(struct state *state, int32_t tid);
 /* The thread that has `tid` now. */
 static inline struct thread *state_thread(struct state *state, int64_t tid)
 {
-    struct thread *thread = state->recent[(uint8_t)tid];
+    struct thread *thread = state->recent[(uint32_t)tid % RECENT_THREADS];
     return thread && thread->tid == (int32_t)tid ? thread : state_find_thread(state, (int32_t)tid);
 }
 

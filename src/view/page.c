@@ -48,6 +48,7 @@ bool page_fits(const struct selection *selection, struct error *error)
         return true;
     struct tally tally = {0};
     pass_init(&tally.pass, selection);
+    tally.pass.purpose = "counting events";
     pass_add(&tally.pass, (struct visitor){&tally, NULL, count_event});
     pass_run(&tally.pass);
     pass_free(&tally.pass);
@@ -106,6 +107,7 @@ static struct selection selection_twin(const struct selection *selection)
     struct error error;
     struct selection twin = *selection;
     twin.trace = trace_open_fd(dup(selection->trace->fd), &error);
+    twin.progress = NULL;
     twin.catalog = twin.trace ? twin.trace->catalog : NULL;
     /* A trace that is still being recorded may have more stacks than the selection knows. */
     if (twin.trace && twin.trace->file_bytes != selection->trace->file_bytes)
@@ -118,6 +120,7 @@ void page_write(struct pass *pass, const char *file, FILE *out)
     struct content content;
     struct selection twin = selection_twin(pass->selection);
     GThread *finder = twin.trace ? g_thread_new("stint-stalls", find_stalls, &twin) : NULL;
+    pass->purpose = "making the page";
     content_init(&content, pass);
     gather_schedule(&content);
     gather_program(&content);

@@ -13,7 +13,7 @@
 bool page_fits(const struct selection *selection, struct error *error);
 
 /* Runs the pass and writes the page; a failed write shows in the stream's error flag. `file` is the
- * trace's name. Stalls are found meanwhile on another thread, so `pass_progress` must be NULL. */
+ * trace's name. Stalls are found meanwhile on another thread. */
 void page_write(struct pass *pass, const char *file, FILE *out);
 
 /* Whether a file starts as a page does. */
