@@ -3,6 +3,7 @@
 #include "analysis/stalls/finder.h"
 #include "analysis/stalls/fold.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #define COMPETITORS_MOST 48
@@ -14,18 +15,29 @@ static void stall_free(gpointer stall)
     g_free(stall);
 }
 
-static void group(struct stalls *stalls)
+/* A lock's name stands for it if it has one, since each worker of a pool may have its own. */
+static char *group_key(const struct stalls *stalls, const struct stall *stall)
+{
+    const struct stall_link *first = stall->chain;
+    const struct stall_link *last = &stall->chain[stall->links - 1];
+    bool is_one_of_many = stall->cause == CAUSE_PREEMPTED && !stall->confident;
+    return g_strdup_printf("%s\n%s\n%s\n%d %d %d %p %" PRIx64 " %p %p", stall->thread->name,
+                           catalog_process_of(stalls->selection->catalog, stall->thread)->name,
+                           is_one_of_many || !stall->culprit ? "" : stall->culprit->name,
+                           *stall->thread->name ? 0 : stall->thread->tid,
+                           habits_of(stalls->survey, stall->thread)->prio, stall->cause,
+                           (const void *)first->lock_name, first->lock_name ? 0 : first->lock,
+                           last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
+                           (const void *)stall->span);
+}
+
+static void group_stalls(struct stalls *stalls)
 {
     g_autoptr(GHashTable) groups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    struct idmap members = {0}; /* by group and thread */
     for (guint i = 0; i < stalls->list->len; i++) {
         struct stall *stall = stalls->list->pdata[i];
-        const struct stall_link *last = &stall->chain[stall->links - 1];
-        bool is_one_of_many = stall->cause == CAUSE_PREEMPTED && !stall->confident;
-        char *key = g_strdup_printf(
-            "%u %d %p %" G_GINT64_MODIFIER "x %p %p", stall->thread->index, stall->cause,
-            is_one_of_many ? NULL : (const void *)stall->culprit, stall->chain->lock,
-            last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
-            (const void *)stall->span);
+        char *key = group_key(stalls, stall);
         guint after = GPOINTER_TO_UINT(g_hash_table_lookup(groups, key));
         if (!after) {
             struct stall_group added = {.worst = stall};
@@ -33,10 +45,33 @@ static void group(struct stalls *stalls)
         }
         g_hash_table_insert(groups, key, GUINT_TO_POINTER(after));
         stall->group = after - 1;
-        g_array_index(stalls->groups, struct stall_group, stall->group).count++;
-        g_array_index(stalls->groups, struct stall_group, stall->group).total_ns +=
-            stall_duration_ns(stall);
+        struct stall_group *group = &g_array_index(stalls->groups, struct stall_group, after - 1);
+        uint64_t member = (uint64_t)after << 32 | stall->thread->index;
+        group->count++;
+        group->total_ns += stall_duration_ns(stall);
+        group->threads += !idmap_get(&members, member);
+        idmap_put(&members, member, stall);
     }
+    idmap_free(&members, NULL);
+}
+
+/* Bystanders do not count, or what is said of a program would depend on what else was running. */
+static GHashTable *shared_names_in(const struct survey *survey)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *shared = g_hash_table_new(g_str_hash, g_str_equal);
+    struct idmap processes = {0};
+    for (uint32_t i = 0; i < survey->thread_count; i++)
+        if (survey->threads[i].watched)
+            idmap_put(&processes, (uint32_t)catalog_thread(survey->catalog, i)->pid, &processes);
+    for (uint32_t i = 0; i < survey->thread_count; i++) {
+        struct thread *thread = catalog_thread(survey->catalog, i);
+        if ((thread->flags & THREAD_TRACED || idmap_get(&processes, (uint32_t)thread->pid)) &&
+            !g_hash_table_add(seen, thread->name))
+            g_hash_table_add(shared, thread->name);
+    }
+    idmap_free(&processes, NULL);
+    return shared;
 }
 
 /* Timings. */
@@ -100,7 +135,7 @@ static void add_rhythm(struct thread_timing *timing, const struct habits *habits
 }
 
 /* With all that the survey knows; the second pass adds the rest. */
-static void list_timings(struct stalls *stalls, struct rhythm *rhythms)
+static void list_timings(struct stalls *stalls)
 {
     const struct survey *survey = stalls->survey;
     g_autoptr(GPtrArray) by_urgency = g_ptr_array_new();
@@ -110,18 +145,18 @@ static void list_timings(struct stalls *stalls, struct rhythm *rhythms)
             g_ptr_array_add(by_urgency, catalog_thread(survey->catalog, i));
     }
     g_ptr_array_sort_with_data(by_urgency, most_urgent_first, stalls->survey);
-    for (guint i = 0; i < by_urgency->len && stalls->timings->len < TIMINGS_MOST; i++) {
+    for (guint i = 0; i < by_urgency->len; i++) {
         const struct thread *thread = by_urgency->pdata[i];
         const struct habits *habits = habits_of(survey, thread);
-        if (!habits->watched)
+        stalls->untimed += habits->watched && stalls->timings->len == TIMINGS_MOST;
+        if (!habits->watched || stalls->untimed)
             continue;
         struct thread_timing timing = {.thread = thread,
                                        .prio = habits->prio,
-                                       .latency = g_new0(struct histogram, 1),
+                                       .latency = &habits->latency,
                                        .cycles = habits->cycles,
                                        .threshold_ns = habits->threshold_ns,
                                        .competitors = competitors_of(survey, thread, by_urgency)};
-        rhythms[thread->index].latency = timing.latency;
         g_array_append_val(stalls->timings, timing);
     }
 }
@@ -151,18 +186,19 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->timings = g_array_new(false, false, sizeof(struct thread_timing));
     stalls->names = g_string_chunk_new(1024);
     stalls->survey = survey_run(selection, &everyone, threshold_ns, stalls->names);
+    stalls->shared_names = shared_names_in(stalls->survey);
     stalls->exact = stalls->survey->exact;
     stalls->blur_ns = stalls->survey->blur_ns;
     stalls->lost = stalls->survey->lost;
     stalls->lost_classes = stalls->survey->lost_classes;
 
     g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
-    list_timings(stalls, rhythms);
+    list_timings(stalls);
     finder_run(stalls, &everyone, rhythms);
     keep_called_by(stalls);
     stalls_fold(stalls->list);
     stalls_sort(stalls->list);
-    group(stalls);
+    group_stalls(stalls);
     for (guint i = 0; i < stalls->timings->len; i++) {
         struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
         add_rhythm(timing, habits_of(stalls->survey, timing->thread),
@@ -175,12 +211,9 @@ void stalls_free(struct stalls *stalls)
 {
     if (!stalls)
         return;
-    for (guint i = 0; i < stalls->timings->len; i++) {
-        struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
-        g_array_unref(timing->competitors);
-        histogram_free(timing->latency);
-        g_free(timing->latency);
-    }
+    for (guint i = 0; i < stalls->timings->len; i++)
+        g_array_unref(g_array_index(stalls->timings, struct thread_timing, i).competitors);
+    g_hash_table_unref(stalls->shared_names);
     g_array_unref(stalls->timings);
     g_array_unref(stalls->groups);
     g_ptr_array_unref(stalls->list);

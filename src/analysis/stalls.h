@@ -1,7 +1,8 @@
 /* Finds the times that threads were held up, and follows each to its root.
  *
- * It makes two passes of its own: one learns each thread's habits, and one finds what departs from
- * them. stalls/words.h turns the result into sentences and JSON. docs/why.md has the rules. */
+ * It makes passes of its own: one learns each thread's habits and, unless that clears them all, one
+ * finds what departs from them. stalls/words.h turns the result into sentences and JSON.
+ * docs/why.md has the rules. */
 #ifndef STINT_ANALYSIS_STALLS_H
 #define STINT_ANALYSIS_STALLS_H
 
@@ -91,16 +92,19 @@ struct stall {
     const struct thread *culprit; /* the chain's far end; NULL for an interrupt or the unknown */
     bool cause_is_sure;           /* it accounts for most of the time, on firm evidence */
     bool confident;               /* and so does the chain */
+    bool is_estimated;            /* the split of its time is from samples of it */
     uint64_t cause_ns[CAUSE_COUNT];
     struct stall_link *chain;
     unsigned links; /* at least 1 */
     unsigned group; /* an index into `groups` */
 };
 
-/* Stalls of one thread with the same cause, culprit and lock. */
+/* Stalls with the same cause, culprit and lock, of one thread or of a pool: threads with the same
+ * name, priority and program. */
 struct stall_group {
     const struct stall *worst;
     uint64_t count, total_ns;
+    unsigned threads;
 };
 
 /* A thread or interrupt handler that used a CPU that a watched thread uses. */
@@ -114,8 +118,8 @@ struct competitor {
 
 struct thread_timing {
     const struct thread *thread;
-    int prio;                  /* that it usually ran at */
-    struct histogram *latency; /* from being woken, or its timer's being due, to running */
+    int prio;                        /* that it usually ran at */
+    const struct histogram *latency; /* from being woken, or its timer's being due, to running */
     uint64_t cycles;
     uint64_t period_ns;      /* 0 unless it is periodic */
     uint64_t jitter_ns;      /* the standard deviation of the time from one start to the next */
@@ -133,6 +137,7 @@ struct stalls {
     uint64_t omitted; /* shorter ones, which were only counted because there were so many */
     GArray *timings;  /* struct thread_timing of the watched threads, most urgent first */
     unsigned watched; /* how many threads were */
+    unsigned untimed; /* of those, how many ran but are beyond TIMINGS_MOST */
     bool exact;       /* switches were seen, not worked out from polls */
     uint64_t blur_ns; /* how uncertain the time of a switch usually is */
     uint64_t lost;    /* as in struct pass */
@@ -141,6 +146,7 @@ struct stalls {
     const struct selection *selection;
     struct survey *survey;
     GStringChunk *names;
+    GHashTable *shared_names; /* that several threads have */
 };
 
 /* Looks at the selected threads; if none were named, at the recorded program's, or else at all but

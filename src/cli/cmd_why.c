@@ -53,7 +53,7 @@ static void print_group(const struct stalls *stalls, const struct stall_group *g
 {
     const struct stall *stall = group->worst;
     int indent = 2;
-    print_line(0, "", stall_headline(stalls, stall, group->count), STYLE_BOLD);
+    print_line(0, "", stall_headline(stalls, stall, group), STYLE_BOLD);
     print_line(2, "", stall_symptom_text(stall), "");
     for (unsigned at = 0; at < stall->links; at++) {
         print_line(indent, at ? "└ " : "", link_text(stalls, &stall->chain[at]), "");

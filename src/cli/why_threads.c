@@ -94,8 +94,12 @@ void why_threads_print(const struct stalls *stalls, bool details)
         json_object_update(row, json_object_get(row, "latency"));
         json_array_append_new(rows, row);
     }
+    for (unsigned i = 0; !details && i < stalls->untimed; i++)
+        json_array_append_new(rows, json_null()); /* only to be counted */
     if (stalls->timings->len)
         table_print_text(stdout, columns, rows, details ? 0 : THREADS_SHOWN, 0);
+    if (details && stalls->untimed)
+        printf("... and %u more, which --thread can pick\n", stalls->untimed);
     if (stalls->timings->len && stalls->blur_ns)
         printf("Switches are timed to within about %s, so shorter latencies are not seen.\n",
                duration_label(stalls->blur_ns).text);

@@ -34,19 +34,19 @@ static json_t *link_entry(struct content *content, const struct stalls *stalls,
     return entry;
 }
 
-/* `count` is that of its kind if it is the worst of them, and else 0. */
+/* `group` is NULL unless it is the worst of its kind. */
 static json_t *stall_entry(struct content *content, const struct stalls *stalls,
-                           const struct stall *stall, uint64_t count)
+                           const struct stall *stall, const struct stall_group *group)
 {
     json_t *chain = json_array();
     for (unsigned at = 0; at < stall->links; at++)
         json_array_append_new(chain, link_entry(content, stalls, &stall->chain[at]));
     json_t *entry =
         json_pack("{si sI so so so so so so so}", "thread", content_thread(content, stall->thread),
-                  "count", (json_int_t)count, "cause",
+                  "count", (json_int_t)(group ? group->count : 0), "cause",
                   sentence(g_strdelimit(g_strdup(cause_name(stall->cause)), "-", ' ')), "culprit",
                   json_line(stall->culprit == stall->thread ? "" : stall_culprit_name(stall)),
-                  "headline", sentence(stall_headline(stalls, stall, MAX(count, 1))), "symptom",
+                  "headline", sentence(stall_headline(stalls, stall, group)), "symptom",
                   sentence(stall_symptom_text(stall)), "split", sentence(stall_split_text(stall)),
                   "remedy", sentence(stall_remedy(stalls, stall)), "chain", chain);
     put_range(content, entry, stall->begin_ns, stall->end_ns);
@@ -60,12 +60,12 @@ void gather_stalls(struct content *content, const struct stalls *stalls)
     json_t *list = json_array();
     json_t *lacks = json_array();
     for (guint i = 0; i < MIN(stalls->groups->len, MOST_KINDS); i++)
-        json_array_append_new(list, stall_entry(content, stalls, groups[i].worst, groups[i].count));
+        json_array_append_new(list, stall_entry(content, stalls, groups[i].worst, &groups[i]));
     for (guint i = 0, repeats = 0; i < stalls->list->len && repeats < MOST_REPEATS; i++) {
         const struct stall *stall = stalls->list->pdata[i];
         if (stall->group >= MOST_KINDS || groups[stall->group].worst == stall)
             continue;
-        json_array_append_new(list, stall_entry(content, stalls, stall, 0));
+        json_array_append_new(list, stall_entry(content, stalls, stall, NULL));
         repeats++;
     }
     g_auto(GStrv) lacking = stalls_lacking(stalls);

@@ -467,3 +467,68 @@ def test_names_stay_text(name):
     assert "\x1b" not in text and len(text.split("\n\n")[0].splitlines()) == 3
     assert stint_json("why")["stalls"][0]["culprit"]["name"] == as_text(name)
     assert not stint_csv("why")[0]["culprit_name"].startswith("=")
+
+
+def test_a_lock_has_the_name_that_it_had_at_the_time():
+    story = Story()
+    story.say(1, VICTIM, "LOCK_NAME lock=64 :first_lock")
+    inversion(story)
+    story.say(200, VICTIM, "LOCK_NAME lock=64 :next_at_that_address")
+    inversion(story, ms=300, length_ms=30)
+    assert [stall["chain"][0]["lock"] for stall in story.stalls()] == ["first_lock",
+                                                                       "next_at_that_address"]
+
+
+def test_a_pool_is_one_group_and_its_threads_are_told_apart():
+    story = Story()
+    for number, tid in enumerate([21, 22, 23]):
+        story.thread(tid, "worker", 50)
+        ms = 100 * number + 10
+        story.start(ms - 1, HOG)
+        story.wake(ms, tid)
+        story.switch(ms + 30 + number, tid, SLEEPING)
+        story.switch(ms + 40, IDLE, SLEEPING)
+    groups = stint_json("why", story.save())["groups"]
+    assert [(group["count"], group["threads"]) for group in groups] == [(3, 3)]
+    assert groups[0]["text"].startswith(
+        "worker [23] (FIFO 50) and 2 more of that name stalled 3 times; worst 32.0 ms")
+
+
+def test_the_threads_left_out_of_the_table_are_counted_and_the_listed_are_timed():
+    story = Story()
+    for tid in range(100, 350):
+        story.thread(tid, f"t{tid}", 0)
+        story.wake(tid, tid)
+        story.switch(tid + 0.25, tid)
+        story.switch(tid + 0.5, IDLE, SLEEPING)
+    assert "... and 238 more\n" in stint("why", story.save()).stdout
+    threads = stint_json("why")["threads"]
+    assert [thread["latency"]["worst_ns"] for thread in threads] == [MS // 4] * 200
+
+
+def test_a_stall_of_more_switches_than_the_history_holds_is_explained():
+    """The victim gets a microsecond in each turn; the hog has three quarters of the rest."""
+    story, turns = Story(), 120_000
+    story.start(0, VICTIM)
+    for turn in range(turns):
+        ms = 0.1 * turn
+        story.switch(ms + 0.001, HOG)
+        story.switch(ms + 0.075, OTHER, SLEEPING)
+        story.switch(ms + 0.1, VICTIM, SLEEPING)
+    story.switch(0.1 * turns + 5, IDLE, SLEEPING)
+    stall, = stint_json("why", story.save(0.1 * turns + 10), "--thread", "victim")["stalls"]
+    assert verdict(stall)[1:] == ("preempted", "hog", pytest.approx(12000, abs=1))
+    assert "unknown" not in stall["split_ns"] and stall["estimated"]
+    assert stall["chain"][0]["duration_ns"] == pytest.approx(0.74 * 12000 * MS, rel=0.03)
+
+
+def test_the_remedy_for_a_crowd_is_not_to_outrank_one_of_it():
+    story = Story()
+    story.thread(VICTIM, "victim", 0)
+    story.wake(10, VICTIM)
+    for number, tid in enumerate(range(20, 26)):
+        story.thread(tid, f"rival{tid}", 0)
+        story.switch(10 + 30 * number, tid, SLEEPING)
+    story.switch(190, VICTIM, SLEEPING)
+    story.switch(191, IDLE, SLEEPING)
+    assert story.only()["remedy"].startswith("too many threads wanted the CPU")

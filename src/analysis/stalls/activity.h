@@ -58,6 +58,12 @@ static inline bool piece_is_held_up(const struct piece *piece)
     return piece->doing >= DOING_READY;
 }
 
+/* A sleep that is far shorter than its uncertainty may not have happened, so it ends no cycle. */
+static inline bool piece_is_rest(const struct piece *piece)
+{
+    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 4;
+}
+
 /* The index of the thread that ended a sleep, or 0 if it was an interrupt or is not known. */
 static inline uint32_t piece_waker(const struct piece *piece)
 {

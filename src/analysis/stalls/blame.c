@@ -4,6 +4,9 @@
 #include "base/clock.h"
 
 #define DEPTH_MOST 16
+/* A sampled stall is looked at in so many places, which together hold about so many stints. */
+#define SAMPLES 32
+#define STINTS_SAMPLED 192
 
 /* The functions below call each other down a chain, as far as DEPTH_MOST. */
 
@@ -72,6 +75,7 @@ static struct stall_link lock_link(const struct tree *tree, const struct trail *
     struct stall_link link = tree_link(tree, trail, piece, LINK_LOCK, CAUSE_LOCK);
     link.other = holder;
     link.lock = wait->lock;
+    link.lock_name = wait->lock_name;
     link.lock_type = wait->type;
     link.lock_flags = wait->flags;
     link.stack = wait->stack ? wait->stack : link.stack;
@@ -351,7 +355,7 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
 {
     struct walk walk = walk_thread(tree->history, trail->thread, begin_ns, end_ns);
     bool has_duty = trail->role == ROLE_HOLDER ||
-                    (trail->role == ROLE_VICTIM && tree->stall->symptom == SYMPTOM_DEADLINE);
+                    (trail->role == ROLE_VICTIM && tree->symptom == SYMPTOM_DEADLINE);
     for (struct piece piece; walk_next(&walk, &piece);) {
         if (piece.doing == DOING_READY) {
             blame_ready(tree, trail, &piece, next_cpu_of(tree, trail, &walk));
@@ -377,15 +381,24 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
     }
 }
 
-uint64_t blame_stall(const struct survey *survey, const struct history *history,
-                     struct stall *stall, uint64_t allowance_ns, uint64_t *steps)
+uint64_t tree_blame(struct tree *tree, uint64_t begin_ns, uint64_t end_ns, uint64_t steps_left)
 {
-    const struct trail start = {.thread = stall->thread, .fallback = NODE_EXCUSED};
-    struct tree tree;
-    tree_init(&tree, survey, history, stall);
-    blame_thread(&tree, &start, stall->begin_ns, stall->end_ns);
-    uint64_t lost_ns = tree_conclude(&tree, stall, allowance_ns);
-    *steps += tree.steps;
-    tree_free(&tree);
-    return lost_ns;
+    const struct trail start = {.thread = tree->victim, .fallback = NODE_EXCUSED};
+    uint64_t stints = history_stints_in(tree->history, begin_ns, end_ns);
+    uint64_t slot_ns = (end_ns - begin_ns) / SAMPLES;
+    tree->steps = 0;
+    tree->weight = stints > steps_left ? MAX(MIN(stints / STINTS_SAMPLED, slot_ns), 1) : 1;
+    if (tree->weight == 1) {
+        blame_thread(tree, &start, begin_ns, end_ns);
+        return tree->steps;
+    }
+    tree->is_estimated = true;
+    uint64_t length_ns = slot_ns / tree->weight;
+    for (uint64_t slot = 0; slot < SAMPLES; slot++) {
+        /* Its place in the slot moves about, so as not to keep step with anything periodic. */
+        uint64_t offset_ns = (slot_ns - length_ns) / SAMPLES * (slot * 13 % SAMPLES);
+        uint64_t from_ns = begin_ns + slot * slot_ns + offset_ns;
+        blame_thread(tree, &start, from_ns, from_ns + length_ns);
+    }
+    return tree->steps;
 }

@@ -5,33 +5,19 @@
 
 #include <string.h>
 
-/* A stall goes on through runs as short as this, while they are under a quarter of its time. */
-#define BRIEF_RUN_NS (500 * NS_PER_US)
-#define RUN_WEIGHT 3
-/* A wait that the trace ends in is tried for a deadlock from this length, whatever the threshold.
- */
-#define DEADLOCK_LEAST_NS (10 * NS_PER_MS)
 #define SPAN_DEPTH_MOST 64
 /* Where thousands of threads wait for each other, explaining them all would take far longer than
  * reading the trace. So steps are granted at first and for each piece that is read, and whenever
- * they run out, fewer of the worst stalls are kept. */
-#define STEPS_AT_FIRST 500000
+ * they run out, fewer of the worst stalls are kept, and long ones are only sampled. */
+#define STEPS_AT_FIRST 300000
 #define STEPS_AFTER_CUT 100000
 #define STALLS_KEPT_LEAST 100
 #define PIECES_BETWEEN_REVIEWS 2000
+/* A stall that outlasts an epoch is explained as it goes on, so that its start can be forgotten. */
+#define PIECES_IN_EPOCH 65536
+#define PIECES_FOR_EACH_STALLED 128
 /* Polls can tell of a change of state this long after it. */
 #define HINDSIGHT_NS (20 * NS_PER_MS)
-
-/* A time in which a thread is held up, with at most brief runs between. */
-struct stretch {
-    bool open;
-    bool starts_late;
-    int prio;
-    uint64_t begin_ns, end_ns;
-    uint64_t uncertainty_ns;
-    uint64_t held_ns, ready_ns;
-    uint64_t credit_ns, best_credit_ns; /* time held up, less RUN_WEIGHT times that running */
-};
 
 struct span {
     uint64_t depth, begin_ns, deadline_ns;
@@ -39,13 +25,17 @@ struct span {
 };
 
 struct watch {
+    struct histogram *latency; /* to be added to, or NULL */
     struct stretch stretch;
+    struct tree *so_far; /* the causes of a long stretch until `explained_ns`, or NULL */
+    uint64_t explained_ns;
     struct cycle cycle;
     uint64_t cycle_reported_ns; /* of the present cycle, in stalls */
     uint64_t cycle_uncertainty_ns;
     uint64_t last_end_ns;
     uint64_t started_ns; /* when its last cycle first ran */
-    bool starting, ended;
+    bool is_active;      /* the thread is a suspect, and has not ended */
+    bool is_periodic, starting;
     int prio;
     GArray *spans; /* struct span: those that are open and have a deadline; or NULL */
 };
@@ -58,6 +48,8 @@ struct finder {
     struct watch *watches; /* by thread index */
     struct rhythm *rhythms;
     size_t pieces_until_review;
+    int64_t pieces_until_epoch;
+    uint64_t epoch_ns; /* when the present one began */
     guint kept_most;
     uint64_t steps, steps_granted; /* of explaining */
     uint64_t kept_from_ns;         /* a shorter stall is only counted */
@@ -99,27 +91,42 @@ static void keep(struct finder *finder, const struct stall *stall)
         trim(finder);
 }
 
-/* Explains a stall, and returns whether at least `least_ns` of it were lost. */
-static bool explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
-                    uint64_t least_ns)
+static void blame(struct finder *finder, struct tree *tree, uint64_t begin_ns, uint64_t end_ns)
+{
+    uint64_t steps_left = finder->steps_granted - MIN(finder->steps, finder->steps_granted);
+    finder->steps += tree_blame(tree, begin_ns, end_ns, steps_left);
+}
+
+/* Gives a stall its cause, and returns whether at least `least_ns` of it were lost. */
+static bool conclude(struct finder *finder, struct tree *tree, struct stall *stall,
+                     uint64_t allowance_ns, uint64_t least_ns)
 {
     stall->unfinished = stall->end_ns >= finder->end_ns;
-    if (blame_stall(finder->survey, &finder->history, stall, allowance_ns, &finder->steps) >=
-        MAX(least_ns, 1))
+    if (tree_conclude(tree, stall, allowance_ns) >= MAX(least_ns, 1))
         return true;
     g_clear_pointer(&stall->chain, g_free);
     return false;
 }
 
+/* Both, for the whole of a stall. */
+static bool explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
+                    uint64_t least_ns)
+{
+    struct tree *tree = tree_new(finder->survey, &finder->history, stall);
+    blame(finder, tree, stall->begin_ns, stall->end_ns);
+    bool was_lost = conclude(finder, tree, stall, allowance_ns, least_ns);
+    tree_free(tree);
+    return was_lost;
+}
+
 /* Being held up. */
 
 /* A thread may be used to waiting its turn, but not to a limit's taking the CPU away. */
-static bool may_be_throttled(const struct finder *finder, const struct thread *thread,
-                             const struct stretch *stretch)
+static bool may_be_throttled(const struct finder *finder, const struct stall *stall)
 {
-    return prio_is_real_time(thread, stretch->prio) ||
-           finder->history.forced_idle_ns >= stretch->begin_ns ||
-           survey_was_over_quota(finder->survey, thread, stretch->begin_ns, stretch->end_ns);
+    return prio_is_real_time(stall->thread, stall->prio) ||
+           finder->history.forced_idle_ns >= stall->begin_ns ||
+           survey_was_over_quota(finder->survey, stall->thread, stall->begin_ns, stall->end_ns);
 }
 
 /* Taking turns with its equals is an ordinary thread's lot, until that costs it a cycle. */
@@ -137,20 +144,44 @@ static bool is_fair_sharing(const struct habits *habits, const struct stall *sta
                (habits->period_ns ? 2 * habits->period_ns : ORDINARY_READY_MOST_NS);
 }
 
-static void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch)
+/* For how long a stretch must hold a thread up to be worth judging. */
+static inline uint64_t least_held_ns(const struct habits *habits)
 {
-    const struct habits *habits = habits_of(finder->survey, thread);
-    const struct stretch *stretch = &watch->stretch;
-    struct stall stall = {.thread = thread,
-                          .prio = stretch->prio,
+    return MIN(habits->threshold_ns, DEADLOCK_LEAST_NS);
+}
+
+static struct stall stall_of_stretch(const struct thread *thread, const struct stretch *stretch)
+{
+    return (struct stall){.thread = thread,
+                          .prio = stretch->prio == PRIO_UNKNOWN ? thread->prio : stretch->prio,
                           .symptom = stretch->starts_late ? SYMPTOM_LATE_START : SYMPTOM_HELD_UP,
                           .begin_ns = stretch->begin_ns,
                           .end_ns = stretch->end_ns,
                           .uncertainty_ns = stretch->uncertainty_ns};
+}
+
+/* Explains the open stretch up to a time. */
+static void explain_until(struct finder *finder, const struct stall *stall, struct watch *watch,
+                          uint64_t until_ns)
+{
+    if (!watch->so_far) {
+        watch->so_far = tree_new(finder->survey, &finder->history, stall);
+        watch->explained_ns = stall->begin_ns;
+    }
+    if (until_ns > watch->explained_ns)
+        blame(finder, watch->so_far, watch->explained_ns, until_ns);
+    watch->explained_ns = MAX(watch->explained_ns, until_ns);
+}
+
+static void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch)
+{
+    const struct habits *habits = habits_of(finder->survey, thread);
+    const struct stretch *stretch = &watch->stretch;
+    struct stall stall = stall_of_stretch(thread, stretch);
     uint64_t held_ns = MIN(stretch->held_ns, stall_duration_ns(&stall));
     uint64_t sure_ns = held_ns - MIN(held_ns, stretch->uncertainty_ns / 2);
     /* A real-time thread starts out as an ordinary one. */
-    if (!habits->threshold_is_given && !prio_is_real_time(thread, stretch->prio) &&
+    if (!habits->threshold_is_given && !prio_is_real_time(thread, stall.prio) &&
         sure_ns < ORDINARY_NS)
         return;
     /* Where the program has set a deadline, that is the judge. */
@@ -158,23 +189,26 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
     bool routine = sure_ns < habits->ready_threshold_ns &&
                    stretch->held_ns - stretch->ready_ns < habits->threshold_ns;
     bool certain = sure_ns >= habits->threshold_ns && !routine && !in_span;
-    bool if_throttled = sure_ns >= habits->threshold_ns && routine && !in_span &&
-                        may_be_throttled(finder, thread, stretch);
+    bool if_throttled =
+        sure_ns >= habits->threshold_ns && routine && !in_span && may_be_throttled(finder, &stall);
     bool if_deadlocked = stall.end_ns >= finder->end_ns && sure_ns >= DEADLOCK_LEAST_NS;
 
     if (stall_duration_ns(&stall) < finder->kept_from_ns) {
         finder->stalls->omitted += certain;
         watch->cycle_reported_ns += certain ? held_ns : 0;
-    } else if ((certain || if_throttled || if_deadlocked) &&
-               explain(finder, &stall, held_ns,
-                       MIN(habits->threshold_ns, DEADLOCK_LEAST_NS) / 4 * 3)) {
-        if ((certain && !is_fair_sharing(habits, &stall)) ||
-            (if_throttled && stall.cause == CAUSE_THROTTLED) || stall.cause == CAUSE_DEADLOCK) {
-            watch->cycle_reported_ns += held_ns;
-            keep(finder, &stall);
-        } else {
-            g_free(stall.chain);
-        }
+        return;
+    }
+    if (!certain && !if_throttled && !if_deadlocked)
+        return;
+    explain_until(finder, &stall, watch, stall.end_ns);
+    if (!conclude(finder, watch->so_far, &stall, held_ns, least_held_ns(habits) / 4 * 3))
+        return;
+    if ((certain && !is_fair_sharing(habits, &stall)) ||
+        (if_throttled && stall.cause == CAUSE_THROTTLED) || stall.cause == CAUSE_DEADLOCK) {
+        watch->cycle_reported_ns += held_ns;
+        keep(finder, &stall);
+    } else {
+        g_free(stall.chain);
     }
 }
 
@@ -182,35 +216,10 @@ static inline void close_stretch(struct finder *finder, const struct thread *thr
                                  struct watch *watch)
 {
     if (watch->stretch.open &&
-        watch->stretch.held_ns >=
-            MIN(habits_of(finder->survey, thread)->threshold_ns, DEADLOCK_LEAST_NS))
+        watch->stretch.held_ns >= least_held_ns(habits_of(finder->survey, thread)))
         judge_stretch(finder, thread, watch);
     watch->stretch.open = false;
-}
-
-static inline void extend_stretch(struct stretch *stretch, const struct piece *piece)
-{
-    if (!stretch->open)
-        *stretch = (struct stretch){.open = true, .prio = piece->prio, .begin_ns = piece->begin_ns};
-    stretch->held_ns += piece_ns(piece);
-    stretch->ready_ns += piece->doing == DOING_READY ? piece_ns(piece) : 0;
-    stretch->credit_ns += piece_ns(piece);
-    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, piece->uncertainty_ns);
-    if (stretch->credit_ns >= stretch->best_credit_ns) {
-        stretch->best_credit_ns = stretch->credit_ns;
-        stretch->end_ns = piece->end_ns;
-    }
-}
-
-/* False if the run ends the stretch. */
-static inline bool run_through(struct stretch *stretch, const struct piece *piece)
-{
-    uint64_t cost_ns = RUN_WEIGHT * piece_ns(piece);
-    if (cost_ns > stretch->credit_ns)
-        return false;
-    stretch->credit_ns -= cost_ns;
-    return stretch->best_credit_ns - MIN(stretch->credit_ns, stretch->best_credit_ns) <=
-           RUN_WEIGHT * BRIEF_RUN_NS;
+    g_clear_pointer(&watch->so_far, tree_free);
 }
 
 /* Cycles. */
@@ -281,7 +290,7 @@ static void judge_sleep(struct finder *finder, const struct thread *thread, stru
     if (odd && trial.chain->kind != LINK_PREEMPTED && trial.chain->kind != LINK_IRQ)
         late.begin_ns = piece->begin_ns;
     g_free(trial.chain);
-    extend_stretch(&watch->stretch, &late);
+    stretch_extend(&watch->stretch, &late);
     watch->stretch.starts_late = late.begin_ns != piece->begin_ns;
 }
 
@@ -327,19 +336,37 @@ static void follow_cycle(struct finder *finder, const struct thread *thread, str
     }
 }
 
-/* The earliest time at which a stall of this thread that is yet to be judged could have begun. */
-static uint64_t earliest_concern_ns(const struct finder *finder, const struct thread *thread)
+/* Looking back. */
+
+/* A piece is told only when it ends, so a stretch that a long sleep follows would stay open, and
+ * keep all that happens meanwhile. A periodic thread's sleep may yet turn out to be a stall. */
+static void review_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
+                           const struct piece *open)
 {
-    const struct habits *habits = habits_of(finder->survey, thread);
-    const struct watch *watch = &finder->watches[thread->index];
-    const struct piece open = activity_open_piece(&finder->activity, thread, NEVER_NS);
-    uint64_t earliest_ns = piece_is_held_up(&open) ? open.begin_ns : NEVER_NS;
+    if (!piece_is_held_up(open) && !watch->is_periodic &&
+        open->begin_ns + HINDSIGHT_NS + BRIEF_RUN_NS < finder->history.state->now_ns)
+        close_stretch(finder, thread, watch);
+    if (watch->stretch.open && finder->pieces_until_epoch <= 0 &&
+        watch->stretch.begin_ns < finder->epoch_ns) {
+        const struct stall stall = stall_of_stretch(thread, &watch->stretch);
+        uint64_t now_ns = finder->history.state->now_ns;
+        explain_until(finder, &stall, watch, MIN(stall.end_ns, now_ns - MIN(now_ns, HINDSIGHT_NS)));
+        tree_prune(watch->so_far);
+    }
+}
+
+/* The earliest time that explaining a stall of this thread could yet look at. */
+static uint64_t earliest_concern_ns(const struct habits *habits, const struct watch *watch,
+                                    const struct piece *open)
+{
+    uint64_t earliest_ns = piece_is_held_up(open) ? open->begin_ns : NEVER_NS;
     if (watch->stretch.open)
-        earliest_ns = MIN(earliest_ns, watch->stretch.begin_ns);
+        earliest_ns =
+            MIN(earliest_ns, watch->so_far ? watch->explained_ns : watch->stretch.begin_ns);
     if (watch->spans && watch->spans->len)
         earliest_ns = MIN(earliest_ns, g_array_index(watch->spans, struct span, 0).begin_ns);
     if (habits->period_ns && watch->cycle.begin_ns >= habits->regular_from_ns &&
-        watch->cycle.begin_ns <= habits->regular_until_ns && open.doing != DOING_DEAD &&
+        watch->cycle.begin_ns <= habits->regular_until_ns && open->doing != DOING_DEAD &&
         (watch->cycle.awake || watch->cycle.begin_ns < habits->regular_until_ns))
         earliest_ns = MIN(earliest_ns, watch->cycle.begin_ns);
     return earliest_ns;
@@ -350,49 +377,63 @@ static void review_needs(struct finder *finder)
 {
     const struct survey *survey = finder->survey;
     uint64_t needed_ns = finder->history.state->now_ns;
-    for (uint32_t i = 0; i < survey->thread_count; i++)
-        if (survey->threads[i].watched && !finder->watches[i].ended)
-            needed_ns =
-                MIN(needed_ns, earliest_concern_ns(finder, catalog_thread(survey->catalog, i)));
+    int64_t stalled = 0;
+    for (uint32_t i = 0; i < survey->thread_count; i++) {
+        struct watch *watch = &finder->watches[i];
+        if (!watch->is_active)
+            continue;
+        const struct thread *thread = catalog_thread(survey->catalog, i);
+        const struct piece open = activity_open_piece(&finder->activity, thread, NEVER_NS);
+        review_stretch(finder, thread, watch, &open);
+        needed_ns = MIN(needed_ns, earliest_concern_ns(&survey->threads[i], watch, &open));
+        stalled += watch->so_far != NULL;
+    }
     finder->history.needed_from_ns = needed_ns - MIN(needed_ns, HINDSIGHT_NS);
+    if (finder->pieces_until_epoch <= 0) {
+        finder->pieces_until_epoch = PIECES_IN_EPOCH + PIECES_FOR_EACH_STALLED * stalled;
+        finder->epoch_ns = finder->history.state->now_ns;
+    }
     finder->pieces_until_review = PIECES_BETWEEN_REVIEWS + 8 * survey->thread_count;
+    finder->pieces_until_epoch -= (int64_t)finder->pieces_until_review;
     finder->steps_granted += finder->pieces_until_review / 16;
 }
 
 static inline void watch_piece(struct finder *finder, const struct thread *thread,
-                               struct piece piece)
+                               struct watch *watch, const struct piece *piece)
+{
+    watch->prio = piece->prio == PRIO_UNKNOWN ? thread->prio : piece->prio;
+    watch->last_end_ns = piece->end_ns;
+    if (piece_is_held_up(piece))
+        stretch_extend(&watch->stretch, piece);
+    else if (watch->stretch.open && !stretch_goes_through(&watch->stretch, piece))
+        close_stretch(finder, thread, watch);
+}
+
+static void watch_periodic_piece(struct finder *finder, const struct thread *thread,
+                                 struct watch *watch, struct piece piece)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    struct watch *watch = &finder->watches[thread->index];
     if (piece.doing == DOING_SLEEP &&
         (sleep_is_astray(habits, &piece, PLACE_KERNEL) ||
          sleep_is_astray(habits, &piece, PLACE_FUTEX)) &&
         is_in_rhythm(habits, piece.begin_ns, piece.end_ns))
         piece.doing = DOING_KERNEL; /* held up, whatever the blame turns out to be */
-    if (piece.prio == PRIO_UNKNOWN)
-        piece.prio = (int16_t)thread->prio;
-    struct histogram *latency = finder->rhythms[thread->index].latency;
-    if (piece.flags & PIECE_WOKEN && piece.flags & PIECE_THEN_RAN && latency)
-        histogram_add(latency, piece_ns(&piece));
-    watch->prio = piece.prio;
-    watch->last_end_ns = piece.end_ns;
-
-    bool passes = piece.doing == DOING_RUN || piece.doing == DOING_STOPPED ||
-                  (piece.doing == DOING_SLEEP && !piece_is_rest(&piece));
-    if (piece_is_held_up(&piece))
-        extend_stretch(&watch->stretch, &piece);
-    else if (watch->stretch.open && !(passes && run_through(&watch->stretch, &piece)))
-        close_stretch(finder, thread, watch);
-    if (habits->period_ns)
-        follow_cycle(finder, thread, watch, &piece);
+    watch_piece(finder, thread, watch, &piece);
+    piece.prio = (int16_t)watch->prio;
+    follow_cycle(finder, thread, watch, &piece);
 }
 
 static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
 {
     struct finder *finder = self;
+    struct watch *watch = &finder->watches[thread->index];
     history_add(&finder->history, thread, piece);
-    if (habits_of(finder->survey, thread)->watched && !finder->watches[thread->index].ended)
-        watch_piece(finder, thread, *piece);
+    if (watch->latency)
+        note_latency(watch->latency, piece);
+    if (watch->is_active && watch->is_periodic)
+        watch_periodic_piece(finder, thread, watch, *piece);
+    else if (watch->is_active)
+        watch_piece(finder, thread, watch, piece);
     if (!finder->pieces_until_review--)
         review_needs(finder);
 }
@@ -459,7 +500,7 @@ static void end_watch(struct finder *finder, const struct thread *thread, uint64
     struct watch *watch = &finder->watches[thread->index];
     end_spans(finder, thread, 0, end_ns, true);
     close_stretch(finder, thread, watch);
-    watch->ended = true;
+    watch->is_active = false;
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
@@ -470,7 +511,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS)
         for (uint32_t i = 0; i < finder->survey->thread_count; i++)
             end_spans(finder, catalog_thread(finder->survey->catalog, i), 0, event->time_ns, false);
-    if (!habits_of(finder->survey, thread)->watched)
+    if (!is_suspect(habits_of(finder->survey, thread)))
         return;
     if (event->kind == KIND_SPAN_BEGIN)
         begin_span(finder, thread, event);
@@ -487,7 +528,7 @@ static void take_end(void *self)
         const struct thread *thread = catalog_thread(finder->survey->catalog, i);
         const struct habits *habits = habits_of(finder->survey, thread);
         struct watch *watch = &finder->watches[i];
-        bool exited = watch->ended;
+        bool exited = !watch->is_active;
         end_watch(finder, thread, finder->end_ns);
         /* A cycle that never ends is a stall; a thread that is on its way out has left its loop. */
         if (habits->period_ns && watch->cycle.awake && watch->cycle.begin_ns &&
@@ -499,20 +540,40 @@ static void take_end(void *self)
     }
 }
 
+/* False if there is no thread to watch. */
+static bool begin_watches(struct finder *finder)
+{
+    bool any = false;
+    for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
+        any |= finder->watches[i].is_active = is_suspect(&finder->survey->threads[i]);
+        finder->watches[i].is_periodic = finder->survey->threads[i].period_ns;
+    }
+    const GArray *timings = finder->stalls->timings;
+    for (guint i = 0; i < timings->len && !finder->survey->has_latencies; i++) {
+        const struct thread *thread = g_array_index(timings, struct thread_timing, i).thread;
+        finder->watches[thread->index].latency = &habits_of(finder->survey, thread)->latency;
+    }
+    return any || !finder->survey->has_latencies;
+}
+
 void finder_run(struct stalls *stalls, const struct selection *everyone, struct rhythm *rhythms)
 {
     static const uint8_t kinds[] = {KIND_SPAN_BEGIN, KIND_SPAN_END, KIND_THREAD_EXIT, KIND_LOSS, 0};
+    g_autofree struct watch *watches = g_new0(struct watch, stalls->survey->thread_count);
     struct finder finder = {.stalls = stalls,
                             .survey = stalls->survey,
-                            .watches = g_new0(struct watch, stalls->survey->thread_count),
+                            .watches = watches,
                             .rhythms = rhythms,
                             .steps_granted = STEPS_AT_FIRST,
                             .kept_most = STALLS_KEPT_MOST,
                             .end_ns = everyone->end_ns};
     struct pass pass;
+    if (!begin_watches(&finder))
+        return;
     pass_init(&pass, everyone);
+    pass.purpose = "explaining stalls";
     /* The history of CPUs must have a stint before the thread's piece for it is judged. */
-    history_init(&finder.history, &pass, &finder.activity, stalls->survey->thread_count);
+    history_init(&finder.history, &pass, &finder.activity, stalls->names);
     activity_init(&finder.activity, &pass, &stalls->survey->places, take_piece, &finder);
     pass_add(&pass, (struct visitor){&finder, kinds, take_event, NULL, NULL, take_end});
     pass_run(&pass);
@@ -520,5 +581,4 @@ void finder_run(struct stalls *stalls, const struct selection *everyone, struct 
     history_free(&finder.history);
     activity_free(&finder.activity);
     pass_free(&pass);
-    g_free(finder.watches);
 }

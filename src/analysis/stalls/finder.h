@@ -4,9 +4,8 @@
 
 #include "analysis/stalls/survey.h"
 
-/* How promptly a thread got the CPU, and if it is periodic, how evenly. */
+/* How evenly a periodic thread began its cycles. */
 struct rhythm {
-    struct histogram *latency; /* to be added to; NULL if it is not wanted */
     uint64_t gaps, total_ns, longest_ns;
     uint64_t regular_gaps, regular_ns; /* those near the period */
     double squares;                    /* the sum of each gap's squared distance from the period */

@@ -10,6 +10,7 @@
 #define RING_BYTES_LEAST (4 << 10) /* even if all the rings together are then over their limit */
 #define RING_ITEMS_LEAST 8
 #define HISTORY_BYTES_MOST (80 << 20)
+#define HISTORY_BYTES_LEAST (6 << 20) /* below this, rings keep the size that a burst gave them */
 
 uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
 {
@@ -73,12 +74,14 @@ static void reclaim(struct history *history)
         for (int cpu = 0; cpu < history->state->cpu_count; cpu++) {
             shrink(history, &history->cpus[cpu].stints);
             shrink(history, &history->cpus[cpu].irqs);
+            shrink(history, &history->cpus[cpu].real_time);
         }
         if (history->bytes <= HISTORY_BYTES_MOST / 4 * 3 ||
             history->ring_bytes_most <= RING_BYTES_LEAST)
             break;
     }
-    history->bytes_most = MAX(HISTORY_BYTES_MOST, history->bytes / 2 * 3);
+    history->bytes_most = MAX(CLAMP(2 * history->bytes, HISTORY_BYTES_LEAST, HISTORY_BYTES_MOST),
+                              history->bytes / 2 * 3);
 }
 
 static void make_room(struct history *history, struct ring *ring, uint32_t item_size)
@@ -109,17 +112,17 @@ void history_add(struct history *history, const struct thread *thread, const str
         *piece;
 }
 
-G_ALWAYS_INLINE static inline struct piece stint_piece(const struct interval *stint,
-                                                       uint64_t end_ns)
+/* In place: a copy of what has just been written field by field would stall the CPU. */
+static inline void describe_stint(struct piece *piece, const struct interval *stint,
+                                  uint64_t end_ns)
 {
-    return (struct piece){
-        .begin_ns = MIN(stint->begin_ns, end_ns),
-        .end_ns = end_ns,
-        .other = stint->thread->index,
-        .prio = (int16_t)stint->prio,
-        .cpu = (int16_t)stint->cpu,
-        .doing = stint->thread->index == THREAD_INDEX_UNKNOWN ? DOING_UNKNOWN : DOING_RUN,
-    };
+    memset(piece, 0, sizeof *piece);
+    piece->begin_ns = MIN(stint->begin_ns, end_ns);
+    piece->end_ns = end_ns;
+    piece->other = stint->thread->index;
+    piece->prio = (int16_t)stint->prio;
+    piece->cpu = (int16_t)stint->cpu;
+    piece->doing = stint->thread->index == THREAD_INDEX_UNKNOWN ? DOING_UNKNOWN : DOING_RUN;
 }
 
 static void take_interval(void *self, const struct interval *interval)
@@ -127,16 +130,19 @@ static void take_interval(void *self, const struct interval *interval)
     struct history *history = self;
     if (interval->state != STATE_RUNNING)
         return;
-    struct ring *stints = &history->cpus[interval->cpu].stints;
+    struct cpu_history *cpu = &history->cpus[interval->cpu];
+    struct ring *stints = &cpu->stints;
     if (interval->thread->index == THREAD_INDEX_IDLE && stints->count &&
         ((struct piece *)ring_at(stints, stints->count - 1))->flags & PIECE_LEFT_READY)
         history->forced_idle_ns = interval->end_ns;
-    if (interval->prio < PRIO_FIRST_NICE)
-        stints->spare_ns = RT_PERIOD_NS;
     struct piece *stint = ring_add(history, stints, sizeof *stint);
-    *stint = stint_piece(interval, interval->end_ns);
+    describe_stint(stint, interval, interval->end_ns);
     if (interval->next_state == STATE_READY && interval->thread->index > THREAD_INDEX_IDLE)
         stint->flags = PIECE_LEFT_READY;
+    if (interval->prio < PRIO_FIRST_NICE && !thread_is_of_rtos(interval->thread)) {
+        cpu->real_time.spare_ns = RT_PERIOD_NS;
+        *(struct piece *)ring_add(history, &cpu->real_time, sizeof *stint) = *stint;
+    }
 }
 
 static void take_irq(void *self, const struct irq_span *span)
@@ -159,8 +165,37 @@ static const struct thread *thread_or_null(struct history *history, int64_t tid)
     return tid > 0 ? state_thread(history->state, tid) : NULL;
 }
 
-static void take_wait(struct history *history, struct ring *waits, const struct event *event)
+static void take_lock_name(struct history *history, const struct thread *thread,
+                           const struct event *event)
 {
+    struct idmap *names = idmap_get(&history->lock_names, (uint32_t)thread->pid);
+    if (!names)
+        idmap_put(&history->lock_names, (uint32_t)thread->pid, names = g_new0(struct idmap, 1));
+    g_autofree char *name = g_strndup((const char *)event->data, event->size);
+    if (event->size)
+        idmap_put(names, event->as.lock_name.lock,
+                  g_string_chunk_insert_const(history->names, name));
+    else
+        idmap_remove(names, event->as.lock_name.lock);
+}
+
+static const char *lock_name(const struct history *history, const struct thread *thread,
+                             uint64_t lock)
+{
+    const struct idmap *names = idmap_get(&history->lock_names, (uint32_t)thread->pid);
+    return names ? idmap_get(names, lock) : NULL;
+}
+
+static void free_lock_names(void *names)
+{
+    idmap_free(names, NULL);
+    g_free(names);
+}
+
+static void take_wait(struct history *history, const struct thread *thread,
+                      const struct event *event)
+{
+    struct ring *waits = &history->threads[thread->index].waits;
     struct wait *last = waits->count ? ring_at(waits, waits->count - 1) : NULL;
     if (last && last->end_ns == NEVER_NS) {
         last->end_ns = MAX(event->time_ns, last->begin_ns);
@@ -175,6 +210,7 @@ static void take_wait(struct history *history, struct ring *waits, const struct 
             .begin_ns = event->time_ns,
             .end_ns = NEVER_NS,
             .lock = event->as.wait_begin.lock,
+            .lock_name = lock_name(history, thread, event->as.wait_begin.lock),
             .holder = thread_or_null(history, event->as.wait_begin.holder_tid),
             .stack = (uint32_t)event->as.wait_begin.stack,
             .holder_site = (uint32_t)event->as.wait_begin.holder_site,
@@ -188,25 +224,31 @@ static void take_event(void *self, const struct event *event, const struct threa
 {
     struct history *history = self;
     (void)selected;
+    if (event->kind == KIND_LOCK_NAME) {
+        take_lock_name(history, thread, event);
+        return;
+    }
     if (thread->index <= THREAD_INDEX_IDLE || thread->index >= history->thread_count)
         return;
     struct thread_history *own = &history->threads[thread->index];
     if (event->kind != KIND_SAMPLE)
-        take_wait(history, &own->waits, event);
+        take_wait(history, thread, event);
     else if (event->as.sample.counter == COUNTER_TIME)
         *(struct sample *)ring_add(history, &own->samples, sizeof(struct sample)) =
             (struct sample){event->time_ns, event->time_ns, (uint32_t)event->as.sample.stack};
 }
 
 void history_init(struct history *history, struct pass *pass, const struct activity *activity,
-                  size_t thread_count)
+                  GStringChunk *names)
 {
-    static const uint8_t kinds[] = {KIND_WAIT_BEGIN, KIND_WAIT_END, KIND_SAMPLE, 0};
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN, KIND_WAIT_END, KIND_SAMPLE, KIND_LOCK_NAME, 0};
+    size_t thread_count = pass->selection->catalog->threads->len;
     *history = (struct history){.state = &pass->state,
                                 .activity = activity,
+                                .names = names,
                                 .threads = g_new0(struct thread_history, thread_count),
                                 .thread_count = thread_count,
-                                .bytes_most = HISTORY_BYTES_MOST,
+                                .bytes_most = HISTORY_BYTES_LEAST,
                                 .ring_bytes_most = RING_BYTES_MOST,
                                 .cpus = g_new0(struct cpu_history, CPU_LIMIT)};
     pass_add(pass, (struct visitor){history, kinds, take_event, take_interval, take_irq, NULL});
@@ -222,9 +264,20 @@ void history_free(struct history *history)
     for (size_t i = 0; i < CPU_LIMIT; i++) {
         g_free(history->cpus[i].stints.items);
         g_free(history->cpus[i].irqs.items);
+        g_free(history->cpus[i].real_time.items);
     }
+    idmap_free(&history->lock_names, free_lock_names);
     g_free(history->threads);
     g_free(history->cpus);
+}
+
+uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uint64_t end_ns)
+{
+    uint64_t count = 0;
+    for (int cpu = 0; cpu < history->state->cpu_count; cpu++)
+        count += ring_seek(&history->cpus[cpu].stints, end_ns) -
+                 ring_seek(&history->cpus[cpu].stints, begin_ns);
+    return count / (uint64_t)MAX(history->state->cpu_count, 1);
 }
 
 static struct walk walk_ring(const struct ring *ring, struct piece open, uint64_t begin_ns,
@@ -245,8 +298,15 @@ struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, 
     static const struct ring empty;
     if (cpu < 0 || cpu >= history->state->cpu_count)
         return walk_ring(&empty, (struct piece){0}, begin_ns, end_ns);
-    return walk_ring(&history->cpus[cpu].stints,
-                     stint_piece(&history->state->cpus[cpu].stint, end_ns), begin_ns, end_ns);
+    struct piece open;
+    describe_stint(&open, &history->state->cpus[cpu].stint, end_ns);
+    return walk_ring(&history->cpus[cpu].stints, open, begin_ns, end_ns);
+}
+
+struct walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
+                           uint64_t end_ns)
+{
+    return walk_ring(&history->cpus[cpu].real_time, (struct piece){0}, begin_ns, end_ns);
 }
 
 bool walk_next(struct walk *walk, struct piece *piece)

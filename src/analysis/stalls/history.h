@@ -27,6 +27,7 @@ uint32_t ring_seek(const struct ring *ring, uint64_t time_ns);
 struct wait {
     uint64_t begin_ns, end_ns; /* NEVER_NS while it lasts */
     uint64_t lock;
+    const char *lock_name; /* at the time, since addresses are used again; or NULL */
     const struct thread *holder, *releaser; /* at its begin and its end; NULL if unknown */
     uint32_t stack, holder_site;
     uint8_t type, flags;
@@ -45,6 +46,8 @@ struct thread_history {
 
 struct cpu_history {
     struct ring stints, irqs; /* both of struct piece */
+    struct ring
+        real_time; /* the stints of Linux's real-time threads again, for RT_PERIOD_NS more */
 };
 
 struct history {
@@ -53,14 +56,17 @@ struct history {
     struct thread_history *threads; /* by index */
     size_t thread_count;
     struct cpu_history *cpus; /* CPU_LIMIT of them */
-    uint64_t forced_idle_ns;  /* when a CPU last idled though a thread had just had to leave it */
-    uint64_t needed_from_ns;  /* the owner keeps this up to date: nothing earlier is asked for */
+    struct idmap lock_names;  /* a pid to an idmap of address to name */
+    GStringChunk *names;
+    uint64_t forced_idle_ns; /* when a CPU last idled though a thread had just had to leave it */
+    uint64_t needed_from_ns; /* the owner keeps this up to date: nothing earlier is asked for */
     size_t bytes, bytes_most, ring_bytes_most;
 };
 
-/* Adds its visitor to the pass. The caller passes the activity's pieces to history_add(). */
+/* Adds its visitor to the pass. The caller passes the activity's pieces to history_add(). Names
+ * are kept in `names`. */
 void history_init(struct history *history, struct pass *pass, const struct activity *activity,
-                  size_t thread_count);
+                  GStringChunk *names);
 void history_free(struct history *history);
 
 void history_add(struct history *history, const struct thread *thread, const struct piece *piece);
@@ -70,6 +76,9 @@ static inline const struct thread_history *history_of(const struct history *hist
 {
     return &history->threads[thread->index < history->thread_count ? thread->index : 0];
 }
+
+/* How many stints a CPU had in a window, on average. */
+uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uint64_t end_ns);
 
 /* Goes through the pieces of a thread or CPU, cut to a window and leaving no gap in it. */
 struct walk {
@@ -83,6 +92,8 @@ struct walk {
 struct walk walk_thread(const struct history *history, const struct thread *thread,
                         uint64_t begin_ns, uint64_t end_ns);
 struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, uint64_t end_ns);
+struct walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
+                           uint64_t end_ns);
 bool walk_next(struct walk *walk, struct piece *piece);
 
 /* The thread's last wait for a lock that overlaps the window, or NULL. */

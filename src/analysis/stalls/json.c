@@ -89,16 +89,18 @@ json_t *stall_json(const struct stalls *stalls, const struct stall *stall)
             json_put_number(split, cause_name(cause), stall->cause_ns[cause]);
     for (unsigned at = 0; at < stall->links; at++)
         json_array_append_new(chain, link_json(stalls, &stall->chain[at]));
-    json_t *object = json_pack(
-        "{so sI sI sI ss so sb sb ss so si so so so so so}", "thread",
-        thread_json(stall->thread, stall->prio), "begin_ns", (json_int_t)stall->begin_ns,
-        "duration_ns", (json_int_t)stall_duration_ns(stall), "uncertainty_ns",
-        (json_int_t)stall->uncertainty_ns, "cause", cause_name(stall->cause), "culprit",
-        culprit_json(stall), "confident", stall->confident, "unfinished", stall->unfinished,
-        "symptom", symptoms[stall->symptom], "span", json_text_or_null(stall->span), "group",
-        (int)stall->group, "split_ns", split, "text", json_taken(stall_headline(stalls, stall, 1)),
-        "symptom_text", json_taken(stall_symptom_text(stall)), "chain", chain, "remedy",
-        json_taken(stall_remedy(stalls, stall)));
+    json_t *object =
+        json_pack("{so sI sI sI ss so sb sb ss so si so so so so so}", "thread",
+                  thread_json(stall->thread, stall->prio), "begin_ns", (json_int_t)stall->begin_ns,
+                  "duration_ns", (json_int_t)stall_duration_ns(stall), "uncertainty_ns",
+                  (json_int_t)stall->uncertainty_ns, "cause", cause_name(stall->cause), "culprit",
+                  culprit_json(stall), "confident", stall->confident, "unfinished",
+                  stall->unfinished, "symptom", symptoms[stall->symptom], "span",
+                  json_text_or_null(stall->span), "group", (int)stall->group, "split_ns", split,
+                  "text", json_taken(stall_headline(stalls, stall, NULL)), "symptom_text",
+                  json_taken(stall_symptom_text(stall)), "chain", chain, "remedy",
+                  json_taken(stall_remedy(stalls, stall)));
+    json_object_set_new(object, "estimated", json_boolean(stall->is_estimated));
     json_put_number_if(object, "expected_ns", stall->expected_ns, stall->expected_ns);
     return object;
 }
@@ -167,10 +169,10 @@ json_t *stalls_json(const struct stalls *stalls, size_t most)
             &g_array_index(stalls->groups, struct stall_group, stall->group);
         if (group->worst == stall)
             json_array_append_new(
-                groups,
-                json_pack("{sI sI sI so}", "worst", (json_int_t)json_array_size(list), "count",
-                          (json_int_t)group->count, "total_ns", (json_int_t)group->total_ns, "text",
-                          json_taken(stall_headline(stalls, stall, group->count))));
+                groups, json_pack("{sI sI si sI so}", "worst", (json_int_t)json_array_size(list),
+                                  "count", (json_int_t)group->count, "threads", (int)group->threads,
+                                  "total_ns", (json_int_t)group->total_ns, "text",
+                                  json_taken(stall_headline(stalls, stall, group))));
         if (i < most || group->worst == stall)
             json_array_append_new(list, stall_json(stalls, stall));
     }

@@ -28,8 +28,7 @@ static inline int rank_of(const struct thread *thread, int prio)
 
 static inline bool is_linux_real_time(const struct thread *thread, int prio)
 {
-    return rank_of(thread, prio) < PRIO_FIRST_NICE && thread->policy != POLICY_RTOS &&
-           thread->policy != POLICY_RTOS_INVERTED;
+    return rank_of(thread, prio) < PRIO_FIRST_NICE && !thread_is_of_rtos(thread);
 }
 
 /* How a CPU was used during a piece, by classes of thread. */
@@ -66,10 +65,13 @@ static uint64_t limit_ns(const struct tree *tree, const char *fact, uint64_t def
  * to idle, or, where that was not seen, if together they had just used their share. */
 static const struct thread *rt_limit_user(struct tree *tree, int cpu, const struct cpu_use *use)
 {
+    if (cpu < 0)
+        return NULL;
     uint64_t time_ns = use->first_lower_ns;
     uint64_t period_ns = limit_ns(tree, "rt_period_us", RT_PERIOD_NS);
     uint64_t runtime_ns = limit_ns(tree, "rt_runtime_us", RT_RUNTIME_NS);
-    struct walk walk = walk_cpu(tree->history, cpu, time_ns - MIN(period_ns, time_ns), time_ns);
+    struct walk walk =
+        walk_real_time(tree->history, cpu, time_ns - MIN(period_ns, time_ns), time_ns);
     struct idmap used_us = {0};
     const struct thread *heaviest = NULL;
     uint64_t heaviest_us = 0;
@@ -124,11 +126,10 @@ static uint64_t blame_irqs(struct tree *tree, const struct trail *trail, struct 
 static bool is_inversion(const struct tree *tree, const struct trail *trail,
                          const struct stall_link *link)
 {
-    const struct stall *stall = tree->stall;
-    int victim = rank_of(stall->thread, stall->prio);
+    int victim = rank_of(tree->victim, tree->victim_prio);
     int runner = rank_of(link->other, link->other_prio);
     return trail->role == ROLE_HOLDER && rank_of(link->thread, link->prio) > victim &&
-           (runner > victim || (runner == victim && !prio_is_real_time(stall->thread, victim)));
+           (runner > victim || (runner == victim && !prio_is_real_time(tree->victim, victim)));
 }
 
 static void judge_runner(const struct tree *tree, const struct trail *trail,

@@ -2,8 +2,6 @@
 
 #include "base/clock.h"
 
-#include <inttypes.h>
-
 #define PERIOD_LEAST_NS (100 * NS_PER_US)
 #define CYCLES_LEAST 8
 /* A thread is periodic if this share of its cycles is near the median. */
@@ -85,15 +83,32 @@ static void take_cycle(const struct survey *survey, struct habits *habits,
     }
 }
 
+static inline void take_watched_piece(const struct survey *survey, struct habits *habits,
+                                      const struct piece *piece)
+{
+    if (!piece_is_held_up(piece)) {
+        habits->stretch.open =
+            habits->stretch.open && stretch_goes_through(&habits->stretch, piece);
+        return;
+    }
+    stretch_extend(&habits->stretch, piece);
+    habits->most_held_ns = MAX(habits->most_held_ns, habits->stretch.held_ns);
+    if (piece->end_ns >= survey->activity->end_ns && habits->stretch.held_ns >= DEADLOCK_LEAST_NS)
+        habits->may_end_deadlocked = true;
+    if (survey->has_latencies)
+        note_latency(&habits->latency, piece);
+    uint32_t weight = piece->doing == DOING_READY ? take_turn(&habits->ready_sampler) : 0;
+    if (weight)
+        histogram_add_many(&habits->ready, piece_ns(piece), weight);
+}
+
 static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
 {
     const struct survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
     take_cycle(survey, habits, piece);
-    uint32_t weight =
-        piece->doing == DOING_READY && habits->watched ? take_turn(&habits->ready_sampler) : 0;
-    if (weight)
-        histogram_add_many(&habits->ready, piece_ns(piece), weight);
+    if (habits->watched)
+        take_watched_piece(survey, habits, piece);
 }
 
 static inline uint64_t pair_key(const struct thread *of, const struct thread *by)
@@ -152,11 +167,6 @@ static GArray *with_tally(struct survey *survey, GArray *tallies, const struct e
     return tallies;
 }
 
-static char *lock_key(int32_t pid, uint64_t lock)
-{
-    return g_strdup_printf("%d %" PRIx64, pid, lock);
-}
-
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -173,15 +183,8 @@ static void take_event(void *self, const struct event *event, const struct threa
         idmap_put(&survey->quotas, pid,
                   with_tally(survey, idmap_get(&survey->quotas, pid), event,
                              event->as.throttled.interval_ns, (struct tally){0}));
-    else if (event->size)
-        g_hash_table_insert(survey->lock_names, lock_key(thread->pid, event->as.lock_name.lock),
-                            g_strndup((const char *)event->data, event->size));
-}
-
-const char *survey_lock_name(const struct survey *survey, int32_t pid, uint64_t lock)
-{
-    g_autofree char *key = lock_key(pid, lock);
-    return g_hash_table_lookup(survey->lock_names, key);
+    else
+        habits->has_deadlines |= event->as.span_begin.deadline_ns != 0;
 }
 
 /* The sum of those that overlap a time; its `end_ns` is 0 if none does. */
@@ -317,6 +320,7 @@ static void conclude(struct survey *survey, const struct thread *thread, uint64_
 static void choose_watched(struct survey *survey, const struct selection *selection)
 {
     unsigned all_flags = 0;
+    unsigned count = 0;
     for (uint32_t i = 0; i < survey->thread_count; i++)
         all_flags |= catalog_thread(survey->catalog, i)->flags;
     for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
@@ -326,13 +330,15 @@ static void choose_watched(struct survey *survey, const struct selection *select
                                      : all_flags & THREAD_TRACED
                                          ? thread->flags & THREAD_TRACED
                                          : !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
+        count += survey->threads[i].watched;
     }
+    survey->has_latencies = count <= TIMINGS_MOST;
 }
 
 struct survey *survey_run(const struct selection *selection, const struct selection *everyone,
                           uint64_t threshold_ns, GStringChunk *names)
 {
-    static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_LOCK_NAME, 0};
+    static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_SPAN_BEGIN, 0};
     struct survey *survey = g_new0(struct survey, 1);
     struct activity activity;
     struct pass pass;
@@ -341,12 +347,11 @@ struct survey *survey_run(const struct selection *selection, const struct select
     survey->trigger_tid = (int32_t)catalog_fact_number(survey->catalog, "trigger_tid");
     survey->thread_count = survey->catalog->threads->len;
     survey->threads = g_new0(struct habits, survey->thread_count);
-    survey->lock_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    survey->names = names;
     places_init(&survey->places, survey->catalog);
     choose_watched(survey, selection);
 
     pass_init(&pass, everyone);
+    pass.purpose = "learning each thread's habits";
     activity_init(&activity, &pass, &survey->places, take_piece, survey);
     pass_add(&pass, (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL});
     pass_run(&pass);
@@ -375,13 +380,12 @@ static void free_tallies(void *tallies)
 void survey_free(struct survey *survey)
 {
     for (size_t i = 0; i < survey->thread_count; i++) {
-
+        histogram_free(&survey->threads[i].latency);
         free_tallies(survey->threads[i].faults);
     }
     idmap_free(&survey->irqs, g_free);
     idmap_free(&survey->preemptions, NULL);
     idmap_free(&survey->quotas, free_tallies);
-    g_hash_table_unref(survey->lock_names);
     places_free(&survey->places);
     g_free(survey->threads);
     g_free(survey);

@@ -4,12 +4,14 @@
 #define STINT_ANALYSIS_STALLS_SURVEY_H
 
 #include "analysis/stalls.h"
-#include "analysis/stalls/activity.h"
-#include "base/clock.h"
+#include "analysis/stalls/stretch.h"
 
 /* What counts as a stall of a thread that is not real-time, unless the user says. */
 #define ORDINARY_NS (10 * NS_PER_MS)
 #define ORDINARY_READY_MOST_NS (100 * NS_PER_MS)
+/* A wait that the trace ends in is tried for a deadlock from this length, whatever the threshold.
+ */
+#define DEADLOCK_LEAST_NS (10 * NS_PER_MS)
 
 /* A thread's present cycle, which runs from the end of one sleep to the start of the next. */
 struct cycle {
@@ -24,12 +26,6 @@ enum cycle_turn {
     CYCLE_BEGINS, /* with this piece */
     CYCLE_ENDED,  /* just before this piece */
 };
-
-/* A sleep that is far shorter than its uncertainty may not have happened, so it ends no cycle. */
-static inline bool piece_is_rest(const struct piece *piece)
-{
-    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 4;
-}
 
 static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct piece *piece)
 {
@@ -76,33 +72,35 @@ struct sampler {
     uint32_t skip;
 };
 
+/* With thousands of threads these do not stay in the cache, so what the survey touches for every
+ * piece comes first. */
 struct habits {
-    bool watched, handles_irqs;
-    int prio; /* that it usually ran at */
+    bool watched;
+    uint32_t weight;    /* while surveying: of the present cycle */
+    struct cycle cycle; /* likewise, and the samplers and the stretch */
+    struct sampler cycle_sampler, ready_sampler;
+    struct stretch stretch;
+    uint64_t most_held_ns; /* of a watched thread, in one stretch */
+    struct majority prios;
     uint64_t run_ns, longest_stint_ns;
-    uint64_t cpus;  /* a bit for each that it ran on, modulo 64 */
-    GArray *faults; /* struct tally in order, or NULL */
+    uint64_t cpus; /* a bit for each that it ran on, modulo 64 */
+    uint64_t cycles, last_gap_ns;
+    uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
+    uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
+    struct majority haunt, ender;                /* of its sleeps */
+    struct histogram gaps, lengths, runs, ready; /* while surveying */
+    struct histogram latency;                    /* as in struct thread_timing */
 
-    uint64_t cycles;
+    GArray *faults; /* struct tally in order, or NULL */
+    bool has_deadlines, may_end_deadlocked, handles_irqs;
+    int prio;           /* that it usually ran at */
     uint64_t period_ns; /* roughly; 0 unless it is periodic */
     bool is_loose;      /* its cycles are uneven, or could not be timed: the period is their mean */
     uint64_t usual_cycle_ns, usual_run_ns;
-    uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
-    struct majority haunt, ender;               /* of its sleeps */
 
-    /* These are kept for watched threads only. */
     bool threshold_is_given; /* by the user */
     uint64_t threshold_ns;
     uint64_t ready_threshold_ns; /* higher, for a thread that is used to waiting for a CPU */
-
-    /* While surveying. */
-    struct cycle cycle;
-    struct majority prios;
-    struct sampler cycle_sampler, ready_sampler;
-    uint32_t weight; /* of the present cycle */
-    uint64_t last_gap_ns;
-    uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
-    struct histogram gaps, lengths, runs, ready;
 };
 
 struct irq_habits {
@@ -120,11 +118,11 @@ struct survey {
     int32_t trigger_tid;             /* the thread that set off a flight recorder, or 0 */
     struct habits *threads;          /* by index */
     size_t thread_count;
+    /* Of every watched thread. With more than TIMINGS_MOST, the second pass times those listed. */
+    bool has_latencies;
     struct idmap irqs;        /* to struct irq_habits */
     struct idmap preemptions; /* a pair of thread indexes to a count */
     struct idmap quotas;      /* a pid to a GArray of struct tally: when it was throttled */
-    GHashTable *lock_names;
-    GStringChunk *names;
     size_t tallies;
     uint64_t lost;
     unsigned lost_classes;
@@ -141,10 +139,23 @@ static inline struct habits *habits_of(const struct survey *survey, const struct
     return &survey->threads[thread->index < survey->thread_count ? thread->index : 0];
 }
 
+/* Whether the second pass could find anything in a thread. */
+static inline bool is_suspect(const struct habits *habits)
+{
+    return habits->watched &&
+           (habits->period_ns || habits->has_deadlines || habits->may_end_deadlocked ||
+            habits->most_held_ns >= habits->threshold_ns);
+}
+
+static inline void note_latency(struct histogram *latency, const struct piece *piece)
+{
+    if (piece->flags & PIECE_WOKEN && piece->flags & PIECE_THEN_RAN)
+        histogram_add(latency, piece_ns(piece));
+}
+
 static inline bool prio_is_real_time(const struct thread *thread, int prio)
 {
-    return prio < PRIO_FIRST_NICE || thread->policy == POLICY_RTOS ||
-           thread->policy == POLICY_RTOS_INVERTED;
+    return prio < PRIO_FIRST_NICE || thread_is_of_rtos(thread);
 }
 
 /* Whether a sleep was somewhere other than the thread's usual ones. */
@@ -160,8 +171,6 @@ struct tally survey_faults(const struct survey *survey, const struct thread *thr
 /* Whether its cgroup was throttled at about that time. */
 bool survey_was_over_quota(const struct survey *survey, const struct thread *thread,
                            uint64_t begin_ns, uint64_t end_ns);
-/* NULL if it has none. */
-const char *survey_lock_name(const struct survey *survey, int32_t pid, uint64_t lock);
 uint64_t survey_preemptions(const struct survey *survey, const struct thread *of,
                             const struct thread *by);
 

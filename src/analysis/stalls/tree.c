@@ -2,20 +2,27 @@
 
 #include "base/clock.h"
 
-void tree_init(struct tree *tree, const struct survey *survey, const struct history *history,
-               const struct stall *stall)
+#define NODES_WORTH_PRUNING 512
+#define SLIGHT_ONE_IN 2000
+
+struct tree *tree_new(const struct survey *survey, const struct history *history,
+                      const struct stall *stall)
 {
     const struct node first[] = {
         [NODE_ROOT] = {{.cause = CAUSE_NONE}}, [NODE_EXCUSED] = {{.cause = CAUSE_NONE}}};
-    *tree = (struct tree){survey, history, stall,
-                          g_array_sized_new(false, false, sizeof(struct node), 16)};
+    struct tree *tree = g_new(struct tree, 1);
+    *tree = (struct tree){survey,         history,
+                          stall->thread,  stall->prio,
+                          stall->symptom, g_array_sized_new(false, false, sizeof(struct node), 16)};
     g_array_append_vals(tree->nodes, first, COUNT_OF(first));
+    return tree;
 }
 
 void tree_free(struct tree *tree)
 {
     g_array_unref(tree->nodes);
     idmap_free(&tree->by_key, NULL);
+    g_free(tree);
 }
 
 struct stall_link tree_link(const struct tree *tree, const struct trail *trail,
@@ -83,8 +90,52 @@ void tree_give(struct tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end
         struct stall_link *link = &tree_node(tree, at)->link;
         link->begin_ns = MIN(link->begin_ns, begin_ns);
         link->end_ns = MAX(link->end_ns, end_ns);
-        link->total_ns += total_ns;
+        link->total_ns += total_ns * tree->weight;
     }
+}
+
+/* Those that the verdict could come to rest on: the heavy, and the heaviest of each cause. */
+static bool *nodes_worth_keeping(const struct tree *tree)
+{
+    bool *kept = g_new0(bool, tree->nodes->len);
+    uint64_t heaviest_ns[CAUSE_COUNT + 1] = {0};
+    uint64_t all_ns = 0;
+    for (unsigned at = 0; at < tree->nodes->len; at++) {
+        const struct node *node = tree_node(tree, at);
+        heaviest_ns[node->link.cause] = MAX(heaviest_ns[node->link.cause], node->link.total_ns);
+        all_ns += node->parent == NODE_ROOT ? node->link.total_ns : 0;
+    }
+    /* A parent comes before its children. */
+    for (unsigned at = tree->nodes->len; at-- > 0;) {
+        const struct node *node = tree_node(tree, at);
+        kept[at] |= at <= NODE_EXCUSED || node->link.total_ns > all_ns / SLIGHT_ONE_IN ||
+                    node->link.total_ns == heaviest_ns[node->link.cause] ||
+                    (node->parent == NODE_ROOT && node->link.kind == LINK_RUNNING) ||
+                    node_is_recorders(node);
+        kept[node->parent] |= kept[at];
+    }
+    return kept;
+}
+
+void tree_prune(struct tree *tree)
+{
+    if (tree->nodes->len < NODES_WORTH_PRUNING)
+        return;
+    g_autofree bool *kept = nodes_worth_keeping(tree);
+    g_autofree unsigned *moved_to = g_new0(unsigned, tree->nodes->len);
+    unsigned count = NODE_EXCUSED + 1;
+    idmap_free(&tree->by_key, NULL);
+    for (unsigned at = count; at < tree->nodes->len; at++) {
+        struct node node = *tree_node(tree, at);
+        if (!kept[at]) {
+            tree->pruned_ns[node.link.cause] += node.link.total_ns;
+            continue;
+        }
+        node.parent = moved_to[node.parent];
+        idmap_put(&tree->by_key, key_of(node.parent, &node.link), GUINT_TO_POINTER(count));
+        *tree_node(tree, moved_to[at] = count++) = node;
+    }
+    g_array_set_size(tree->nodes, count);
 }
 
 const char *tree_irq_name(const struct tree *tree, uint32_t irq)

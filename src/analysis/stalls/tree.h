@@ -3,8 +3,7 @@
 #ifndef STINT_ANALYSIS_STALLS_TREE_H
 #define STINT_ANALYSIS_STALLS_TREE_H
 
-#include "analysis/stalls/history.h"
-#include "analysis/stalls/survey.h"
+#include "analysis/stalls/blame.h"
 
 /* The cause of a leaf whose time was not lost: the thread had nothing to do. */
 #define CAUSE_NONE CAUSE_COUNT
@@ -21,10 +20,15 @@ struct node {
 struct tree {
     const struct survey *survey;
     const struct history *history;
-    const struct stall *stall;
+    const struct thread *victim;
+    int victim_prio;
+    enum stall_symptom symptom;
     GArray *nodes;
     struct idmap by_key;
+    uint64_t pruned_ns[CAUSE_COUNT + 1]; /* the time of leaves that are gone */
     uint64_t steps;
+    uint64_t weight;   /* how many like it the time that is being given stands for */
+    bool is_estimated; /* that has been more than 1 */
 };
 
 /* Why a thread is being looked at. */
@@ -51,10 +55,6 @@ static inline struct node *tree_node(const struct tree *tree, unsigned node)
     return &g_array_index(tree->nodes, struct node, node);
 }
 
-void tree_init(struct tree *tree, const struct survey *survey, const struct history *history,
-               const struct stall *stall);
-void tree_free(struct tree *tree);
-
 /* A link for what the trail's thread did in a piece. */
 struct stall_link tree_link(const struct tree *tree, const struct trail *trail,
                             const struct piece *piece, enum link_kind kind, enum stall_cause cause);
@@ -73,6 +73,12 @@ static inline void tree_put(struct tree *tree, unsigned parent, const struct sta
               link->end_ns - link->begin_ns);
 }
 
+static inline bool node_is_recorders(const struct node *node)
+{
+    return node->link.cause != CAUSE_NONE && node->link.other &&
+           node->link.other->flags & THREAD_RECORDER;
+}
+
 /* NULL for an interrupt that was never seen. */
 const char *tree_irq_name(const struct tree *tree, uint32_t irq);
 
@@ -85,8 +91,5 @@ void blame_ready(struct tree *tree, const struct trail *trail, const struct piec
  * urgent than the piece's. */
 uint64_t cpu_taken_since_ns(const struct tree *tree, const struct trail *trail,
                             const struct piece *piece, int cpu);
-
-/* verdict.c: the second half of blame_stall(). */
-uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowance_ns);
 
 #endif

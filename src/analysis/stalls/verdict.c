@@ -78,8 +78,6 @@ static void add_details(const struct tree *tree, struct stall_link *link)
     link->kernel_function = places_kernel_function(&survey->places, link->stack);
     if (link->stack >= survey->places.stack_count)
         link->stack = 0;
-    if (link->lock)
-        link->lock_name = survey_lock_name(survey, link->thread->pid, link->lock);
     if (link->kind == LINK_RUNNING || link->kind == LINK_FAULTING || link->kind == LINK_UNSEEN)
         link->stack = samples_in(tree, link->thread, link).stack;
     else if (link->kind == LINK_PREEMPTED || link->kind == LINK_UNPREEMPTIBLE)
@@ -113,19 +111,14 @@ static void take_chain(const struct tree *tree, struct stall *stall, unsigned le
     stall->culprit = culprit_of(&stall->chain[stall->links - 1]);
 }
 
-static bool is_recorders(const struct node *node)
-{
-    return node->link.cause != CAUSE_NONE && node->link.other &&
-           node->link.other->flags & THREAD_RECORDER;
-}
-
 /* A recorder that polls takes a slice of every stall. It is the cause only if it took most. */
-static bool is_recorder_excused(const struct tree *tree)
+static bool is_recorder_excused(const struct tree *tree, const struct stall *stall)
 {
     uint64_t recorder_ns = 0;
     for (unsigned at = 0; at < tree->nodes->len; at++)
-        recorder_ns += is_recorders(tree_node(tree, at)) ? tree_node(tree, at)->link.total_ns : 0;
-    return recorder_ns < stall_duration_ns(tree->stall) / 4 * 3;
+        recorder_ns +=
+            node_is_recorders(tree_node(tree, at)) ? tree_node(tree, at)->link.total_ns : 0;
+    return recorder_ns < stall_duration_ns(stall) / 4 * 3;
 }
 
 static enum stall_cause main_cause(const struct tree *tree, const uint64_t lost_ns[CAUSE_COUNT])
@@ -148,12 +141,14 @@ static enum stall_cause main_cause(const struct tree *tree, const uint64_t lost_
 
 uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowance_ns)
 {
-    bool recorder_excused = is_recorder_excused(tree);
+    bool recorder_excused = is_recorder_excused(tree, stall);
     uint64_t recorder_ns = 0;
     uint64_t lost_by_cause_ns[CAUSE_COUNT] = {0};
     uint64_t heaviest_ns[CAUSE_COUNT] = {0};
     unsigned heaviest[CAUSE_COUNT] = {0};
     uint64_t lost_ns = 0;
+    for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
+        lost_ns += lost_by_cause_ns[cause] = stall->cause_ns[cause] = tree->pruned_ns[cause];
     for (unsigned at = 0; at < tree->nodes->len; at++) {
         if (tree_node(tree, at)->link.kind == LINK_RUNNING)
             split_off_faults(tree, at, excused_in(tree_node(tree, at), allowance_ns));
@@ -163,7 +158,7 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
             continue;
         uint64_t part_ns = node->link.total_ns - excused_in(node, allowance_ns);
         stall->cause_ns[cause] += node->link.total_ns;
-        if (recorder_excused && is_recorders(node)) {
+        if (recorder_excused && node_is_recorders(node)) {
             recorder_ns += part_ns;
             continue;
         }
@@ -175,6 +170,7 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
     if (!lost_ns)
         return 0;
 
+    stall->is_estimated = tree->is_estimated;
     stall->cause = main_cause(tree, lost_by_cause_ns);
     uint64_t most_ns = stall->cause == CAUSE_DEADLOCK ? 0 : lost_ns / 2;
     stall->cause_is_sure =

@@ -45,18 +45,21 @@ const char *stall_culprit_name(const struct stall *stall)
                                                       : "unknown";
 }
 
-static void add_name(GString *text, const struct thread *thread)
+static void add_name(GString *text, const struct stalls *stalls, const struct thread *thread)
 {
-    if (*thread->name)
-        g_string_append(text, thread->name);
-    else
+    if (!*thread->name)
         g_string_append_printf(text, "thread %d", thread->tid);
+    else if (g_hash_table_contains(stalls->shared_names, thread->name))
+        g_string_append_printf(text, "%s [%d]", thread->name, thread->tid);
+    else
+        g_string_append(text, thread->name);
 }
 
-static void add_thread(GString *text, const struct thread *thread, int prio)
+static void add_thread(GString *text, const struct stalls *stalls, const struct thread *thread,
+                       int prio)
 {
     struct label priority = priority_label(thread->policy, prio);
-    add_name(text, thread);
+    add_name(text, stalls, thread);
     if (*priority.text)
         g_string_append_printf(text, " (%s)", priority.text);
 }
@@ -107,12 +110,12 @@ static void add_waiting_place(GString *text, const struct catalog *catalog,
     add_place(text, catalog, text->len > before ? ", called from " : " in ", link->place);
 }
 
-static void add_ready(GString *text, const struct catalog *catalog, const struct stall_link *link)
+static void add_ready(GString *text, const struct stalls *stalls, const struct stall_link *link)
 {
     g_string_append_printf(text,
                            "ready but not running for %s: ", duration_label(link->total_ns).text);
     if (link->other)
-        add_thread(text, link->other, link->other_prio);
+        add_thread(text, stalls, link->other, link->other_prio);
     if (link->kind == LINK_RT_LIMIT) {
         g_string_append_printf(text, " had used up the real-time share of CPU %d", link->cpu);
     } else if (link->kind == LINK_QUOTA) {
@@ -125,7 +128,7 @@ static void add_ready(GString *text, const struct catalog *catalog, const struct
         g_string_append(text, link->kind == LINK_UNPREEMPTIBLE ? " kept the CPU, though less urgent"
                               : link->cause == CAUSE_IRQ       ? ", an interrupt thread, ran"
                                                                : " ran");
-        add_place(text, catalog, ", in ", link->other_place);
+        add_place(text, stalls->selection->catalog, ", in ", link->other_place);
     }
 }
 
@@ -180,7 +183,7 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
         add_place(text, catalog, "; it was sampled in ", link->place);
         break;
     default:
-        add_ready(text, catalog, link);
+        add_ready(text, stalls, link);
     }
     return g_string_free(text, false);
 }
@@ -192,7 +195,8 @@ char *link_lead_text(const struct stalls *stalls, const struct stall_link *link)
     GString *text = g_string_new(link->kind != LINK_WAKER ? "held by "
                                  : link->inferred         ? "probably for "
                                                           : "for ");
-    add_thread(text, link->other, link->kind == LINK_CIRCLE ? link->other->prio : link->other_prio);
+    add_thread(text, stalls, link->other,
+               link->kind == LINK_CIRCLE ? link->other->prio : link->other_prio);
     add_place(text, stalls->selection->catalog, ", taken in ", link->other_place);
     if (link->kind == LINK_WAKER)
         g_string_append(text, ", which woke it");
@@ -201,14 +205,17 @@ char *link_lead_text(const struct stalls *stalls, const struct stall_link *link)
     return g_string_free(text, false);
 }
 
-char *stall_headline(const struct stalls *stalls, const struct stall *stall, uint64_t count)
+char *stall_headline(const struct stalls *stalls, const struct stall *stall,
+                     const struct stall_group *group)
 {
     uint64_t at_ms =
         (stall->begin_ns - MIN(stalls->selection->trace->begin_ns, stall->begin_ns)) / NS_PER_MS;
     GString *text = g_string_new(NULL);
-    add_thread(text, stall->thread, stall->prio);
-    if (count > 1)
-        g_string_append_printf(text, " stalled %" PRIu64 " times; worst ", count);
+    add_thread(text, stalls, stall->thread, stall->prio);
+    if (group && group->threads > 1)
+        g_string_append_printf(text, " and %u more of that name", group->threads - 1);
+    if (group && group->count > 1)
+        g_string_append_printf(text, " stalled %" PRIu64 " times; worst ", group->count);
     else
         g_string_append(text, " stalled for ");
     g_string_append_printf(text, "%s%s", stall->unfinished ? "at least " : "",
@@ -254,6 +261,8 @@ char *stall_split_text(const struct stall *stall)
     bool shared = last_link(stall)->total_ns < stall->cause_ns[stall->cause] / 4 * 3;
     if (shown == 1 && shared)
         g_string_append(text, ", of which the above is the largest part");
+    if (stall->is_estimated)
+        g_string_append(text, " (from samples of this long stall)");
     return g_string_free(text, shown + shared < 2);
 }
 
@@ -268,16 +277,12 @@ static const struct stall_link *last_lock(const struct stall *stall)
     return NULL;
 }
 
-static bool is_rtos(const struct thread *thread)
-{
-    return thread->policy == POLICY_RTOS || thread->policy == POLICY_RTOS_INVERTED;
-}
-
-static void add_inversion_remedy(GString *text, const struct stall *stall)
+static void add_inversion_remedy(GString *text, const struct stalls *stalls,
+                                 const struct stall *stall)
 {
     const struct stall_link *lock = last_lock(stall);
-    bool real_time = stall->prio < PRIO_FIRST_NICE || is_rtos(stall->thread);
-    if (lock && real_time && is_rtos(stall->thread)) {
+    bool real_time = stall->prio < PRIO_FIRST_NICE || thread_is_of_rtos(stall->thread);
+    if (lock && real_time && thread_is_of_rtos(stall->thread)) {
         g_string_append(text, "make ");
         add_lock_name(text, lock);
         g_string_append(text, " a mutex with priority inheritance");
@@ -288,9 +293,9 @@ static void add_inversion_remedy(GString *text, const struct stall *stall)
         g_string_append(text, " PTHREAD_PRIO_INHERIT");
     } else {
         g_string_append(text, "run ");
-        add_name(text, last_link(stall)->thread);
+        add_name(text, stalls, last_link(stall)->thread);
         g_string_append(text, " at the priority of ");
-        add_name(text, stall->thread);
+        add_name(text, stalls, stall->thread);
         if (lock) {
             g_string_append(text, " while it holds ");
             add_lock_name(text, lock);
@@ -300,26 +305,34 @@ static void add_inversion_remedy(GString *text, const struct stall *stall)
     }
 }
 
-static void add_preemption_remedy(GString *text, const struct stall_link *last)
+static void add_preemption_remedy(GString *text, const struct stalls *stalls,
+                                  const struct stall *stall)
 {
+    const struct stall_link *last = last_link(stall);
+    bool is_among_many = last->prio >= PRIO_FIRST_NICE && !thread_is_of_rtos(last->thread) &&
+                         last->total_ns < stall->cause_ns[stall->cause] / 2;
     if (last->kind == LINK_UNPREEMPTIBLE) {
         g_string_append(text,
-                        is_rtos(last->thread)
+                        thread_is_of_rtos(last->thread)
                             ? "shorten the time for which it locks the scheduler"
                             : "a kernel with CONFIG_PREEMPT, unless a hypervisor took the CPU");
+    } else if (is_among_many) {
+        g_string_append(text, "too many threads wanted the CPU: run fewer at once, or make ");
+        add_name(text, stalls, last->thread);
+        g_string_append(text, " real-time (chrt)");
     } else if (last->other->flags & THREAD_RECORDER) {
         g_string_append(text, "record less: it was stint's own thread that ran");
     } else {
         g_string_append(text, "raise ");
-        add_name(text, last->thread);
+        add_name(text, stalls, last->thread);
         g_string_append(text, " above ");
-        add_name(text, last->other);
-        g_string_append(text,
-                        is_rtos(last->thread) ? "" : " (chrt), or keep them on separate CPUs");
+        add_name(text, stalls, last->other);
+        g_string_append(
+            text, thread_is_of_rtos(last->thread) ? "" : " (chrt), or keep them on separate CPUs");
     }
 }
 
-static void add_lock_remedy(GString *text, const struct stall *stall)
+static void add_lock_remedy(GString *text, const struct stalls *stalls, const struct stall *stall)
 {
     const struct stall_link *lock = last_lock(stall);
     const struct stall_link *last = last_link(stall);
@@ -330,7 +343,7 @@ static void add_lock_remedy(GString *text, const struct stall *stall)
         return;
     }
     g_string_append(text, "have ");
-    add_name(text, lock->other);
+    add_name(text, stalls, lock->other);
     g_string_append(text, " release ");
     add_lock_name(text, lock);
     g_string_append(text,
@@ -362,18 +375,18 @@ char *stall_remedy(const struct stalls *stalls, const struct stall *stall)
     const struct stall_link *last = last_link(stall);
     GString *text = g_string_new(NULL);
     if (stall->cause == CAUSE_INVERSION)
-        add_inversion_remedy(text, stall);
+        add_inversion_remedy(text, stalls, stall);
     else if (stall->cause == CAUSE_PREEMPTED || (stall->cause == CAUSE_IRQ && last->other))
-        add_preemption_remedy(text, last);
+        add_preemption_remedy(text, stalls, stall);
     else if (stall->cause == CAUSE_LOCK || (stall->cause == CAUSE_IO && last_lock(stall)))
-        add_lock_remedy(text, stall);
+        add_lock_remedy(text, stalls, stall);
     else if (stall->cause == CAUSE_DEADLOCK)
         g_string_append(text, last->kind == LINK_ABANDONED ? "release the lock on every way out"
                               : stall->links == 1
                                   ? "do not take the lock twice, or make it recursive"
                                   : "take these locks in the same order everywhere");
     else if (stall->cause == CAUSE_IRQ)
-        g_string_append(text, is_rtos(stall->thread)
+        g_string_append(text, thread_is_of_rtos(stall->thread)
                                   ? "move the handler's work into a task"
                                   : "move the interrupt to another CPU, or thread it (threadirqs)");
     else if (stall->cause == CAUSE_IO)

@@ -13,8 +13,10 @@ const char *cause_name(enum stall_cause cause);
 /* The culprit's name, which may be an interrupt's, or "unknown". */
 const char *stall_culprit_name(const struct stall *stall);
 
-/* "encoder (FIFO 50) stalled 3 times; worst 51.2 ms at 4.118 s: priority inversion" */
-char *stall_headline(const struct stalls *stalls, const struct stall *stall, uint64_t count);
+/* "encoder (FIFO 50) stalled 3 times; worst 51.2 ms at 4.118 s: priority inversion". `group` is
+ * the one that it is the worst of, or NULL to tell of it alone. */
+char *stall_headline(const struct stalls *stalls, const struct stall *stall,
+                     const struct stall_group *group);
 
 /* How it was noticed, "its cycle took 31 ms instead of 2 ms"; NULL if it was simply held up. */
 char *stall_symptom_text(const struct stall *stall);
