@@ -20,6 +20,6 @@ if(STINT_ZIG)
 endif()
 
 # What runs once for every event is not squeezed as hard: -Oz turns 64-bit shifts into calls.
-set_source_files_properties(src/format/coder.c src/format/crc.c src/recorder/stream.c
-  src/recorder/ftrace/page.c src/recorder/ftrace/source_ftrace.c src/recorder/tracepoints.c
+set_source_files_properties(src/format/coder.c src/format/crc.c src/format/repeats.c
+  src/recorder/stream.c src/recorder/ftrace/page.c src/recorder/ftrace/source_ftrace.c src/recorder/tracepoints.c
   src/recorder/perf_ring.c src/recorder/source_perf.c PROPERTIES COMPILE_OPTIONS -Os)

@@ -4,6 +4,7 @@
 
 #include "format/kinds.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -57,6 +58,12 @@ static inline void event_set_data(struct event *event, const void *data, size_t 
 static inline void event_set_text(struct event *event, const char *text)
 {
     event_set_data(event, text, __builtin_strlen(text));
+}
+
+/* Switches, wakeups and interrupts, which most traces are made of. */
+static inline bool kind_is_scheduling(unsigned kind)
+{
+    return kind <= KIND_IRQ_EXIT;
 }
 
 enum kind_keep {

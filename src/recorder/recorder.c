@@ -39,6 +39,13 @@ static bool is_worth_trying(const struct recorder *recorder, const struct source
            (strcmp(chosen, "auto") == 0 ? !source->on_request : strcmp(chosen, source->name) == 0);
 }
 
+static void add_observer(struct open_source **list, struct open_source *open)
+{
+    while (*list)
+        list++;
+    *list = open;
+}
+
 static bool try_source(struct recorder *recorder, const struct source *source, struct error *error)
 {
     assert(recorder->source_count < RECORDER_MOST_SOURCES);
@@ -50,12 +57,10 @@ static bool try_source(struct recorder *recorder, const struct source *source, s
     recorder->source_count++;
     if (source->provides & EVENTS_SWITCHES)
         recorder->switch_source = source->name;
-    if (source->observe) {
-        struct open_source **free_place = recorder->observers;
-        while (*free_place)
-            free_place++;
-        *free_place = open;
-    }
+    if (source->observe)
+        add_observer(recorder->observers[0], open);
+    if (source->observe && source->rank <= SOURCE_RANK_OUTPUT)
+        add_observer(recorder->observers[1], open);
     return true;
 }
 
@@ -202,12 +207,23 @@ uint64_t recorder_uncertainty_ns(struct recorder *recorder, uint64_t own_step_ns
     return step_ns;
 }
 
-void recorder_emit(struct recorder *recorder, const struct event *record)
+static __attribute__((noinline)) void emit_and_show(struct recorder *recorder,
+                                                    const struct event *record,
+                                                    struct open_source *const *observer)
 {
     if (!recorder->shed || !outbox_sheds(record))
         raw_stream_put(&recorder->stream, record);
-    for (struct open_source **observer = recorder->observers; *observer; observer++)
+    for (; *observer; observer++)
         (*observer)->source->observe((*observer)->self, record);
+}
+
+void recorder_emit(struct recorder *recorder, const struct event *record)
+{
+    struct open_source *const *observers = recorder->observers[kind_is_scheduling(record->kind)];
+    if (*observers || recorder->shed)
+        emit_and_show(recorder, record, observers);
+    else
+        raw_stream_put(&recorder->stream, record);
 }
 
 void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, uint64_t count,

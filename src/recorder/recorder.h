@@ -46,7 +46,8 @@ struct recorder {
 
     struct open_source sources[RECORDER_MOST_SOURCES];
     size_t source_count;
-    struct open_source *observers[RECORDER_MOST_SOURCES + 1];
+    /* Each is ended by NULL. The second has those that are shown the scheduler's events. */
+    struct open_source *observers[2][RECORDER_MOST_SOURCES + 1];
     struct pollfd *watched;
     const struct source **watchers;
     size_t watch_count;

@@ -54,7 +54,8 @@ struct source {
     /* No later record of its will be earlier than this. By default, shortly before its last step.
      */
     uint64_t (*settled_ns)(void *self);
-    /* Sees every record that is emitted. */
+    /* Sees every record that is emitted. Switches, wakeups and interrupts are so many that only a
+     * source which wraps the output is shown them. */
     void (*observe)(void *self, const struct event *record);
     /* Emits again whatever a reader who joins now would need: mappings, absolute counters. */
     void (*snapshot)(void *self, uint64_t now_ns);

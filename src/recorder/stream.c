@@ -6,7 +6,7 @@
 
 static void begin_chunk(struct raw_stream *stream)
 {
-    coder_reset(&stream->coder);
+    repeat_coder_reset(&stream->coder);
     stream->frame.size = 0;
     buffer_room(&stream->frame, CHUNK_HEADER_SIZE);
     stream->frame.size = CHUNK_HEADER_SIZE;
@@ -24,7 +24,7 @@ void raw_stream_put(struct raw_stream *stream, const struct event *record)
 {
     struct buffer *frame = &stream->frame;
     uint8_t *room = buffer_room(frame, RECORD_MOST + record->size + CHUNK_TRAILER_SIZE);
-    frame->size = (size_t)(coder_put(&stream->coder, record, room, NULL) - frame->bytes);
+    frame->size = (size_t)(repeat_coder_put(&stream->coder, record, room) - frame->bytes);
     stream->records++;
     if (frame->size >= stream->chunk_bytes)
         raw_stream_flush(stream);

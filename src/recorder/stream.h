@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "format/coder.h"
+#include "format/repeats.h"
 
 /* Where a raw stream goes. The first write is the preamble, and each later one a whole chunk. */
 struct output {
@@ -19,7 +19,7 @@ struct raw_stream {
     bool failed; /* nothing more is written after a failure */
     struct error failure;
 
-    struct coder coder;
+    struct repeat_coder coder;
     struct buffer frame;
     uint8_t sequence;
 };

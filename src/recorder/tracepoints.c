@@ -203,9 +203,9 @@ void tracepoints_set_uncertainty(struct tracepoints *tracepoints, uint64_t uncer
 bool tracepoints_emit(struct tracepoints *tracepoints, const uint8_t *record, size_t size, int cpu,
                       struct moment when)
 {
-    const struct trace_entry *entry = trace_entry_of(record, size);
+    const struct trace_entry *entry = (const void *)record;
     struct tracepoint *point = tracepoints->list;
-    if (!entry)
+    if (size < sizeof *entry)
         return false;
     while (point->id && point->id != entry->id)
         point++;

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "format/chunk.h"
-#include "format/coder.h"
+#include "format/repeats.h"
 #include "resolve/stage.h"
 
 #include <inttypes.h>
@@ -124,15 +124,15 @@ void resolver_put(struct resolver *resolver, struct event *record)
 static void take_chunk(struct resolver *resolver, const struct chunk *chunk)
 {
     struct coded coded = {chunk->payload, chunk->payload + chunk->size, NULL, NULL};
-    struct coder coder;
+    struct repeat_coder coder;
     struct event records[64];
     resolver->gap |= resolver->counts.chunks && chunk->sequence != resolver->sequence;
     resolver->sequence = (uint8_t)(chunk->sequence + 1);
     resolver->counts.chunks++;
     if (chunk->type != CHUNK_RAW)
         return;
-    coder_reset(&coder);
-    for (size_t count; (count = coder_get(&coder, &coded, records, COUNT_OF(records)));)
+    repeat_coder_reset(&coder);
+    for (size_t count; (count = repeat_coder_get(&coder, &coded, records, COUNT_OF(records)));)
         for (size_t i = 0; i < count; i++)
             resolver_put(resolver, &records[i]);
     resolver->gap |= coded.records < coded.records_end;

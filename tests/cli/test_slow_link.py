@@ -21,11 +21,11 @@ def record_unread(rounds, event_list):
 
 
 def test_the_queue_is_bounded_and_the_gap_shows():
-    record_unread(100_000, "switches")
+    record_unread(200_000, "switches")
     assert Path("t.stint").stat().st_size < 800_000
     report = stint_json("report", "t.stint")
     kept = len(events("t.stint", "SWITCH"))
-    assert kept > 20_000 and kept + report["lost"] >= 200_000 and not report["exact"]
+    assert kept > 20_000 and kept + report["lost"] >= 400_000 and not report["exact"]
     unknown = [thread for thread in report["threads"] if thread["tid"] == -1]
     assert unknown[0]["run_ns"] > 0
     done = stint("report", "t.stint")
@@ -34,7 +34,7 @@ def test_the_queue_is_bounded_and_the_gap_shows():
 
 @needs_root
 def test_wakeups_go_before_switches():
-    record_unread(100_000, "switches,wakeups")
+    record_unread(200_000, "switches,wakeups")
     kinds = "".join(event["kind"][0] for event in events("t.stint", "SWITCH", "WAKEUP"))
     assert kinds.count("W") > 1000 and "S" * 10_000 in kinds
     assert any(loss["classes"] == 2 and loss["count"] > 10_000

@@ -3,7 +3,7 @@
 #include "base/duration.h"
 #include "base/idmap.h"
 #include "format/chunk.h"
-#include "format/coder.h"
+#include "format/repeats.h"
 
 #include <glib.h>
 #include <setjmp.h>
@@ -40,6 +40,14 @@ static struct event random_event(GRand *random)
     return event;
 }
 
+static void assert_same_event(const struct event *given, const struct event *taken)
+{
+    assert_memory_equal(given, taken, offsetof(struct event, data));
+    assert_memory_equal(&given->as, &taken->as, sizeof given->as);
+    assert_int_equal(given->size, taken->size);
+    assert_memory_equal(given->data, taken->data, given->size);
+}
+
 static void any_events_survive_coding(void **state)
 {
     enum {
@@ -61,13 +69,64 @@ static void any_events_survive_coding(void **state)
         struct coded coded = {records, end, apart ? times : NULL, times_end};
         coder_reset(&coder);
         assert_int_equal(coder_get(&coder, &coded, taken, COUNT + 1), COUNT);
-        for (int i = 0; i < COUNT; i++) {
-            assert_memory_equal(&given[i], &taken[i], offsetof(struct event, data));
-            assert_memory_equal(&given[i].as, &taken[i].as, sizeof given[i].as);
-            assert_int_equal(given[i].size, taken[i].size);
-            assert_memory_equal(given[i].data, taken[i].data, given[i].size);
-        }
+        for (int i = 0; i < COUNT; i++)
+            assert_same_event(&given[i], &taken[i]);
     }
+}
+
+/* Most are copies of a recent switch, wakeup or interrupt, some with one item changed. */
+static struct event nearly_repeated(GRand *random, const struct event *earlier, int count)
+{
+    struct event event = random_event(random);
+    int choice = g_rand_int_range(random, 0, 40);
+    while (choice && !kind_is_scheduling(event.kind))
+        event = random_event(random);
+    if (choice && count > 50)
+        event = earlier[g_rand_int_range(random, count - 50, count)];
+    event.time_ns = 1000 * (uint64_t)count - (uint64_t)g_rand_int_range(random, 0, 3000);
+    event.size = choice == 1;
+    event.tid ^= choice == 2;
+    event.cpu = (int16_t)(event.cpu ^ (choice == 3 && event.cpu >= 0));
+    event.clock ^= choice == 4;
+    event.as.field[count % kind_shapes[event.kind].fields] += choice == 5;
+    return event;
+}
+
+static void repeats_come_back_whole(void **state)
+{
+    enum {
+        COUNT = 20000
+    };
+    static struct event given[COUNT];
+    static uint8_t records[COUNT * (RECORD_MOST + 16)];
+    static struct repeat_coder coder;
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    uint8_t *end = records;
+    int short_forms = 0;
+    (void)state;
+    repeat_coder_reset(&coder);
+    for (int i = 0; i < COUNT; i++) {
+        uint8_t *begin = end;
+        given[i] = nearly_repeated(random, given, i);
+        end = repeat_coder_put(&coder, &given[i], end);
+        short_forms += *begin >= REPEAT_FIRST && end - begin <= 3;
+    }
+    assert_true(short_forms > 1000);
+
+    struct coded coded = {records, end, NULL, NULL};
+    struct event taken[7];
+    size_t seen = 0;
+    repeat_coder_reset(&coder);
+    for (size_t count; (count = repeat_coder_get(&coder, &coded, taken, G_N_ELEMENTS(taken)));)
+        for (size_t i = 0; i < count; i++)
+            assert_same_event(&given[seen++], &taken[i]);
+    assert_int_equal(seen, COUNT);
+
+    const uint8_t of_an_empty_slot[] = {REPEAT_FIRST, 0};
+    coded = (struct coded){of_an_empty_slot, of_an_empty_slot + 2, NULL, NULL};
+    repeat_coder_reset(&coder);
+    assert_int_equal(repeat_coder_get(&coder, &coded, taken, 1), 0);
+    assert_ptr_equal(coded.records, of_an_empty_slot);
 }
 
 /* The bytes are those of the example in docs/format.md, after a record from the future. */
@@ -190,6 +249,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_events_survive_coding),
+        cmocka_unit_test(repeats_come_back_whole),
         cmocka_unit_test(unknown_kinds_and_fields_are_skipped),
         cmocka_unit_test(any_flipped_bit_costs_only_its_chunk),
         cmocka_unit_test(durations_read_as_people_type_them),

@@ -55,7 +55,8 @@ static uint32_t take_word(struct ftrace_page *page)
 }
 
 /* Reads the rest of an entry that is no short record. Returns a long record's size, else 0. */
-static size_t take_other(struct ftrace_page *page, uint32_t type, uint32_t delta)
+static __attribute__((noinline)) size_t take_other(struct ftrace_page *page, uint32_t type,
+                                                   uint32_t delta)
 {
     uint32_t word = take_word(page);
     if (type >= TYPE_TIME_EXTEND) {
