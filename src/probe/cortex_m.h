@@ -61,15 +61,16 @@ STINT_PORT_INLINE uint32_t stint_cortex_m_exception(void)
 STINT_PORT_INLINE int stint_cortex_m_describe(unsigned index)
 {
 #ifdef __ARM_ARCH_6M__
-    const unsigned lines = 32;
+    const unsigned lines = 32, enable_bits = 32;
 #else
-    const unsigned lines = 240;
+    const unsigned lines = 240, enable_bits = 256;
 #endif
     /* NOLINTBEGIN(performance-no-int-to-ptr) */
     const volatile uint32_t *enabled = (const volatile uint32_t *)0xe000e100;
     uintptr_t vectors = *(const volatile uint32_t *)0xe000ed08;
     unsigned number = 15 + index;
-    if (index == 0 || enabled[(index - 1) / 32] >> (index - 1) % 32 & 1)
+    unsigned line = (index - 1) % enable_bits;
+    if ((enabled[line / 32] >> line % 32 & 1) | (index == 0))
         stint_probe_irq_handler(number, *(const volatile uint32_t *)(vectors + 4 * number));
     /* NOLINTEND(performance-no-int-to-ptr) */
     return index < lines;

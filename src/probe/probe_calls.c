@@ -17,7 +17,7 @@ static UNTRACED void note_call(enum note_type type, const void *function)
     uint32_t lock = stint_port_lock();
     if (!is_noting && (uintptr_t)function != (uintptr_t)stint_probe.clock) {
         is_noting = 1;
-        stint_probe_note(type, probe_address(function), 0, STINT_PROBE_CALLS);
+        stint_probe_note(probe_address(function), 0, 0, NOTE_OF(STINT_PROBE_CALLS, type));
         is_noting = 0;
     }
     stint_port_unlock(lock);

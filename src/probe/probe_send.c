@@ -17,12 +17,17 @@
 enum {
     LEAST_CAPACITY = 32,
     HELLO_FIELDS = sizeof(struct probe_settings) / sizeof(uint32_t),
-    BATCH_FIELDS = 8,
+    BATCH_FIELDS = sizeof(struct probe_batch) / sizeof(uint32_t),
 };
 
 struct moment {
     uint32_t made, ticks, ticks_high;
 };
+
+void stint_probe_announce(void)
+{
+    stint_probe.announced_ticks = stint_probe.shared.ticks - stint_probe.shared.settings.clock_hz;
+}
 
 int stint_probe_start(const struct stint_probe_config *config)
 {
@@ -36,28 +41,24 @@ int stint_probe_start(const struct stint_probe_config *config)
         capacity--;
 
     uint32_t lock = stint_port_lock();
-    probe->ring = (struct note *)(config->buffer + STINT_PROBE_WORDS(0));
     probe->clock = config->clock;
     probe->write = config->write;
     probe->clock_mask = UINT32_MAX >> (-config->clock_bits & 31);
     probe->clock_reading = config->clock();
-    probe->sent_task = shared->task;
-    probe->code = CHECKS_CODE ? (uint32_t)(uintptr_t)stint_probe_poll : probe_address(probe);
-    shared->ring = probe_address(probe->ring);
+    probe->batch.task = shared->task;
+    probe->batch.code = CHECKS_CODE ? (uint32_t)(uintptr_t)stint_probe_poll : probe_address(probe);
+    shared->ring = probe_address(config->buffer + STINT_PROBE_WORDS(0));
     shared->capacity = capacity;
     shared->settings.clock_hz = config->clock_hz;
     shared->settings.sample_hz = config->sample_hz;
     shared->settings.policy = STINT_PORT_MORE_IS_URGENT ? POLICY_RTOS_INVERTED : POLICY_RTOS;
     shared->settings.state = probe_address(probe);
     shared->settings.classes = (config->events ? config->events : STINT_PROBE_DEFAULT) |
-                               (config->write ? 0 : PROBE_KEEPS_RING) | PROBE_STARTED;
+                               (config->write ? 0 : PROBE_KEEPS_RING) | STINT_PROBE_SWITCHES |
+                               PROBE_STARTED;
+    probe->announced_ticks = 0 - config->clock_hz; /* a second ago */
     stint_port_unlock(lock);
     return 1;
-}
-
-void stint_probe_announce(void)
-{
-    stint_probe.has_announced = 0;
 }
 
 /* What coder_put() would write, up to the data, without needing its table of kinds. */
@@ -73,47 +74,42 @@ static uint8_t *put_record(uint8_t *out, enum kind kind, unsigned parts, const u
 
 #define PARTS(fields) (((1U << (fields)) - 1) * PART_FIRST_FIELD)
 
-static const struct note *oldest_note(const struct probe_state *probe)
-{
-    return &probe->ring[probe->sent & (probe->shared.capacity - 1)];
-}
-
 /* Sends one chunk, of notes before number `then->made`. */
 static void send_chunk(struct probe_state *probe, const struct moment *then, int hello)
 {
-    uint8_t *frame = (uint8_t *)probe->ring - STINT_PROBE_FRAME_SIZE;
-    const uint8_t *full = (uint8_t *)probe->ring - CHUNK_TRAILER_SIZE - NOTE_PACKED_MOST;
-    const struct note *note = oldest_note(probe);
-    uint32_t code = probe->code & ~(PROBE_CHECK_SIZE - 1);
-    struct note_packer packer = {then->ticks, probe->sent_task, code, code,
-                                 note_sample_shift(&probe->shared.settings)};
-    uint32_t high = then->ticks_high;
-    if (probe->sent != then->made) {
-        packer.ticks = note->ticks;
-        high = note_ticks_high(note, high);
+    struct probe_batch *batch = &probe->batch;
+    uint8_t *frame = (uint8_t *)probe_note_at(0) - STINT_PROBE_FRAME_SIZE;
+    const uint8_t *full = frame + STINT_PROBE_FRAME_SIZE - CHUNK_TRAILER_SIZE - NOTE_PACKED_MOST;
+    batch->ticks = then->ticks;
+    batch->ticks_high = then->ticks_high;
+    if (batch->sent != then->made) {
+        const struct note *first = probe_note_at(batch->sent);
+        batch->ticks = first->ticks;
+        batch->ticks_high = note_ticks_high(first, then->ticks_high);
     }
+    batch->code &= ~(PROBE_CHECK_SIZE - 1);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    uint32_t crc = format_crc32((const uint8_t *)(uintptr_t)code, PROBE_CHECK_SIZE);
-    const uint32_t fields[BATCH_FIELDS] = {
-        probe->sent,      packer.ticks,       high, packer.data, code, crc,
-        probe->shed_irqs, probe->shed_samples};
+    batch->code_crc = format_crc32((const uint8_t *)(uintptr_t)batch->code, PROBE_CHECK_SIZE);
 
     uint8_t *out = frame + CHUNK_HEADER_SIZE;
     if (hello)
         out = put_record(out, KIND_PROBE_HELLO, PARTS(HELLO_FIELDS),
                          (const uint32_t *)&probe->shared.settings);
-    uint8_t *size_at = put_record(out, KIND_PROBE_BATCH, PARTS(BATCH_FIELDS) | PART_DATA, fields);
-    out = size_at + 2;
-    for (; probe->sent != then->made && out <= full && note->head >> 16 == (uint16_t)high;
-         note = oldest_note(probe)) {
+    uint8_t *size_at =
+        put_record(out, KIND_PROBE_BATCH, PARTS(BATCH_FIELDS) | PART_DATA, (const uint32_t *)batch);
+    struct note_packer packer = {batch->ticks, batch->task, batch->code, batch->code,
+                                 note_sample_shift(&probe->shared.settings)};
+    for (out = size_at + 2; batch->sent != then->made && out <= full; batch->sent++) {
+        const struct note *note = probe_note_at(batch->sent);
+        if (note->head >> 16 != (uint16_t)batch->ticks_high)
+            break;
         if ((uint8_t)note->head == NOTE_SWITCH)
-            probe->sent_task = note->a;
+            batch->task = note->a;
         if (CHECKS_CODE && (uint8_t)note->head == NOTE_SAMPLE)
-            probe->code = note->a;
+            batch->code = note->a;
         out = note_pack(&packer, note, out);
         /* The slot may be reused from the moment that it is counted. */
         __asm__ volatile("" ::: "memory");
-        probe->sent++;
     }
     size_t size = (size_t)(out - size_at) - 2;
     size_at[0] = (uint8_t)(size | 0x80); /* a varint, of two bytes whatever its value */
@@ -122,31 +118,32 @@ static void send_chunk(struct probe_state *probe, const struct moment *then, int
                                    (size_t)(out - frame) - CHUNK_HEADER_SIZE));
 }
 
-/* Sends the notes made so far, and not those that sending itself causes. */
-static void drain(struct probe_state *probe)
+/* Sends the notes made so far, and not those that sending itself causes. Returns nonzero if the
+ * ring had been closed by a loss, and another pass will open it again. */
+static uint32_t drain(struct probe_state *probe)
 {
     struct probe_shared *shared = &probe->shared;
     uint32_t lock = stint_port_lock();
-    stint_probe_tick();
-    if (probe->dropped && probe->sent == shared->made) {
+    stint_probe_read_clock();
+    if (probe->dropped && probe->batch.sent == shared->made) {
         /* The host finds the gap, and its size, from the jump in numbers. */
-        probe->sent = shared->made += probe->dropped;
+        probe->batch.sent = shared->made += probe->dropped;
         probe->dropped = 0;
-        probe->sent_task = shared->task;
+        probe->batch.task = shared->task;
     }
+    uint32_t is_closed = probe->dropped;
     const struct moment now = {shared->made, shared->ticks, shared->ticks_high};
     stint_port_unlock(lock);
 
-    int hello =
-        !probe->has_announced || now.ticks - probe->announced_ticks >= shared->settings.clock_hz;
+    int hello = now.ticks - probe->announced_ticks >= shared->settings.clock_hz;
     if (hello) {
-        probe->has_announced = 1;
         probe->announced_ticks = now.ticks;
         if (!probe->next_to_describe)
             probe->next_to_describe = 1;
     }
-    for (; probe->write && (hello || probe->sent != now.made); hello = 0)
+    for (; probe->write && (hello || probe->batch.sent != now.made); hello = 0)
         send_chunk(probe, &now, hello);
+    return is_closed;
 }
 
 void stint_probe_poll(void)
@@ -154,9 +151,8 @@ void stint_probe_poll(void)
     struct probe_state *probe = &stint_probe;
     if (!probe_records(PROBE_STARTED))
         return;
-    /* After a loss, the first pass empties the ring and the second opens it again. */
-    for (int passes = probe->dropped ? 2 : 1; passes; passes--)
-        drain(probe);
+    while (drain(probe)) {
+    }
     /* Names get a quarter of the ring at a time, so that many tasks cannot overflow it. */
     uint32_t begun = probe->shared.made;
     while (probe->next_to_describe && !probe->dropped &&

@@ -6,26 +6,31 @@
 #include "stint_probe.h"
 #include "stint_probe_port.h"
 
+/* The fields of PROBE_BATCH, in order. */
+struct probe_batch {
+    uint32_t sent; /* notes that the ring no longer holds */
+    uint32_t ticks, ticks_high;
+    uint32_t task;           /* runs at note number `sent` */
+    uint32_t code, code_crc; /* of a block of code, by which the host knows the build */
+    uint32_t shed_irqs, shed_samples;
+};
+
 struct probe_state {
     struct probe_shared shared;
-    struct note *ring;
     uint32_t (*clock)(void);
     void (*write)(const uint8_t *bytes, size_t size);
     uint32_t clock_mask, clock_reading;
-    uint32_t sent; /* notes that the ring no longer holds */
     /* Once the ring has been full, all notes are dropped until it is empty: one gap costs less
      * knowledge than many. */
     uint32_t dropped;
-    uint32_t shed_irqs, shed_samples;
     uint32_t shed_levels; /* a bit for each open interrupt, innermost lowest */
     uint32_t random;
+    struct probe_batch batch; /* the next to be sent */
 
     /* The sender's alone. */
-    uint32_t sent_task; /* runs at note number `sent` */
-    uint32_t code;      /* the block that batches give the CRC of */
     uint32_t announced_ticks;
-    uint32_t next_to_describe; /* plus one; 0 when there is none */
-    uint8_t has_announced, sequence;
+    uint16_t next_to_describe; /* plus one; 0 when there is none */
+    uint8_t sequence;
 };
 
 extern struct probe_state stint_probe;
@@ -40,7 +45,25 @@ static inline __attribute__((always_inline)) uint32_t probe_address(const void *
     return (uint32_t)(uintptr_t)pointer;
 }
 
-/* Adds a note if one of `classes` is being recorded. `head` is the type and `small`. */
-void stint_probe_note(uint32_t head, uint32_t a, uint32_t b, uint32_t classes);
+static inline __attribute__((always_inline)) struct note *probe_note_at(uint32_t number)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    struct note *ring = (struct note *)(uintptr_t)stint_probe.shared.ring;
+    return &ring[number & (stint_probe.shared.capacity - 1)];
+}
+
+/* Reads the clock into `shared`. Interrupts must be off. */
+void stint_probe_read_clock(void);
+
+/* A note's type, and the STINT_PROBE_ class that it is recorded with, in a constant small enough
+ * for one instruction. */
+#define NOTE_CLASS_SHIFT 5
+#define NOTE_OF(class, type) ((uint32_t)__builtin_ctz(class) << NOTE_CLASS_SHIFT | (type))
+/* Switches are noted whatever the classes, since they say whose the other notes are. */
+#define NOTE_ALWAYS(type) NOTE_OF(STINT_PROBE_SWITCHES, type)
+
+/* Adds a note if its class is being recorded; `what` is from NOTE_OF(). The arguments are in the
+ * order in which most callers have them. Returns 1 if there was no room for it, else 0. */
+uint32_t stint_probe_note(uint32_t a, uint32_t small, uint32_t b, uint32_t what);
 
 #endif

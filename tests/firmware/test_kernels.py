@@ -96,6 +96,12 @@ if TREES:
         assert_shares("trace.stint", "run_ns")
 
 
+if images.FREERTOS:
+    def test_the_probe_with_its_sender_fits_2_kb_of_code_and_128_bytes_of_ram():
+        sizes = images.footprint(images.freertos())
+        assert 1000 < sizes["code"] <= 2048 and 100 < sizes["ram"] <= 128
+
+
 if images.ECOS:
     def test_ecos_over_tcp_serves_one_host_after_another():
         elf = images.ecos("TCP")

@@ -19,6 +19,13 @@ INCLUDE_uxTaskPriorityGet to 1"
 #define STINT_FREERTOS_POLL_MS 50
 #endif
 
+/* Before version 11 an inherited priority cannot be told from the task's own. */
+#if tskKERNEL_VERSION_MAJOR >= 11 && configUSE_MUTEXES
+#define BASE_PRIORITY uxTaskBasePriorityGet
+#else
+#define BASE_PRIORITY uxTaskPriorityGet
+#endif
+
 void *stint_freertos_running;
 
 /* Every task, newest first, linked through the number that FreeRTOS sets aside for tracers. The
@@ -30,21 +37,28 @@ static TaskHandle_t after(TaskHandle_t task)
     return (TaskHandle_t)uxTaskGetTaskNumber(task);
 }
 
+static __attribute__((noinline)) void describe(TaskHandle_t task, unsigned priority)
+{
+    stint_probe_task(task, pcTaskGetName(task), priority);
+}
+
 void stint_freertos_created(void *task, unsigned priority)
 {
     vTaskSetTaskNumber(task, (UBaseType_t)tasks);
     tasks = task;
     stint_probe_task_start(task);
-    stint_probe_task(task, pcTaskGetName(task), priority);
+    describe(task, priority);
 }
 
 void stint_freertos_deleted(void *task)
 {
-    if (tasks == task)
-        tasks = after(task);
-    for (TaskHandle_t other = tasks; other; other = after(other))
-        if (after(other) == task)
-            vTaskSetTaskNumber(other, uxTaskGetTaskNumber(task));
+    TaskHandle_t next = after(task);
+    TaskHandle_t other = tasks;
+    if (other == task)
+        tasks = next;
+    for (TaskHandle_t later; other; other = later)
+        if ((later = after(other)) == task)
+            vTaskSetTaskNumber(other, (UBaseType_t)next);
     stint_probe_task_exit(task);
 }
 
@@ -54,13 +68,8 @@ int stint_port_describe(unsigned index)
     TaskHandle_t task = tasks;
     for (; task && index; index--)
         task = after(task);
-#if tskKERNEL_VERSION_MAJOR >= 11 && configUSE_MUTEXES
     if (task)
-        stint_probe_task(task, pcTaskGetName(task), uxTaskBasePriorityGet(task));
-#else
-    if (task)
-        stint_probe_task(task, pcTaskGetName(task), uxTaskPriorityGet(task));
-#endif
+        describe(task, BASE_PRIORITY(task));
     taskEXIT_CRITICAL();
     return task || stint_cortex_m_describe(index);
 }
