@@ -3,9 +3,13 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static int open_tracing(const char *mount_point, const char *below)
@@ -22,7 +26,7 @@ static int open_tracing(const char *mount_point, const char *below)
 }
 
 /* Mounts, opens, and at once detaches the mount again. */
-static int open_privately(const char *type, const char *below)
+static int open_detached(const char *type, const char *below)
 {
     static const char *const folders[] = {"/tmp", "/dev", "/var/run"};
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
@@ -39,6 +43,30 @@ static int open_privately(const char *type, const char *below)
         return directory;
     }
     return -1;
+}
+
+/* A kill halfway would leave the mount behind, so a child does it, which shares the descriptors and
+ * finishes whatever becomes of its parent. */
+static int open_privately(const char *type, const char *below)
+{
+    int directory = open("/", O_RDONLY | O_CLOEXEC); /* holds a number for the child to fill */
+    int status = -1;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    long child = directory < 0 ? -1 : syscall(SYS_clone, CLONE_FILES, 0L, 0L, 0L, 0L);
+    if (child == 0) {
+        setsid();
+        int opened = open_detached(type, below);
+        _exit(opened < 0 || dup3(opened, directory, O_CLOEXEC) < 0 || close(opened) != 0);
+    }
+    if (child > 0)
+        waitpid((pid_t)child, &status, __WALL);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (status != 0 && directory >= 0)
+        close(directory);
+    return status == 0 ? directory : -1;
 }
 
 int tracefs_open(struct error *error)

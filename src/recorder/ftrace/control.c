@@ -119,6 +119,16 @@ static bool start_guardian(struct ftrace_control *control)
     return control->guardian > 0;
 }
 
+static void dismiss_guardian(const struct ftrace_control *control)
+{
+    if (control->guardian > 0) {
+        kill(control->guardian, SIGKILL);
+        waitpid(control->guardian, NULL, 0);
+    }
+    if (control->lifeline >= 0)
+        close(control->lifeline);
+}
+
 static bool is_in_use(const struct ftrace_control *control, int cpus)
 {
     bool holds_records = false;
@@ -129,18 +139,23 @@ static bool is_in_use(const struct ftrace_control *control, int cpus)
            *get(control, "set_event").text;
 }
 
-static bool open_directory(struct ftrace_control *control, int cpus, struct error *error)
+/* The guardian comes first, since making an instance is slow enough for a kill to fall into. */
+static bool take_instance(struct ftrace_control *control, struct error *error)
 {
     snprintf(control->instance, sizeof control->instance, "instances/stint-%d", (int)getpid());
-    if (mkdirat(control->tracefs, control->instance, 0700) != 0) {
-        if (errno != ENOENT)
-            return error_set_errno(error, "cannot make a tracing instance");
-        *control->instance = '\0';
+    if (!start_guardian(control) || mkdirat(control->tracefs, control->instance, 0700) != 0) {
+        error_format_errno(error, "cannot make a tracing instance");
+        dismiss_guardian(control);
+        return false;
     }
-    control->directory = openat(control->tracefs, *control->instance ? control->instance : ".",
-                                O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (*control->instance)
-        return true;
+    control->directory =
+        openat(control->tracefs, control->instance, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return true;
+}
+
+static bool take_only_tracer(struct ftrace_control *control, int cpus, struct error *error)
+{
+    control->directory = openat(control->tracefs, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (is_in_use(control, cpus)) {
         close(control->directory);
         return error_set(error, "the kernel's one tracer is in use, or holds unread records");
@@ -149,7 +164,12 @@ static bool open_directory(struct ftrace_control *control, int cpus, struct erro
     save(control, "tracing_enabled");
     save(control, "trace_clock");
     save(control, "buffer_size_kb");
-    return true;
+    if (start_guardian(control))
+        return true;
+    error_format_errno(error, "cannot set the kernel's tracer up");
+    dismiss_guardian(control);
+    close(control->directory);
+    return false;
 }
 
 /* Switch records carry the names, so the kernel need not keep its own list of them, which is
@@ -178,12 +198,12 @@ bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned r
     char size[16];
     memset(control, 0, sizeof *control);
     control->tracefs = tracefs;
-    control->lifeline = -1;
+    control->directory = control->lifeline = -1;
     snprintf(size, sizeof size, "%u", ring_kb);
-    if (!open_directory(control, cpus, error))
+    bool has_instances = faccessat(tracefs, "instances", F_OK, 0) == 0;
+    if (!(has_instances ? take_instance(control, error) : take_only_tracer(control, cpus, error)))
         return false;
-    if (!start_guardian(control) || !set(control, "buffer_size_kb", size) ||
-        !set(control, "tracing_on", "1")) {
+    if (!set(control, "buffer_size_kb", size) || !set(control, "tracing_on", "1")) {
         error_format_errno(error, "cannot set the kernel's tracer up");
         ftrace_control_give_back(control);
         return false;
@@ -218,10 +238,5 @@ void ftrace_control_switch(const struct ftrace_control *control, bool on)
 void ftrace_control_give_back(struct ftrace_control *control)
 {
     restore(control);
-    if (control->guardian > 0) {
-        kill(control->guardian, SIGKILL);
-        waitpid(control->guardian, NULL, 0);
-    }
-    if (control->lifeline >= 0)
-        close(control->lifeline);
+    dismiss_guardian(control);
 }
