@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 bool file_write_all(int fd, const void *bytes, size_t size)
@@ -69,17 +69,30 @@ static char *with_suffix(const char *path, const char *suffix)
     return name;
 }
 
-/* Devices and pipes cannot be replaced. A link to one counts unless another user may have planted
- * it. */
-static bool is_written_in_place(const char *path)
+bool file_may_be_planted(const char *path, const struct stat *status)
 {
-    struct stat status;
-    if (strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/dev/std", 8) == 0)
-        return true;
-    if (lstat(path, &status) != 0 ||
-        (S_ISLNK(status.st_mode) && status.st_uid && status.st_uid != geteuid()))
+    struct stat folder;
+    if (!status->st_uid || status->st_uid == geteuid())
         return false;
-    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    char *copy = memory_copy_text(path);
+    bool is_exposed = stat(dirname(copy), &folder) != 0 || folder.st_mode & S_IWOTH;
+    free(copy);
+    return is_exposed || S_ISLNK(status->st_mode);
+}
+
+/* Devices and pipes cannot be replaced, so one that was not planted, or a link to it, is written in
+ * place. Returns the flags to open it with; or 0 for anything else. */
+static int flags_in_place(const char *path)
+{
+    const int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
+    struct stat name;
+    struct stat target;
+    if (strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/dev/std", 8) == 0)
+        return flags;
+    if (lstat(path, &name) != 0 || file_may_be_planted(path, &name) || stat(path, &target) != 0 ||
+        S_ISREG(target.st_mode))
+        return 0;
+    return S_ISLNK(name.st_mode) ? flags : flags | O_NOFOLLOW;
 }
 
 static const char *unfinished[UNFINISHED_MOST];
@@ -134,11 +147,11 @@ bool file_keep_previous(const char *path, struct error *error)
 
 int file_create_trace(const char *path, struct error *error)
 {
-    int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
-    if (!is_written_in_place(path)) {
+    int flags = flags_in_place(path);
+    if (!flags) {
         if (!file_keep_previous(path, error))
             return -1;
-        flags |= O_CREAT | O_EXCL;
+        flags = O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL;
     }
     int fd = open(path, flags, 0600);
     created = fd >= 0 && flags & O_CREAT;
@@ -156,13 +169,14 @@ int file_take_stdout(void)
 
 bool staged_file_open(struct staged_file *file, const char *path, mode_t mode, struct error *error)
 {
+    int flags = flags_in_place(path);
     int fd;
     memset(file, 0, sizeof *file);
     file->path = path;
     if (strcmp(path, "-") == 0) {
         fd = dup(STDOUT_FILENO);
-    } else if (is_written_in_place(path)) {
-        fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    } else if (flags) {
+        fd = open(path, flags);
     } else {
         mode_t mask = umask(0);
         umask(mask);

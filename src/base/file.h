@@ -6,6 +6,7 @@
 #include "base/memory.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 /* Writes everything, or returns false with errno set. */
@@ -17,6 +18,10 @@ ssize_t file_read_text(const char *path, char *text, size_t size);
 
 /* Replaces the buffer's content with the whole file, followed by a NUL that `size` leaves out. */
 bool file_read_all(const char *path, struct buffer *content);
+
+/* Whether another user may have put `path` there for us to find: it is theirs, and is a link or
+ * lies in a folder that all can write to. `status` is from lstat(). */
+bool file_may_be_planted(const char *path, const struct stat *status);
 
 /* Renames the file at `path`, if there is one, to PATH.old. */
 bool file_keep_previous(const char *path, struct error *error);

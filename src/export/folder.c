@@ -5,9 +5,10 @@
 #include <errno.h>
 #include <glib.h>
 #include <glib/gstdio.h>
+#include <string.h>
 
 struct folder {
-    const char *path;
+    char *path;
     bool is_new;
     char *temporary;
     GPtrArray *names; /* of the files in it */
@@ -19,7 +20,9 @@ static bool is_replaceable(const char *path, const char *const *patterns, struct
 {
     GStatBuf status;
     if (g_lstat(path, &status) != 0)
-        return true;
+        return error_set_errno(error, "cannot write %s", path);
+    if (file_may_be_planted(path, &status))
+        return error_set(error, "%s is another user's; give -o a new folder", path);
     g_autoptr(GDir) listing = S_ISDIR(status.st_mode) ? g_dir_open(path, 0, NULL) : NULL;
     if (!listing)
         return error_set(error, "%s is in the way: this format is a folder", path);
@@ -35,24 +38,33 @@ static bool is_replaceable(const char *path, const char *const *patterns, struct
 }
 
 /* The files are written in a folder within, so that the user's own stays, as a mount point must. */
-struct folder *folder_open(const char *path, const char *const *patterns, struct error *error)
+struct folder *folder_open(const char *given, const char *const *patterns, struct error *error)
 {
+    /* With a slash at its end, a link would pass for the folder that it leads to. */
+    g_autofree char *path = g_strdup(given);
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
     g_autofree char *temporary = g_build_filename(path, ".stint-XXXXXX", NULL);
     bool is_new = !g_file_test(path, G_FILE_TEST_EXISTS);
+    /* It is made before it is checked, or something could be planted in between. */
+    if (is_new && g_mkdir_with_parents(path, 0777) != 0) {
+        error_set_errno(error, "cannot write %s", path);
+        return NULL;
+    }
     if (!is_replaceable(path, patterns, error))
         return NULL;
-    if (g_mkdir_with_parents(path, 0777) != 0 || !g_mkdtemp(temporary)) {
+    if (!g_mkdtemp(temporary)) {
         error_set_errno(error, "cannot write %s", path);
         return NULL;
     }
     struct folder *folder = g_new0(struct folder, 1);
-    folder->path = path;
+    folder->path = g_steal_pointer(&path);
     folder->is_new = is_new;
     folder->temporary = g_steal_pointer(&temporary);
     folder->files = g_ptr_array_new_with_free_func(g_free);
     folder->names = g_ptr_array_new_with_free_func(g_free);
     if (is_new)
-        file_remove_on_signal(path);
+        file_remove_on_signal(folder->path);
     file_remove_on_signal(folder->temporary);
     return folder;
 }
@@ -106,6 +118,7 @@ bool folder_close(struct folder *folder, struct error *error)
     g_ptr_array_unref(folder->names);
     g_ptr_array_unref(folder->files);
     g_free(folder->temporary);
+    g_free(folder->path);
     g_free(folder);
     return written;
 }
