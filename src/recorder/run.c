@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define FLUSH_PERIOD_NS (200 * NS_PER_MS)
+/* The host holds all that came since the last flush, so a busy program brings the next forward. */
+#define FLUSH_PERIOD_BYTES (2U << 20)
 #define SNAPSHOT_PERIOD_NS (10 * NS_PER_S)
 /* How long a command that was told to end, by us or by the terminal, is waited for. */
 #define ENDING_NS (2 * NS_PER_S)
@@ -135,9 +137,10 @@ static void loop(struct recorder *recorder)
 {
     uint64_t flush_ns = recorder->begin_ns + FLUSH_PERIOD_NS;
     uint64_t snapshot_ns = recorder->begin_ns + SNAPSHOT_PERIOD_NS;
+    uint64_t flush_bytes = FLUSH_PERIOD_BYTES;
     for (bool flushing = false; !should_stop(recorder, flushing);) {
         sleep_until(recorder, flush_ns < recorder->stop_ns ? flush_ns : recorder->stop_ns);
-        flushing = recorder->now_ns >= flush_ns;
+        flushing = recorder->now_ns >= flush_ns || recorder->stream.bytes >= flush_bytes;
         step_sources(recorder, flushing);
         if (!flushing)
             continue;
@@ -149,6 +152,7 @@ static void loop(struct recorder *recorder)
         }
         flush(recorder);
         flush_ns = recorder->now_ns + FLUSH_PERIOD_NS;
+        flush_bytes = recorder->stream.bytes + FLUSH_PERIOD_BYTES;
     }
 }
 

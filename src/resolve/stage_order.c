@@ -10,6 +10,9 @@
 /* A stream that sends no HORIZON is merged anyway once it holds this much. */
 #define MOST_WAITING_BYTES ((size_t)256 << 20)
 
+/* A run is freed only once all of it has passed, so a long one is cut. */
+#define RUN_MOST_BYTES ((size_t)250 << 10)
+
 struct run {
     uint64_t number;
     struct buffer bytes;
@@ -99,7 +102,8 @@ static void push(struct stage *stage, struct event *event)
         stage_pass(stage, event);
         return;
     }
-    if (order->growing && event->time_ns < order->growing->coder.time_ns)
+    if (order->growing && (event->time_ns < order->growing->coder.time_ns ||
+                           order->growing->bytes.size > RUN_MOST_BYTES))
         finish_run(order);
     if (!order->growing) {
         order->growing = g_new0(struct run, 1);
