@@ -87,6 +87,28 @@ static bool by_cfi_if_outermost(struct site *site, struct rule *rule)
     return by_cfi(site, rule) && rule->is_outermost;
 }
 
+/* Clang's tables describe a prologue only from its end, and until then deny that there is a frame.
+ * Where no symbol says where the function starts, they still do. */
+static bool by_entry_in_cfi(struct site *site, struct rule *rule)
+{
+    enum {
+        PROLOGUE_BYTES_MOST = 256
+    };
+    struct position position = site->position;
+    if (position.function.end || !site->has_code || !by_cfi(site, rule) ||
+        rule->anchor.kind != OPERAND_VALUE || rule->anchor.offset ||
+        rule->anchor.base != position.code.cpu->stack_pointer ||
+        !module_function_start(site->module, position.pc, &position.function.start))
+        return false;
+    position.function.end = position.pc + PROLOGUE_BYTES_MOST;
+    return infer_from_entry(&position, rule);
+}
+
+static bool by_doubtful_cfi(struct site *site, struct rule *rule)
+{
+    return rule->is_guess = by_cfi(site, rule);
+}
+
 static bool by_exidx(struct site *site, struct rule *rule)
 {
     return exidx_rule(module_code_file(site->module), address_inside(&site->position), rule);
@@ -150,7 +172,8 @@ static const struct method code_first[] = {
     {.infer = infer_without_frame_pointer},
     {.look_up = by_entry_point},
     {.infer = infer_from_far_return},
-    {.look_up = by_cfi},
+    {.look_up = by_entry_in_cfi},
+    {.look_up = by_doubtful_cfi},
     {.infer = infer_from_body},
     {.infer = infer_from_nearest_prologue},
     {.infer = infer_from_tail_call},

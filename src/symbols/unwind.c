@@ -20,6 +20,7 @@ struct frame {
     struct rule *only_rule; /* for a frame without a site; NULL if there is none */
     unsigned frames_at_sp;
     bool is_inferred; /* it, or a frame below, was not found through tables */
+    bool is_guess;    /* no caller of it has yet shown that its stack pointer is right */
 };
 
 struct walk {
@@ -163,7 +164,8 @@ static bool try_rule(struct walk *walk, const struct rule *rule, const struct fr
         interrupted = true;
     }
     if (registers->value[REGISTER_PC] == 0 && !interrupted) {
-        bool is_doubtful = rule->is_guess || (rule->is_inferred && callee->shown.interrupted);
+        bool is_doubtful =
+            rule->is_guess || callee->is_guess || (rule->is_inferred && callee->shown.interrupted);
         state->failure = is_doubtful ? UNWIND_BAD_FRAME : UNWIND_COMPLETE;
         return false;
     }
@@ -172,6 +174,7 @@ static bool try_rule(struct walk *walk, const struct rule *rule, const struct fr
     place_frame(walk, caller, interrupted, spare_rule);
     caller->frames_at_sp = caller->shown.sp == callee->shown.sp ? callee->frames_at_sp + 1 : 1;
     caller->is_inferred = callee->is_inferred || rule->is_inferred;
+    caller->is_guess = rule->is_guess;
     if (!is_plausible(walk, callee, caller))
         state->failure = UNWIND_BAD_FRAME;
     return state->failure == UNWIND_COMPLETE && !(caller->site && caller->site->is_planted);
@@ -219,7 +222,7 @@ struct unwind_result unwind(struct abi abi, struct address_space *space,
     struct frame pair[2];
     pair[0].registers = *registers;
     pair[0].frames_at_sp = 1;
-    pair[0].is_inferred = false;
+    pair[0].is_inferred = pair[0].is_guess = false;
     for (unsigned i = 0; abi.word_bytes == 4 && i < REGISTER_COUNT; i++)
         pair[0].registers.value[i] = (uint32_t)registers->value[i]; /* MIPS extends the sign */
     place_frame(&walk, &pair[0], true, &walk.spare_rules[0]);

@@ -58,6 +58,9 @@ def builds():
             (link, LEVELS[(number + turn) % 3], list(POINTERS)[(number // 3 + turn) % 2],
              list(TABLES)[(number // 3 - turn + number % 3 * 2) % 3])
             for turn, link in enumerate(LINKS)]
+        if cpu.name == "ppc32" and not FULL:
+            # Stripped, its prologues have nothing but Clang's tables, which are wrong there.
+            chosen.append(("musl", "-O0", "nofp", "tables"))
         for build in chosen:
             if cpu.triple or build[0] == "musl":
                 yield pytest.param(cpu, *build, id="-".join([cpu.name, *build]).replace("--", "-"))
