@@ -110,6 +110,7 @@ void sampling_start_events(struct perf_set *set)
 
 struct sent_thread {
     struct stack_image image;
+    uint64_t taken_ns; /* of the stack in `image` */
     struct stack_range range;
 };
 
@@ -148,15 +149,17 @@ void stack_sender_send(struct stack_sender *sender, const struct thread_stack *s
     for (uint32_t i = 0; i < stack->kernel_frames; i++)
         kernel_names_want(&sender->kernel_names, recorder, stack->kernel[i]);
     delta.clock = record->clock;
-    stack_image_encode(&thread_of(sender, record->tid)->image, stack, &sender->scratch, &delta);
+    struct sent_thread *thread = thread_of(sender, record->tid);
+    thread->taken_ns = record->time_ns;
+    stack_image_encode(&thread->image, stack, &sender->scratch, &delta);
     recorder_emit(recorder, &delta);
     recorder_emit(recorder, record);
 }
 
-void stack_sender_repeat(struct stack_sender *sender, const struct event *record)
+void stack_sender_repeat(struct stack_sender *sender, uint64_t taken_ns, const struct event *record)
 {
     const struct sent_thread *thread = idmap_get(&sender->threads, (uint32_t)record->tid);
-    if (!thread || !thread->image.next_serial || sender->shed_count)
+    if (!thread || thread->taken_ns != taken_ns)
         return;
     struct thread_stack stack = thread->image.last;
     stack_sender_send(sender, &stack, record);

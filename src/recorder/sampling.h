@@ -54,8 +54,9 @@ struct stack_sender {
 void stack_sender_send(struct stack_sender *sender, const struct thread_stack *stack,
                        const struct event *record);
 
-/* Likewise with the stack that was last sent for the thread, if that is still remembered. */
-void stack_sender_repeat(struct stack_sender *sender, const struct event *record);
+/* Likewise with the thread's stack of `taken_ns`, if that is the last that was sent. */
+void stack_sender_repeat(struct stack_sender *sender, uint64_t taken_ns,
+                         const struct event *record);
 
 /* A place for the caller to remember where the thread's stack lies. */
 struct stack_range *stack_sender_range(struct stack_sender *sender, int32_t tid);

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -42,11 +43,18 @@ static bool resolve_rest(FILE *input, int output, const struct resolve_options *
     struct catalog *catalog = catalog_new();
     struct trace_writer *writer = trace_writer_new(output, scratch_name, catalog);
     struct resolver *resolver = resolver_new(catalog, options, sink_to_writer(writer));
-    for (size_t size; (size = fread(bytes, 1, READ_SIZE, input));)
+    struct stat file;
+    bool tells = options->progress && fstat(fileno(input), &file) == 0 && S_ISREG(file.st_mode);
+    for (size_t size; (size = fread(bytes, 1, READ_SIZE, input));) {
         resolver_feed(resolver, bytes, size);
+        if (tells && ftello(input) < file.st_size)
+            options->progress("resolving", (double)ftello(input) / (double)file.st_size);
+    }
     bool read = !ferror(input) || error_set_errno(error, "cannot read");
     resolver_finish(resolver);
     bool written = trace_writer_close(writer, resolver_counts(resolver)->finished, error);
+    if (tells)
+        options->progress("resolving", 1);
     resolver_free(resolver);
     catalog_free(catalog);
     return read && written;

@@ -145,10 +145,15 @@ static bool write_refined(struct trace *trace, const struct resolve_options *opt
                                 namer_new(resolver), redone,  chain};
     struct trace_reader reader;
     trace_reader_init(&reader, trace, 0);
-    for (size_t count; (count = trace_reader_next(&reader));)
+    for (size_t count; (count = trace_reader_next(&reader));) {
         for (size_t i = 0; i < count; i++)
             if (refine_event(&refining, &reader.batch[i]))
                 trace_writer_put(writer, &reader.batch[i]);
+        if (options->progress)
+            options->progress("naming", (double)reader.next_chunk / (trace->chunks->len + 1));
+    }
+    if (options->progress)
+        options->progress("naming", 1);
     trace_reader_free(&reader);
     namer_free(refining.namer);
     resolver_free(resolver);

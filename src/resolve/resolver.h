@@ -17,6 +17,8 @@ struct resolve_options {
     void *fetch_context;
     /* Shows a line to the user; may be NULL. The text is not trusted. */
     void (*notice)(const char *text);
+    /* Told, often, what share of a file has been gone through, and 1 at its end; may be NULL. */
+    void (*progress)(const char *purpose, double share);
 };
 
 /* Where events go. HORIZON records arrive too, to show that time passes. */

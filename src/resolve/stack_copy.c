@@ -6,18 +6,29 @@
 G_STATIC_ASSERT((int)COPIED_PC == REGISTER_PC && (int)COPIED_PPC_LINK == REGISTER_PPC_LINK &&
                 (int)COPIED_ARM_STATUS == REGISTER_ARM_STATUS);
 
+/* /proc does not say that a thread of a 64-bit machine runs 32-bit code; its file does. The two
+ * registers that /proc shows are all that can be carried over. */
+static void narrow_to(struct abi of_code, struct abi *abi, struct registers *registers)
+{
+    if (of_code.word_bytes >= abi->word_bytes || !abi_can_unwind(of_code) || !abi_can_unwind(*abi))
+        return;
+    const struct registers wide = *registers;
+    unsigned wide_sp = (unsigned)abi_stack_pointer(*abi);
+    *abi = of_code;
+    registers->valid &= UINT64_C(1) << REGISTER_PC;
+    if (registers_has(&wide, wide_sp))
+        registers_set(registers, (unsigned)abi_stack_pointer(of_code), wide.value[wide_sp]);
+}
+
 static void unwind_user(struct namer *namer, struct address_space *space, const struct event *copy,
-                        const struct registers *registers, struct cursor bytes,
-                        struct named_copy *named)
+                        struct registers *registers, struct cursor bytes, struct named_copy *named)
 {
     static _Thread_local struct unwound_frame frames[STACK_FRAMES_MOST];
     struct target_memory memory = {bytes.at, copy->as.stack_copy.address, cursor_left(&bytes)};
     struct abi abi = abi_from_field(copy->as.stack_copy.abi);
-    /* /proc does not say that a thread of a 64-bit machine runs 32-bit code; its file does. */
     struct module *innermost = space_locate(space, registers->value[REGISTER_PC]).module;
-    if (innermost && module_abi(innermost).word_bytes &&
-        module_abi(innermost).word_bytes < abi.word_bytes)
-        memory.stack_size = 0;
+    if (innermost)
+        narrow_to(module_abi(innermost), &abi, registers);
     struct unwind_result result = unwind(abi, space, registers, &memory, frames, STACK_FRAMES_MOST);
     /* During an exec the registers are still those of the old program, which is gone. */
     if (named->kernel_frames && result.count == 1 && !innermost)

@@ -43,8 +43,11 @@ static bool by_root_symbol(struct site *site, struct rule *rule)
     const struct elf_file *file = module_layout(site->module);
     if (!symbol || !file)
         return false;
+    /* musl jumps here from its entry, and RISC-V enters a program with rubbish for a link. */
+    bool has_stale_link =
+        file->abi.machine == EM_RISCV && g_str_equal(symbol->name, "libc_start_main_stage2");
     /* A program's own function may be called "clone" too; the real one makes a system call. */
-    rule->is_outermost = g_strv_contains(starts, symbol->name) ||
+    rule->is_outermost = g_strv_contains(starts, symbol->name) || has_stale_link ||
                          (symbol->range.start + symbol->is_thumb == file->header.e_entry &&
                           has_true_entry(site->module, file)) ||
                          (!site->position.interrupted && is_thread_root(symbol->name) &&
@@ -109,6 +112,22 @@ static bool by_doubtful_cfi(struct site *site, struct rule *rule)
     return rule->is_guess = by_cfi(site, rule);
 }
 
+/* On i386, musl pushes arguments around its call into the kernel in assembly that tables miss. */
+static bool by_pops_after_system_call(struct site *site, struct rule *rule)
+{
+    static const uint8_t through_vdso[] = {0x65, 0xff, 0x15, 0x10, 0, 0, 0}; /* call *%gs:16 */
+    static const uint8_t direct[] = {0xcd, 0x80};                            /* int $0x80 */
+    const struct position *position = &site->position;
+    if (position->code.cpu != &cpu_x86 || !site->has_code)
+        return false;
+    const uint8_t *call = position->interrupted ? direct : through_vdso;
+    size_t size = position->interrupted ? sizeof direct : sizeof through_vdso;
+    uint64_t at = position->pc - position->code.address;
+    return at >= size && at < position->code.size &&
+           memcmp(position->code.bytes + at - size, call, size) == 0 &&
+           position->code.bytes[at] >> 3 == 0x58 >> 3 && infer_from_far_return(position, rule);
+}
+
 static bool by_exidx(struct site *site, struct rule *rule)
 {
     return exidx_rule(module_code_file(site->module), address_inside(&site->position), rule);
@@ -144,9 +163,10 @@ struct method {
     bool (*infer)(const struct position *position, struct rule *rule);
 };
 
-/* At a call, and anywhere on x86, tables are right. */
+/* At a call, and nearly anywhere on x86, tables are right. */
 static const struct method tables_first[] = {
     {.look_up = by_root_symbol},
+    {.look_up = by_pops_after_system_call},
     {.look_up = by_cfi},
     {.infer = infer_thread_exit},
     {.look_up = by_entry_point},

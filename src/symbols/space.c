@@ -182,10 +182,14 @@ static struct module_address locate_data(struct address_space *space, guint inde
 
 const char *space_variable(struct address_space *space, uint64_t address, uint64_t *offset)
 {
-    /* Data follows its code. Only firmware may have its RAM below, as the next mapping up. */
+    /* Data follows its code, though what is left of a mapping whose end nobody reported may lie
+     * between. Only firmware may have its RAM below, as the next mapping up. */
     guint below = ranges_count_up_to(space->mappings, address);
-    for (guint i = below ? below - 1 : 0; i <= below && i < space->mappings->len; i++) {
-        struct module_address place = locate_data(space, i, address);
+    const guint candidates[] = {below - 1, below, below - 2};
+    for (size_t i = 0; i < G_N_ELEMENTS(candidates); i++) {
+        if (candidates[i] >= space->mappings->len)
+            continue;
+        struct module_address place = locate_data(space, candidates[i], address);
         const char *name =
             place.module ? module_variable(place.module, place.address, offset) : NULL;
         if (name)

@@ -164,8 +164,7 @@ static bool try_rule(struct walk *walk, const struct rule *rule, const struct fr
         interrupted = true;
     }
     if (registers->value[REGISTER_PC] == 0 && !interrupted) {
-        bool is_doubtful =
-            rule->is_guess || callee->is_guess || (rule->is_inferred && callee->shown.interrupted);
+        bool is_doubtful = rule->is_guess || callee->is_guess || callee->shown.interrupted;
         state->failure = is_doubtful ? UNWIND_BAD_FRAME : UNWIND_COMPLETE;
         return false;
     }

@@ -47,6 +47,26 @@ def test_where_threads_wait(board):
                for row in report["functions"])
 
 
+@pytest.mark.parametrize("board", guest.boards("ppc-perf"), ids=str)
+def test_waits_among_too_many_switches(board):
+    """Some stacks are taken at the switch and some by looks, but none twice and none cut."""
+    program = board.build("tests/programs/shares.c")
+    run = board.run(["stint-agent record -o t.stint -- shares restless 4000"],
+                    files=[board.agent(), program])
+    report = report_of(run, "t.stint", program, "--wall")
+    assert report["cut_percent"] <= 1
+    assert total(report, "long_nap") > 55 and 10 < total(report, "short_nap") < 35
+    taken = set()
+    for event in events("t.stint", "SWITCH", "BLOCKED_AT"):
+        if event["kind"] == "SWITCH":
+            taken.discard(event["next_tid"])
+        elif event["cpu"] >= 0:
+            taken.add(event["tid"])
+        else:
+            assert event["tid"] not in taken
+    assert any(wait["period_ns"] for wait in events("t.stint", "BLOCKED_AT"))
+
+
 @pytest.mark.parametrize("board", BARE, ids=str)
 def test_stops_do_not_disturb(board):
     run = board.run([

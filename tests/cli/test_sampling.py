@@ -275,6 +275,40 @@ def test_stops_do_not_disturb(options):
     assert stint_json("report")["samples"] + len(events("trace.stint", "BLOCKED_AT")) > 5
 
 
+@pytest.mark.parametrize("agent, subject", [("x86_64", "i386"), ("i386", "i386"),
+                                            ("i386", "x86_64")])
+def test_stops_do_not_disturb_across_word_sizes(agent, subject):
+    program = cross.build(subject, "tests/programs/undisturbed.c")
+    for options in (["-F", "3000"], ["--snapshots", "1000000", "-F", "500"]):
+        subprocess.run([cross.agent(agent), "record", "-e", "stacks", "--sampler", "ptrace",
+                        *options, "--", program, "300"], check=True)
+    assert events("trace.stint", "BLOCKED_AT")
+
+
+@pytest.mark.parametrize("agent", ["x86_64", "i386"])
+@pytest.mark.parametrize("sampler", ["ptrace", "proc"])
+def test_a_32_bit_program_waits_with_its_whole_stack(agent, sampler):
+    """musl's unwind tables miss what it pushes for a system call."""
+    with running(cross.build("i386", "tests/programs/parked.c"), 1, 2,
+                 stdout=subprocess.DEVNULL) as process:
+        subprocess.run([cross.agent(agent), "record", "-e", "stacks", "--snapshots", "1",
+                        "--sampler", sampler, "-p", str(process.pid)], check=True)
+        assert process.poll() is None
+    stacks = [" ".join(wait["stack"]) for wait in events("trace.stint", "BLOCKED_AT")]
+    assert any(stack.startswith("__clone start worker descend descend take_gate ")
+               for stack in stacks)
+    assert not any("[cut]" in stack for stack in stacks)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_the_32_bit_agent_samples(sampler):
+    subprocess.run([cross.agent("i386"), "record", "-e", "stacks", "--sampler", sampler, "-F",
+                    "2000", "--", cross.build("i386", "tests/programs/shares.c"), "split", "300"],
+                   check=True)
+    report = stint_json("report", "--called-by", "burn")
+    assert total(report, "main") == 100 and is_near(total(report, "seventy"), 70, report["samples"])
+
+
 def test_a_killed_recorder_leaves_the_program_running():
     with running(support.program("tests/programs/undisturbed.c"), 0) as process:
         for number in [signal.SIGKILL, signal.SIGINT] * 4:

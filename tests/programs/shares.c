@@ -3,6 +3,7 @@
  *   shares split MS      70%, 20% and 10% of the CPU time; the last ten calls deep in itself
  *   shares deep MS       under a frame of 64 KiB
  *   shares waits MS      runs for one part in five, then sleeps in two places, three parts to one
+ *   shares restless MS   the same, with a storm of very short sleeps in place of the running
  *   shares clock MS      asks for the time, which is in the vDSO
  *   shares faults PAGES  touches new pages, three quarters of them in one function */
 #include <stdio.h>
@@ -85,6 +86,12 @@ KEPT void work(void)
         burn(50000);
 }
 
+KEPT void fidget(void)
+{
+    for (int i = 0; i < 400; i++)
+        usleep(1);
+}
+
 KEPT void ask_time(void)
 {
     for (int i = 0; i < 10000; i++)
@@ -122,7 +129,9 @@ int main(int argc, char **argv)
         faults(amount);
         return 0;
     }
-    clockid_t clock = strcmp(argv[1], "waits") == 0 ? CLOCK_MONOTONIC : CLOCK_PROCESS_CPUTIME_ID;
+    int is_restless = strcmp(argv[1], "restless") == 0;
+    int sleeps = is_restless || strcmp(argv[1], "waits") == 0;
+    clockid_t clock = sleeps ? CLOCK_MONOTONIC : CLOCK_PROCESS_CPUTIME_ID;
     for (long end = now_ms(clock) + amount; now_ms(clock) < end;) {
         if (strcmp(argv[1], "split") == 0) {
             seventy(620003);
@@ -133,7 +142,7 @@ int main(int argc, char **argv)
         } else if (strcmp(argv[1], "clock") == 0) {
             ask_time();
         } else {
-            work();
+            is_restless ? fidget() : work();
             long_nap();
             short_nap();
         }

@@ -3,8 +3,8 @@
  *   undisturbed MS [READY-FILE]       0 ms means until SIGTERM
  *
  * Threads keep entering epoll_wait(), sigtimedwait() and a timed recv(); one makes long writes to a
- * pipe, whose reader checks every byte; one counts the queued signals that it is sent; and one
- * needs a signal to interrupt its epoll_wait(). */
+ * pipe, whose reader checks every byte; one is stuck in a write to a full pipe; one counts the
+ * queued signals that it is sent; and one needs a signal to interrupt its epoll_wait(). */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -88,6 +88,18 @@ static void *in_long_writes(void *unused)
     return unused;
 }
 
+static void *in_stuck_write(void *unused)
+{
+    static const char block[4096];
+    int ends[2];
+    if (pipe(ends) != 0 || fcntl(ends[1], F_SETPIPE_SZ, sizeof block) < 0)
+        return unused; /* before Linux 2.6.35 */
+    for (int room = fcntl(ends[1], F_GETPIPE_SZ); room > 0;)
+        room -= (int)write(ends[1], block, sizeof block);
+    fail("a write to a full pipe returned", write(ends[1], block, sizeof block));
+    return unused;
+}
+
 static void *in_reads(void *unused)
 {
     unsigned char bytes[8192];
@@ -139,6 +151,7 @@ int main(int argc, char **argv)
     for (long which = 0; which < 3; which++)
         pthread_create(&thread, NULL, in_timed_calls, (void *)which);
     pthread_create(&thread, NULL, in_long_writes, NULL);
+    pthread_create(&thread, NULL, in_stuck_write, NULL);
     pthread_create(&thread, NULL, in_reads, NULL);
     pthread_create(&thread, NULL, in_interrupted_wait, (void *)&noticed);
     sigdelset(&blocked, SIGTERM);

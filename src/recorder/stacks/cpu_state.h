@@ -4,6 +4,7 @@
 
 #include "base/cursor.h"
 #include "base/stack_image.h"
+#include "recorder/stacks/system_call.h"
 
 /* The `abi` of this machine's own programs; 0 on a CPU that is not supported. */
 uint32_t cpu_native_abi(void);
@@ -34,19 +35,14 @@ bool cpu_state_write(const struct cpu_state *state);
 /* Sets the same fields as cpu_take_perf_registers(). */
 void cpu_state_copy(const struct cpu_state *state, struct thread_stack *stack);
 
-#define CALL_ARGUMENTS 4
+/* The call from which the thread is returning. False if it is in none. On MIPS its number may
+ * be CALL_NUMBER_LOST. */
+bool cpu_state_call(const struct cpu_state *state, struct system_call *call);
 
-struct system_call {
-    long number;
-    long result; /* a negative errno on failure */
-    unsigned long arguments[CALL_ARGUMENTS];
-};
-
-/* The call from which the thread is returning. False if it is in none, or if this CPU has lost the
- * first argument and `earlier`, which is what /proc showed before the stop or NULL, cannot give it.
- */
-bool cpu_state_call(const struct cpu_state *state, const struct system_call *earlier,
-                    struct system_call *call);
+/* Whether the result has taken the place of that call's first argument, in all that ptrace shows.
+ * /proc still has it, between the two calls of cpu_state_show_call(). */
+bool cpu_state_lacks_first_argument(const struct cpu_state *state);
+void cpu_state_show_call(const struct cpu_state *state, bool shown);
 
 #if defined(__i386__) || defined(__x86_64__)
 #define CPU_STACKS_RETURN_ADDRESSES true
@@ -65,19 +61,20 @@ bool cpu_state_call(const struct cpu_state *state, const struct system_call *ear
 void cpu_state_ask_restart(struct cpu_state *state);
 
 /* Whether the return from a signal's handler looks like that from the call which the signal
- * interrupted: always on ARM, and on PowerPC before Linux 2.6.36. */
-#if defined(__arm__) || defined(__powerpc__)
+ * interrupted: on ARM and RISC-V, and on PowerPC before Linux 2.6.36. The signal's frame then lies
+ * within so many bytes below the stack. */
+#if defined(__arm__) || defined(__powerpc__) || defined(__aarch64__) || defined(__riscv)
 #define CPU_HIDES_HANDLER_RETURN true
 #else
 #define CPU_HIDES_HANDLER_RETURN false
 #endif
+#define SIGNAL_FRAME_BYTES (sizeof(long) == 8 ? 8192 : 2048)
 
 /* Whether these bytes hold the very same registers, as a signal's frame would. */
 bool cpu_state_is_saved_in(const struct cpu_state *state, const uint8_t *bytes, size_t size);
 
-/* Changes the state, which is that after a call, so that `call` is made from the same place. False
- * if that cannot be done on this CPU. */
-bool cpu_state_call_again(struct cpu_state *state, const struct system_call *call);
+/* Changes the state, which is that after a call, so that `call` is made from the same place. */
+void cpu_state_call_again(struct cpu_state *state, const struct system_call *call);
 
 /* The result of a call that succeeded. */
 void cpu_state_set_result(struct cpu_state *state, long result);

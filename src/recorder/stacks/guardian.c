@@ -90,9 +90,11 @@ void guardian_begin(struct guardian *guardian)
     guardian->begun = true;
 }
 
-void guardian_look_at_waits(struct guardian *guardian)
+void guardian_look_at_waits(struct guardian *guardian, bool goes_on)
 {
-    order(guardian, ORDER_LOOK_AT_WAITS, 0, 0);
+    if (!guardian->pid)
+        return;
+    order(guardian, goes_on ? ORDER_LOOK_AT_WAITS : ORDER_LOOK_A_LAST_TIME, 0, 0);
     watcher_send(guardian->socket, &guardian->orders);
 }
 
@@ -139,7 +141,7 @@ static void take_stack(struct guardian *guardian, struct sighting *sighting, con
         recorder_emit_loss(recorder, CPU_NONE, EVENTS_STACKS, sighting->missed, when, 0);
     }
     if (sighting->type == SIGHTING_STILL_WAITING) {
-        stack_sender_repeat(guardian->sender, &record);
+        stack_sender_repeat(guardian->sender, sighting->taken_ns, &record);
     } else if (mappings_check(recorder, stack->pid, &sighting->stat, sighting->time_ns)) {
         add_kernel_frames(guardian->sender, (const char *)rest, sighting->names_size, stack);
         stack->bytes = rest + sighting->names_size;

@@ -26,8 +26,9 @@ bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
 /* Tells it of every covered thread, and has it begin. */
 void guardian_begin(struct guardian *guardian);
 
-/* From now on it also looks at waiting threads. */
-void guardian_look_at_waits(struct guardian *guardian);
+/* Whether it is to go on looking at waiting threads. If not, it takes one last look, for the waits
+ * that have begun since the one before. */
+void guardian_look_at_waits(struct guardian *guardian, bool goes_on);
 
 /* To be called from the source's functions of the same names; they do nothing if it is not running.
  */

@@ -5,16 +5,13 @@
  * allowance, and while that is used up the guardian looks at waiting threads from outside. */
 #include "recorder/perf_ring.h"
 #include "recorder/stacks/cpu_state.h"
-#include "recorder/stacks/guardian.h"
+#include "recorder/stacks/sampler.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define PAUSE_LEAST_NS (500 * NS_PER_MS)
 #define PAUSE_MOST_NS (4 * NS_PER_S)
-/* The allowance can be saved up for this long. */
-#define BURST_NS (100 * NS_PER_MS)
 
 enum {
     DEFAULT_STACK_BYTES = 32 * 1024,
@@ -25,22 +22,26 @@ enum {
     FAST_HZ = 997,
     FAST_SWITCHES_PER_S = 2000,
     SLOW_SWITCHES_PER_S = 40,
+    /* So many more may come at once. The recorder's own start preempts a program dozens of times.
+     */
+    FAST_BURST = 200,
+    SLOW_BURST = 60,
     PAGE_FAULT_PERIOD = 7,
 };
 
 struct samples {
+    struct sampler sampler;
     struct recorder *recorder;
-    struct stack_sender sender;
     struct stack_finder finder;
-    struct guardian guardian;
     enum sample_counter counter;
     uint64_t period; /* 0 if each sample has its own */
     struct perf_set ticks, switches;
     uint64_t drained_ns;
 
-    bool wants_waits, looks_from_outside;
+    bool wants_waits;
     uint64_t switch_cost_ns; /* the time in which the allowance grows by one */
     uint64_t paid_until_ns;  /* it is used up when this is in the future */
+    uint64_t burst_ns;       /* by more than this */
     uint64_t resume_ns;      /* 0 unless the switches are paused */
     uint64_t resumed_ns, pause_ns;
 };
@@ -121,8 +122,9 @@ static void open_switches(struct samples *samples)
 {
     struct perf_event_attr attr =
         with_stack(&samples->switches, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES);
-    samples->switch_cost_ns =
-        NS_PER_S / (sampling_on_small_board() ? SLOW_SWITCHES_PER_S : FAST_SWITCHES_PER_S);
+    bool is_slow = sampling_on_small_board();
+    samples->switch_cost_ns = NS_PER_S / (is_slow ? SLOW_SWITCHES_PER_S : FAST_SWITCHES_PER_S);
+    samples->burst_ns = samples->switch_cost_ns * (is_slow ? SLOW_BURST : FAST_BURST);
     if (!sampling_add_event(&samples->switches, &attr))
         perf_set_close(&samples->switches);
 }
@@ -132,10 +134,8 @@ static void close_samples(void *self)
     struct samples *samples = self;
     perf_set_close(&samples->ticks);
     perf_set_close(&samples->switches);
-    guardian_close(&samples->guardian);
     stack_finder_free(&samples->finder);
-    stack_sender_free(&samples->sender);
-    free(samples);
+    sampler_close(samples);
 }
 
 static void *open_samples(struct recorder *recorder, struct error *error)
@@ -147,7 +147,7 @@ static void *open_samples(struct recorder *recorder, struct error *error)
         return NULL;
     }
     struct samples *samples = memory_new(1, sizeof *samples);
-    samples->recorder = samples->sender.recorder = recorder;
+    samples->recorder = samples->sampler.sender.recorder = recorder;
     samples->counter = counter;
     bool is_busy = sampling_settings.hz > 2 * FAST_HZ || counter != COUNTER_TIME;
     perf_set_init(&samples->ticks, recorder, &source_samples,
@@ -199,8 +199,9 @@ static void take_user_stack(struct samples *samples, struct cursor *body,
     uint64_t copied = room ? next_word(body) : 0;
     if (!stack->valid || body->failed || copied > room)
         return;
-    size_t in_use = stack_in_use(&samples->finder, stack->pid,
-                                 stack_sender_range(&samples->sender, stack->tid), stack->address);
+    size_t in_use =
+        stack_in_use(&samples->finder, stack->pid,
+                     stack_sender_range(&samples->sampler.sender, stack->tid), stack->address);
     if (in_use == SIZE_MAX) /* the process is gone already */
         in_use = stack_below_environment(stack->bytes, (size_t)copied, stack->abi & ABI_64_BIT);
     stack->size = in_use < copied ? in_use : (size_t)copied;
@@ -214,7 +215,7 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
     stack.pid = (int32_t)cursor_uint(body, 4);
     stack.tid = (int32_t)cursor_uint(body, 4);
     if (record->type != PERF_RECORD_SAMPLE || stack.tid <= 0 ||
-        stack.pid == samples->recorder->own_pid || stack.pid == samples->guardian.pid)
+        stack.pid == samples->recorder->own_pid || stack.pid == samples->sampler.guardian.pid)
         return;
     struct event event = event_make(kind, record->when.time, record->cpu, stack.tid);
     event.clock = record->when.clock;
@@ -225,7 +226,7 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
     }
     take_kernel_frames(body, &stack);
     take_user_stack(samples, body, &stack);
-    stack_sender_send(&samples->sender, &stack, &event);
+    stack_sender_send(&samples->sampler.sender, &stack, &event);
 }
 
 static void take_tick(void *self, struct perf_record *record)
@@ -240,28 +241,29 @@ static void take_switch(void *self, struct perf_record *record)
     take(samples, record, KIND_BLOCKED_AT);
 }
 
-/* Threads that were waiting before we came make no switch, and need a first look. */
+/* Threads that were waiting before we came make no switch, and need a first look. /proc does not
+ * show the link register, so where there is one, a look without a stop seldom finds the caller. */
 static void call_guardian(struct samples *samples, bool looks_first)
 {
     struct watch_plan plan = {.looks_first = looks_first,
                               .may_stop = looks_first,
+                              .may_stop_for_waits =
+                                  !CPU_STACKS_RETURN_ADDRESSES && sampling_method_allowed("ptrace"),
                               .stack_bytes = STACK_COPY_MOST,
                               .cpus = samples->recorder->cpus};
     struct error error;
-    if (samples->guardian.pid)
+    if (samples->sampler.guardian.pid)
         return;
-    if (guardian_launch(&samples->guardian, &samples->sender, &plan, &error))
-        guardian_begin(&samples->guardian);
+    if (guardian_launch(&samples->sampler.guardian, &samples->sampler.sender, &plan, &error))
+        guardian_begin(&samples->sampler.guardian);
     else
         recorder_notice(samples->recorder, "some waits have no stack: %s", error.text);
 }
 
 static void look_from_outside(struct samples *samples)
 {
-    samples->looks_from_outside = true;
     call_guardian(samples, false);
-    if (samples->guardian.pid)
-        guardian_look_at_waits(&samples->guardian);
+    guardian_look_at_waits(&samples->sampler.guardian, true);
 }
 
 static bool has_overflowed(const struct perf_set *set)
@@ -281,7 +283,8 @@ static void drain_switches(struct samples *samples, uint64_t now_ns)
         samples->resume_ns = 0;
         samples->resumed_ns = samples->paid_until_ns = now_ns;
         perf_set_enable(&samples->switches, true);
-    } else if (!samples->resume_ns && (samples->paid_until_ns > now_ns + BURST_NS ||
+        guardian_look_at_waits(&samples->sampler.guardian, false);
+    } else if (!samples->resume_ns && (samples->paid_until_ns > now_ns + samples->burst_ns ||
                                        (drained && has_overflowed(&samples->switches)))) {
         bool again = now_ns < samples->resumed_ns + PAUSE_MOST_NS;
         perf_set_enable(&samples->switches, false);
@@ -289,10 +292,8 @@ static void drain_switches(struct samples *samples, uint64_t now_ns)
         if (samples->pause_ns > PAUSE_MOST_NS)
             samples->pause_ns = PAUSE_MOST_NS;
         samples->resume_ns = now_ns + samples->pause_ns;
-    }
-    /* It goes on looking, since a wait that began in a pause may outlast it. */
-    if (samples->resume_ns && !samples->looks_from_outside)
         look_from_outside(samples);
+    }
     if (samples->paid_until_ns < now_ns)
         samples->paid_until_ns = now_ns;
 }
@@ -316,29 +317,15 @@ static uint64_t step(void *self, uint64_t now_ns)
     }
     drain_switches(samples, now_ns);
     perf_set_drain(&samples->ticks, take_tick, samples);
-    guardian_step(&samples->guardian);
     samples->drained_ns = now_ns;
-    return stack_sender_step(&samples->sender, now_ns);
+    return sampler_step(samples, now_ns);
 }
 
 static uint64_t settled_ns(void *self)
 {
     const struct samples *samples = self;
-    return kernel_names_settled_ns(&samples->sender.kernel_names,
+    return kernel_names_settled_ns(&samples->sampler.sender.kernel_names,
                                    samples->drained_ns - SETTLING_NS);
-}
-
-static void observe(void *self, const struct event *record)
-{
-    struct samples *samples = self;
-    stack_sender_observe(&samples->sender, record);
-    guardian_observe(&samples->guardian, record);
-}
-
-static void snapshot(void *self, uint64_t now_ns)
-{
-    (void)now_ns;
-    stack_sender_snapshot(&((struct samples *)self)->sender);
 }
 
 static void stop(void *self)
@@ -346,8 +333,7 @@ static void stop(void *self)
     struct samples *samples = self;
     perf_set_stop(&samples->switches, take_switch, samples);
     perf_set_stop(&samples->ticks, take_tick, samples);
-    guardian_stop(&samples->guardian);
-    stack_sender_stop(&samples->sender);
+    sampler_stop(samples);
 }
 
 const struct source source_samples = {
@@ -360,7 +346,7 @@ const struct source source_samples = {
     .start = start,
     .step = step,
     .settled_ns = settled_ns,
-    .observe = observe,
-    .snapshot = snapshot,
+    .observe = sampler_observe,
+    .snapshot = sampler_snapshot,
     .stop = stop,
 };

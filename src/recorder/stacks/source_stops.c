@@ -1,12 +1,11 @@
 /* Stacks where perf events cannot copy them: by stopping threads with ptrace; or, where that is
  * denied, from what /proc shows. Also snapshots of every thread. The guardian does the work. */
 #include "base/file.h"
-#include "recorder/stacks/guardian.h"
+#include "recorder/stacks/sampler.h"
 #include "recorder/stacks/thread_stop.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define DRAIN_PERIOD_NS (40 * NS_PER_MS)
@@ -17,8 +16,7 @@ enum {
 };
 
 struct stops {
-    struct stack_sender sender;
-    struct guardian guardian;
+    struct sampler sampler;
     bool looks_at_waits;
 };
 
@@ -74,14 +72,6 @@ static unsigned default_hz(void)
     return sampling_on_small_board() ? SMALL_BOARD_HZ : DEFAULT_HZ;
 }
 
-static void close_stops(void *self)
-{
-    struct stops *stops = self;
-    guardian_close(&stops->guardian);
-    stack_sender_free(&stops->sender);
-    free(stops);
-}
-
 static void *open_stops(struct recorder *recorder, struct error *error)
 {
     const struct sampling_settings *settings = &sampling_settings;
@@ -106,14 +96,14 @@ static void *open_stops(struct recorder *recorder, struct error *error)
     plan.may_stop_for_waits = plan.may_stop && !spares_waits;
 
     struct stops *stops = memory_new(1, sizeof *stops);
-    stops->sender.recorder = recorder;
+    stops->sampler.sender.recorder = recorder;
     stops->looks_at_waits = has_waits;
-    if (!guardian_launch(&stops->guardian, &stops->sender, &plan, error)) {
-        close_stops(stops);
+    if (!guardian_launch(&stops->sampler.guardian, &stops->sampler.sender, &plan, error)) {
+        sampler_close(stops);
         return NULL;
     }
     if (plan.snapshots)
-        recorder_watch(recorder, stops->guardian.socket, &source_stops);
+        recorder_watch(recorder, stops->sampler.guardian.socket, &source_stops);
     recorder_claim(recorder, EVENTS_STACKS);
     recorder_fact(recorder, "sampler=%s", plan.may_stop ? "ptrace" : "proc");
     if (spares_waits)
@@ -125,36 +115,15 @@ static uint64_t step(void *self, uint64_t now_ns)
 {
     struct stops *stops = self;
     /* Not before now, when a command has been let go and is no longer a copy of the recorder. */
-    if (!stops->guardian.begun) {
-        guardian_begin(&stops->guardian);
+    if (!stops->sampler.guardian.begun) {
+        guardian_begin(&stops->sampler.guardian);
         if (stops->looks_at_waits)
-            guardian_look_at_waits(&stops->guardian);
+            guardian_look_at_waits(&stops->sampler.guardian, true);
     }
-    guardian_step(&stops->guardian);
-    if (stops->guardian.finished && sampling_settings.snapshots)
-        stops->sender.recorder->stop_ns = now_ns;
-    stack_sender_step(&stops->sender, now_ns);
+    sampler_step(stops, now_ns);
+    if (stops->sampler.guardian.finished && sampling_settings.snapshots)
+        stops->sampler.sender.recorder->stop_ns = now_ns;
     return now_ns + DRAIN_PERIOD_NS;
-}
-
-static void observe(void *self, const struct event *record)
-{
-    struct stops *stops = self;
-    stack_sender_observe(&stops->sender, record);
-    guardian_observe(&stops->guardian, record);
-}
-
-static void snapshot(void *self, uint64_t now_ns)
-{
-    (void)now_ns;
-    stack_sender_snapshot(&((struct stops *)self)->sender);
-}
-
-static void stop(void *self)
-{
-    struct stops *stops = self;
-    guardian_stop(&stops->guardian);
-    stack_sender_stop(&stops->sender);
 }
 
 const struct source source_stops = {
@@ -162,9 +131,9 @@ const struct source source_stops = {
     .rank = SOURCE_RANK_OTHER + 11,
     .provides = EVENTS_STACKS,
     .open = open_stops,
-    .close = close_stops,
+    .close = sampler_close,
     .step = step,
-    .observe = observe,
-    .snapshot = snapshot,
-    .stop = stop,
+    .observe = sampler_observe,
+    .snapshot = sampler_snapshot,
+    .stop = sampler_stop,
 };

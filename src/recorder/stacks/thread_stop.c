@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,14 +27,11 @@ static bool request(long what, int32_t tid, long data)
     return syscall(SYS_ptrace, what, (long)tid, 0L, data) == 0;
 }
 
-bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, uint8_t state)
+bool thread_stop_ask(struct thread_stop *stop, uint8_t state)
 {
     static bool cannot_seize;
     errno = EIO;
     stop->was = state;
-    stop->has_earlier = call;
-    if (call)
-        stop->earlier = *call;
     stop->seized = !cannot_seize && request(REQUEST_SEIZE, stop->tid, 0);
     /* An old kernel takes the request for one that needs an attach, and finds no such thread. */
     if (stop->seized) {
@@ -121,51 +117,53 @@ static bool take_first_report(struct thread_stop *stop, int status)
     return true;
 }
 
-static bool read_piece(int32_t tid, unsigned long address, struct iovec *piece)
-{
-    return syscall(SYS_ptrace, (long)PTRACE_PEEKDATA, (long)tid, address, &piece->iov_base) == 0 &&
-           syscall(SYS_ptrace, (long)PTRACE_PEEKDATA, (long)tid, address + sizeof(long),
-                   &piece->iov_len) == 0;
-}
+/* A struct iovec of the thread's. */
+struct piece {
+    unsigned long address, size;
+};
 
-static bool is_getrandom(const struct system_call *call)
+static bool read_piece(const struct thread_stop *stop, unsigned long index, struct piece *piece)
 {
-#ifdef SYS_getrandom
-    return call->number == SYS_getrandom;
-#else
-    return false;
-#endif
+    uint32_t narrow[2];
+    bool is_narrow = stop->write.is_compat;
+    size_t size = is_narrow ? sizeof narrow : sizeof *piece;
+    if (thread_view_memory(stop->view, stop->write.arguments[1] + index * size,
+                           is_narrow ? (uint8_t *)narrow : (uint8_t *)piece, size) != size)
+        return false;
+    if (is_narrow)
+        *piece = (struct piece){narrow[0], narrow[1]};
+    return true;
 }
 
 /* Which argument is the size; the buffer is the one before. */
 static int size_argument(const struct system_call *call)
 {
-    return is_getrandom(call) ? 1 : 2;
+    return call_kind(call) == CALL_GETRANDOM ? 1 : 2;
 }
 
 /* The call that writes what comes after the first `written` bytes; false if nothing does. */
 static bool rest_of_write(const struct thread_stop *stop, struct system_call *rest)
 {
-    const unsigned long *arguments = stop->write.arguments;
     unsigned long skipped = stop->written;
-    struct iovec piece;
+    struct piece piece;
     *rest = stop->write;
-    if (rest->number == SYS_writev) {
-        rest->number = SYS_write;
-        for (unsigned long i = 0;; i++, skipped -= piece.iov_len) {
-            if (i == arguments[2] ||
-                !read_piece(stop->tid, arguments[1] + i * sizeof piece, &piece))
+    if (call_kind(rest) == CALL_WRITEV) {
+        call_make_write(rest);
+        for (unsigned long i = 0;; i++, skipped -= piece.size) {
+            if (i == stop->write.arguments[2] || !read_piece(stop, i, &piece))
                 return false;
-            if (skipped < piece.iov_len)
+            if (skipped < piece.size)
                 break;
         }
-        rest->arguments[1] = (unsigned long)piece.iov_base;
-        rest->arguments[2] = piece.iov_len;
+        rest->arguments[1] = piece.address;
+        rest->arguments[2] = piece.size;
     }
     int size_at = size_argument(rest);
+    if (skipped >= rest->arguments[size_at])
+        return false;
     rest->arguments[size_at - 1] += skipped;
     rest->arguments[size_at] -= skipped;
-    return skipped < arguments[size_at] || stop->write.number == SYS_writev;
+    return true;
 }
 
 /* Has the thread make `call` from the place where it stopped, and report as it enters it. */
@@ -173,8 +171,8 @@ static bool make_call(struct thread_stop *stop, const struct system_call *call,
                       enum stop_phase phase)
 {
     struct cpu_state state = stop->state;
-    if (!cpu_state_call_again(&state, call) ||
-        !request(PTRACE_SETOPTIONS, stop->tid, PTRACE_O_TRACESYSGOOD) || !cpu_state_write(&state))
+    cpu_state_call_again(&state, call);
+    if (!request(PTRACE_SETOPTIONS, stop->tid, PTRACE_O_TRACESYSGOOD) || !cpu_state_write(&state))
         return false;
     stop->phase = phase;
     request(PTRACE_SYSCALL, stop->tid, stop->signal);
@@ -206,7 +204,7 @@ static void take_write_report(struct thread_stop *stop, int status)
         stop->phase = STOP_WRITE_LEAVING;
         request(PTRACE_SYSCALL, stop->tid, 0);
         return;
-    } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &stop->rest, &done) &&
+    } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &done) &&
                done.result > 0) {
         stop->written += (unsigned long)done.result;
         if ((unsigned long)done.result == stop->rest.arguments[size_argument(&stop->rest)] &&
@@ -232,8 +230,7 @@ static void take_restart_report(struct thread_stop *stop, int status)
                 stop->seized ? 0 : SYS_getpid);
         request(PTRACE_SYSCALL, stop->tid, 0);
         return;
-    } else if (cpu_state_read(stop->tid, &stop->state) &&
-               cpu_state_call(&stop->state, &stop->earlier, &done) &&
+    } else if (cpu_state_read(stop->tid, &stop->state) && cpu_state_call(&stop->state, &done) &&
                (done.result == -EINTR || !stop->seized)) {
         cpu_state_ask_restart(&stop->state);
         cpu_state_write(&stop->state);
@@ -254,37 +251,66 @@ bool thread_stop_take(struct thread_stop *stop, int status)
     return false;
 }
 
-static bool is_write(const struct system_call *call)
+/* Before 2024, MIPS kernels noted a call's number only for a tracer, and /proc shows an old one;
+ * or, earlier still, the result. Our own read of the file tells whether this kernel notes them all.
+ */
+static void find_number(const struct thread_stop *stop, struct system_call *call)
 {
-#ifdef SYS_send
-    if (call->number == SYS_send)
-        return true;
-#endif
-#ifdef SYS_sendto
-    if (call->number == SYS_sendto)
-        return true;
-#endif
-    return call->number == SYS_write || call->number == SYS_writev;
+    char own[16] = "";
+    struct system_call shown;
+    struct proc_stat unused = {0};
+    file_read_text("/proc/self/syscall", own, sizeof own);
+    if (strtol(own, NULL, 10) == SYS_read && thread_view_call(stop->view, &shown, &unused) &&
+        shown.number != call->result)
+        call->number = shown.number;
 }
 
-/* /dev/zero, /dev/urandom and getrandom() fill any buffer unless they are interrupted, so such a
- * read is finished like a write. */
-static bool is_cut_fill(const struct thread_stop *stop, const struct system_call *call)
+static bool find_first_argument(const struct thread_stop *stop, struct system_call *call)
+{
+    struct system_call shown;
+    struct proc_stat unused = {0};
+    if (!cpu_state_lacks_first_argument(&stop->state))
+        return true;
+    cpu_state_show_call(&stop->state, true);
+    bool found = thread_view_call(stop->view, &shown, &unused) && shown.number == call->number;
+    cpu_state_show_call(&stop->state, false);
+    if (found)
+        call->arguments[0] = shown.arguments[0];
+    return found;
+}
+
+/* /dev/zero and /dev/urandom fill any buffer unless they are interrupted, as getrandom() does, so
+ * such a read is finished like a write. */
+static bool always_fills(const struct thread_stop *stop, unsigned long fd)
 {
     char path[48];
     struct stat file;
-    if (call->number != SYS_read || (unsigned long)call->result >= call->arguments[2])
-        return is_getrandom(call);
-    snprintf(path, sizeof path, "/proc/%d/fd/%lu", stop->tid, call->arguments[0]);
+    snprintf(path, sizeof path, "/proc/%d/fd/%lu", stop->tid, fd);
     return stat(path, &file) == 0 && S_ISCHR(file.st_mode) &&
            (file.st_rdev == makedev(1, 5) || file.st_rdev == makedev(1, 9));
+}
+
+/* Whether the stop has cut this call short. If so, `stop` is ready for the rest of it. */
+static bool is_cut_short(struct thread_stop *stop, const struct system_call *call)
+{
+    enum call_kind kind = call_kind(call);
+    if (call->result <= 0 || (kind != CALL_WRITE && kind != CALL_SEND && kind != CALL_WRITEV &&
+                              kind != CALL_READ && kind != CALL_GETRANDOM))
+        return false;
+    stop->write = *call;
+    stop->written = (unsigned long)call->result;
+    /* Most calls are whole, which shows without the cost of their first argument. */
+    return (kind == CALL_WRITEV || stop->written < call->arguments[size_argument(call)]) &&
+           find_first_argument(stop, &stop->write) &&
+           (kind != CALL_READ || always_fills(stop, stop->write.arguments[0])) &&
+           rest_of_write(stop, &stop->rest);
 }
 
 /* The registers that a handler's return has restored are still in its frame, just below the stack.
  */
 static bool returns_from_handler(const struct thread_stop *stop)
 {
-    uint8_t below[2048];
+    uint8_t below[SIGNAL_FRAME_BYTES];
     struct thread_stack stack;
     if (!CPU_HIDES_HANDLER_RETURN || stop->was == STATE_SLEEPING)
         return false;
@@ -308,18 +334,16 @@ static bool restart(struct thread_stop *stop, const struct system_call *call)
 static bool undo_interruption(struct thread_stop *stop)
 {
     struct system_call call;
-    if (stop->was == STATE_STOPPED ||
-        !cpu_state_call(&stop->state, stop->has_earlier ? &stop->earlier : NULL, &call))
+    if (stop->was == STATE_STOPPED || !cpu_state_call(&stop->state, &call))
         return false;
+    if (call.number == CALL_NUMBER_LOST && call.result > 0)
+        find_number(stop, &call);
     /* close() has done its work even when it fails. */
     if (call.result == -EINTR)
-        return (call.number != SYS_close || stop->state.is_compat) && !handler_is_due(stop) &&
-               !returns_from_handler(stop) && restart(stop, &call);
-    if (call.result <= 0 || !(is_write(&call) || is_cut_fill(stop, &call)))
-        return false;
-    stop->write = call;
-    stop->written = (unsigned long)call.result;
-    return rest_of_write(stop, &stop->rest) && !returns_from_handler(stop) && write_on(stop);
+        return call_kind(&call) != CALL_CLOSE && !handler_is_due(stop) &&
+               !returns_from_handler(stop) && find_first_argument(stop, &call) &&
+               restart(stop, &call);
+    return is_cut_short(stop, &call) && !returns_from_handler(stop) && write_on(stop);
 }
 
 void thread_stop_release(struct thread_stop *stop)
@@ -334,49 +358,6 @@ void thread_stop_adopt(int32_t tid, int status)
     struct thread_stop stop = {.pid = tid, .tid = tid, .phase = STOP_ASKED, .seized = status >> 16};
     if (thread_stop_take(&stop, status))
         detach(&stop);
-}
-
-bool call_survives_stop(const struct system_call *call)
-{
-    static const long resumed[] = {
-        SYS_futex,
-        SYS_nanosleep,
-        SYS_restart_syscall,
-        SYS_ppoll,
-        SYS_pselect6,
-        SYS_read,
-        SYS_readv,
-        SYS_wait4,
-        SYS_waitid,
-        SYS_flock,
-        SYS_rt_sigsuspend,
-#ifdef SYS_clock_nanosleep_time32
-        SYS_clock_nanosleep_time32,
-        SYS_clock_nanosleep_time64,
-        SYS_futex_time64,
-        SYS_ppoll_time64,
-        SYS_pselect6_time64,
-#else
-        SYS_clock_nanosleep,
-#endif
-#ifdef SYS_poll
-        SYS_poll,
-        SYS_pause,
-#endif
-#ifdef SYS__newselect
-        SYS__newselect,
-#elif defined(SYS_select)
-        SYS_select,
-#endif
-    };
-    for (size_t i = 0; i < COUNT_OF(resumed); i++)
-        if (call->number == resumed[i])
-            return true;
-#ifdef SYS_epoll_wait
-    if (call->number == SYS_epoll_wait)
-        return (int)call->arguments[3] < 0;
-#endif
-    return call->number == SYS_epoll_pwait && (int)call->arguments[3] < 0;
 }
 
 bool ptrace_explain_refusal(int32_t pid, struct error *error)

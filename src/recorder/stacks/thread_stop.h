@@ -32,14 +32,13 @@ struct thread_stop {
     bool seized; /* or else attached, which sends SIGSTOP: the only way before Linux 3.4 */
     int signal;
     uint8_t was; /* enum thread_state */
-    bool has_earlier;
-    struct system_call earlier, write, rest;
+    struct system_call write, rest;
     unsigned long written;
 };
 
-/* `call` is the one that the thread is known to be in, or NULL. One in STATE_STOPPED, as after
- * Ctrl-Z, is left alone on kernels where a detach would resume it. False with errno. */
-bool thread_stop_ask(struct thread_stop *stop, const struct system_call *call, uint8_t state);
+/* A thread in STATE_STOPPED, as after Ctrl-Z, is left alone on kernels where a detach would resume
+ * it. False with errno. */
+bool thread_stop_ask(struct thread_stop *stop, uint8_t state);
 
 /* Takes a status from waitpid(). True if the thread is now held, and must be released. */
 bool thread_stop_take(struct thread_stop *stop, int status);
@@ -48,9 +47,6 @@ void thread_stop_release(struct thread_stop *stop);
 
 /* Lets go of a thread that reports under an id that was not asked, as after an exec. */
 void thread_stop_adopt(int32_t tid, int status);
-
-/* Whether a thread that sleeps in this call goes on with it unchanged after a stop. */
-bool call_survives_stop(const struct system_call *call);
 
 /* Says what denies us the process, from errno. */
 bool ptrace_explain_refusal(int32_t pid, struct error *error);

@@ -84,6 +84,7 @@ bool thread_view_call(struct thread_view *view, struct system_call *call, struct
     char *at;
     if (!read_text(view, THREAD_FILE_SYSCALL, text, sizeof text) || text[0] == 'r')
         return false;
+    call->is_compat = sizeof(long) == 8 && stat->stack_start && stat->stack_start <= UINT32_MAX;
     call->number = strtol(text, &at, 10);
     for (size_t i = 0; call->number >= 0 && i < SHOWN_ARGUMENTS; i++) {
         unsigned long argument = (unsigned long)strtoull(at, &at, 16);

@@ -31,7 +31,7 @@ bool thread_view_is_waiting(struct thread_view *view);
 /* A number that changes whenever the thread has run. */
 uint64_t thread_view_runs(struct thread_view *view);
 
-/* The call that a waiting thread is in. Its stack pointer and PC go to `stat`, even where the
+/* The call that a waiting thread is in. Its stack pointer and PC go to its `stat`, even where the
  * result is false because it is in none. */
 bool thread_view_call(struct thread_view *view, struct system_call *call, struct proc_stat *stat);
 

@@ -44,7 +44,7 @@ struct loop {
     uint64_t settle_ns, tick;
     uint64_t awake_ns, breathed_ns; /* since when it has run; for how long it has stepped aside */
     uint32_t random;
-    bool begun, ending;
+    bool begun, ending, goes_on_looking;
     struct buffer orders;
 };
 
@@ -276,6 +276,8 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
         bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= watcher->plan.period_ns;
         beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS,
              has_spare ? SAMPLING_SHARE : LOOKING_SHARE);
+        if (!loop->goes_on_looking)
+            loop->looks.due_ns = NEVER_NS;
     } else {
         return;
     }
@@ -289,7 +291,11 @@ static void obey(struct loop *loop, const struct watch_order *order)
     if (order->type == ORDER_WATCH) {
         watch(&loop->watcher, order->pid, order->tid);
     } else if (order->type == ORDER_LOOK_AT_WAITS) {
-        beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, 0);
+        loop->goes_on_looking = true;
+        if (loop->looks.due_ns == NEVER_NS)
+            beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, 0);
+    } else if (order->type == ORDER_LOOK_A_LAST_TIME) {
+        loop->goes_on_looking = false;
     } else {
         loop->begun = true;
         if (plan->looks_first)

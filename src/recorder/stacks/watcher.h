@@ -21,6 +21,7 @@ enum order_type {
     ORDER_WATCH,
     ORDER_BEGIN,
     ORDER_LOOK_AT_WAITS,
+    ORDER_LOOK_A_LAST_TIME,
 };
 
 /* The recorder closes its end to say stop. */
@@ -43,7 +44,8 @@ struct sighting {
     uint32_t names_size;
     int type, cause;
     uint64_t time_ns, period_ns;
-    uint64_t missed; /* so many before this one found no room in the socket */
+    uint64_t taken_ns; /* for SIGHTING_STILL_WAITING, the time of the sighting that has the stack */
+    uint64_t missed;   /* so many before this one found no room in the socket */
     struct proc_stat stat;
     struct thread_stack stack;
 };

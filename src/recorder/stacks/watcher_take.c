@@ -87,6 +87,12 @@ static bool is_fragile(const struct watched_thread *thread)
            stat->program_counter == thread->fragile.registers[COPIED_PC];
 }
 
+/* A 32-bit agent is shown neither the registers nor the memory of a 64-bit program. */
+static bool is_too_wide(const struct proc_stat *stat)
+{
+    return stat->stack_start != (unsigned long)stat->stack_start;
+}
+
 /* Without a stop there are only two registers, and only if the thread waits or the kernel is old.
  */
 static void peek(struct watcher *watcher, struct watched_thread *thread)
@@ -94,6 +100,8 @@ static void peek(struct watcher *watcher, struct watched_thread *thread)
     struct sighting *sighting = &thread->sighting;
     struct thread_stack *stack = &sighting->stack;
     stack->abi = sighting->stat.is_kernel ? 0 : cpu_native_abi();
+    if (is_too_wide(&sighting->stat))
+        sighting->stat.program_counter = sighting->stat.stack_pointer = 0;
     if (sighting->stat.program_counter) {
         unsigned stack_pointer = cpu_stack_pointer(stack->abi);
         stack->registers[COPIED_PC] = sighting->stat.program_counter;
@@ -117,9 +125,7 @@ static bool is_harmless_to_stop(const struct watcher *watcher, const struct watc
                                 const struct system_call *call)
 {
     const struct proc_stat *stat = &thread->sighting.stat;
-    if (stat->is_kernel || stat->state == STATE_BLOCKED)
-        return false;
-    if (is_fragile(thread))
+    if (stat->is_kernel || stat->state == STATE_BLOCKED || is_too_wide(stat) || is_fragile(thread))
         return false;
     if (watcher->plan.snapshots)
         return true;
@@ -148,8 +154,7 @@ static void prepare_output(struct watcher *watcher)
     memset(buffer_room(&watcher->output, BYTES_IF_UNKNOWN), 0, BYTES_IF_UNKNOWN);
 }
 
-static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
-                        const struct system_call *call)
+static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread)
 {
     if (!thread->range.high && watcher->finder.pid != thread->stop.pid)
         stack_finder_load(&watcher->finder, thread->stop.pid);
@@ -157,7 +162,7 @@ static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread,
         copy_early(watcher, thread);
     else if (watcher->plan.snapshots)
         prepare_output(watcher);
-    if (thread_stop_ask(&thread->stop, call, thread->sighting.stat.state)) {
+    if (thread_stop_ask(&thread->stop, thread->sighting.stat.state)) {
         watcher->stopping++;
         watcher->attached++;
         return true;
@@ -200,7 +205,7 @@ void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum s
             (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
     }
     if (!may_stop || !is_harmless_to_stop(watcher, thread, in_call ? &call : NULL) ||
-        !ask_to_stop(watcher, thread, in_call ? &call : NULL))
+        !ask_to_stop(watcher, thread))
         peek(watcher, thread);
 }
 
@@ -246,16 +251,20 @@ bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
     thread->runs = thread_view_runs(&thread->view);
     again.type = SIGHTING_STILL_WAITING;
     again.size = sizeof again;
+    again.taken_ns = again.time_ns;
     again.time_ns = clock_now_ns();
     again.period_ns = again.missed = 0;
     buffer_append(&watcher->output, &again, sizeof again);
     return true;
 }
 
+/* Even with none attached: a thread that was killed while held cannot be detached, and its parent
+ * does not learn of its death until we have. */
 void watcher_reap(struct watcher *watcher)
 {
     int status;
-    for (int32_t tid; watcher->attached && (tid = waitpid(-1, &status, __WALL | WNOHANG));) {
+    for (int32_t tid;
+         (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0 || (tid < 0 && watcher->attached);) {
         struct watched_thread *thread =
             tid > 0 ? idmap_get(&watcher->threads, (uint32_t)tid) : NULL;
         if (tid < 0) { /* one of them has changed its id by an exec */
