@@ -4,8 +4,6 @@
  * without telling the hook; those are found out and closed at the thread's next call or return. */
 #include "preload/quick.h"
 
-#include <string.h>
-
 #define CALLS_MOST 65536
 /* Where the last open call is further up the stack than this, it is taken to be still open. */
 #define SCAN_MOST_BYTES 2048
@@ -23,8 +21,6 @@
 #else
 #define HOOK_ARGUMENT_BYTES 0
 #endif
-
-extern char **environ;
 
 struct entry {
     uintptr_t function;
@@ -55,27 +51,14 @@ static uint32_t all_calls_lock;
 static uint32_t most_depth;
 static uint64_t least_ns;
 
-static uint64_t read_number(const char **at)
-{
-    uint64_t number = 0;
-    for (; **at >= '0' && **at <= '9'; ++*at)
-        number = number * 10 + (uint64_t)(**at - '0');
-    *at += **at == ':';
-    return number;
-}
-
 /* At the first call, which may be from a constructor that runs before ours. */
 __attribute__((constructor)) static void read_limits(void)
 {
-    static const char prefix[] = CALL_LIMITS_VARIABLE "=";
     if (SHARED(most_depth))
         return;
-    const char *at = "";
-    for (char **each = environ; each && *each; each++)
-        if (strncmp(*each, prefix, sizeof prefix - 1) == 0)
-            at = *each + sizeof prefix - 1;
-    uint64_t depth = read_number(&at);
-    least_ns = read_number(&at);
+    const char *at = preload_variable(CALL_LIMITS_VARIABLE);
+    uint64_t depth = preload_read_number(&at);
+    least_ns = preload_read_number(&at);
     shared_publish(&most_depth, depth && depth < CALLS_MOST ? (uint32_t)depth : CALLS_MOST);
 }
 

@@ -189,6 +189,12 @@ void *preload_find_once(void **found, const char *name);
     })
 #define PRELOAD_REAL(function) PRELOAD_REAL_NAMED(__typeof__(&function), #function)
 
+/* The value of an environment variable; empty if it is not set. */
+const char *preload_variable(const char *name);
+
+/* Takes the next of the decimal numbers that colons separate; 0 if there is none. */
+uint64_t preload_read_number(const char **at);
+
 /* A system call that leaves errno alone, and returns a failure as its negative. */
 long preload_syscall(long number, long a, long b, long c, long d);
 

@@ -17,58 +17,46 @@ extern char **environ;
 union preload_switch preload_switch __attribute__((aligned(4096)));
 struct preload_process preload_process;
 
-/* The numbers in AREA_VARIABLE. */
-enum {
-    ITEM_FD,
-    ITEM_PID,
-    ITEM_COOKIE,
-    ITEM_COUNT
-};
-
-struct item {
-    const char *text;
-    size_t length;
-    uint32_t number;
-};
-
 static int32_t recorder_pid;
 
 /* Not getenv(), which a shell replaces with its own. */
-static bool read_variable(struct item *items)
+const char *preload_variable(const char *name)
 {
-    static const char prefix[] = AREA_VARIABLE "=";
-    const char *at = NULL;
-    for (char **each = environ; *each && !at; each++)
-        if (strncmp(*each, prefix, sizeof prefix - 1) == 0)
-            at = *each + sizeof prefix - 1;
-    for (int i = 0; at && i < ITEM_COUNT; i++) {
-        struct item item = {at, 0, 0};
-        for (; *at >= '0' && *at <= '9' && item.length < 10; at++, item.length++)
-            item.number = item.number * 10 + (uint32_t)(*at - '0');
-        items[i] = item;
-        if (*at++ != (i + 1 < ITEM_COUNT ? ':' : '\0'))
-            return false;
-    }
-    return at != NULL;
+    size_t length = strlen(name);
+    for (char **each = environ; each && *each; each++)
+        if (strncmp(*each, name, length) == 0 && (*each)[length] == '=')
+            return *each + length + 1;
+    return "";
 }
 
-static char *append(char *to, const char *text, size_t length)
+uint64_t preload_read_number(const char **at)
 {
-    return (char *)memcpy(to, text, length) + length;
+    uint64_t number = 0;
+    for (; **at >= '0' && **at <= '9'; ++*at)
+        number = number * 10 + (uint64_t)(**at - '0');
+    *at += **at == ':';
+    return number;
+}
+
+/* Writes backwards from `end`, and returns the start. */
+static char *prepend(char *end, const char *text, uint32_t number)
+{
+    do
+        *--end = (char)('0' + number % 10);
+    while (number /= 10);
+    return memcpy(end - strlen(text), text, strlen(text));
 }
 
 /* For a program whose parent closed the descriptor. */
-static struct area *map_area_through_proc(const struct item *items)
+static struct area *map_area_through_proc(uint32_t recorders_fd, uint32_t cookie)
 {
-    char path[48];
-    char *at = append(path, "/proc/", 6);
-    at = append(at, items[ITEM_PID].text, items[ITEM_PID].length);
-    at = append(at, "/fd/", 4);
-    *append(at, items[ITEM_FD].text, items[ITEM_FD].length) = '\0';
+    char room[32] = "";
+    char *path = prepend(prepend(&room[sizeof room - 1], "/fd/", recorders_fd), "/proc/",
+                         (uint32_t)recorder_pid);
     long fd = preload_syscall(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_NOCTTY | O_NONBLOCK, 0);
     if (fd < 0)
         return NULL;
-    struct area *area = pages_map_area((int)fd, items[ITEM_COOKIE].number);
+    struct area *area = pages_map_area((int)fd, cookie);
     preload_syscall(SYS_close, fd, 0, 0, 0);
     return area;
 }
@@ -110,13 +98,15 @@ static void follow_forks(void)
 
 static bool start_program(void)
 {
-    struct item items[ITEM_COUNT];
-    if (!read_variable(items))
+    const char *at = preload_variable(AREA_VARIABLE);
+    uint32_t fd = (uint32_t)preload_read_number(&at);
+    recorder_pid = (int32_t)preload_read_number(&at);
+    uint32_t cookie = (uint32_t)preload_read_number(&at);
+    if (!cookie || *at)
         return false;
-    struct area *area = pages_map_area((int)items[ITEM_FD].number, items[ITEM_COOKIE].number);
-    if (!area && !(area = map_area_through_proc(items)))
+    struct area *area = pages_map_area((int)fd, cookie);
+    if (!area && !(area = map_area_through_proc(fd, cookie)))
         return false;
-    recorder_pid = (int32_t)items[ITEM_PID].number;
     preload_process.area = area;
     preload_process.clock =
         CYCLES_KIND && area->cycles == CYCLES_KIND ? RAW_CLOCK_CYCLES : RAW_CLOCK_MONOTONIC;
