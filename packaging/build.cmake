@@ -23,6 +23,8 @@ install(TARGETS video DESTINATION lib/stint/examples)
 install(DIRECTORY src/probe src/format DESTINATION share/stint/firmware/src
   PATTERN build.cmake EXCLUDE PATTERN lint-flags EXCLUDE)
 install(FILES include/stint.h DESTINATION share/stint/firmware/include)
+install(DIRECTORY examples/firmware DESTINATION share/stint/firmware/examples
+  PATTERN lint-flags EXCLUDE)
 install(PROGRAMS tools/ecos-package DESTINATION share/stint/firmware/tools)
 
 # Whichever agents `make agents` has built by the time of installing.

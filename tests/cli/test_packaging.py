@@ -3,8 +3,11 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
+import cross
 import pytest
+from firmware import images
 from support import BUILD, ROOT, STINT, as_nobody, stint
 
 
@@ -23,6 +26,7 @@ def explains_the_example(prefix, nobody, folder):
 
 @pytest.fixture(scope="module")
 def moved():
+    cross.agent("x86_64")
     with as_nobody() as (folder, nobody):
         output("cmake", "--install", BUILD, "--prefix", folder / "first")
         os.rename(folder / "first", folder / "moved")
@@ -34,7 +38,30 @@ def test_a_moved_installation_records_and_explains_the_example(moved):
     explains_the_example(prefix, nobody, prefix.parent)
 
 
-def test_the_deb_does_too_and_depends_on_all_that_it_links():
+def test_a_moved_installation_finds_its_agents(moved):
+    prefix, nobody = moved
+    run = [*nobody, prefix / "bin/stint"]
+    output(*run, "record", "--via", "sh", "--board-dir", prefix.parent, "--",
+           prefix / "lib/stint/examples/video", "1", cwd=prefix.parent)
+    assert "config_lock" in output(*run, "locks", cwd=prefix.parent)
+
+
+def test_the_installed_probe_builds_and_records(moved):
+    output("make", "-C", moved[0] / "share/stint/firmware/examples/firmware", f"OUT={Path.cwd()}")
+    stint("record", "--probe", images.over_serial(Path("example.elf")), "--elf", "example.elf",
+          "-d", "0.2s")
+    assert "filter_block" in stint("report").stdout
+
+
+def test_nothing_installed_names_where_it_came_from(moved):
+    """Programs name their sources for a debugger's sake, but not their prefix."""
+    for path in filter(Path.is_file, moved[0].rglob("*")):
+        content = path.read_bytes()
+        assert bytes(moved[0].parent) not in content, path
+        assert content.startswith(b"\x7fELF") or bytes(ROOT) + b"/" not in content, path
+
+
+def test_the_deb_explains_the_example_and_depends_on_all_that_it_links():
     with as_nobody() as (folder, nobody):
         output("cpack", "-B", folder, "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=zstd", cwd=BUILD)
         deb, = folder.glob("stint_*.deb")
@@ -68,15 +95,30 @@ def test_each_command_has_examples_and_a_manual_page_with_every_option(moved):
             assert option in shown.stdout
 
 
+def completions(prefix, typed):
+    script = f"""source {prefix}/share/bash-completion/completions/stint
+                 COMP_WORDS=({prefix}/bin/stint {typed}); COMP_CWORD={len(typed.split())}
+                 _stint; echo "${{COMPREPLY[@]}}" """
+    return set(output("bash", "-c", script).split())
+
+
 @pytest.mark.parametrize("typed, offered", [
     ("re", {"record", "report", "resolve"}),
     ("report --thr", {"--thread"}),
     ("export --format p", {"perfetto", "paje", "pprof"}),
 ])
-def test_completion(typed, offered):
-    script = f"""source {ROOT}/packaging/completion.bash; COMP_WORDS=({STINT} {typed})
-                 COMP_CWORD={len(typed.split())}; _stint; echo "${{COMPREPLY[@]}}" """
-    assert set(output("bash", "-c", script).split()) == offered
+def test_completion(moved, typed, offered):
+    assert completions(moved[0], typed) == offered
+
+
+@pytest.mark.parametrize("typed", ["export --format", "export --profile", "report --format",
+                                   "report --by", "report --tree", "record --source",
+                                   "record --sampler", "record --sample-on", "record --events"])
+def test_completion_offers_only_values_that_the_help_names(moved, typed):
+    command, option = typed.split()
+    explained = re.search(rf"{option} .*(\n {{8,}}.*)*", stint(command, "--help").stdout)[0]
+    offered = {word.lstrip("+") for word in completions(moved[0], f"{typed} ''")}
+    assert offered and offered <= set(re.findall(r"[\w-]+", explained))
 
 
 def test_the_reference_is_the_help():
