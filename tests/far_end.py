@@ -38,10 +38,10 @@ def wait_until(condition, seconds=120):
 def processes_from(folder):
     """The pids of the programs that were started from under `folder`."""
     found = []
-    for link in Path("/proc").glob("[0-9]*/exe"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if os.readlink(link).startswith(f"{folder}/"):
-                found.append(int(link.parent.name))
+            if os.readlink(f"/proc/{pid}/exe").startswith(f"{folder}/"):
+                found.append(int(pid))
     return found
 
 

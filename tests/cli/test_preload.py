@@ -161,6 +161,14 @@ def test_libraries_that_take_turns_at_one_address(level):
         "north_lock": [("north_work", 2)], "south_lock": [("south_work", 1)]}
 
 
+def test_libraries_come_and_go_while_other_threads_walk_through_them():
+    result = record(program(AWKWARD), "plugins-in-threads", level="waits,heap", count=200,
+                    env={"EVEN": str(plugin("north")), "ODD": str(plugin("south"))})
+    assert taken(result, "child_lock") == 600
+    stacks = [event["stack"] for event in events("trace.stint", "LOCK_NOTE")]
+    assert stacks and all("come_and_go" in stack for stack in stacks)
+
+
 @pytest.mark.parametrize("libc", ["glibc", "glibc-2.12"])
 @pytest.mark.parametrize("is_preloaded", [False, True], ids=["linked", "preloaded"])
 def test_an_allocator_that_locks_and_an_early_constructor(libc, is_preloaded):

@@ -255,6 +255,27 @@ static void plugins(void)
     }
 }
 
+static void come_and_go(void)
+{
+    for (long i = 0; i < count; i++) {
+        void *library = dlopen(getenv(i % 2 ? "ODD" : "EVEN"), RTLD_NOW);
+        CHECK(library);
+        pthread_mutex_lock(&child_lock); /* so that the library's lock is nested, and has a stack */
+        ((void (*)(void))dlsym(library, "enter"))();
+        pthread_mutex_unlock(&child_lock);
+        CHECK(dlclose(library) == 0);
+    }
+}
+
+static void plugins_in_threads(void)
+{
+    struct helper helpers[3];
+    for (int i = 0; i < 3; i++)
+        start(&helpers[i], "opener", come_and_go);
+    for (int i = 0; i < 3; i++)
+        finish(&helpers[i]);
+}
+
 int main(int argc, char **argv)
 {
     static const struct planted_case cases[] = {
@@ -273,6 +294,7 @@ int main(int argc, char **argv)
         {"interrupted", interrupted},
         {"stacks", stacks},
         {"plugins", plugins},
+        {"plugins-in-threads", plugins_in_threads},
         {NULL, NULL},
     };
     const char *count_text = getenv("COUNT");
