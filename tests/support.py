@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -49,6 +50,15 @@ def refusal(*arguments, status=1, **options):
     done = stint(*arguments, status=status, **options)
     assert done.stdout == "" and done.stderr.count("\n") == 1, done
     return done.stderr
+
+
+def capped(megabytes=300, cpu_seconds=10):
+    """Options for stint(). A sanitizer needs terabytes of addresses, and is slow."""
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (megabytes * 10**6,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds,) * 2)
+
+    return {} if SANITIZED else {"preexec_fn": cap}
 
 
 def named(rows, name):

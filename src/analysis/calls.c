@@ -169,7 +169,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     uint64_t time_ns = event->time_ns;
     if (event->kind == KIND_LOSS) {
         if (event->as.loss.classes & EVENTS_CALLS)
-            end_all_calls(counting, time_ns - MIN(event->as.loss.gap_ns, time_ns));
+            end_all_calls(counting, time_before(event, event->as.loss.gap_ns));
         return;
     }
     if (!selection_has_thread(counting->pass->selection, thread))
@@ -180,7 +180,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         return;
     }
     bool enters = event->kind == KIND_CALL_ENTER;
-    charge(counting, own, time_ns - (enters ? MIN(event->as.call_enter.age_ns, time_ns) : 0));
+    charge(counting, own, time_before(event, enters ? event->as.call_enter.age_ns : 0));
     close_from(own, event->as.call_enter.depth);
     if (enters) {
         struct open_call call = {event->as.call_enter.depth,
@@ -188,14 +188,6 @@ static void take_event(void *self, const struct event *event, const struct threa
         call.path->entry.cost.samples += selected;
         g_array_append_val(own->open, call);
     }
-}
-
-static gint by_thread_and_stack(gconstpointer one, gconstpointer other)
-{
-    const struct profile_entry *a = one, *b = other;
-    if (a->thread != b->thread)
-        return a->thread->index < b->thread->index ? -1 : 1;
-    return (a->stack > b->stack) - (a->stack < b->stack);
 }
 
 static void end(void *self)
@@ -209,7 +201,7 @@ static void end(void *self)
             cost_add(&counting->calls.total, path->entry.cost);
         }
     }
-    g_array_sort(counting->calls.entries, by_thread_and_stack);
+    profile_entries_sort(counting->calls.entries);
 }
 
 struct calls *calls_new(struct pass *pass)

@@ -210,7 +210,7 @@ static void add_difference(GArray *differences, const struct measures *before,
     struct estimate old = estimate_of(before, measure, first);
     struct estimate new = estimate_of(after, measure, second);
     struct difference difference = {name, old.value, new.value,
-                                    NOISE_IN_ERRORS *sqrt(old.variance + new.variance)};
+                                    sqrt(old.variance + new.variance) * NOISE_IN_ERRORS};
     double least = MAX(LEAST_POINTS, LEAST_SHARE * MAX(old.value, new.value));
     if (measure == MEASURE_LATENCY) {
         least = MAX(LEAST_LATENCY_NS, LEAST_LATENCY_SHARE * MAX(old.value, new.value));

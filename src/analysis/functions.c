@@ -21,9 +21,7 @@ const char *function_name(const struct catalog *catalog, const struct frame *fra
 
 const char *function_module(const struct catalog *catalog, const struct frame *frame)
 {
-    const char *path = catalog_string(catalog, frame->module);
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    return basename(catalog_string(catalog, frame->module));
 }
 
 static GBytes *key_of(const struct frame *frame, enum grouping grouping)

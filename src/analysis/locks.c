@@ -57,11 +57,6 @@ static struct lock_total *total_of(struct tracker *tracker, const struct occasio
                          (const char *)event->data, event->size);
 }
 
-static const struct thread *thread_with(struct tracker *tracker, int64_t tid)
-{
-    return tid > 0 ? state_thread(&tracker->pass->state, tid) : NULL;
-}
-
 static GArray *holds_in(GArray **array)
 {
     return *array ? *array : (*array = g_array_new(false, false, sizeof(struct hold)));
@@ -271,7 +266,7 @@ static void begin_wait(struct tracker *tracker, const struct occasion *now)
         .interval = {now->thread, total, event->as.wait_begin.lock,
                      (uint8_t)event->as.wait_begin.type, event->time_ns, 0,
                      (uint32_t)event->as.wait_begin.stack,
-                     thread_with(tracker, event->as.wait_begin.holder_tid),
+                     state_thread_if_any(&tracker->pass->state, event->as.wait_begin.holder_tid),
                      (uint32_t)event->as.wait_begin.holder_site},
         .process = now->process,
         .flags = (uint8_t)event->as.wait_begin.flags,
@@ -292,7 +287,8 @@ static void end_wait(struct tracker *tracker, const struct occasion *now)
     if (!wait->process || wait->interval.address != event->as.wait_end.lock)
         return;
     if (!wait->interval.other) {
-        wait->interval.other = thread_with(tracker, event->as.wait_end.waker_tid);
+        wait->interval.other =
+            state_thread_if_any(&tracker->pass->state, event->as.wait_end.waker_tid);
         wait->interval.other_site = (uint32_t)event->as.wait_end.waker_site;
     }
     sum_wait(tracker, wait->interval, event->time_ns, event->as.wait_end.result);
@@ -316,7 +312,7 @@ static void take_note(struct tracker *tracker, const struct occasion *now)
     GArray *told = holds_in(&now->own->told);
     struct finding_step step = {
         .thread = now->thread,
-        .other = thread_with(tracker, event->as.lock_note.holder_tid),
+        .other = state_thread_if_any(&tracker->pass->state, event->as.lock_note.holder_tid),
         .lock = {total_of(tracker, now, event->as.lock_note.type), event->as.lock_note.lock},
         .stack = (uint32_t)event->as.lock_note.stack,
         .held_site = (uint32_t)event->as.lock_note.holder_site,

@@ -110,6 +110,12 @@ static inline bool lock_total_is_used(const struct lock_total *total)
     return total->acquisitions || total->signals || total->waits.count || total->holds.count;
 }
 
+/* Whether waiting for it is contention, and not waiting for work. */
+static inline bool lock_type_is_contended(unsigned type)
+{
+    return LOCK_TYPE_IS_HELD(type) || type == LOCK_FUTEX;
+}
+
 /* "mutex", "rwlock", "condition"... */
 const char *lock_type_name(unsigned type);
 /* "deadlock", "lock-order"... */

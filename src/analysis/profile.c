@@ -190,6 +190,11 @@ static gint by_thread_and_stack(gconstpointer one, gconstpointer other)
     return (a->stack > b->stack) - (a->stack < b->stack);
 }
 
+void profile_entries_sort(GArray *entries)
+{
+    g_array_sort(entries, by_thread_and_stack);
+}
+
 static void add_entry(struct profile *profile, struct profile_entry entry)
 {
     if (!selection_has_stack(profile->selection, entry.stack))
@@ -239,7 +244,7 @@ void profile_update(struct profile *profile)
             entry.cost.weight += waits->unseen_ns - shared_ns(waits);
         add_entry(profile, entry);
     }
-    g_array_sort(profile->entries, by_thread_and_stack);
+    profile_entries_sort(profile->entries);
 }
 
 static void end(void *self)

@@ -57,6 +57,9 @@ void profile_clear(struct profile *profile);
 /* See `on_wait`; call it after the pass. */
 double profile_share_factor(const struct profile *profile, const struct thread *thread);
 
+/* Sorts an array of struct profile_entry by thread index, and then by stack. */
+void profile_entries_sort(GArray *entries);
+
 /* Some of a profile's entries. */
 struct profile_part {
     const struct catalog *catalog;

@@ -30,16 +30,20 @@ static unsigned distance(const char *wanted, const char *name)
     return row[length];
 }
 
-static gint nearer_first(gconstpointer one, gconstpointer other, gpointer wanted)
+static gint nearer_first(gconstpointer one, gconstpointer other, gpointer distances)
 {
-    int order = (int)distance(wanted, one) - (int)distance(wanted, other);
+    int order = GPOINTER_TO_INT(g_hash_table_lookup(distances, one)) -
+                GPOINTER_TO_INT(g_hash_table_lookup(distances, other));
     return order ? order : strcmp(one, other);
 }
 
 static bool refuse(const char *what, const char *wanted, GHashTable *names, struct error *error)
 {
-    g_autoptr(GList) sorted =
-        g_list_sort_with_data(g_hash_table_get_keys(names), nearer_first, (gpointer)wanted);
+    g_autoptr(GHashTable) distances = g_hash_table_new(NULL, NULL);
+    g_autoptr(GList) sorted = g_hash_table_get_keys(names);
+    for (GList *name = sorted; name; name = name->next)
+        g_hash_table_insert(distances, name->data, GUINT_TO_POINTER(distance(wanted, name->data)));
+    sorted = g_list_sort_with_data(sorted, nearer_first, distances);
     g_autoptr(GString) nearest = g_string_new(NULL);
     int shown = 0;
     for (GList *name = sorted; name && shown < NEAREST_SHOWN; name = name->next)

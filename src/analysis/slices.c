@@ -110,11 +110,6 @@ static void end_down_to(struct slices *slices, GArray *open, guint kept, uint64_
     }
 }
 
-static const struct thread *other_thread(struct slices *slices, int64_t tid)
-{
-    return tid > 0 ? state_thread(&slices->pass->state, tid) : NULL;
-}
-
 static void begin_slice(struct slices *slices, const struct event *event,
                         const struct thread *thread, enum slice_type type)
 {
@@ -138,7 +133,7 @@ static void begin_slice(struct slices *slices, const struct event *event,
     if (type == SLICE_WAIT) {
         slice.stack = (uint32_t)event->as.wait_begin.stack;
         slice.lock_type = (uint8_t)event->as.wait_begin.type;
-        slice.holder = other_thread(slices, event->as.wait_begin.holder_tid);
+        slice.holder = state_thread_if_any(&slices->pass->state, event->as.wait_begin.holder_tid);
     }
     g_array_append_val(open, slice);
     if (slices->in_range && slices->observer.begin)
@@ -154,7 +149,7 @@ static void end_slice(struct slices *slices, const struct event *event, const st
         kept--;
     if (type == SLICE_WAIT && open->len)
         g_array_index(open, struct slice, 0).waker =
-            other_thread(slices, event->as.wait_end.waker_tid);
+            state_thread_if_any(&slices->pass->state, event->as.wait_end.waker_tid);
     end_down_to(slices, open, kept, event->time_ns);
 }
 

@@ -2,7 +2,7 @@
 #ifndef STINT_ANALYSIS_SLICES_H
 #define STINT_ANALYSIS_SLICES_H
 
-#include "analysis/pass.h"
+#include "analysis/locks.h"
 
 /* A thread's slices of one type nest. */
 enum slice_type {
@@ -42,8 +42,7 @@ const char *slice_type_name(enum slice_type type);
 /* Whether it is a wait for a lock that another thread held, at a selected stack. */
 static inline bool slice_is_contention(const struct slice *slice, const struct selection *selection)
 {
-    return slice->type == SLICE_WAIT &&
-           (LOCK_TYPE_IS_HELD(slice->lock_type) || slice->lock_type == LOCK_FUTEX) &&
+    return slice->type == SLICE_WAIT && lock_type_is_contended(slice->lock_type) &&
            selection_has_stack(selection, slice->stack);
 }
 

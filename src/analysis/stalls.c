@@ -188,6 +188,7 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->survey = survey_run(selection, &everyone, threshold_ns, stalls->names);
     stalls->shared_names = shared_names_in(stalls->survey);
     stalls->exact = stalls->survey->exact;
+    stalls->saw_every_switch = stalls->survey->saw_every_switch;
     stalls->blur_ns = stalls->survey->blur_ns;
     stalls->lost = stalls->survey->lost;
     stalls->lost_classes = stalls->survey->lost_classes;

@@ -132,15 +132,16 @@ struct thread_timing {
 #define TIMINGS_MOST 200
 
 struct stalls {
-    GPtrArray *list;  /* struct stall *, worst first */
-    GArray *groups;   /* struct stall_group, worst first */
-    uint64_t omitted; /* shorter ones, which were only counted because there were so many */
-    GArray *timings;  /* struct thread_timing of the watched threads, most urgent first */
-    unsigned watched; /* how many threads were */
-    unsigned untimed; /* of those, how many ran but are beyond TIMINGS_MOST */
-    bool exact;       /* switches were seen, not worked out from polls */
-    uint64_t blur_ns; /* how uncertain the time of a switch usually is */
-    uint64_t lost;    /* as in struct pass */
+    GPtrArray *list;       /* struct stall *, worst first */
+    GArray *groups;        /* struct stall_group, worst first */
+    uint64_t omitted;      /* shorter ones, which were only counted because there were so many */
+    GArray *timings;       /* struct thread_timing of the watched threads, most urgent first */
+    unsigned watched;      /* how many threads were */
+    unsigned untimed;      /* of those, how many ran but are beyond TIMINGS_MOST */
+    bool exact;            /* switches were seen, not worked out from polls */
+    bool saw_every_switch; /* as pass_is_exact() says */
+    uint64_t blur_ns;      /* how uncertain the time of a switch usually is */
+    uint64_t lost;         /* as in struct pass */
     unsigned lost_classes;
 
     const struct selection *selection;

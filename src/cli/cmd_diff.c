@@ -88,6 +88,8 @@ static void print_section(enum measure measure, const json_t *rows)
     printf("\n%s:", sections[measure].title);
     if (json_is_null(rows)) {
         printf(" not recorded alike in both, or mostly lost.\n");
+    } else if (!json_array_size(rows)) {
+        printf(" none to compare.\n");
     } else if (!json_array_size(shown)) {
         printf(" no change beyond the noise, among %zu.\n", json_array_size(rows));
     } else {

@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "cli/reading.h"
+#include "cli/status.h"
 #include "export/export.h"
 
 #include <unistd.h>
@@ -106,7 +107,10 @@ static bool export(const struct exporter *exporter, struct reading *reading, str
             *catalog_fact(job.catalog, "host") ? catalog_fact(job.catalog, "host") : reading->path;
     if (!reading_check_output(reading, output, error))
         return false;
-    if (!exporter->is_profile && strcmp(output, "-") == 0)
+    reading->pass.purpose = "exporting";
+    if (strcmp(output, "-") != 0)
+        reading->selection.progress = status_show_progress;
+    else if (!exporter->is_profile)
         reading_will_list(reading);
     if (exporter->is_profile) {
         const struct weights_type *type = choose_weights(job.catalog);

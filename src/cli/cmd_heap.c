@@ -64,13 +64,13 @@ static json_t *chain_of(const json_t *site)
 {
     const json_t *stack = json_object_get(site, "stack");
     g_autoptr(GString) chain = g_string_new(json_array_size(stack) ? NULL : "[not seen]");
-    for (size_t i = 0; i < json_array_size(stack) && (with_stacks || i <= CALLERS_SHOWN); i++) {
+    for (size_t i = 0; i < json_array_size(stack); i++) {
         const char *frame = json_string_value(json_array_get(stack, i));
-        g_string_append_printf(chain, i ? " < %s" : "%s", frame);
+        g_string_append(g_string_append(chain, i ? " < " : ""), frame);
         if (!with_stacks && g_str_has_prefix(frame, "main ("))
             break;
     }
-    return json_string(chain->str);
+    return json_stringn_nocheck(chain->str, chain->len);
 }
 
 /* The sites that have any of `first`, most first. */
@@ -160,12 +160,14 @@ static int run(char **operands)
         return status;
     struct heap *heap = heap_new(&reading.pass);
     pass_run(&reading.pass);
-    json_auto_t *result =
-        heap_json(&reading, heap, by_line, reading.format == FORMAT_TEXT ? limit : 0);
+    bool is_text = reading.format == FORMAT_TEXT;
+    /* Sites that differ only in callers that are not shown would look like repeated rows. */
+    unsigned depth = by_line ? 1 : is_text && !with_stacks ? 1 + CALLERS_SHOWN : 0;
+    json_auto_t *result = heap_json(&reading, heap, depth, is_text ? limit : 0);
     json_t *sites = json_object_get(result, "sites");
     if (reading.format == FORMAT_JSON) {
         json_print(stdout, result);
-    } else if (reading.format == FORMAT_TEXT) {
+    } else if (is_text) {
         print_text(&reading, heap, result);
     } else {
         with_stacks = true;

@@ -1,5 +1,7 @@
+#include "base/duration.h"
 #include "base/file.h"
 #include "cli/command.h"
+#include "cli/status.h"
 #include "import/import.h"
 
 #include <fcntl.h>
@@ -22,6 +24,15 @@ static void add_options(struct option_tables *options)
 }
 
 static int input_fd;
+static uint64_t input_bytes; /* 0 if that is not known */
+
+static void show_progress(uint64_t bytes)
+{
+    if (input_bytes)
+        status_show_progress("importing", (double)bytes / (double)input_bytes);
+    else if (status_is_due())
+        status_show("importing: %s", size_label(bytes).text);
+}
 
 /* A pipe such as trace_pipe has no end but Ctrl-C, so that makes the next read find one. */
 static void end_input(int number)
@@ -38,9 +49,11 @@ static bool import(FILE *input, const char *name, struct import_summary *summary
         return false;
     struct stat status;
     input_fd = fileno(input);
-    if (fstat(input_fd, &status) == 0 && !S_ISREG(status.st_mode))
+    if (fstat(input_fd, &status) == 0 && S_ISREG(status.st_mode))
+        input_bytes = (uint64_t)status.st_size;
+    else
         signal(SIGINT, end_input);
-    if ((import_text(input, fileno(file.stream), output, summary, error) ||
+    if ((import_text(input, fileno(file.stream), output, show_progress, summary, error) ||
          error_prefix(error, "%s", name)) &&
         (!file.temporary || file_keep_previous(output, error)))
         return staged_file_commit(&file, error);

@@ -220,16 +220,19 @@ static void print_tables(const struct reading *reading, const json_t *result)
     json_array_foreach (rows, i, row) {
         bool is_idle = is(row, "type", "condition") || is(row, "type", "semaphore") ||
                        is(row, "type", "barrier") || is(row, "type", "thread");
-        json_array_append(is_idle ? idle : held, row);
+        if (!is_idle || json_number_at(row, "waits") || !limit)
+            json_array_append(is_idle ? idle : held, row);
     }
     if (json_array_size(held))
         table_print_text(stdout, held_columns, held, 0, 0);
     printf("%s", json_array_size(held) && json_array_size(idle) ? "\n" : "");
     if (json_array_size(idle))
         table_print_text(stdout, idle_columns, idle, 0, 0);
-    if (json_number_at(result, "left_out"))
-        printf("%" JSON_INTEGER_FORMAT " more; -n 0 shows all.\n",
-               json_number_at(result, "left_out"));
+    json_int_t left_out =
+        json_number_at(result, "left_out") +
+        (json_int_t)(json_array_size(rows) - json_array_size(held) - json_array_size(idle));
+    if (left_out)
+        printf("%" JSON_INTEGER_FORMAT " more; -n 0 shows all.\n", left_out);
     if (!json_array_size(rows))
         printf("No lock was used.\n");
     size_t detailed = 0;

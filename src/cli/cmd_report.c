@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define LEAST_BRANCH_PERCENT 0.5
+/* A thread with less of the samples than this gets no table of its own in text. */
+#define SLIGHT_THREAD_ONE_IN 200
 
 static unsigned limit = 20;
 static const char *by, *tree;
@@ -18,7 +20,7 @@ static void add_options(struct option_tables *options)
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 20); 0 is all"},
         {"by", 0, OPTION_TEXT, &by, "WHAT",
-         "one table: function, line or module; in CSV also thread (the default), process, irq or "
+         "one table: thread (the default in CSV), process, program, irq, function, line, module or "
          "call"},
         {"tree", 0, OPTION_TEXT, &tree, "WHICH",
          "callees, from each entry down; or callers, from each hot function up"},
@@ -36,6 +38,8 @@ struct request {
     bool one_table; /* of the profile */
     enum grouping grouping;
     enum tree_direction direction;
+    const struct usage_table *usage_table; /* or one of these */
+    bool calls_alone;
 };
 
 static const char *const grouping_names[] = {"function", "line", "module", NULL};
@@ -43,15 +47,19 @@ static const char *const grouping_keys[] = {"functions", "lines", "modules"};
 
 static bool parse_request(struct request *request, struct error *error)
 {
-    static const char *const usage_names[] = {"thread", "process", "irq", "call", NULL};
     enum output_format format;
     *request = (struct request){false, BY_FUNCTION, TREE_CALLEES};
     for (enum grouping grouping = 0; by && grouping_names[grouping]; grouping++)
         if (strcmp(by, grouping_names[grouping]) == 0)
             *request = (struct request){true, grouping, TREE_CALLEES};
-    if (by && !request->one_table && !g_strv_contains(usage_names, by))
+    for (const struct usage_table *table = usage_tables; by && table->name; table++)
+        if (strcmp(by, table->name) == 0)
+            request->usage_table = table;
+    request->calls_alone = by && strcmp(by, "call") == 0;
+    if (by && !request->one_table && !request->usage_table && !request->calls_alone)
         return error_set(
-            error, "--by: '%s' is not one of function, line, module, thread, process, irq, call",
+            error,
+            "--by: '%s' is not one of thread, process, program, irq, function, line, module, call",
             by);
     if (tree && strcmp(tree, "callers") == 0)
         request->direction = TREE_CALLERS;
@@ -61,6 +69,8 @@ static bool parse_request(struct request *request, struct error *error)
         return false;
     if (tree && (by || format == FORMAT_CSV))
         return error_set(error, "--tree goes with neither --by nor --format csv");
+    if (!by && format == FORMAT_CSV)
+        request->usage_table = usage_tables;
     return true;
 }
 
@@ -72,12 +82,23 @@ struct report {
     json_t *json;
 };
 
+/* A row takes a kilobyte, so those that text would not show are not made. */
+static size_t rows_wanted(const struct report *report)
+{
+    return report->reading.format == FORMAT_TEXT ? limit : 0;
+}
+
 static bool extend_thread(void *context, const struct thread *thread, json_t *row)
 {
     const struct report *report = context;
     struct profile_part part = profile_part(report->profile, thread);
     json_put_number(row, "samples", part.total.samples);
-    json_object_set_new(row, "functions", report_function_rows(report->profile, part, BY_FUNCTION));
+    bool is_slight = rows_wanted(report) &&
+                     part.total.weight < report->profile->total.weight / SLIGHT_THREAD_ONE_IN;
+    if (report->reading.format != FORMAT_CSV && !is_slight)
+        json_object_set_new(
+            row, "functions",
+            report_function_rows(report->profile, part, BY_FUNCTION, rows_wanted(report)));
     return part.count;
 }
 
@@ -87,13 +108,15 @@ static void add_profile(struct report *report)
     enum grouping grouping = report->request.grouping;
     struct profile_part all = profile_part(profile, NULL);
     report_profile_facts(profile, report->json);
-    json_object_set_new(report->json, "functions", report_function_rows(profile, all, BY_FUNCTION));
+    json_object_set_new(report->json, "functions",
+                        report_function_rows(profile, all, BY_FUNCTION, rows_wanted(report)));
     if (grouping != BY_FUNCTION)
         json_object_set_new(report->json, grouping_keys[grouping],
-                            report_function_rows(profile, all, grouping));
+                            report_function_rows(profile, all, grouping, rows_wanted(report)));
     if (tree)
         json_object_set_new(report->json, "tree",
-                            report_tree_rows(profile, report->request.direction));
+                            report_tree_rows(profile, report->request.direction,
+                                             rows_wanted(report) ? LEAST_BRANCH_PERCENT : 0));
     json_object_set_new(report->json, "unnamed_modules", report_unnamed_rows(profile));
 }
 
@@ -153,8 +176,7 @@ static void print_text(const struct report *report)
         putchar('\n');
     print_profile_heading(report);
     if (tree)
-        report_tree_print(json_object_get(report->json, "tree"), request->direction,
-                          limit ? LEAST_BRANCH_PERCENT : 0);
+        report_tree_print(json_object_get(report->json, "tree"), request->direction);
     else
         report_functions_print(report->profile,
                                json_object_get(report->json, grouping_keys[request->grouping]),
@@ -167,17 +189,24 @@ static void print_text(const struct report *report)
 static void print(const struct report *report)
 {
     enum grouping grouping = report->request.grouping;
+    const struct usage_table *table = report->request.usage_table;
+    bool is_csv = report->reading.format == FORMAT_CSV;
     if (report->reading.format == FORMAT_JSON)
         json_print(stdout, report->json);
-    else if (report->reading.format == FORMAT_TEXT)
-        print_text(report);
-    else if (report->request.one_table)
+    else if (table && is_csv)
+        table_print_csv(stdout, table->columns, json_object_get(report->json, table->key));
+    else if (table)
+        table_print_text(stdout, table->columns, json_object_get(report->json, table->key), limit,
+                         0);
+    else if (report->request.calls_alone && is_csv)
+        report_calls_print_csv(report->json);
+    else if (report->request.calls_alone)
+        report_calls_print(report->calls, report->json, limit);
+    else if (is_csv)
         report_functions_print_csv(
             report->profile, json_object_get(report->json, grouping_keys[grouping]), grouping);
-    else if (by && strcmp(by, "call") == 0)
-        report_calls_print_csv(report->json);
     else
-        report_threads_print_csv(report->json, by ? by : "thread");
+        print_text(report);
 }
 
 static int run(char **operands)
@@ -188,7 +217,10 @@ static int run(char **operands)
     if (!parse_request(&report.request, &error))
         return fail_usage(&error);
     bool needs_stacks = wall || tree || report.request.one_table;
-    int status = reading_open(reading, operands[0], needs_stacks ? EVENTS_STACKS : 0);
+    int status = reading_open(reading, operands[0],
+                              needs_stacks                 ? EVENTS_STACKS
+                              : report.request.calls_alone ? EVENTS_CALLS
+                                                           : 0);
     if (status)
         return status;
     if (wall && !(catalog_classes(reading->trace->catalog) & EVENTS_SWITCHES)) {
@@ -216,10 +248,10 @@ const struct command command_report = {
     .name = "report",
     .operands = "[FILE]",
     .summary = "Show where the time went: threads, processes and functions.",
-    .details =
-        "READY is the time that a thread wanted a CPU and did not have one; MEDIAN, P99 and "
-        "WORST are of its single waits. %CPU is of one CPU. A function's SELF is the share of "
-        "samples in its own code, and TOTAL adds what it calls.",
+    .details = "READY is the time that a thread wanted a CPU and did not have one; MEDIAN, P99 and "
+               "WORST are of its single waits. %CPU is of one CPU. A PROGRAM is all the processes "
+               "of one name. A function's SELF is the share of "
+               "samples in its own code, and TOTAL adds what it calls.",
     .examples = "stint report\n"
                 "stint report --process encoder --from 2s --format json\n"
                 "stint report --by line --called-by encode_frame\n"

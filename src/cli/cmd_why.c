@@ -140,7 +140,7 @@ static int run(char **operands)
     reading.pass.lost_classes = stalls->lost_classes;
     if (reading.format == FORMAT_JSON) {
         json_auto_t *result = stalls_json(stalls, limit_or(JSON_STALLS));
-        json_object_set_new(result, "exact", json_boolean(reading_is_exact(&reading)));
+        json_object_set_new(result, "exact", json_boolean(stalls->saw_every_switch));
         json_print(stdout, result);
     } else if (reading.format == FORMAT_CSV) {
         print_csv(stalls);

@@ -5,9 +5,10 @@
 #include "analysis/heap.h"
 #include "cli/reading.h"
 
-/* `sites` has a row for each stack, from the program's own code outwards; `by_line`, for each line
- * of that code. Only the `most` first by each measure are given, or all if that is 0. */
-json_t *heap_json(const struct reading *reading, const struct heap *heap, bool by_line,
+/* `sites` has a row for each stack, from the program's own code outwards. Unless `depth` is 0,
+ * stacks end after so many lines, and those that are then alike are one. Only the `most` first by
+ * each measure are given, or all if that is 0. */
+json_t *heap_json(const struct reading *reading, const struct heap *heap, unsigned depth,
                   size_t most);
 
 #endif

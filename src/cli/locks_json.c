@@ -96,17 +96,12 @@ static json_t *finding_json(const struct catalog *catalog, const struct lock_fin
                      (json_int_t)finding->count, "steps", steps);
 }
 
-static bool is_contended_type(unsigned type)
-{
-    return LOCK_TYPE_IS_HELD(type) || type == LOCK_FUTEX;
-}
-
 static gint most_waited_first(gconstpointer one, gconstpointer other)
 {
     const struct lock_total *a = *(struct lock_total *const *)one;
     const struct lock_total *b = *(struct lock_total *const *)other;
-    if (is_contended_type(a->type) != is_contended_type(b->type))
-        return is_contended_type(a->type) ? -1 : 1;
+    if (lock_type_is_contended(a->type) != lock_type_is_contended(b->type))
+        return lock_type_is_contended(a->type) ? -1 : 1;
     if (a->waits.sum_ns != b->waits.sum_ns)
         return a->waits.sum_ns > b->waits.sum_ns ? -1 : 1;
     return (a->acquisitions < b->acquisitions) - (a->acquisitions > b->acquisitions);
@@ -125,7 +120,7 @@ json_t *locks_json(const struct reading *reading, const struct locks *locks, siz
     g_ptr_array_sort(used, most_waited_first);
     for (guint i = 0; i < used->len; i++) {
         const struct lock_total *total = used->pdata[i];
-        if (!most || listed[is_contended_type(total->type)]++ < most)
+        if (!most || listed[lock_type_is_contended(total->type)]++ < most)
             json_array_append_new(rows, total_json(catalog, total));
     }
     for (guint i = 0; i < locks->findings->len; i++)

@@ -115,6 +115,7 @@ int reading_open(struct reading *reading, const char *path, unsigned needed)
     *reading = (struct reading){.path = path ? path : "trace.stint"};
     if (!format_parse(&reading->format, &error))
         return fail_usage(&error);
+    status_is_due(); /* starts its clock */
     reading->trace = trace_open(reading->path, &options, &error);
     if (!reading->trace || !reading_check_classes(reading, needed, &error) ||
         !selection_init(&reading->selection, reading->trace, &filter, &error)) {

@@ -44,10 +44,4 @@ bool reading_check_classes(const struct reading *reading, unsigned needed, struc
 /* Fails if `output` is the trace itself. */
 bool reading_check_output(const struct reading *reading, const char *output, struct error *error);
 
-/* Whether every switch in the range was seen. Call it after the pass. */
-static inline bool reading_is_exact(const struct reading *reading)
-{
-    return pass_is_exact(&reading->pass);
-}
-
 #endif

@@ -8,6 +8,7 @@
 
 enum {
     PATHS_SHOWN = 4,
+    PATHS_FROM_PERCENT = 5,
     INDENT_MOST = 40, /* levels */
 };
 
@@ -45,7 +46,7 @@ static void put_line(json_t *row, const struct catalog *catalog, const struct fr
 }
 
 json_t *report_function_rows(const struct profile *profile, struct profile_part part,
-                             enum grouping grouping)
+                             enum grouping grouping, size_t most)
 {
     g_autoptr(GArray) functions = functions_of(part, grouping);
     json_t *rows = json_array();
@@ -53,6 +54,10 @@ json_t *report_function_rows(const struct profile *profile, struct profile_part 
         const struct function_cost *cost = &g_array_index(functions, struct function_cost, i);
         if (cost->frame->flags & FRAME_CUT && grouping != BY_FUNCTION)
             continue;
+        if (most && json_array_size(rows) >= most) {
+            json_array_append_new(rows, json_null());
+            continue;
+        }
         json_t *row = function_row(part.catalog, cost->frame);
         if (grouping == BY_MODULE)
             json_object_del(row, "name");
@@ -102,23 +107,26 @@ void report_profile_facts(const struct profile *profile, json_t *report)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a tree's depth is bounded */
-static json_t *child_rows(const struct profile *profile, const struct call_node *node)
+static json_t *child_rows(const struct profile *profile, const struct call_node *node,
+                          double least_weight)
 {
     json_t *rows = json_array();
-    for (size_t i = 0; i < node->child_count; i++) {
+    for (size_t i = 0;
+         i < node->child_count && (double)node->children[i]->total.weight >= least_weight; i++) {
         const struct call_node *child = node->children[i];
         json_t *row = function_row(profile->catalog, child->frame);
         put_costs(row, profile, child->self, child->total, profile->total);
-        json_object_set_new(row, "children", child_rows(profile, child));
+        json_object_set_new(row, "children", child_rows(profile, child, least_weight));
         json_array_append_new(rows, row);
     }
     return rows;
 }
 
-json_t *report_tree_rows(const struct profile *profile, enum tree_direction direction)
+json_t *report_tree_rows(const struct profile *profile, enum tree_direction direction,
+                         double least_percent)
 {
     struct call_node *root = call_tree_of(profile_part(profile, NULL), direction);
-    json_t *rows = child_rows(profile, root);
+    json_t *rows = child_rows(profile, root, (double)profile->total.weight * least_percent / 100);
     call_tree_free(root);
     return rows;
 }
@@ -190,7 +198,10 @@ void report_unnamed_print(const json_t *rows, size_t limit)
             printf("\nModules that lack names (see --sysroot and --debug-dir):\n");
         printf("%5.1f%% self %5.1f%% total  %s%s%s\n", real_at(row, "self_percent"),
                real_at(row, "total_percent"), path, *reason ? ": " : "", reason);
-        for (size_t j = 0; j < json_array_size(tried) && (!limit || j < PATHS_SHOWN); j++) {
+        size_t paths = !limit                                                         ? SIZE_MAX
+                       : i == 0 || real_at(row, "self_percent") >= PATHS_FROM_PERCENT ? PATHS_SHOWN
+                                                                                      : 0;
+        for (size_t j = 0; j < MIN(json_array_size(tried), paths); j++) {
             g_autofree char *each = escape_line(json_string_value(json_array_get(tried, j)));
             printf("%26s%s %s\n", "", j ? "     " : "tried", each);
         }
@@ -199,13 +210,9 @@ void report_unnamed_print(const json_t *rows, size_t limit)
 
 /* A chain of calls that does not branch stays at one depth, so that deep stacks fit on a screen. */
 /* NOLINTNEXTLINE(misc-no-recursion): a tree's depth is bounded */
-static void print_branches(const json_t *rows, bool shows_self, double least_percent,
-                           GString *indent)
+static void print_branches(const json_t *rows, bool shows_self, GString *indent)
 {
-    size_t shown = 0;
-    while (shown < json_array_size(rows) &&
-           real_at(json_array_get(rows, shown), "total_percent") >= least_percent)
-        shown++;
+    size_t shown = json_array_size(rows);
     for (size_t i = 0; i < shown; i++) {
         const json_t *row = json_array_get(rows, i);
         g_autofree char *name = line_at(row, "name");
@@ -217,17 +224,17 @@ static void print_branches(const json_t *rows, bool shows_self, double least_per
         printf("%s%s%s\n", indent->str, shown == 1 ? "" : is_last ? "└ " : "├ ", name);
         if (shown > 1 && g_utf8_strlen(indent->str, -1) < 2L * INDENT_MOST)
             g_string_append(indent, is_last ? "  " : "│ ");
-        print_branches(json_object_get(row, "children"), shows_self, least_percent, indent);
+        print_branches(json_object_get(row, "children"), shows_self, indent);
         g_string_truncate(indent, length);
     }
 }
 
-void report_tree_print(const json_t *rows, enum tree_direction direction, double least_percent)
+void report_tree_print(const json_t *rows, enum tree_direction direction)
 {
     g_autoptr(GString) indent = g_string_new(NULL);
     printf("%s%s%s\n", terminal_style(stdout, STYLE_BOLD),
            direction == TREE_CALLEES ? " TOTAL    SELF  FUNCTION, ABOVE WHAT IT CALLS"
                                      : " SHARE  FUNCTION, ABOVE ITS CALLERS",
            terminal_style(stdout, STYLE_PLAIN));
-    print_branches(rows, direction == TREE_CALLEES, least_percent, indent);
+    print_branches(rows, direction == TREE_CALLEES, indent);
 }

@@ -3,8 +3,6 @@
 #include "text/escape.h"
 #include "text/labels.h"
 
-#include <string.h>
-
 #define USAGE_COLUMNS                                                                           \
     {"run_ns", "CPU TIME", COLUMN_DURATION}, {"cpu_percent", "%CPU", COLUMN_PERCENT},           \
         {"switches", "SWITCHES", COLUMN_NUMBER}, {"preemptions", NULL, COLUMN_NUMBER},          \
@@ -28,6 +26,14 @@ static const struct column thread_columns[] = {
 static const struct column process_columns[] = {
     {"name", "PROCESS", COLUMN_TEXT},
     {"pid", "PID", COLUMN_NUMBER},
+    {"threads", "THREADS", COLUMN_NUMBER},
+    USAGE_COLUMNS,
+    {0},
+};
+
+static const struct column program_columns[] = {
+    {"name", "PROGRAM", COLUMN_TEXT},
+    {"processes", "PROCESSES", COLUMN_NUMBER},
     {"threads", "THREADS", COLUMN_NUMBER},
     USAGE_COLUMNS,
     {0},
@@ -68,11 +74,12 @@ static json_t *thread_row(const struct thread *thread, const struct thread_usage
     return row;
 }
 
-/* A thread, or a process under its main thread. */
+/* A thread; or a process, or all those of one name, under a main thread. */
 struct user {
     const struct thread *thread;
     uint64_t run_ns;
-    GPtrArray *members; /* of a process */
+    GPtrArray *members; /* threads */
+    unsigned processes;
 };
 
 static gint busiest_first(gconstpointer one, gconstpointer other)
@@ -101,45 +108,49 @@ static GArray *selected_threads(const struct reading *reading, const struct usag
     return threads;
 }
 
-static json_t *process_row(const struct user *process, const struct usage *usage,
-                           uint64_t duration_ns)
+static json_t *sum_row(const struct user *user, const struct usage *usage, bool by_name)
 {
     struct thread_usage sum = {0};
-    json_t *row = json_pack("{si so si}", "pid", process->thread->pid, "name",
-                            json_text(process->thread->name), "threads", process->members->len);
-    for (guint i = 0; i < process->members->len; i++)
-        thread_usage_add(&sum, usage_of(usage, process->members->pdata[i]));
-    put_usage(row, &sum, duration_ns);
+    json_t *row = json_pack("{si so si}", by_name ? "processes" : "pid",
+                            by_name ? (int)user->processes : user->thread->pid, "name",
+                            json_text(user->thread->name), "threads", user->members->len);
+    for (guint i = 0; i < user->members->len; i++)
+        thread_usage_add(&sum, usage_of(usage, user->members->pdata[i]));
+    put_usage(row, &sum, usage->selection->end_ns - usage->selection->begin_ns);
     histogram_free(&sum.waits);
     return row;
 }
 
-static json_t *process_rows(const GArray *threads, const struct usage *usage, size_t most)
+/* A row for each process or, `by_name`, for all the processes of each name. */
+static json_t *sum_rows(const GArray *threads, const struct usage *usage, bool by_name, size_t most)
 {
-    const struct selection *selection = usage->selection;
-    g_autoptr(GArray) processes = g_array_new(false, false, sizeof(struct user));
-    g_autofree guint *places = g_new0(guint, selection->catalog->threads->len);
+    const struct catalog *catalog = usage->selection->catalog;
+    g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct user));
+    g_autoptr(GHashTable) places =
+        g_hash_table_new(by_name ? g_str_hash : NULL, by_name ? g_str_equal : NULL);
+    g_autoptr(GHashTable) leaders = g_hash_table_new(NULL, NULL);
     json_t *rows = json_array();
     for (guint i = 0; i < threads->len; i++) {
         const struct user *one = &g_array_index(threads, struct user, i);
-        const struct thread *leader = catalog_process_of(selection->catalog, one->thread);
+        const struct thread *leader = catalog_process_of(catalog, one->thread);
         if (one->thread->index <= THREAD_INDEX_IDLE || !took_part(usage_of(usage, one->thread)))
             continue;
-        if (!places[leader->index])
-            places[leader->index] =
-                g_array_append_vals(processes, &(struct user){leader, 0, g_ptr_array_new()}, 1)
-                    ->len;
-        struct user *process = &g_array_index(processes, struct user, places[leader->index] - 1);
-        process->run_ns += one->run_ns;
-        g_ptr_array_add(process->members, (gpointer)one->thread);
+        gpointer key = by_name ? (gpointer)leader->name : (gpointer)leader;
+        guint place = GPOINTER_TO_UINT(g_hash_table_lookup(places, key));
+        if (!place) {
+            place = g_array_append_vals(sums, &(struct user){leader, 0, g_ptr_array_new()}, 1)->len;
+            g_hash_table_insert(places, key, GUINT_TO_POINTER(place));
+        }
+        struct user *sum = &g_array_index(sums, struct user, place - 1);
+        sum->run_ns += one->run_ns;
+        sum->processes += g_hash_table_add(leaders, (gpointer)leader) != 0;
+        g_ptr_array_add(sum->members, (gpointer)one->thread);
     }
-    g_array_sort(processes, busiest_first);
-    for (guint i = 0; i < processes->len; i++) {
-        const struct user *process = &g_array_index(processes, struct user, i);
-        json_array_append_new(
-            rows, i < most ? process_row(process, usage, selection->end_ns - selection->begin_ns)
-                           : json_null());
-        g_ptr_array_unref(process->members);
+    g_array_sort(sums, busiest_first);
+    for (guint i = 0; i < sums->len; i++) {
+        const struct user *sum = &g_array_index(sums, struct user, i);
+        json_array_append_new(rows, i < most ? sum_row(sum, usage, by_name) : json_null());
+        g_ptr_array_unref(sum->members);
     }
     return rows;
 }
@@ -165,7 +176,7 @@ static json_t *facts(const struct reading *reading, const struct usage *usage)
     const struct catalog *catalog = reading->trace->catalog;
     const struct selection *selection = &reading->selection;
     json_t *report = json_pack("{so sb sb}", "source", json_text(catalog_fact(catalog, "source")),
-                               "exact", reading_is_exact(reading), "cut", reading->trace->cut);
+                               "exact", pass_is_exact(&reading->pass), "cut", reading->trace->cut);
     static const char *const keys[] = {"system", "machine", "host", "events"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_object_set_new(report, keys[i], json_text(catalog_fact(catalog, keys[i])));
@@ -205,7 +216,8 @@ json_t *report_threads_json(struct reading *reading, const struct usage *usage, 
     }
     json_object_set_new(report, "threads",
                         usage->switches ? rows : json_sort_descending(rows, "samples"));
-    json_object_set_new(report, "processes", process_rows(threads, usage, most));
+    json_object_set_new(report, "processes", sum_rows(threads, usage, false, most));
+    json_object_set_new(report, "programs", sum_rows(threads, usage, true, most));
     json_object_set_new(report, "irqs", irq_rows(reading, usage));
     return report;
 }
@@ -222,7 +234,7 @@ static void print_heading(const struct reading *reading, const json_t *report)
         g_string_append_printf(line, " of %s %s", catalog_fact(catalog, "system"),
                                catalog_fact(catalog, "machine"));
     g_string_append_printf(line, ", from %s", catalog_fact(catalog, "source"));
-    if (reading_is_exact(reading))
+    if (pass_is_exact(&reading->pass))
         g_string_append_printf(line, ": all %lld switches", json_number_at(report, "switches"));
     else if (catalog_fact_number(catalog, "exact") && !reading->pass.lost)
         g_string_append_printf(
@@ -247,9 +259,19 @@ static void print_table(const struct column *columns, const json_t *rows, size_t
     table_print_text(stdout, columns, rows, limit, 0);
 }
 
+/* Whether any of the first rows sums more than one of something; if not, it is in another table. */
+static bool sums_several(const json_t *rows, const char *key, size_t limit)
+{
+    for (size_t i = 0; i < json_array_size(rows) && (!limit || i < limit); i++)
+        if (json_number_at(json_array_get(rows, i), key) > 1)
+            return true;
+    return false;
+}
+
 void report_threads_print(const struct reading *reading, const json_t *report, size_t limit)
 {
     const json_t *processes = json_object_get(report, "processes");
+    const json_t *programs = json_object_get(report, "programs");
     unsigned classes = catalog_classes(reading->trace->catalog);
     print_heading(reading, report);
     if (!(classes & EVENTS_SWITCHES))
@@ -257,25 +279,17 @@ void report_threads_print(const struct reading *reading, const json_t *report, s
     print_table(thread_columns, json_object_get(report, "threads"), limit);
     if (!(classes & EVENTS_WAKEUPS))
         printf("READY leaves out the wait after a wakeup, since the trace has no wakeups.\n");
-    /* Where every process has one thread, the table would say the same again. */
-    for (size_t i = 0; i < json_array_size(processes); i++) {
-        if (json_number_at(json_array_get(processes, i), "threads") > 1) {
-            print_table(process_columns, processes, (limit + 1) / 2);
-            break;
-        }
-    }
+    if (sums_several(processes, "threads", (limit + 1) / 2))
+        print_table(process_columns, processes, (limit + 1) / 2);
+    if (sums_several(programs, "processes", (limit + 1) / 2))
+        print_table(program_columns, programs, (limit + 1) / 2);
     print_table(irq_columns, json_object_get(report, "irqs"), (limit + 3) / 4);
 }
 
-bool report_threads_print_csv(const json_t *report, const char *by)
-{
-    if (strcmp(by, "thread") == 0)
-        table_print_csv(stdout, thread_columns, json_object_get(report, "threads"));
-    else if (strcmp(by, "process") == 0)
-        table_print_csv(stdout, process_columns, json_object_get(report, "processes"));
-    else if (strcmp(by, "irq") == 0)
-        table_print_csv(stdout, irq_columns, json_object_get(report, "irqs"));
-    else
-        return false;
-    return true;
-}
+const struct usage_table usage_tables[] = {
+    {"thread", "threads", thread_columns},
+    {"process", "processes", process_columns},
+    {"program", "programs", program_columns},
+    {"irq", "irqs", irq_columns},
+    {0},
+};

@@ -46,15 +46,20 @@ void status_clear(void)
     showing = false;
 }
 
-void status_show_progress(const char *purpose, double share)
+bool status_is_due(void)
 {
-    static gint64 first_due_us;
     static gint64 due_us;
     gint64 now_us = g_get_monotonic_time();
     if (!due_us)
-        due_us = first_due_us = now_us + G_TIME_SPAN_SECOND / 2;
-    if (now_us < (share < 1 ? due_us : first_due_us))
-        return;
-    status_show(share < 1 ? "%s: %.0f%%" : "%s: finishing", purpose, floor(share * 100));
+        due_us = now_us + G_TIME_SPAN_SECOND / 2;
+    if (now_us < due_us)
+        return false;
     due_us = now_us + G_TIME_SPAN_SECOND / 5;
+    return true;
+}
+
+void status_show_progress(const char *purpose, double share)
+{
+    if (status_is_due())
+        status_show("%s: %.0f%%", purpose, floor(MIN(share, 1) * 100));
 }

@@ -7,8 +7,11 @@
 void status_show(const char *format, ...) PRINTF_LIKE(1);
 void status_clear(void);
 
-/* Shows "PURPOSE: 42%" once the work has gone on for half a second. It can be called at any
- * rate, by one thread at a time. The line stays until it is cleared. */
+/* True five times a second, from half a second after the first call. It is for one thread at a
+ * time. */
+bool status_is_due(void);
+
+/* Shows "PURPOSE: 42%" when that is due. The line stays until it is cleared. */
 void status_show_progress(const char *purpose, double share);
 
 #endif

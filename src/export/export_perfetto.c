@@ -15,6 +15,17 @@ struct tracks {
     struct escaped_names names;
 };
 
+/* Measuring a packet takes as long as packing it, and there may be millions of slices. */
+static size_t room_for(const Perfetto__Packet *packet)
+{
+    enum {
+        SLICE_NUMBERS_MOST_BYTES = 128
+    };
+    const Perfetto__TrackEvent *slice = packet->track_event;
+    return slice ? SLICE_NUMBERS_MOST_BYTES + (slice->name ? strlen(slice->name) : 0)
+                 : perfetto__packet__get_packed_size(packet);
+}
+
 void perfetto_put(struct perfetto *perfetto, Perfetto__Packet *packet)
 {
     /* Packets are the items of one list, field 1 of a Trace, so each can be written alone. */
@@ -23,7 +34,7 @@ void perfetto_put(struct perfetto *perfetto, Perfetto__Packet *packet)
     packet->has_sequence_flags = !perfetto->begun || packet->interned_data || packet->perf_sample;
     packet->sequence_flags = perfetto->begun ? SEQUENCE_NEEDS_STATE : SEQUENCE_STATE_CLEARED;
     perfetto->begun = true;
-    uint8_t *bytes = buffer_room(&perfetto->packed, perfetto__packet__get_packed_size(packet));
+    uint8_t *bytes = buffer_room(&perfetto->packed, room_for(packet));
     size_t size = perfetto__packet__pack(packet, bytes);
     print_bytes(perfetto->job->out, prefix, (size_t)(varint_put(prefix + 1, size) - prefix));
     print_bytes(perfetto->job->out, bytes, size);

@@ -3,7 +3,7 @@
  */
 #include "analysis/functions.h"
 #include "analysis/slices.h"
-#include "analysis/stalls.h"
+#include "analysis/stalls/aside.h"
 #include "analysis/stalls/words.h"
 #include "analysis/usage.h"
 #include "export/export.h"
@@ -196,9 +196,8 @@ static void put_stacks(struct tables *tables)
     }
 }
 
-static void put_stalls(struct tables *tables)
+static void put_stalls(struct tables *tables, const struct stalls *stalls)
 {
-    struct stalls *stalls = stalls_find(tables->job->pass->selection, 0);
     for (guint i = 0; i < stalls->list->len; i++) {
         const struct stall *stall = stalls->list->pdata[i];
         struct printer *out = begin_row(tables, STALLS);
@@ -209,7 +208,6 @@ static void put_stalls(struct tables *tables)
         cell_plain(out, stall->confident ? "true" : "false");
         print_char(out, '\n');
     }
-    stalls_free(stalls);
 }
 
 static void write_tables(struct export_job *job)
@@ -224,6 +222,7 @@ static void write_tables(struct export_job *job)
         tables.out[table] = folder_add(job->folder, files[table]);
         print_format(tables.out[table], "device,trace,%s\n", headings[table]);
     }
+    struct stalls_aside *stalls = stalls_aside_begin(job->pass->selection);
     struct usage *usage = usage_new(job->pass);
     struct slices *slices =
         slices_new(job->pass, (struct slice_observer){&tables, NULL, put_slice});
@@ -232,7 +231,8 @@ static void write_tables(struct export_job *job)
     put_trace(&tables);
     put_threads(&tables, usage);
     put_stacks(&tables);
-    put_stalls(&tables);
+    put_stalls(&tables, stalls_aside_result(stalls));
+    stalls_aside_free(stalls);
     usage_free(usage);
     slices_free(slices);
     escaped_names_free(&tables.slice_names);

@@ -12,9 +12,14 @@ enum {
 /* Samples that have no times are laid out at this distance. */
 #define UNTIMED_STEP_NS NS_PER_MS
 
+#define EXPECTED_TEXT                                                                             \
+    "expected UTF-8 text from ftrace, `trace-cmd report`, systrace or `perf script`, with lines " \
+    "like 'bash-42 [000] 12.345678: sched_switch: ...'"
+
 struct input {
     struct importer importer;
-    uint64_t line_number;
+    uint64_t line_number, bytes;
+    void (*progress)(uint64_t bytes);
     GString *doubted; /* the line before, if it waits for this one */
     uint64_t doubted_number;
     bool is_page;       /* systrace's HTML */
@@ -238,7 +243,18 @@ static void end_lines_at_returns(char *at, const char *end)
             *at = '\n';
 }
 
-static bool read_lines(struct input *input, FILE *stream)
+static bool note_block(struct input *input, size_t size, struct error *error)
+{
+    input->bytes += size;
+    if (input->progress)
+        input->progress(input->bytes);
+    return input->importer.summary->events ||
+           input->bytes <= IMPORT_PREAMBLE_MOST_MB * UINT64_C(1000000) ||
+           error_set(error, "no events in its first %d MB: " EXPECTED_TEXT,
+                     IMPORT_PREAMBLE_MOST_MB);
+}
+
+static bool read_lines(struct input *input, FILE *stream, struct error *error)
 {
     g_autofree char *block = g_malloc(BLOCK_BYTES);
     bool too_long = false;
@@ -260,12 +276,14 @@ static bool read_lines(struct input *input, FILE *stream)
         }
         kept = span_size(rest);
         memmove(block, rest.at, kept);
+        if (!note_block(input, size, error))
+            return false;
     }
     input->importer.is_last_line = true;
     if (!too_long)
         take_line(input, (struct span){block, block + kept});
     settle_doubt(input, NULL, (struct span){0});
-    return !ferror(stream);
+    return !ferror(stream) || error_set_errno(error, "cannot read");
 }
 
 static bool finish(struct input *input, struct error *error)
@@ -286,12 +304,11 @@ static bool finish(struct input *input, struct error *error)
     if (input->has_bad_clock)
         return error_set(error, "its times are not in seconds; record with trace_clock set to "
                                 "local, global or mono");
-    return error_set(
-        error, "no events: expected UTF-8 text from ftrace, `trace-cmd report`, systrace or `perf "
-               "script`, with lines like 'bash-42 [000] 12.345678: sched_switch: ...'");
+    return error_set(error, "no events: " EXPECTED_TEXT);
 }
 
-bool import_text(FILE *stream, int output, const char *output_name, struct import_summary *summary,
+bool import_text(FILE *stream, int output, const char *output_name,
+                 void (*progress)(uint64_t bytes), struct import_summary *summary,
                  struct error *error)
 {
     g_autofree struct input *input = g_new0(struct input, 1);
@@ -299,13 +316,13 @@ bool import_text(FILE *stream, int output, const char *output_name, struct impor
     struct error write_error;
     g_autoptr(GString) doubted = g_string_new(NULL);
     input->doubted = doubted;
+    input->progress = progress;
     *summary = (struct import_summary){0};
     importer->summary = summary;
     importer->catalog = catalog_new();
     importer->writer = trace_writer_new(output, output_name, importer->catalog);
     importer->frames = g_array_new(false, false, sizeof(uint32_t));
-    bool imported = (read_lines(input, stream) || error_set_errno(error, "cannot read")) &&
-                    finish(input, error);
+    bool imported = read_lines(input, stream, error) && finish(input, error);
     if (!trace_writer_close(importer->writer, true, &write_error) && imported) {
         *error = write_error;
         imported = false;

@@ -7,6 +7,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
+/* Else a disk image or /dev/zero would be read to its end. */
+#define IMPORT_PREAMBLE_MOST_MB 64
+
 struct import_summary {
     uint64_t events;        /* lines that were events */
     uint64_t skipped;       /* lines that were neither events nor the tools' own headings */
@@ -16,8 +19,9 @@ struct import_summary {
 };
 
 /* Reads `input` to its end, and writes the trace to `output`, which is called `output_name` in
- * messages. It fails if there is not one event. */
-bool import_text(FILE *input, int output, const char *output_name, struct import_summary *summary,
-                 struct error *error);
+ * messages. It fails if there is not one event, or none near the start. `progress`, unless it is
+ * NULL, is called now and then with the bytes read. */
+bool import_text(FILE *input, int output, const char *output_name, void (*progress)(uint64_t bytes),
+                 struct import_summary *summary, struct error *error);
 
 #endif

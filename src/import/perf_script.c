@@ -45,8 +45,11 @@ bool import_perf_frame(struct importer *importer, struct span text)
         frame.function = add_span(catalog, text);
         frame.offset = 0; /* perf's may be an address, which would make a frame for each process */
     }
+    if (importer->frames->len == MOST_FRAMES)
+        frame = (struct frame){.function = catalog_add_string(catalog, CUT_FRAME_NAME),
+                               .flags = FRAME_CUT};
     uint32_t id = catalog_add_frame(catalog, &frame);
-    if (importer->frames->len < MOST_FRAMES)
+    if (importer->frames->len <= MOST_FRAMES)
         g_array_append_val(importer->frames, id);
     return true;
 }

@@ -56,7 +56,8 @@ void namer_free(struct namer *namer)
 uint32_t namer_cut(struct namer *namer)
 {
     if (!namer->cut) {
-        struct frame frame = {catalog_add_string(namer->catalog, "[cut]"), .flags = FRAME_CUT};
+        struct frame frame = {catalog_add_string(namer->catalog, CUT_FRAME_NAME),
+                              .flags = FRAME_CUT};
         namer->cut =
             catalog_add_stack(namer->catalog, 0, catalog_add_frame(namer->catalog, &frame));
     }

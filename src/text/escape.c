@@ -10,8 +10,18 @@ static bool is_unprintable(gunichar character)
            type == G_UNICODE_LINE_SEPARATOR || type == G_UNICODE_PARAGRAPH_SEPARATOR;
 }
 
+/* As nearly every name is. */
+static bool is_plain(const char *text)
+{
+    while (*text >= ' ' && *text <= '~')
+        text++;
+    return !*text;
+}
+
 static char *escape(const char *text, bool controls)
 {
+    if (is_plain(text))
+        return g_strdup(text);
     GString *safe = g_string_sized_new(strlen(text));
     while (*text) {
         gunichar character = g_utf8_get_char_validated(text, -1);

@@ -2,10 +2,14 @@
 
 #include "base/duration.h"
 #include "text/escape.h"
+#include "text/printer.h"
 
 #include <glib.h>
 #include <math.h>
 #include <unistd.h>
+
+/* After a wider cell, such as a C++ name, its row goes on in the next line. */
+#define COLUMN_WIDTH_MOST 64
 
 const char *terminal_style(FILE *out, const char *sequence)
 {
@@ -60,10 +64,18 @@ json_t *json_percent(double part, double whole)
     return json_real(whole > 0 ? round(1e5 * part / whole) / 1e3 : 0);
 }
 
+static int print_token(const char *token, size_t size, void *printer)
+{
+    print_bytes(printer, token, size);
+    return 0;
+}
+
 void json_print(FILE *out, const json_t *value)
 {
-    json_dumpf(value, out, JSON_INDENT(1) | JSON_REAL_PRECISION(12));
-    fputc('\n', out);
+    struct printer printer = {out};
+    json_dump_callback(value, print_token, &printer, JSON_INDENT(1) | JSON_REAL_PRECISION(12));
+    print_char(&printer, '\n');
+    printer_flush(&printer);
 }
 
 static char *plain_cell(const json_t *value)
@@ -96,12 +108,18 @@ static void print_line(FILE *out, const GPtrArray *shown, char **cells, const in
                        int indent)
 {
     g_autoptr(GString) line = g_string_new(NULL);
+    int column_end = 0;
     for (guint i = 0; i < shown->len; i++) {
         const struct column *column = shown->pdata[i];
         int padding = widths[i] - line_width(cells[i]);
         bool left = column->type == COLUMN_TEXT;
-        g_string_append_printf(line, "%*s%s%*s", (i ? 2 : indent) + (left ? 0 : padding), "",
-                               cells[i], left ? padding : 0, "");
+        int gap = i ? 2 : indent;
+        column_end += gap + widths[i];
+        g_string_append_printf(line, "%*s%s", gap + (left ? 0 : MAX(padding, 0)), "", cells[i]);
+        if (padding < 0 && i + 1 < shown->len)
+            g_string_append_printf(line, "\n%*s", column_end, "");
+        else if (left && padding > 0)
+            g_string_append_printf(line, "%*s", padding, "");
     }
     fputs(g_strchomp(line->str), out);
 }
@@ -129,7 +147,8 @@ void table_print_text(FILE *out, const struct column *columns, const json_t *row
     g_autofree int *widths = g_new0(int, shown->len);
     for (guint i = 0; i < shown->len; i++)
         for (guint cell = i; cell < cells->len; cell += shown->len)
-            widths[i] = MAX(widths[i], line_width(cells->pdata[cell]));
+            if (line_width(cells->pdata[cell]) <= COLUMN_WIDTH_MOST)
+                widths[i] = MAX(widths[i], line_width(cells->pdata[cell]));
     for (size_t line = 0; line <= count; line++) {
         fputs(line ? "" : terminal_style(out, STYLE_BOLD), out);
         print_line(out, shown, (char **)cells->pdata + line * shown->len, widths, indent);

@@ -117,20 +117,33 @@ struct thread *catalog_add_thread(struct catalog *catalog, int32_t tid, uint64_t
     thread->prio = PRIO_UNKNOWN;
     thread->first_ns = first_ns;
     thread->earlier = idmap_get(&catalog->latest_by_tid, (uint32_t)tid);
+    if (thread->earlier)
+        thread->earlier->later = thread;
     g_ptr_array_add(catalog->threads, thread);
     idmap_put(&catalog->latest_by_tid, (uint32_t)tid, thread);
     catalog_touch_thread(catalog, thread);
     return thread;
 }
 
+/* An RTOS may give one address to a million tasks in turn, and look-ups come in time order. */
+struct thread *thread_life_at(struct thread *latest, uint64_t time_ns)
+{
+    if (latest->first_ns <= time_ns)
+        return latest;
+    struct thread *thread = latest->last_found ? latest->last_found : latest;
+    while (thread->later && thread->later->first_ns <= time_ns)
+        thread = thread->later;
+    while (thread->first_ns > time_ns && thread->earlier)
+        thread = thread->earlier;
+    return latest->last_found = thread;
+}
+
 const struct thread *catalog_process_of(const struct catalog *catalog, const struct thread *thread)
 {
     if (thread->pid == thread->tid)
         return thread;
-    const struct thread *leader = idmap_get(&catalog->latest_by_tid, (uint32_t)thread->pid);
-    while (leader && leader->earlier && leader->first_ns > thread->start_ns)
-        leader = leader->earlier;
-    return leader ? leader : thread;
+    struct thread *leader = idmap_get(&catalog->latest_by_tid, (uint32_t)thread->pid);
+    return leader ? thread_life_at(leader, thread->start_ns) : thread;
 }
 
 void catalog_touch_thread(struct catalog *catalog, struct thread *thread)
@@ -174,6 +187,28 @@ unsigned catalog_classes(const struct catalog *catalog)
     for (char **name = names; *name; name++)
         classes |= class_named(*name, strlen(*name));
     return classes;
+}
+
+uint64_t catalog_item_bytes(const struct catalog *catalog)
+{
+    enum {
+        BLOCK_OVERHEAD = 64 /* in malloc, and in the tables that point to it */
+    };
+    return catalog->threads->len * (sizeof(struct thread) + BLOCK_OVERHEAD) +
+           catalog->frames->len * sizeof(struct frame) +
+           catalog->stacks->len * sizeof(struct stack) +
+           (catalog->strings->len + catalog->changed_facts->len * (uint64_t)3) * BLOCK_OVERHEAD;
+}
+
+uint32_t catalog_deepest_stack(const struct catalog *catalog)
+{
+    g_autofree uint32_t *depths = g_new0(uint32_t, catalog->stacks->len);
+    uint32_t deepest = 0;
+    for (guint id = 1; id < catalog->stacks->len; id++) {
+        depths[id] = depths[catalog_stack(catalog, id)->caller] + 1;
+        deepest = MAX(deepest, depths[id]);
+    }
+    return deepest;
 }
 
 bool catalog_add_notice(struct catalog *catalog, const char *text)

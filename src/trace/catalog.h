@@ -19,6 +19,8 @@ enum frame_flag {
     FRAME_CUT = 1 << 3,     /* no real frame: the root of a stack whose outer frames are missing */
 };
 
+#define CUT_FRAME_NAME "[cut]"
+
 struct frame {
     uint32_t function, module, file; /* strings */
     uint32_t line;
@@ -41,12 +43,13 @@ struct thread {
     char name[THREAD_NAME_SIZE];
     uint8_t policy;
     int32_t prio;
-    unsigned flags;         /* enum thread_flag */
-    uint64_t first_ns;      /* from when the tid means this thread */
-    uint64_t start_ns;      /* 0 if its start was not seen */
-    uint64_t described_ns;  /* when name and priority were noted */
-    struct thread *earlier; /* with the same tid */
-    bool changed;           /* since it was last stored */
+    unsigned flags;                 /* enum thread_flag */
+    uint64_t first_ns;              /* from when the tid means this thread */
+    uint64_t start_ns;              /* 0 if its start was not seen */
+    uint64_t described_ns;          /* when name and priority were noted */
+    struct thread *earlier, *later; /* with the same tid */
+    struct thread *last_found;      /* among those, if this is the latest */
+    bool changed;                   /* since it was last stored */
 };
 
 static inline bool thread_is_of_rtos(const struct thread *thread)
@@ -111,6 +114,9 @@ static inline struct thread *catalog_thread(const struct catalog *catalog, uint3
 /* Adds a thread that has `tid` from `first_ns` on. */
 struct thread *catalog_add_thread(struct catalog *catalog, int32_t tid, uint64_t first_ns);
 
+/* Of the threads that have had the tid of `latest`, the one that had it at that time. */
+struct thread *thread_life_at(struct thread *latest, uint64_t time_ns);
+
 /* The thread that had `tid` at that time; a nameless one is added for a new tid. */
 static inline struct thread *catalog_thread_at(struct catalog *catalog, int32_t tid,
                                                uint64_t time_ns)
@@ -118,9 +124,7 @@ static inline struct thread *catalog_thread_at(struct catalog *catalog, int32_t 
     struct thread *thread = idmap_get(&catalog->latest_by_tid, (uint32_t)tid);
     if (!thread)
         return catalog_add_thread(catalog, tid, 0);
-    while (thread->first_ns > time_ns && thread->earlier)
-        thread = thread->earlier;
-    return thread;
+    return thread->earlier ? thread_life_at(thread, time_ns) : thread;
 }
 
 /* The main thread of `thread`'s process, which gives the process its name; else `thread`. */
@@ -150,6 +154,12 @@ struct catalog_mark {
 /* Passes the records for all that is new or changed since `mark` to `put`, and moves the mark. */
 void catalog_store(struct catalog *catalog, struct catalog_mark *mark,
                    void (*put)(void *context, const struct event *record), void *context);
+
+/* Roughly the memory that its threads, frames and stacks take, and its strings apart from their
+ * text. */
+uint64_t catalog_item_bytes(const struct catalog *catalog);
+/* The number of frames in its deepest stack. */
+uint32_t catalog_deepest_stack(const struct catalog *catalog);
 
 /* Takes in such a record, or a raw INFO. Others are ignored. */
 void catalog_load(struct catalog *catalog, const struct event *record);

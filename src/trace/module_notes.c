@@ -17,8 +17,7 @@ void module_note_set(struct catalog *catalog, const char *path, bool had_file, c
     g_string_printf(value, "%s\n%s", had_file ? "found" : "absent", reason);
     for (; tried && *tried; tried++)
         g_string_append_printf(value, "\n%s", *tried);
-    if (strcmp(catalog_fact(catalog, key), value->str) != 0)
-        catalog_set_fact(catalog, key, value->str);
+    catalog_set_fact(catalog, key, value->str);
 }
 
 struct module_note module_note_get(const struct catalog *catalog, const char *path)

@@ -2,12 +2,6 @@
 
 #include <string.h>
 
-static const char *last_part(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool starts_with_any(const char *text, const char *const *prefixes)
 {
     while (*prefixes && !g_str_has_prefix(text, *prefixes))
@@ -21,7 +15,7 @@ bool frame_is_of_system(const struct catalog *catalog, const struct frame *frame
         "libc.so", "libc-",  "libpthread", "librt.",    "librt-", "libuClibc",     "ld-",
         "ld.so",   "[vdso]", "libgcc",     "libstdc++", "libc++", "stint-preload", NULL};
     static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", NULL};
-    return starts_with_any(last_part(catalog_string(catalog, frame->module)), modules) ||
+    return starts_with_any(basename(catalog_string(catalog, frame->module)), modules) ||
            starts_with_any(catalog_string(catalog, frame->function), functions) ||
            strstr(catalog_string(catalog, frame->file), "/c++/");
 }
@@ -36,11 +30,27 @@ uint32_t site_of_stack(const struct catalog *catalog, uint64_t stack)
     return (uint32_t)stack;
 }
 
+/* The length of a function's name without the parameters and qualifiers that C++ puts after it. */
+static int bare_length(const char *function)
+{
+    const char *at = strrchr(function, ')');
+    int whole = (int)strlen(function);
+    if (!at || (at[1] && at[1] != ' ') || strchr(at, '>'))
+        return whole;
+    for (int depth = 1; depth && at > function;) {
+        at--;
+        depth += (*at == ')') - (*at == '(');
+    }
+    int length = (int)(at - function);
+    bool is_name = !length || at[-1] == ' ' || g_str_has_suffix(function, "operator()");
+    return is_name ? whole : length;
+}
+
 char *frame_text(const struct catalog *catalog, const struct frame *frame)
 {
     const char *function = catalog_string(catalog, frame->function);
     if (!frame->file || !frame->line)
-        return g_strdup(function);
-    return g_strdup_printf("%s (%s:%u)", function, last_part(catalog_string(catalog, frame->file)),
-                           frame->line);
+        return g_strndup(function, (size_t)bare_length(function));
+    return g_strdup_printf("%.*s (%s:%u)", bare_length(function), function,
+                           basename(catalog_string(catalog, frame->file)), frame->line);
 }

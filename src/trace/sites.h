@@ -11,7 +11,8 @@ bool frame_is_of_system(const struct catalog *catalog, const struct frame *frame
 /* The stack without the system's frames at its inner end, unless it has no others. */
 uint32_t site_of_stack(const struct catalog *catalog, uint64_t stack);
 
-/* "flush_log (log.c:41)", or the function alone; "" for no stack. The result is for g_free(). */
+/* "flush_log (log.c:41)", or the function alone; "" for no stack. A C++ function's
+ * parameters are left out. The result is for g_free(). */
 char *frame_text(const struct catalog *catalog, const struct frame *frame);
 
 static inline char *site_text(const struct catalog *catalog, uint64_t stack)

@@ -39,7 +39,7 @@ struct thread_now *state_add_thread(struct state *state, const struct thread *th
 struct thread *state_find_thread(struct state *state, int32_t tid)
 {
     struct thread *thread = catalog_thread_at(state->catalog, tid, state->now_ns);
-    if (!thread->earlier && thread == catalog_thread_at(state->catalog, tid, UINT64_MAX))
+    if (!thread->earlier && !thread->later)
         state->recent[(uint32_t)tid % RECENT_THREADS] = thread;
     return thread;
 }
@@ -228,17 +228,12 @@ static inline void apply_wakeup(struct state *state, const struct event *event,
         now->open.prio = (int16_t)event->as.wakeup.prio;
 }
 
-static uint64_t before(const struct event *event, uint64_t age_ns)
-{
-    return event->time_ns - MIN(age_ns, event->time_ns);
-}
-
 /* A statement of a thread's state counts where the events have not told it already. */
 static void apply_thread_state(struct state *state, const struct event *event,
                                const struct thread *thread)
 {
     enum thread_state stated = checked_state(event->as.thread_state.state);
-    uint64_t since_ns = before(event, event->as.thread_state.age_ns);
+    uint64_t since_ns = time_before(event, event->as.thread_state.age_ns);
     uint64_t uncertainty_ns = event->as.thread_state.uncertainty_ns;
     int prio = (int16_t)event->as.thread_state.prio;
     if (stated == STATE_RUNNING) {
@@ -265,7 +260,7 @@ static void apply_thread_state(struct state *state, const struct event *event,
 
 static void apply_loss(struct state *state, const struct event *event)
 {
-    uint64_t since_ns = before(event, event->as.loss.gap_ns);
+    uint64_t since_ns = time_before(event, event->as.loss.gap_ns);
     if (!(event->as.loss.classes & EVENTS_SWITCHES))
         return;
     cpu_of(state, event);

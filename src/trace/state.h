@@ -104,6 +104,18 @@ static inline struct thread *state_thread(struct state *state, int64_t tid)
     return thread && thread->tid == (int32_t)tid ? thread : state_find_thread(state, (int32_t)tid);
 }
 
+/* Likewise, or NULL for idle and for an unknown thread. */
+static inline const struct thread *state_thread_if_any(struct state *state, int64_t tid)
+{
+    return tid > 0 ? state_thread(state, tid) : NULL;
+}
+
+/* The time so long before an event, or 0. */
+static inline uint64_t time_before(const struct event *event, uint64_t age_ns)
+{
+    return event->time_ns - MIN(age_ns, event->time_ns);
+}
+
 /* "eth0", "softirq NET_RX" or "irq 17". It lives as long as the state. */
 const char *state_irq_name(struct state *state, uint32_t irq);
 

@@ -74,10 +74,17 @@ static void load_catalog(struct trace *trace, struct trace_chunk *entry, struct 
     struct event records[64];
     if (!load_chunk(trace, entry, space))
         return;
+    trace->catalog_record_bytes += space->space.size;
     coder_reset(&coder);
     for (size_t count; (count = coder_get(&coder, &space->coded, records, COUNT_OF(records)));)
         for (size_t i = 0; i < count; i++)
             catalog_load(trace->catalog, &records[i]);
+}
+
+static bool catalog_fits(const struct trace *trace)
+{
+    return trace->catalog_record_bytes + catalog_item_bytes(trace->catalog) <=
+           CATALOG_MOST_MB * UINT64_C(1000000) + CATALOG_MOST_TIMES_FILE * trace->file_bytes;
 }
 
 /* The offset of the first intact chunk at or after `offset`, or the end of the file. */
@@ -125,7 +132,7 @@ static void index_chunks(struct trace *trace, struct unpacked *space)
 {
     bool gap = false;
     trace->cut = true;
-    for (uint64_t offset = PREAMBLE_SIZE; offset < trace->file_bytes;) {
+    for (uint64_t offset = PREAMBLE_SIZE; offset < trace->file_bytes && catalog_fits(trace);) {
         struct trace_chunk entry = {.offset = offset, .follows_gap = gap};
         if (!read_entry(trace, &entry)) {
             bool torn = looks_torn(&trace->frame);
@@ -158,6 +165,30 @@ static const struct trace_chunk *outer_chunk(struct trace *trace, bool last, str
     return NULL;
 }
 
+static bool check_limits(const struct trace *trace, struct error *error)
+{
+    if (!catalog_fits(trace))
+        return error_set(error,
+                         "its names, stacks and threads are past the limit of %d MB plus %d times "
+                         "the file's size",
+                         CATALOG_MOST_MB, CATALOG_MOST_TIMES_FILE);
+    return catalog_deepest_stack(trace->catalog) <= STACK_DEPTH_MOST ||
+           error_set(error, "it has a stack that is past the limit of %d frames", STACK_DEPTH_MOST);
+}
+
+static bool find_range(struct trace *trace, struct unpacked *space, struct error *error)
+{
+    const struct trace_chunk *first = outer_chunk(trace, false, space);
+    const struct trace_chunk *last = outer_chunk(trace, true, space);
+    if (first && last) {
+        trace->begin_ns = first->first_ns;
+        trace->end_ns = MAX(last->last_ns, first->first_ns);
+    } else if (trace->damaged_bytes || catalog_fact_number(trace->catalog, "skipped_bytes")) {
+        return error_set(error, "the trace is damaged: none of its events are left");
+    }
+    return true;
+}
+
 struct trace *trace_open_fd(int fd, struct error *error)
 {
     struct trace *trace = g_new0(struct trace, 1);
@@ -169,18 +200,9 @@ struct trace *trace_open_fd(int fd, struct error *error)
     trace->chunks = g_array_new(false, false, sizeof(struct trace_chunk));
     index_chunks(trace, &space);
     trace->catalog->has_all_threads = true;
-    const struct trace_chunk *first = outer_chunk(trace, false, &space);
-    const struct trace_chunk *last = outer_chunk(trace, true, &space);
+    if (!check_limits(trace, error) || !find_range(trace, &space, error))
+        trace_close(g_steal_pointer(&trace));
     unpacked_free(&space);
-
-    if (first && last) {
-        trace->begin_ns = first->first_ns;
-        trace->end_ns = MAX(last->last_ns, first->first_ns);
-    } else if (trace->damaged_bytes || catalog_fact_number(trace->catalog, "skipped_bytes")) {
-        error_set(error, "the trace is damaged: none of its events are left");
-        trace_close(trace);
-        return NULL;
-    }
     return trace;
 }
 

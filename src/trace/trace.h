@@ -10,6 +10,12 @@
 
 #include <zstd.h>
 
+/* A small file can unpack to any size. No recording comes near these; docs/commands.md states them.
+ */
+#define CATALOG_MOST_MB 128
+#define CATALOG_MOST_TIMES_FILE 100 /* on top of that */
+#define STACK_DEPTH_MOST 65536
+
 struct trace_chunk {
     uint64_t offset;
     uint32_t size; /* of the payload */
@@ -25,6 +31,7 @@ struct trace {
     bool cut;               /* the recording was not finished */
     uint64_t damaged_bytes; /* found so far; reading events may find more */
     uint64_t file_bytes;
+    uint64_t catalog_record_bytes; /* unpacked */
 
     int fd;
     GArray *chunks;      /* struct trace_chunk: the events and snapshots, in order */
@@ -36,7 +43,7 @@ struct trace {
 int trace_check_preamble(const uint8_t *bytes, size_t size, struct error *error);
 
 /* Opens the resolved trace in a seekable file, which it then owns. To open a path, which may hold
- * raw records, see resolve/open.h. */
+ * raw records, see resolve/open.h. It fails if the trace has no events left, or is past a limit. */
 struct trace *trace_open_fd(int fd, struct error *error);
 void trace_close(struct trace *trace);
 

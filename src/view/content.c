@@ -28,14 +28,12 @@ uint32_t content_string(struct content *content, const char *text)
 static uint32_t add_stack(struct content *content, uint32_t caller, const struct frame *frame)
 {
     const struct catalog *catalog = content->selection->catalog;
-    const char *path = catalog_string(catalog, frame->file);
-    const char *slash = strrchr(path, '/');
     struct track *stacks = track_of(&content->tracks, TRACK_STACKS, 0, 0);
     CONTENT_ADD(content, stacks, 0, 0, caller,
                 content_string(content, function_name(catalog, frame)),
                 content_string(content, function_module(catalog, frame)),
-                content_string(content, slash ? slash + 1 : path), frame->line,
-                (frame->flags & FRAME_KERNEL) != 0);
+                content_string(content, basename(catalog_string(catalog, frame->file))),
+                frame->line, (frame->flags & FRAME_KERNEL) != 0);
     return (uint32_t)stacks->rows - 1;
 }
 

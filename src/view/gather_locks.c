@@ -8,7 +8,7 @@
 static void take_wait(void *self, const struct lock_interval *wait)
 {
     struct content *content = self;
-    bool held = LOCK_TYPE_IS_HELD(wait->type) || wait->type == LOCK_FUTEX;
+    bool held = lock_type_is_contended(wait->type);
     CONTENT_ADD(content, content_track(content, TRACK_WAIT, wait->thread, 0), wait->begin_ns,
                 wait->end_ns, held ? STYLE_NOTABLE : 0, wait->lock->index,
                 content_stack(content, wait->stack), content_thread(content, wait->other));

@@ -69,18 +69,13 @@ static void take_irq(void *self, const struct irq_span *span)
                 span->begin_ns, span->end_ns, irq_name(content, span->irq));
 }
 
-static uint64_t before(const struct event *event, uint64_t length_ns)
-{
-    return event->time_ns - MIN(event->time_ns, length_ns);
-}
-
 static void take_irq_count(struct content *content, const struct event *event)
 {
     uint64_t interval_ns = MAX(event->as.irq_count.interval_ns, 1);
     double rate = (double)event->as.irq_count.count * NS_PER_S / (double)interval_ns;
     struct track *track =
         track_of(&content->tracks, TRACK_IRQ_RATE, irq_name(content, event->as.irq_count.irq), 0);
-    track_add_value(track, content_time(content, before(event, interval_ns)),
+    track_add_value(track, content_time(content, time_before(event, interval_ns)),
                     (int64_t)MIN(rate + 0.5, INT32_MAX));
     track_add_value(track, content_time(content, event->time_ns), 0);
 }
@@ -100,7 +95,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         uint32_t cpu = event->cpu == CPU_NONE ? CPU_LIMIT : (uint32_t)event->cpu;
         unsigned classes = (unsigned)event->as.loss.classes & EVENTS_ALL;
         CONTENT_ADD(content, track_of(&content->tracks, TRACK_LOSS, cpu, classes),
-                    before(event, event->as.loss.gap_ns), event->time_ns,
+                    time_before(event, event->as.loss.gap_ns), event->time_ns,
                     content_string(content, classes_text(classes).text), event->as.loss.count);
     }
 }

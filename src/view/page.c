@@ -1,5 +1,6 @@
 #include "view/page.h"
 
+#include "analysis/stalls/aside.h"
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/file.h"
@@ -10,7 +11,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Defines `name` as the text of a file that build.cmake makes. */
 #define EMBED(name, file)                                                             \
@@ -95,31 +95,10 @@ static void pack_tracks(struct page_pack *pack, struct content *content)
     json_object_set_new(content->manifest, "tracks", entries);
 }
 
-static gpointer find_stalls(gpointer selection)
-{
-    return stalls_find(selection, 0);
-}
-
-/* The same selection of the same file, for another thread to read. If the file cannot be opened
- * again, it has no trace. */
-static struct selection selection_twin(const struct selection *selection)
-{
-    struct error error;
-    struct selection twin = *selection;
-    twin.trace = trace_open_fd(dup(selection->trace->fd), &error);
-    twin.progress = NULL;
-    twin.catalog = twin.trace ? twin.trace->catalog : NULL;
-    /* A trace that is still being recorded may have more stacks than the selection knows. */
-    if (twin.trace && twin.trace->file_bytes != selection->trace->file_bytes)
-        trace_close(g_steal_pointer(&twin.trace));
-    return twin;
-}
-
 void page_write(struct pass *pass, const char *file, FILE *out)
 {
     struct content content;
-    struct selection twin = selection_twin(pass->selection);
-    GThread *finder = twin.trace ? g_thread_new("stint-stalls", find_stalls, &twin) : NULL;
+    struct stalls_aside *stalls = stalls_aside_begin(pass->selection);
     pass->purpose = "making the page";
     content_init(&content, pass);
     gather_schedule(&content);
@@ -130,10 +109,8 @@ void page_write(struct pass *pass, const char *file, FILE *out)
     struct page_pack *pack = page_pack_new();
     pack_tracks(pack, &content);
 
-    struct stalls *stalls = finder ? g_thread_join(finder) : stalls_find(pass->selection, 0);
-    gather_stalls(&content, stalls);
-    stalls_free(stalls);
-    trace_close(twin.trace);
+    gather_stalls(&content, stalls_aside_result(stalls));
+    stalls_aside_free(stalls);
     gather_facts(&content, file);
     char *manifest = json_dumps(content.manifest, JSON_COMPACT);
     uint64_t manifest_offset = page_pack_add(pack, manifest, strlen(manifest));

@@ -1,12 +1,16 @@
 """Reading made-up traces, whose right answers are known, and bad files."""
 
+import contextlib
+import os
+import pty
 import random
 import re
 from pathlib import Path
 import subprocess
+import time
 
 import pytest
-from support import events, make_trace, named, refusal, stint, stint_csv, stint_json, tool
+from support import STINT, events, make_trace, named, refusal, stint, stint_csv, stint_json, tool
 
 FACTS = ["fact events=switches,wakeups", "fact exact=1", "fact cpus=1", "fact source=bpf"]
 READY, SLEEPING, DEAD = 2, 3, 6
@@ -180,3 +184,73 @@ def test_a_cut_trace_opens_with_all_that_arrived(long_trace, share):
     Path("trace.stint").write_bytes(content[:int(len(content) * share)])
     assert "was cut" in stint("report").stderr
     assert share - 0.2 < stint_json("report")["switches"] / len(stints) <= share + 0.01
+
+
+def test_processes_of_one_name_are_summed_as_a_program():
+    lines = FACTS + ["0 -1 -1 BEGIN"]
+    for tid, pid, name in (7, 7, "cc1"), (8, 8, "cc1"), (9, 8, "helper"), (10, 10, "make"):
+        lines += [f"{tid}000 -1 {tid} THREAD pid={pid} prio=120 :{name}",
+                  f"{tid}000 0 0 SWITCH next_tid={tid} prev_state={READY}",
+                  f"{tid}500 0 {tid} SWITCH next_tid=0 prev_state={DEAD}"]
+    make_trace("trace.stint", lines)
+    assert [(row["name"], row["processes"], row["threads"], row["run_ns"])
+            for row in stint_csv("report", "--by", "program")] == [("cc1", "2", "3", "1500"),
+                                                                   ("make", "1", "1", "500")]
+    alone = stint("report", "--by", "program").stdout
+    assert re.match(r"PROGRAM .*\ncc1 +2 +3 +1.50 us", alone) and alone in stint("report").stdout
+
+
+def test_why_does_not_call_a_trace_with_a_missed_switch_exact():
+    make_trace("trace.stint", SMALL)
+    assert stint_json("why")["exact"]
+    make_trace("trace.stint", SMALL[:-1] + [f"8000 0 7 SWITCH next_tid=0 prev_state={SLEEPING}"])
+    assert not stint_json("why")["exact"]
+
+
+@pytest.mark.parametrize("function, shown", [
+    ("ns::take(std::vector<int, std::allocator<int> >&, void (*)(int)) const", "ns::take"),
+    ("(anonymous namespace)::take(int) [clone .cold]", "(anonymous namespace)::take"),
+    ("run(int)::{lambda()#1}::operator()() const", "run(int)::{lambda()#1}::operator()"),
+    ("operator()", "operator()"),
+    ("call<void (*)(int)>", "call<void (*)(int)>"),
+    ("(anonymous namespace)::take", "(anonymous namespace)::take"),
+])
+def test_a_place_is_named_without_its_parameters(function, shown):
+    stack = function.replace(" ", "\\040")
+    make_trace("trace.stint", ["fact events=heap", f"5 0 7 ALLOC address=64 size=8 stack={stack}"])
+    assert stint_json("heap")["sites"][0]["site"] == shown
+
+
+def test_heap_sites_that_would_look_alike_are_one_row():
+    make_trace("trace.stint", ["fact events=heap"] + [
+        f"{at} 0 7 ALLOC address={at} size=100 stack={outer};load;grow;xmalloc"
+        for at, outer in ((16, "start"), (32, "reload"))])
+    assert re.search(r"Never freed:\n.*\n +200 B +2  xmalloc < grow < load\n", stint("heap").stdout)
+    assert "xmalloc < grow < load < reload" in stint("heap", "--stacks").stdout
+
+
+def test_a_very_long_name_does_not_widen_its_column():
+    make_trace("trace.stint", ["fact events=waits", f"1 0 7 LOCK_COUNT lock=8 count=5 :{'x' * 200}",
+                               "2 0 7 LOCK_COUNT lock=16 count=3 :short"])
+    heading, name, rest, other = stint("locks").stdout.splitlines()
+    assert name == "x" * 200
+    assert heading.index("TYPE") == rest.index("mutex") == other.index("mutex") == 7
+
+
+def test_a_long_wait_shows_progress_on_a_terminal():
+    """Half a second has passed by the time that the trace arrives."""
+    content = Path(make_trace("trace.stint", SMALL)).read_bytes()
+    os.mkfifo("slow")
+    child, terminal = pty.fork()
+    if not child:
+        os.dup2(os.open("switches.csv", os.O_WRONLY | os.O_CREAT), 1)
+        os.execv(STINT, [STINT, "switches", "slow"])
+    with open("slow", "wb") as slow:
+        time.sleep(0.6)
+        slow.write(content)
+    shown = b""
+    with contextlib.suppress(OSError), open(terminal, "rb", buffering=0) as screen:
+        while part := screen.read(1000):
+            shown += part
+    assert os.waitpid(child, 0)[1] == 0
+    assert re.fullmatch(rb"(\r\033\[Kreading: \d+%\r)+\r\033\[K", shown)

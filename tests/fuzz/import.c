@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct import_summary summary;
     int fd = memfd_create("trace", 0);
     FILE *input = fmemopen((void *)bytes, size, "r");
-    import_text(input, fd, "trace", &summary, &error);
+    import_text(input, fd, "trace", NULL, &summary, &error);
     fclose(input);
     read_every_way(fd, size);
     return 0;

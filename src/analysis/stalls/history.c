@@ -160,11 +160,6 @@ static void take_irq(void *self, const struct irq_span *span)
     *piece = (struct piece){.begin_ns = span->begin_ns, .end_ns = span->end_ns, .other = span->irq};
 }
 
-static const struct thread *thread_or_null(struct history *history, int64_t tid)
-{
-    return tid > 0 ? state_thread(history->state, tid) : NULL;
-}
-
 static void take_lock_name(struct history *history, const struct thread *thread,
                            const struct event *event)
 {
@@ -201,7 +196,7 @@ static void take_wait(struct history *history, const struct thread *thread,
         last->end_ns = MAX(event->time_ns, last->begin_ns);
         if (event->kind == KIND_WAIT_END && event->as.wait_end.lock == last->lock) {
             last->failed = event->as.wait_end.result;
-            last->releaser = thread_or_null(history, event->as.wait_end.waker_tid);
+            last->releaser = state_thread_if_any(history->state, event->as.wait_end.waker_tid);
         }
     }
     if (event->kind == KIND_WAIT_BEGIN &&
@@ -211,7 +206,7 @@ static void take_wait(struct history *history, const struct thread *thread,
             .end_ns = NEVER_NS,
             .lock = event->as.wait_begin.lock,
             .lock_name = lock_name(history, thread, event->as.wait_begin.lock),
-            .holder = thread_or_null(history, event->as.wait_begin.holder_tid),
+            .holder = state_thread_if_any(history->state, event->as.wait_begin.holder_tid),
             .stack = (uint32_t)event->as.wait_begin.stack,
             .holder_site = (uint32_t)event->as.wait_begin.holder_site,
             .type = (uint8_t)event->as.wait_begin.type,

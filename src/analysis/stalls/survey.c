@@ -160,7 +160,7 @@ static GArray *with_tally(struct survey *survey, GArray *tallies, const struct e
 {
     if (!tallies)
         tallies = g_array_new(false, false, sizeof tally);
-    tally.begin_ns = event->time_ns - MIN(interval_ns, event->time_ns);
+    tally.begin_ns = time_before(event, interval_ns);
     tally.end_ns = event->time_ns;
     if (survey->tallies++ < TALLIES_MOST)
         g_array_append_val(tallies, tally);
@@ -364,6 +364,7 @@ struct survey *survey_run(const struct selection *selection, const struct select
         irq->name = g_string_chunk_insert_const(names, state_irq_name(&pass.state, irq->irq));
     for (uint32_t i = 0; i < survey->thread_count; i++)
         conclude(survey, catalog_thread(survey->catalog, i), threshold_ns);
+    survey->saw_every_switch = pass_is_exact(&pass);
     survey->lost = pass.lost;
     survey->lost_classes = pass.lost_classes;
     activity_free(&activity);

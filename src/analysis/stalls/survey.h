@@ -124,6 +124,7 @@ struct survey {
     struct idmap preemptions; /* a pair of thread indexes to a count */
     struct idmap quotas;      /* a pid to a GArray of struct tally: when it was throttled */
     size_t tallies;
+    bool saw_every_switch;
     uint64_t lost;
     unsigned lost_classes;
     const struct thread *preempted[CPU_LIMIT]; /* while surveying: who last lost each CPU */
