@@ -7,7 +7,7 @@ _stint() {
     if [[ " ${COMP_WORDS[*]:1:COMP_CWORD-1} " == *" -- "* ]]; then
         [[ $before == -- ]] && words=$(compgen -c -- "$word")
     elif ((COMP_CWORD == 1)); then
-        words="--help --version $("$stint" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p')"
+        words="--help --version $("$stint" --help | sed -n '/^Examples/q; s/^  \([a-z][a-z]*\) .*/\1/p')"
     else
         case $command:$before in
         export:--format) words="perfetto chrome paje ctf tables callgrind pprof folded" ;;

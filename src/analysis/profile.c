@@ -22,6 +22,7 @@ struct placed_wait {
 
 #define SIGHTINGS_MOST 8U
 #define STOP_MOST_NS (10 * NS_PER_MS)
+#define GUESSED_RUN_MOST_NS NS_PER_MS
 
 struct thread_waits {
     /* Of the wait that it is in. There are several if the trace missed brief runs in between. */
@@ -170,14 +171,20 @@ static void end_wait(struct profile *profile, const struct thread *thread)
     waits->waited_ns = 0;
 }
 
+/* Where accounting is coarse, a count may be all that shows a brief run, and its place is a guess.
+ * That does not end a wait, whose sightings say better where the thread was when. */
 static void take_interval(void *self, const struct interval *interval)
 {
+    struct thread_waits *waits = waits_of(self, interval->thread);
+    uint64_t length_ns = interval->end_ns - interval->begin_ns;
+    if (interval->state == STATE_RUNNING && waits->waited_ns && length_ns > GUESSED_RUN_MOST_NS)
+        end_wait(self, interval->thread);
     if (interval->state < STATE_READY || interval->state == STATE_DEAD)
         return;
-    struct thread_waits *waits = waits_of(self, interval->thread);
-    waits->waited_ns += interval->end_ns - interval->begin_ns;
+    waits->waited_ns += length_ns;
     waits->end_ns = interval->end_ns;
-    if (interval->next_state <= STATE_RUNNING)
+    if (interval->next_state == STATE_UNKNOWN ||
+        (interval->next_state == STATE_RUNNING && interval->end_uncertainty_ns < STOP_MOST_NS))
         end_wait(self, interval->thread);
 }
 

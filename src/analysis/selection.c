@@ -53,17 +53,37 @@ static bool refuse(const char *what, const char *wanted, GHashTable *names, stru
     return error_set(error, "no %s matches '%s'%s", what, wanted, nearest->str);
 }
 
+static const char *name_of(const struct catalog *catalog, const struct thread *thread,
+                           bool by_process)
+{
+    return (by_process ? catalog_process_of(catalog, thread) : thread)->name;
+}
+
+/* Whether a name, and not a pattern, is one in the recorded program. */
+static bool is_traced_name(const struct catalog *catalog, const char *wanted, bool by_process)
+{
+    for (guint index = 0; index < catalog->threads->len; index++) {
+        const struct thread *thread = catalog_thread(catalog, index);
+        if (thread->flags & THREAD_TRACED &&
+            strcmp(name_of(catalog, thread, by_process), wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Marks the threads that any of `wanted` names, by their own id and name or their process's. */
 static bool mark_threads(const struct catalog *catalog, const struct option_list *wanted,
                          bool by_process, bool *marks, struct error *error)
 {
     for (size_t i = 0; i < wanted->count; i++) {
         g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+        bool traced_only = is_traced_name(catalog, wanted->items[i], by_process);
         bool found = false;
         for (guint index = 0; index < catalog->threads->len; index++) {
             const struct thread *thread = catalog_thread(catalog, index);
-            const char *name = (by_process ? catalog_process_of(catalog, thread) : thread)->name;
-            if (thread_matches(wanted->items[i], by_process ? thread->pid : thread->tid, name))
+            const char *name = name_of(catalog, thread, by_process);
+            if ((!traced_only || thread->flags & THREAD_TRACED) &&
+                thread_matches(wanted->items[i], by_process ? thread->pid : thread->tid, name))
                 found = marks[index] = true;
             else
                 g_hash_table_add(names, (gpointer)name);

@@ -68,6 +68,17 @@ static void print_option(const struct option_spec *spec)
     print_wrapped(spec->help, column, HELP_COLUMN);
 }
 
+static void print_examples(const char *examples)
+{
+    if (examples)
+        printf("\nExamples:\n");
+    for (const char *line = examples; line && *line; line += *line == '\n') {
+        int length = (int)strcspn(line, "\n");
+        printf("  %.*s\n", length, line);
+        line += length;
+    }
+}
+
 static void print_command_help(const struct command *command, const struct option_tables *options)
 {
     printf("Usage: %s [OPTION]...%s%s\n", help_command, command->operands ? " " : "",
@@ -81,13 +92,7 @@ static void print_command_help(const struct command *command, const struct optio
     for (size_t i = 0; i < options->count; i++)
         for (const struct option_spec *spec = options->tables[i]; spec->name; spec++)
             print_option(spec);
-    if (command->examples)
-        printf("\nExamples:\n");
-    for (const char *line = command->examples; line && *line; line += *line == '\n') {
-        int length = (int)strcspn(line, "\n");
-        printf("  %.*s\n", length, line);
-        line += length;
-    }
+    print_examples(command->examples);
 }
 
 static int by_rank(const void *one, const void *other)
@@ -108,6 +113,7 @@ static void print_toolset_help(const struct toolset *toolset)
     for (size_t i = 0; i < count; i++)
         print_wrapped(toolset->commands[i]->summary, printf("  %s", toolset->commands[i]->name),
                       12);
+    print_examples(toolset->examples);
     printf("\n`%s COMMAND --help` shows a command's options and examples.\n", toolset->name);
 }
 

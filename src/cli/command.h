@@ -27,6 +27,7 @@ struct toolset {
     const char *summary;
     const struct command **commands; /* ended by NULL */
     const struct command *implied;   /* run when the first word is an option; may be NULL */
+    const char *examples;            /* as in a command */
 };
 
 int command_main(const struct toolset *toolset, int argc, char **argv);

@@ -24,6 +24,9 @@ int main(int argc, char **argv)
         "Shows which thread ran when, where the time went, and why a deadline was missed.",
         commands,
         NULL,
+        "stint record -- ./server\n"
+        "stint why\n"
+        "stint view",
     };
     /* A limit on the size of files then shows as a failed write, which is cleaned up after. Unlike
      * ignoring the signal, a handler is not passed on to a recorded command. */

@@ -54,6 +54,7 @@ struct resolve_options naming_options(void)
 {
     naming.debug_dirs = debug_dirs.items;
     naming.notice = say;
+    naming.progress = show_progress;
     return naming;
 }
 

@@ -81,7 +81,7 @@ def test_pkg_config_finds_the_header(moved):
 
 
 def commands():
-    return re.findall(r"^  ([a-z]+) ", stint("--help").stdout, re.M)
+    return re.findall(r"^  (?!stint )([a-z]+) ", stint("--help").stdout, re.M)
 
 
 def test_each_command_has_examples_and_a_manual_page_with_every_option(moved):
