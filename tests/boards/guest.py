@@ -52,6 +52,16 @@ MACHINES = {  # CPU: QEMU command, console
 RAM_MB = 256
 PAGE_BYTES, PAGE_HEADER_BYTES, PAGE_MARK = 4096, 32, b"stint-result-page "
 LOW_RESOLUTION = "highres=off nohz=off"
+# Under -icount the CPUs take turns, each until QEMU's next timer. A packet filter on a hub that
+# leads nowhere supplies one every 8 us. QEMU 7 gives the CPU after the first no time at all, so
+# that place is taken by a third, which the kernel (nr_cpus=2) never starts.
+TWO_CPUS = ("-smp 1,sockets=3,maxcpus=3 "
+            "-device qemu64-x86_64-cpu,socket-id=2,core-id=0,thread-id=0 "
+            "-device qemu64-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 "
+            "-netdev hubport,id=nowhere,hubid=0 "
+            "-object filter-buffer,id=turns,netdev=nowhere,interval=8")
+# The kernel distrusts the TSCs of several sockets, and would count time in jiffies.
+TWO_CPUS_BOOT = "nr_cpus=2 tsc=reliable"
 
 
 @dataclasses.dataclass
@@ -123,15 +133,15 @@ class Board:
             machine, console = MACHINES[self.arch]
             command = [
                 "timeout", "--foreground", str(timeout), *machine.split(),
-                "-accel", "tcg", "-smp", f"{self.cpus},sockets={self.cpus}",
-                "-m", str(RAM_MB), "-machine", "memory-backend=ram", "-object",
+                "-accel", "tcg", "-m", str(RAM_MB), "-machine", "memory-backend=ram", "-object",
                 f"memory-backend-file,id=ram,size={RAM_MB}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
                 "-no-reboot", "-kernel", image, "-initrd", initrd,
                 "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}"]
-            # Under -icount the CPUs take long turns, and a second one does not come up.
-            if icount and self.cpus == 1:
-                command += ["-icount", "shift=2,sleep=off", "-rtc", "clock=vm"]
+            if icount:
+                command += ["-icount", f"shift={2 // self.cpus},sleep=off", "-rtc", "clock=vm"]
+            if self.cpus == 2:
+                command += TWO_CPUS.split()
             if image.with_suffix(".dtb").exists():
                 command += ["-dtb", image.with_suffix(".dtb")]
             with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
@@ -176,7 +186,8 @@ BOARDS = {board.name: board for board in (
     Board("arm-coarse", "armv5", "coarse", "arm-debug", "jiffies_sched_clock threadirqs"),
     Board("arm-lowres", "armv5", "bare", "arm-bare", LOW_RESOLUTION),
     Board("pc-ftrace", "x86_64", "ftrace", "pc-ftrace"),
-    Board("pc-dual", "x86_64", "ftrace", "pc-ftrace", cpus=2),
+    Board("pc-dual", "x86_64", "ftrace", "pc-ftrace", TWO_CPUS_BOOT, cpus=2),
+    Board("pc-dual-nodebug", "x86_64", "ftrace", "pc-nodebug", TWO_CPUS_BOOT, cpus=2),
 )}
 
 

@@ -58,6 +58,7 @@ KERNELS = {
     "arm-debug": ("arm", "sched-debug"),
     "arm-bare": ("arm",),
     "pc-ftrace": ("pc", "sched-debug", "ftrace"),
+    "pc-nodebug": ("pc", "ftrace"),
 }
 
 

@@ -4,9 +4,9 @@
     stint record -o t.stint -- workload 7 2000 truth.log --cpu 0
     truth.score("t.stint", "truth.log").time_right            or:  truth.py t.stint truth.log
 
-A *span* is a stretch in which a worker had the CPU. A *run* joins the spans of one burst that
-no other worker came between, so the recorder's own interruptions, which a poller knows exactly,
-do not count as edges. A worker cannot see the kernel's path into and out of a switch, so a logged
+A *span* is a stretch in which a worker had the CPU. A *run* joins the spans of one burst on one
+CPU that no other worker came between, so the recorder's own interruptions, which a poller knows
+exactly, do not count as edges. A worker cannot see the kernel's path into and out of a switch, so a logged
 edge lies a little inside the true one. Honesty is judged with `blind_ns` of allowance for that;
 three times that where it was preempted, since an interrupt handler then ran before the switch.
 """
@@ -37,6 +37,7 @@ class Stretch:
     begin_uncertainty: int = 0
     end_uncertainty: int = 0
     preempted: bool = False
+    cpu: int = 0
 
 
 @dataclasses.dataclass
@@ -67,15 +68,17 @@ class Score:
 
 def read_log(text):
     """The spans in time order, and the name of each tid."""
-    spans, names = [], {}
+    spans, names, cpu = [], {}, 0
     for kind, *words in map(str.split, text.splitlines()):
         if kind == "thread":
             tid, time = int(words[0]), int(words[2])
             names[tid] = words[1]
+        elif kind == "cpu":
+            cpu = int(words[0])
         elif kind in ("b", "c"):
             begin = time + int(words[0])
             time = begin + int(words[1])
-            spans.append(Stretch(tid, begin, time, kind == "b"))
+            spans.append(Stretch(tid, begin, time, kind == "b", cpu=cpu))
         elif kind != "window":
             raise ValueError(f"the workload's log says: {kind}")
     return sorted(spans, key=lambda span: span.begin), names
@@ -89,7 +92,8 @@ def read_stints(trace):
         uncertainty = int(row["uncertainty_ns"])
         next_tid, begin, begin_uncertainty = last.get(row["cpu"], (None, 0, 0))
         if next_tid == tid:
-            stints[tid].append(Stretch(tid, begin, time, False, begin_uncertainty, uncertainty))
+            stints[tid].append(Stretch(tid, begin, time, False, begin_uncertainty, uncertainty,
+                                       cpu=int(row["cpu"])))
         last[row["cpu"]] = int(row["next_tid"]), time, uncertainty
     for own in stints.values():
         own.sort(key=lambda stint: stint.begin)
@@ -97,18 +101,16 @@ def read_stints(trace):
 
 
 def join_runs(spans):
-    runs, open_runs = [], {}
-    begins = [span.begin for span in spans]
+    runs, open_runs, last_on = [], {}, {}
     for span in spans:
         run = open_runs.get(span.tid)
-        if (run and not span.begins_burst
-                and bisect.bisect_right(begins, run.end) >= bisect.bisect_left(begins, span.begin)):
+        if run and not span.begins_burst and last_on.get(span.cpu) is run:
             run.end = span.end
         else:
             if run:
                 run.preempted = not span.begins_burst
             runs.append(dataclasses.replace(span))
-            open_runs[span.tid] = runs[-1]
+            open_runs[span.tid] = last_on[span.cpu] = runs[-1]
     return runs
 
 

@@ -45,6 +45,7 @@ struct span {
     int64_t begin_ns, end_ns;
     int32_t tid;
     bool begins_burst;
+    int cpu;
 };
 
 /* Each is written by one thread at a time, in memory that all share. */
@@ -67,6 +68,7 @@ static size_t most_spans;
 static int64_t begin_ns, end_ns;
 static int64_t jump_ns, counting_jump_ns; /* more than a spin, or a count, takes undisturbed */
 static int pinned_cpu = -1;
+static bool is_smp;
 
 static int64_t now_ns(void)
 {
@@ -138,6 +140,11 @@ static long switches_until(int64_t *time_ns)
     }
 }
 
+static struct span span_from(int64_t time_ns, int32_t tid, bool begins_burst)
+{
+    return (struct span){time_ns, time_ns, tid, begins_burst, is_smp ? sched_getcpu() : 0};
+}
+
 static void log_span(struct worker *worker, struct span span)
 {
     if (worker->count < most_spans)
@@ -153,7 +160,7 @@ static void burst(struct worker *worker, struct span span, long switches, int64_
         if (count != switches) {
             log_span(worker, span);
             length_ns -= span.end_ns - span.begin_ns;
-            span = (struct span){time_ns, time_ns, span.tid, false};
+            span = span_from(time_ns, span.tid, false);
             switches = count;
         }
         span.end_ns = time_ns;
@@ -187,7 +194,7 @@ static void *work(void *context)
         /* Drawing is part of the burst, so that little time passes unlogged around a sleep. */
         long switches = switches_until(&woke_ns);
         struct timespec sleep = timespec_of(200 * US + draw(worker, 2 * mean_sleep_ns));
-        burst(worker, (struct span){woke_ns, woke_ns, tid, true}, switches, draw_burst_ns(worker));
+        burst(worker, span_from(woke_ns, tid, true), switches, draw_burst_ns(worker));
         nanosleep(&sleep, NULL);
     }
     return NULL;
@@ -200,7 +207,7 @@ static void *live_briefly(void *context)
     int32_t tid = (int32_t)syscall(SYS_gettid);
     int64_t from_ns = now_ns();
     long switches = switches_until(&from_ns);
-    burst(worker, (struct span){from_ns, from_ns, tid, true}, switches,
+    burst(worker, span_from(from_ns, tid, true), switches,
           2 * MS + draw(worker, 6 * MS));
     return NULL;
 }
@@ -289,6 +296,7 @@ static int64_t jump_of(int64_t (*step)(void))
 
 static void prepare(uint32_t seed)
 {
+    is_smp = sysconf(_SC_NPROCESSORS_ONLN) > 1;
     jump_ns = jump_of(spin_and_read);
     counting_jump_ns = jump_of(count_and_read);
     workers = memcpy(shared(sizeof cast), cast, sizeof cast);
@@ -308,11 +316,14 @@ static bool write_log(const char *path)
         /* Times count on from the last, which keeps a log small. */
         int64_t last_ns = begin_ns;
         int32_t tid = 0;
+        int cpu = 0;
         for (const struct span *span = worker->spans; span < worker->spans + worker->count;
              span++) {
             if (span->tid != tid)
                 fprintf(log, "thread %d %s %lld\n", tid = span->tid, worker->name,
                         (long long)last_ns);
+            if (span->cpu != cpu || span == worker->spans)
+                fprintf(log, "cpu %d\n", cpu = span->cpu);
             fprintf(log, "%c %lld %lld\n", span->begins_burst ? 'b' : 'c',
                     (long long)(span->begin_ns - last_ns),
                     (long long)(span->end_ns - span->begin_ns));
