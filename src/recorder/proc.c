@@ -35,9 +35,13 @@ enum {
 const char *proc_number(const char *at, uint64_t *number)
 {
     bool negative = *at == '-';
-    uint64_t value = 0;
-    for (at += negative; *at >= '0' && *at <= '9'; at++)
-        value = value * 10 + (unsigned)(*at - '0');
+    uint32_t leading = 0; /* most numbers fit, which spares a 32-bit CPU most of the work */
+    unsigned digit;
+    for (at += negative; (digit = (unsigned)*at - '0') < 10 && leading < UINT32_MAX / 10; at++)
+        leading = leading * 10 + digit;
+    uint64_t value = leading;
+    for (; (digit = (unsigned)*at - '0') < 10; at++)
+        value = value * 10 + digit;
     *number = negative ? 0 - value : value;
     return at;
 }

@@ -8,10 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each thread is read this often, in bursts that are too short to be a stall themselves. */
+/* Each thread is read this often, or less often if that would take over 1/600 of a CPU, in bursts
+ * that are too short to be a stall themselves. */
 #define ROUND_NS (100 * NS_PER_MS)
+#define LONGEST_ROUND_NS NS_PER_S
 #define BURST_NS (300 * NS_PER_US)
-#define REST_FOR_EACH_BUSY 600
+#define ROUND_FOR_EACH_BUSY 600
 #define REST_IN_ROUND 60
 
 struct faults {
@@ -25,6 +27,7 @@ struct counted {
     struct faults all;
     uint64_t throttled_ns;
     bool has_no_quota;
+    bool had_threads; /* besides this one; until then the process's faults are its own */
     unsigned rounds;
 };
 
@@ -33,7 +36,9 @@ struct causes {
     struct idmap threads; /* tid to struct counted */
     struct buffer left;   /* what this round has still to read: tids, and pids negated */
     uint64_t due_ns, round_ns;
+    uint64_t busy_ns; /* in this round */
     uint64_t tick_ns;
+    bool has_cgroups;
 };
 
 /* Adds up how long a cgroup and those above it have been throttled. False if none has a quota. */
@@ -162,11 +167,18 @@ static void count_process(struct causes *causes, int32_t pid, uint64_t now_ns)
         return;
     struct counted *process = counted_of(causes, pid);
     const struct task *task;
-    count_throttling(causes, process, pid, now_ns);
+    if (causes->has_cgroups)
+        count_throttling(causes, process, pid, now_ns);
+    process->had_threads |= stat.threads > 1;
     process->earlier_read_ns = process->read_ns;
     process->read_ns = now_ns;
     if (!have_grown(faults_in(&stat), process->all))
         return;
+    if (!process->had_threads) {
+        emit_faults(causes, process, pid, faults_in(&stat), process->all, now_ns);
+        process->own = process->all = faults_in(&stat);
+        return;
+    }
     IDMAP_EACH (&causes->recorder->tasks, task) {
         /* A thread that has just ended cannot be read, and may have taken all of them. */
         if (task->pid == pid && task->exited && task->checked_ns > process->earlier_read_ns)
@@ -192,6 +204,7 @@ static void begin_round(struct causes *causes, uint64_t now_ns)
 {
     const struct task *task;
     causes->round_ns = now_ns;
+    causes->busy_ns = 0;
     IDMAP_EACH (&causes->recorder->tasks, task)
         if (task->flags & THREAD_TRACED && task->tid == task->pid && !task->exited &&
             has_run(causes, task->pid, now_ns))
@@ -203,10 +216,10 @@ static uint64_t step(void *self, uint64_t now_ns)
     struct causes *causes = self;
     if (now_ns < causes->due_ns)
         return causes->due_ns;
+    uint64_t begin_ns = clock_now_ns();
     if (!causes->left.size)
         begin_round(causes, now_ns);
-    uint64_t begin_ns = now_ns = clock_now_ns();
-    for (; causes->left.size && now_ns < begin_ns + BURST_NS; now_ns = clock_now_ns()) {
+    for (now_ns = begin_ns; causes->left.size && now_ns < begin_ns + BURST_NS; now_ns = clock_now_ns()) {
         int32_t tid;
         causes->left.size -= sizeof tid;
         memcpy(&tid, causes->left.bytes + causes->left.size, sizeof tid);
@@ -218,16 +231,25 @@ static uint64_t step(void *self, uint64_t now_ns)
     }
     /* A burst that took longer was preempted, not busy. */
     uint64_t busy_ns = now_ns - begin_ns < BURST_NS ? now_ns - begin_ns : BURST_NS;
-    causes->due_ns = now_ns + busy_ns * (causes->left.size ? REST_IN_ROUND : REST_FOR_EACH_BUSY);
-    if (!causes->left.size && causes->due_ns < causes->round_ns + ROUND_NS)
-        causes->due_ns = causes->round_ns + ROUND_NS;
+    causes->busy_ns += busy_ns;
+    uint64_t round_ns = causes->busy_ns * ROUND_FOR_EACH_BUSY;
+    round_ns = round_ns < ROUND_NS ? ROUND_NS : round_ns < LONGEST_ROUND_NS ? round_ns : LONGEST_ROUND_NS;
+    causes->due_ns = now_ns + busy_ns * REST_IN_ROUND;
+    if (!causes->left.size && causes->due_ns < causes->round_ns + round_ns)
+        causes->due_ns = causes->round_ns + round_ns;
     return causes->due_ns;
 }
 
 static void observe(void *self, const struct event *record)
 {
-    if (record->kind == KIND_THREAD_EXIT)
-        free(idmap_remove(&((struct causes *)self)->threads, (uint32_t)record->tid));
+    struct causes *causes = self;
+    if (record->kind != KIND_THREAD_EXIT)
+        return;
+    const struct task *task = tasks_find(causes->recorder, record->tid);
+    struct counted *process = task ? idmap_get(&causes->threads, (uint32_t)task->pid) : NULL;
+    if (process)
+        process->had_threads = true;
+    free(idmap_remove(&causes->threads, (uint32_t)record->tid));
 }
 
 static bool wanted(const struct recorder *recorder)
@@ -250,6 +272,7 @@ static void *open_causes(struct recorder *recorder, struct error *error)
     (void)error;
     causes->recorder = recorder;
     causes->tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+    causes->has_cgroups = access("/proc/self/cgroup", R_OK) == 0;
     causes->due_ns = recorder->program.pid ? 0 : NEVER_NS;
     note_limit(recorder, "rt_period_us");
     note_limit(recorder, "rt_runtime_us");
