@@ -59,13 +59,20 @@ static void emit_name(void *context, const struct interrupt_line *line)
     recorder_emit(recorder, &record);
 }
 
+static void read_lists(struct buffer *text,
+                       void (*take)(void *context, const struct interrupt_line *line),
+                       void *context)
+{
+    if (file_read_all("/proc/interrupts", text))
+        interrupts_parse((char *)text->bytes, false, take, context);
+    if (file_read_all("/proc/softirqs", text))
+        interrupts_parse((char *)text->bytes, true, take, context);
+}
+
 void interrupts_emit_names(struct recorder *recorder)
 {
     struct buffer text = {0};
-    if (file_read_all("/proc/interrupts", &text))
-        interrupts_parse((char *)text.bytes, false, emit_name, recorder);
-    if (file_read_all("/proc/softirqs", &text))
-        interrupts_parse((char *)text.bytes, true, emit_name, recorder);
+    read_lists(&text, emit_name, recorder);
     buffer_free(&text);
 }
 
@@ -101,8 +108,7 @@ void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *
     if (now_ns < counts->due_ns)
         return;
     uint64_t began_ns = clock_now_ns();
-    if (file_read_all("/proc/interrupts", &counts->text))
-        interrupts_parse((char *)counts->text.bytes, false, emit_count, &counting);
+    read_lists(&counts->text, emit_count, &counting);
     uint64_t pause_ns = 1024 * (clock_now_ns() - began_ns);
     counts->read_ns = now_ns;
     counts->due_ns = now_ns + (pause_ns < NS_PER_S / 5 ? pause_ns : NS_PER_S / 5);

@@ -26,8 +26,8 @@ struct interrupt_counts {
     uint64_t read_ns, due_ns;
 };
 
-/* Emits an IRQ_COUNT for every hard interrupt that has come since it last did. Where the list is
- * slow to read, some calls do nothing, for up to 200 ms. */
+/* Emits an IRQ_COUNT for every interrupt, hard or soft, that has come since it last did. Where the
+ * lists are slow to read, some calls do nothing, for up to 200 ms. */
 void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
                             uint64_t now_ns);
 void interrupt_counts_free(struct interrupt_counts *counts);

@@ -37,6 +37,7 @@ enum poll_thread_flag {
     POLL_MISSED = 1 << 3,  /* `sleeps` counts whole runs that no poll saw */
     POLL_SOLE = 1 << 4,    /* no other thread of its process has missed runs */
     POLL_BRIEF = 1 << 5,   /* a kernel thread, not known to have run for long since it woke */
+    POLL_STAYED = 1 << 6,  /* it is known not to have moved to another CPU */
 };
 
 #endif

@@ -56,7 +56,10 @@ static bool is_due(const struct poller *poller)
 {
     const struct census *census = &poller->census;
     uint64_t pause_ns = poller->ready.count ? BUSY_CENSUS_NS : IDLE_CENSUS_NS;
-    return poller->abilities.coarse_accounting || census->load_poll == poller->number ||
+    /* A thread that wakes on another CPU shows in its clock only at the next tick. */
+    bool clocks_lag = poller->abilities.coarse_accounting ||
+                      (poller_is_smp(poller) && !poller_times_threads(poller));
+    return clocks_lag || census->load_poll == poller->number ||
            census->surplus > census->strangers || census->taken_ns + pause_ns <= poller->now_ns ||
            (poller->ready.count && !poller->grown.count) || has_untimed_growth(poller);
 }

@@ -205,8 +205,10 @@ static struct event begin_poll(struct poller *poller, uint64_t woke_ns)
                                                            : own.polled_ns + SEARCHING_NS,
                 length_ns);
 
-    struct event record = event_make(KIND_POLL, poller->now_ns,
-                                     poller_is_smp(poller) ? sched_getcpu() : 0, poller->own.tid);
+    poller->cpu = poller_is_smp(poller)
+                      ? (int)((unsigned)sched_getcpu() % (unsigned)poller->recorder->cpus)
+                      : 0;
+    struct event record = event_make(KIND_POLL, poller->now_ns, poller->cpu, poller->own.tid);
     record.as.poll.own_ns = first_ns;
     record.as.poll.stray_ns = own.used_ns - first_ns;
     record.as.poll.late_ns = poller->late_ns;
@@ -246,10 +248,7 @@ static void do_chore(struct poller *poller)
             interrupts_emit_counts(recorder, &poller->interrupts, poller->now_ns);
         break;
     case 1:
-        if (round % 4 == 0 || poller_is_smp(poller) || poller->clocks[0].drift_ns)
-            scheduler_clock_measure(poller, poller->pace.urgent || !poller_is_smp(poller)
-                                                ? (int)(round % (unsigned)recorder->cpus)
-                                                : sched_getcpu() % recorder->cpus);
+        scheduler_clock_keep(poller, round);
         break;
     case 2:
         if (round % 4 == 0)

@@ -46,6 +46,7 @@ struct polled_thread {
     uint8_t state; /* enum thread_state; STATE_READY stands for running too */
     uint8_t wchan; /* enum wchan_worth */
     bool traced, boosted, is_kernel;
+    bool is_located; /* `cpu` was read after the last move that the kernel counted */
     bool ran_long;   /* a poll has interrupted it since it last slept */
     bool unanchored; /* the kernel forgets when it left, as 2.6 does for real-time threads */
     int prio, cpu;
@@ -122,6 +123,7 @@ struct poller {
     /* The poll in progress, and the interval that it ends. */
     unsigned number;
     bool is_last;
+    int cpu;
     unsigned flags; /* enum poll_flag */
     uint64_t now_ns, last_ns, late_ns;
     uint64_t others_ns;   /* the part of the interval that the recorder did not use */
@@ -132,7 +134,7 @@ struct poller {
     uint64_t awake_ns; /* the recorder's, at the last poll; and likewise: */
     uint32_t own_switches, wakeups;
     struct scheduler_clock *clocks; /* for each CPU */
-    unsigned chores;
+    unsigned chores, visits;
     struct interrupt_counts interrupts;
 };
 
@@ -243,5 +245,7 @@ void census_take(struct poller *poller);
 
 /* scheduler_clock.c: brings `clocks[cpu]` up to date, by visiting that CPU. */
 void scheduler_clock_measure(struct poller *poller, int cpu);
+/* Does that for the CPU whose turn it is in this round, if any. */
+void scheduler_clock_keep(struct poller *poller, unsigned round);
 
 #endif

@@ -100,7 +100,7 @@ static const struct {
     }
     [KEY_LEFT] = KEY("se.exec_start"), [KEY_RUN] = KEY("se.sum_exec"),
     [KEY_SLEEPS] = KEY("nr_vol"),      [KEY_PREEMPTIONS] = KEY("nr_invol"),
-    [KEY_PRIO] = KEY("prio "),
+    [KEY_PRIO] = KEY("prio "),         [KEY_MIGRATIONS] = KEY("se.nr_migrations "),
 #undef KEY
 };
 
@@ -112,7 +112,8 @@ static bool has_key(const char *line, enum sched_key key)
 /* A thread's name can imitate a line, but it comes first, so the true line overrides it. */
 static bool find_lines(const char *text, size_t size, struct sched_lines *lines)
 {
-    unsigned found = 0;
+    unsigned found = 1U << KEY_MIGRATIONS;
+    lines->begin[KEY_MIGRATIONS] = 0;
     for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
         for (enum sched_key key = 0; key < SCHED_KEYS; key++) {
             if (strncmp(line, keys[key].text, keys[key].size) == 0) {
@@ -125,9 +126,14 @@ static bool find_lines(const char *text, size_t size, struct sched_lines *lines)
     return found == (1U << SCHED_KEYS) - 1;
 }
 
+static enum sched_key keys_in(const struct sched_lines *lines)
+{
+    return lines->begin[KEY_MIGRATIONS] ? SCHED_KEYS : KEY_MIGRATIONS;
+}
+
 static bool are_in_place(const char *text, size_t size, const struct sched_lines *lines)
 {
-    for (enum sched_key key = 0; key < SCHED_KEYS; key++)
+    for (enum sched_key key = 0; key < keys_in(lines); key++)
         if (lines->begin[key] < keys[key].size || lines->begin[key] > size ||
             *(text + size - lines->end[key]) != '\n' ||
             !has_key(text + size - lines->begin[key], key))
@@ -141,12 +147,14 @@ bool sched_parse(const char *text, size_t size, struct sched_lines *lines,
     uint64_t values[SCHED_KEYS];
     if (!are_in_place(text, size, lines) && !find_lines(text, size, lines))
         return false;
-    for (enum sched_key key = 0; key < SCHED_KEYS; key++)
+    values[KEY_MIGRATIONS] = UINT32_MAX;
+    for (enum sched_key key = 0; key < keys_in(lines); key++)
         values[key] = last_number(text + size - lines->begin[key], text + size - lines->end[key]);
     counters->left_ns = values[KEY_LEFT];
     counters->run_ns = values[KEY_RUN];
     counters->sleeps = (uint32_t)values[KEY_SLEEPS];
     counters->preemptions = (uint32_t)values[KEY_PREEMPTIONS];
+    counters->cpus = (uint32_t)values[KEY_MIGRATIONS] + 1;
     counters->prio = (int16_t)values[KEY_PRIO];
     return true;
 }
@@ -171,7 +179,7 @@ bool thread_files_count(struct thread_files *files, enum thread_file file,
                         struct thread_counters *counters)
 {
     static struct sched_lines lines;
-    const struct thread_counters none = {0, 0, 0, 0, PRIO_UNKNOWN};
+    const struct thread_counters none = {0, 0, 0, 0, 0, PRIO_UNKNOWN};
     size_t size;
     const char *text = read_file(files, file, &size);
     *counters = none;

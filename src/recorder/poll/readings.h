@@ -12,7 +12,8 @@ struct thread_counters {
     uint64_t run_ns;
     uint64_t left_ns; /* on the scheduler's clock; 0 if unknown */
     uint32_t sleeps, preemptions;
-    int prio; /* in force; PRIO_UNKNOWN if not read */
+    uint32_t cpus; /* that it has been on, one after another; 0 if unknown */
+    int prio;      /* in force; PRIO_UNKNOWN if not read */
 };
 
 enum thread_file {
@@ -72,6 +73,7 @@ enum sched_key {
     KEY_SLEEPS,
     KEY_PREEMPTIONS,
     KEY_PRIO,
+    KEY_MIGRATIONS, /* the only one that a kernel may lack */
     SCHED_KEYS,
 };
 

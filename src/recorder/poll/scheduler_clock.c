@@ -10,6 +10,8 @@
 
 /* Two measurements of a steady clock differ by about this much. */
 #define NOISE_NS (2 * NS_PER_US)
+#define STEADY_ROUNDS 4
+#define STEADY_VISIT_ROUNDS 16
 #define UNDISTURBED_NS (20 * NS_PER_US)
 
 static void measure_here(struct poller *poller, struct scheduler_clock *clock)
@@ -53,4 +55,18 @@ void scheduler_clock_measure(struct poller *poller, int cpu)
         return;
     measure_here(poller, &poller->clocks[cpu]);
     sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+/* A visit disturbs two CPUs, so another CPU gets one only while some clock drifts, and seldom else.
+ */
+void scheduler_clock_keep(struct poller *poller, unsigned round)
+{
+    unsigned cpus = (unsigned)poller->recorder->cpus;
+    bool drifts = false;
+    for (unsigned cpu = 0; cpu < cpus; cpu++)
+        drifts |= poller->clocks[cpu].drift_ns > 0;
+    if (poller->pace.urgent && (drifts || round % STEADY_VISIT_ROUNDS == 0))
+        scheduler_clock_measure(poller, (int)(poller->visits++ % cpus));
+    else if (drifts || round % STEADY_ROUNDS == 0)
+        scheduler_clock_measure(poller, poller->cpu);
 }

@@ -56,6 +56,7 @@ void thread_describe(struct poller *poller, struct polled_thread *thread)
     if (stat.cpu != thread->cpu && stat.state == STATE_READY)
         thread_sight(poller, thread);
     thread->cpu = stat.cpu;
+    thread->is_located = true;
     thread_set_state(poller, thread, stat.state);
 }
 
@@ -121,6 +122,26 @@ static void read_wchan(struct poller *poller, struct polled_thread *thread)
     }
 }
 
+static bool has_stayed(const struct polled_thread *thread)
+{
+    return thread->sighting.flags & POLL_STAYED && thread->is_located;
+}
+
+/* Only `stat` says which CPU a thread is on. One that has a CPU to itself stays there. */
+static bool may_have_moved(const struct poller *poller, const struct polled_thread *thread)
+{
+    if (!poller_is_smp(poller))
+        return false;
+    if (thread->sighting.run_ns || thread->state != STATE_READY)
+        return thread->sighting.run_ns && !has_stayed(thread);
+    bool has_rival = thread->process->growth_ns || thread->cpu == poller->cpu;
+    for (unsigned i = 0; i < poller->ready.count; i++) {
+        const struct polled_thread *other = poller->ready.items[i];
+        has_rival |= other != thread && other->cpu == thread->cpu;
+    }
+    return has_rival;
+}
+
 void thread_check_state(struct poller *poller, struct polled_thread *thread)
 {
     if (thread->state_poll == poller->number || thread->state == STATE_DEAD)
@@ -130,13 +151,17 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread)
     thread->state_poll = poller->number;
     thread->checked_ns = poller->now_ns;
     thread->channel = 0;
-    /* Only `stat` says which CPU a thread is on. */
-    if (poller_is_smp(poller) || (!poller->memory && thread->wchan == WCHAN_USELESS))
+    bool was_ready = thread->state == STATE_READY;
+    if (may_have_moved(poller, thread) ||
+        (poller->memory ? poller_is_smp(poller) : thread->wchan == WCHAN_USELESS))
         thread_describe(poller, thread);
     else if (poller->memory)
         read_memory(poller, thread);
     else
         read_wchan(poller, thread);
+    if (poller_is_smp(poller) && !was_ready && thread->state == STATE_READY &&
+        thread->described_ns != poller->now_ns && !has_stayed(thread))
+        thread_describe(poller, thread);
 
     /* To sleep somewhere else, it must have run. */
     if (former_channel && thread->channel && thread->channel != former_channel &&
@@ -164,6 +189,8 @@ static bool read_growth(struct poller *poller, struct polled_thread *thread, enu
     bool known = thread->counted_ns && now.run_ns >= before->run_ns;
     *growth = now;
     growth->run_ns -= before->run_ns;
+    growth->cpus = now.cpus ? now.cpus - before->cpus + 1 : 0;
+    thread->is_located &= growth->cpus == 1;
     /* The former counts include switches that were only presumed, so they can be ahead. */
     growth->sleeps = (int32_t)(now.sleeps - before->sleeps) > 0 ? now.sleeps - before->sleeps : 0;
     growth->preemptions = (int32_t)(now.preemptions - before->preemptions) > 0
@@ -182,7 +209,7 @@ static bool add_detail(struct poller *poller, struct polled_thread *thread,
     struct sighting *sighting = thread_sight(poller, thread);
     if (!poller->memory && !poller->abilities.has_sched)
         return false;
-    sighting->flags |= POLL_COUNTED;
+    sighting->flags |= POLL_COUNTED | (growth->cpus == 1 ? POLL_STAYED : 0);
     sighting->sleeps = growth->sleeps;
     sighting->preemptions = growth->preemptions;
     sighting->left_ns = growth->left_ns;

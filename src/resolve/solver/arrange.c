@@ -5,19 +5,19 @@
  *
  * A solid part is one unbroken run whose end is known, from the kernel or because the poll ended
  * it. A host may have been interrupted, so it fills the room around others, back from its end. A
- * front part was runnable at the start, and a last part kept the recorder waiting. Nothing is known
- * of a float but its length. */
+ * front part was runnable at the start, and a last part kept the recorder waiting. A waiter
+ * was runnable at the end, so the CPU was not idle after it. Nothing is known of a float but its
+ * length. */
 #include "resolve/solver/interval.h"
 
 #define MOST_PARTS_OF_SHARE 4
-/* An end that the kernel puts this near the poll is the poll's own switch. */
-#define SNAP_NS (4 * CRUMB_NS)
 
 enum role {
     ROLE_SOLID,
     ROLE_FRONT,
     ROLE_LAST,
     ROLE_HOST,
+    ROLE_WAITER,
     ROLE_FLOAT,
 };
 
@@ -69,7 +69,7 @@ static void add_piece(struct layout *layout, guint at, struct part *part, struct
                           .tid = part->share ? part->share->tid : layout->interval->own_tid,
                           .begin_ns = place.begin_ns,
                           .end_ns = place.end_ns,
-                          .part = (guint)(part - (struct part *)layout->parts->data)};
+                          .part = (guint)(part - (struct part *)layout->parts->data) + 1};
     g_array_insert_val(layout->pieces, at, piece);
     part->is_laid = true;
 }
@@ -123,6 +123,8 @@ static void finish_part(const struct layout *layout, struct part *part, bool is_
     else if (may_have_delayed(layout->interval, share) &&
              2 * part->run_ns > layout->interval->late_ns)
         part->role = ROLE_LAST;
+    else if (part->is_woken && part->left_in == STATE_READY && !share->guessed)
+        part->role = ROLE_WAITER;
 }
 
 static void add_parts(struct layout *layout, struct share *share)
@@ -211,7 +213,7 @@ static void lay_float(struct layout *layout, struct part *part)
 static void lay(struct layout *layout, struct part *part)
 {
     uint64_t at_ns = part->role == ROLE_FRONT ? layout->opens_ns : part->end_ns;
-    if (part->role == ROLE_LAST)
+    if (part->role == ROLE_LAST || part->role == ROLE_WAITER)
         at_ns = layout->closes_ns;
     if (part->role == ROLE_HOST)
         lay_host(layout, part);
@@ -271,13 +273,14 @@ static void bound_errors(const struct layout *layout)
         part->is_laid = false; /* from here on: its last piece has been passed */
     for (guint at = layout->pieces->len; at-- > 0;) {
         struct piece *piece = &g_array_index(layout->pieces, struct piece, at);
-        struct part *part = &g_array_index(layout->parts, struct part, piece->part);
+        if (!piece->part)
+            continue;
+        struct part *part = &g_array_index(layout->parts, struct part, piece->part - 1);
         piece->begin_error_ns = error_of(layout, part, piece->begin_ns, determined);
         piece->end_error_ns = error_of(layout, part, piece->end_ns, determined);
         piece->left_in = part->is_laid ? STATE_READY : part->left_in;
         if (!part->is_laid && part->end_ns && part->share->left_ns) {
-            uint64_t left_ns = part->share->left_ns;
-            uint64_t moved_ns = MAX(left_ns, piece->end_ns) - MIN(left_ns, piece->end_ns);
+            uint64_t moved_ns = distance_ns(part->share->left_ns, piece->end_ns);
             piece->end_error_ns = part->share->left_error_ns + (moved_ns > SNAP_NS ? moved_ns : 0);
             if (part->is_whole && !part->share->doubt_ns &&
                 piece->end_ns - piece->begin_ns + SNAP_NS > part->run_ns)
@@ -292,7 +295,7 @@ static void bound_errors(const struct layout *layout)
 static bool is_hole(const struct layout *layout, const struct piece *next, struct gap gap)
 {
     return next->share && is_ready_throughout(next->share) && !next->share->sleeps &&
-           (layout->interval->cpus > 1 ||
+           ((layout->interval->cpus > 1 && next->part) ||
             gap.end_ns - gap.begin_ns < (next->end_ns - next->begin_ns) / 8);
 }
 
@@ -327,6 +330,12 @@ void arrange_cpu(const struct interval *interval, int cpu, GArray *pieces)
     struct layout layout = {interval, interval_opens_ns(interval, cpu), interval->end_ns, parts,
                             pieces};
     g_array_set_size(pieces, 0);
+    ARRAY_EACH (struct piece, placed, interval->placed) {
+        if (placed->cpu != cpu)
+            continue;
+        placed->share = placed->tid > 0 ? interval_share(interval, placed->tid) : NULL;
+        g_array_append_vals(pieces, placed, 1);
+    }
     ARRAY_EACH (struct share, share, interval->shares)
         if (share->cpu == cpu && share->run_ns)
             add_parts(&layout, share);
@@ -350,4 +359,6 @@ void arrange_cpu(const struct interval *interval, int cpu, GArray *pieces)
         layout.opens_ns = interval->begin_ns;
     }
     fill_gaps(&layout);
+    ARRAY_EACH (struct piece, piece, pieces)
+        piece->cpu = cpu;
 }

@@ -60,7 +60,7 @@ static int head_score(const struct interval *interval, const struct share *share
 static bool could_be_tail(const struct interval *interval, const struct share *share)
 {
     bool left_early =
-        share->left_ns && share->left_ns + 4 * CRUMB_NS + share->left_error_ns < interval->end_ns;
+        share->left_ns && share->left_ns + SNAP_NS + share->left_error_ns < interval->end_ns;
     bool only_slept = share->counted && share->sleeps && !share->preemptions && interval->cpus == 1;
     bool only_woke = interval->flags & POLL_AT_TICK && share->before != STATE_READY &&
                      evidence_of(interval, share) != DID_RUN;

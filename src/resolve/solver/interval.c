@@ -11,7 +11,7 @@ struct share *interval_share(const struct interval *interval, int32_t tid)
 struct pool *interval_pool(const struct interval *interval, int32_t pid, int cpu)
 {
     ARRAY_EACH (struct pool, pool, interval->pools)
-        if (pool->pid == pid && pool->cpu == cpu)
+        if (pool->pid == pid && (pool->cpu == cpu || cpu == CPU_NONE))
             return pool;
     return NULL;
 }
@@ -37,5 +37,7 @@ uint64_t interval_free_ns(const struct interval *interval, int cpu)
         used_ns += share->cpu == cpu ? share->run_ns : 0;
     ARRAY_EACH (struct pool, pool, interval->pools)
         used_ns += pool->cpu == cpu ? pool->run_ns : 0;
+    ARRAY_EACH (struct piece, piece, interval->placed)
+        used_ns += piece->cpu == cpu ? piece->end_ns - piece->begin_ns : 0;
     return open_ns - MIN(used_ns, open_ns);
 }

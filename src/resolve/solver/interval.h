@@ -3,7 +3,9 @@
  *   spread.c     puts each claim of run time into the intervals where it fits; with missed.c
  *   attribute.c  picks who had each CPU at the two ends, and divides time that has no thread
  *   arrange.c    lays the runs out, and bounds the error of each edge
- *   switches.c   turns the layout into records */
+ *   switches.c   turns the layout into records
+ *
+ * With several CPUs, ledger.c first takes the claims that it can place by itself. */
 #ifndef STINT_RESOLVE_SOLVER_INTERVAL_H
 #define STINT_RESOLVE_SOLVER_INTERVAL_H
 
@@ -14,6 +16,12 @@
 
 /* The error of the poller's own timing: shorter gaps are closed, and shorter remainders dropped. */
 #define CRUMB_NS (8 * NS_PER_US)
+/* A time from the kernel that is this near a poll, or another such time, is the same switch. */
+#define SNAP_NS (4 * CRUMB_NS)
+/* By so much at most, the kernel's record of a thread that runs on another CPU is behind. */
+#define LONGEST_TICK_NS (10 * NS_PER_MS)
+/* A trace is not trusted, and this bounds the work that one interval can cause. */
+#define MOST_SHARES 2048
 
 /* Runs a statement with `item` pointing to each element of a GArray of `type`. */
 #define ARRAY_EACH(type, item, array)                                \
@@ -26,6 +34,8 @@ struct share {
     int cpu, prio;
     uint8_t before, after; /* enum thread_state; STATE_READY stands for running too */
     uint8_t shown;         /* the state that the records so far leave it in */
+    bool is_seen;          /* `after` is what the poll read, and not carried over */
+    bool has_moved;        /* the two polls saw it on different CPUs */
     bool ran;              /* for certain, even if run_ns is not known */
     bool counted;          /* sleeps and preemptions are all that there were */
     bool is_one_burst;     /* it slept, if at all, only at the end */
@@ -51,19 +61,23 @@ struct pool {
 struct claim {
     struct share of; /* its tid is TID_UNKNOWN for a process */
     uint64_t since_ns;
+    bool has_stayed; /* on one CPU, for certain */
     bool is_sole;    /* no other thread of its process has missed runs */
     unsigned missed; /* runs of unknown length, in place of run_ns */
 };
 
 struct interval {
     uint64_t begin_ns, end_ns;
-    unsigned flags; /* enum poll_flag */
+    unsigned flags;      /* enum poll_flag */
+    bool begins_settled; /* the poll before had POLL_SETTLED */
     int cpus;
     int32_t own_tid;
     int own_cpu; /* where the recorder had the first own_ns */
+    int end_cpu; /* where it polled at the end */
     uint64_t own_ns, stray_ns, blur_ns, late_ns;
     uint64_t spilled_ns; /* how long after its end its poll was still reading */
     GArray *shares, *pools, *claims;
+    GArray *placed; /* the ledger's pieces, which are in no share's run_ns */
 };
 
 /* A claim being spread over intervals[first] to intervals[last]. */
@@ -73,17 +87,19 @@ struct spreading {
     const struct claim *claim;
     uint64_t left_ns; /* as claimed, if that is possible; else 0 */
     uint64_t rest_ns, doubt_ns;
+    uint64_t lag_ns;       /* the further doubt where the kernel's count may have been behind */
     guint lowest, highest; /* that were given some */
 };
 
 /* A stretch of one thread on one CPU. */
 struct piece {
     struct share *share; /* NULL for the recorder, idle and unknown */
-    int32_t tid;
+    int32_t tid, pid;
+    int cpu, prio;
     uint64_t begin_ns, end_ns;
     uint64_t begin_error_ns, end_error_ns;
     uint8_t left_in; /* enum thread_state */
-    guint part;      /* for arrange.c */
+    guint part;      /* for arrange.c: counting from 1, or 0 if it is of none */
 };
 
 /* What the records so far say of a CPU. */
@@ -99,9 +115,14 @@ struct cpu_shown {
 struct switch_writer {
     void (*put)(void *context, struct event *event);
     void *context;
-    GArray *cpus;   /* of struct cpu_shown */
-    GArray *pieces; /* scratch */
+    GArray *cpus;                   /* of struct cpu_shown */
+    GArray *pieces, *pieces_of_cpu; /* scratch */
 };
+
+static inline uint64_t distance_ns(uint64_t one_ns, uint64_t other_ns)
+{
+    return MAX(one_ns, other_ns) - MIN(one_ns, other_ns);
+}
 
 static inline bool is_ready_throughout(const struct share *share)
 {
@@ -127,13 +148,19 @@ static inline bool interval_is_blind(const struct interval *interval)
     return interval->flags & POLL_UNTIMED && interval->late_ns > 5 * NS_PER_MS;
 }
 
+/* Whether both polls interrupted `cpu`, which brings the kernel's counts there up to date. */
+static inline bool interval_is_counted(const struct interval *interval, int cpu)
+{
+    return cpu == interval->own_cpu && cpu == interval->end_cpu;
+}
+
 /* When the CPU became free for others. */
 static inline uint64_t interval_opens_ns(const struct interval *interval, int cpu)
 {
     return interval->begin_ns + (cpu == interval->own_cpu ? interval->own_ns : 0);
 }
 
-/* NULL if there is none. */
+/* NULL if there is none. CPU_NONE stands for any. */
 struct share *interval_share(const struct interval *interval, int32_t tid);
 struct pool *interval_pool(const struct interval *interval, int32_t pid, int cpu);
 /* Adds a share, asleep at both ends, for the thread of `like`. Pointers to others go stale. */

@@ -10,7 +10,7 @@ static bool is_orphaned(const struct interval *interval, const struct share *of)
         if (share->pid == of->pid &&
             (share->ran || share->before == STATE_READY || share->after == STATE_READY))
             return false;
-    return interval_pool(interval, of->pid, of->cpu);
+    return interval_pool(interval, of->pid, CPU_NONE);
 }
 
 static bool could_hide_run(const struct interval *interval, const struct share *of)
@@ -19,7 +19,7 @@ static bool could_hide_run(const struct interval *interval, const struct share *
     if (share && (share->ran || share->before == STATE_READY || share->after == STATE_READY))
         return false;
     return interval->end_ns > interval->begin_ns &&
-           (interval->flags & POLL_UNTIMED || interval_pool(interval, of->pid, of->cpu));
+           (interval->flags & POLL_UNTIMED || interval_pool(interval, of->pid, CPU_NONE));
 }
 
 static struct share *mark_run(const struct spreading *spreading, guint at, bool is_certain)
@@ -29,6 +29,10 @@ static struct share *mark_run(const struct spreading *spreading, guint at, bool 
     struct share *share = interval_share(interval, claim->of.tid);
     share = share ? share : interval_add_share(interval, &claim->of);
     share->ran = true;
+    /* Where it ran is not known, and its time can come only from where its process has some. */
+    const struct pool *pool = interval_pool(interval, share->pid, CPU_NONE);
+    if (pool && !share->run_ns && !interval_pool(interval, share->pid, share->cpu))
+        share->cpu = pool->cpu;
     if (!is_certain)
         share->doubt_ns = MAX(interval->begin_ns - MIN(claim->since_ns, interval->begin_ns),
                               spreading->intervals[spreading->home]->end_ns - interval->end_ns);

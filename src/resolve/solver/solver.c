@@ -1,21 +1,21 @@
 /* Gathers records into intervals, and holds those until nothing more can be added to them. */
 #include "resolve/solver/solver.h"
 
-#include "resolve/solver/interval.h"
+#include "resolve/solver/ledger.h"
 
 #define HELD_NS (500 * NS_PER_MS)
 #define FEWEST_HELD 4
 /* A trace is not trusted, and these bound the work that one record can cause. */
 #define MOST_HELD 2048
-#define MOST_SHARES 2048
 #define LONGEST_NS (UINT64_C(1) << 48)
 #define LATEST_NS (UINT64_C(1) << 62)
 
 struct solver {
     GPtrArray *intervals; /* oldest first; those before `first` are solved, and wait to be freed */
     guint first;
-    guint spread; /* the first whose claims are not settled */
-    int poll_cpu;
+    guint spread;          /* the first whose claims are not settled */
+    struct ledger *ledger; /* NULL with one CPU */
+    guint entered, filled; /* the first that it has not */
     struct switch_writer writer;
 };
 
@@ -25,6 +25,7 @@ static void free_interval(gpointer data)
     g_array_unref(interval->shares);
     g_array_unref(interval->pools);
     g_array_unref(interval->claims);
+    g_array_unref(interval->placed);
     g_free(interval);
 }
 
@@ -34,6 +35,7 @@ struct solver *solver_new(void (*put)(void *context, struct event *event), void 
     solver->intervals = g_ptr_array_new_with_free_func(free_interval);
     solver->writer =
         (struct switch_writer){put, context, g_array_new(false, false, sizeof(struct cpu_shown)),
+                               g_array_new(false, false, sizeof(struct piece)),
                                g_array_new(false, false, sizeof(struct piece))};
     return solver;
 }
@@ -43,6 +45,8 @@ void solver_free(struct solver *solver)
     g_ptr_array_unref(solver->intervals);
     g_array_unref(solver->writer.cpus);
     g_array_unref(solver->writer.pieces);
+    g_array_unref(solver->writer.pieces_of_cpu);
+    g_clear_pointer(&solver->ledger, ledger_free);
     g_free(solver);
 }
 
@@ -56,11 +60,32 @@ static struct interval *newest(const struct solver *solver)
     return interval_at(solver, solver->intervals->len - 1);
 }
 
-static void spread_until(struct solver *solver, guint end)
+static void enter_until(struct solver *solver, guint end)
+{
+    for (; solver->ledger && solver->entered < end; solver->entered++)
+        ledger_enter(solver->ledger, interval_at(solver, solver->entered),
+                     interval_at(solver, solver->entered + 1));
+}
+
+/* A claim can reach into the next interval, so the ledger must have filled that too. */
+static void spread_next(struct solver *solver)
 {
     struct interval **held = (struct interval **)solver->intervals->pdata + solver->first;
-    for (; solver->spread < end; solver->spread++)
-        spread_claims(held, solver->intervals->len - solver->first, solver->spread - solver->first);
+    guint end = MIN(solver->spread + 2, solver->intervals->len);
+    for (; solver->ledger && solver->filled < end; solver->filled++)
+        ledger_fill(solver->ledger, interval_at(solver, solver->filled),
+                    interval_at(solver, solver->filled + 1));
+    spread_claims(held, solver->intervals->len - solver->first, solver->spread++ - solver->first);
+}
+
+static bool may_spread(const struct solver *solver)
+{
+    guint waiting = solver->intervals->len - solver->spread;
+    if (!solver->ledger)
+        return waiting > 1;
+    return waiting > MOST_HELD / 2 ||
+           (waiting > 3 && interval_at(solver, solver->spread + 1)->end_ns + LEDGER_DELAY_NS <
+                               newest(solver)->end_ns);
 }
 
 static void solve_oldest(struct solver *solver)
@@ -73,14 +98,20 @@ static void solve_ripe(struct solver *solver)
 {
     GPtrArray *intervals = solver->intervals;
     if (intervals->len > 1)
-        spread_until(solver, intervals->len - 1);
+        enter_until(solver, intervals->len - 1);
+    while (may_spread(solver))
+        spread_next(solver);
     while (intervals->len - solver->first > MOST_HELD ||
-           (intervals->len - solver->first > FEWEST_HELD &&
+           (solver->spread - solver->first >= FEWEST_HELD &&
             interval_at(solver, solver->first)->end_ns + HELD_NS < newest(solver)->end_ns))
         solve_oldest(solver);
     if (solver->first > intervals->len / 2) {
         g_ptr_array_remove_range(intervals, 0, solver->first);
         solver->spread -= solver->first;
+        if (solver->ledger) {
+            solver->entered -= solver->first;
+            solver->filled -= solver->first;
+        }
         solver->first = 0;
     }
 }
@@ -89,12 +120,15 @@ void solver_flush(struct solver *solver)
 {
     if (!solver->intervals->len)
         return;
-    spread_until(solver, solver->intervals->len);
+    enter_until(solver, solver->intervals->len);
+    while (solver->spread < solver->intervals->len)
+        spread_next(solver);
     while (solver->first < solver->intervals->len)
         solve_oldest(solver);
     g_ptr_array_set_size(solver->intervals, 0);
     g_array_set_size(solver->writer.cpus, 0);
-    solver->first = solver->spread = 0;
+    g_clear_pointer(&solver->ledger, ledger_free);
+    solver->first = solver->spread = solver->entered = solver->filled = 0;
 }
 
 uint64_t solver_settled_ns(const struct solver *solver)
@@ -123,23 +157,28 @@ static void take_poll(struct solver *solver, const struct event *record)
         solver_flush(solver);
     solve_ripe(solver);
     last = newest(solver);
+    if (!last && cpus > 1)
+        solver->ledger = ledger_new(cpus);
 
     struct interval *interval = g_new(struct interval, 1);
-    *interval = (struct interval){.begin_ns = last ? last->end_ns : end_ns,
-                                  .end_ns = end_ns,
-                                  .flags = (unsigned)record->as.poll.flags,
-                                  .cpus = cpus,
-                                  .own_tid = record->tid,
-                                  .own_cpu = solver->poll_cpu < cpus ? solver->poll_cpu : 0,
-                                  .late_ns = MIN(record->as.poll.late_ns, LONGEST_NS),
-                                  .blur_ns = MIN(record->as.poll.blur_ns, LONGEST_NS),
-                                  .shares = g_array_new(false, false, sizeof(struct share)),
-                                  .pools = g_array_new(false, false, sizeof(struct pool)),
-                                  .claims = g_array_new(false, false, sizeof(struct claim))};
+    *interval =
+        (struct interval){.begin_ns = last ? last->end_ns : end_ns,
+                          .end_ns = end_ns,
+                          .flags = (unsigned)record->as.poll.flags,
+                          .begins_settled = last && last->flags & POLL_SETTLED,
+                          .cpus = cpus,
+                          .own_tid = record->tid,
+                          .own_cpu = last ? last->end_cpu : 0,
+                          .end_cpu = record->cpu > 0 && record->cpu < cpus ? record->cpu : 0,
+                          .late_ns = MIN(record->as.poll.late_ns, LONGEST_NS),
+                          .blur_ns = MIN(record->as.poll.blur_ns, LONGEST_NS),
+                          .shares = g_array_new(false, false, sizeof(struct share)),
+                          .pools = g_array_new(false, false, sizeof(struct pool)),
+                          .claims = g_array_new(false, false, sizeof(struct claim)),
+                          .placed = g_array_new(false, false, sizeof(struct piece))};
     interval->own_ns = MIN(record->as.poll.own_ns, end_ns - interval->begin_ns);
     interval->stray_ns =
         MIN(record->as.poll.stray_ns, end_ns - interval->begin_ns - interval->own_ns);
-    solver->poll_cpu = MAX(record->cpu, 0);
     g_ptr_array_add(solver->intervals, interval);
     if (!last)
         return;
@@ -178,6 +217,7 @@ static void take_thread(struct interval *interval, const struct event *record)
     seen->counted = flags & POLL_COUNTED;
     seen->sleeps = (uint16_t)MIN(record->as.poll_thread.sleeps, UINT16_MAX);
     seen->preemptions = (uint16_t)MIN(record->as.poll_thread.preemptions, UINT16_MAX);
+    claim.has_stayed = flags & POLL_STAYED;
     claim.is_sole = flags & POLL_SOLE;
     claim.missed = flags & POLL_MISSED ? seen->sleeps : 0;
     if (flags & POLL_LEFT) {
@@ -187,10 +227,12 @@ static void take_thread(struct interval *interval, const struct event *record)
 
     struct share *share = interval_share(interval, record->tid);
     share = share ? share : interval_add_share(interval, seen);
+    share->has_moved = share->cpu != seen->cpu;
     share->cpu = seen->cpu;
     share->prio = seen->prio;
     share->is_brief = flags & POLL_BRIEF;
     share->after = seen->after;
+    share->is_seen = true;
     if (seen->run_ns || claim.missed) {
         g_array_append_val(interval->claims, claim);
     } else {

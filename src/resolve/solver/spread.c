@@ -4,8 +4,6 @@
  * read only in turn, or of a thread on another CPU, which the kernel accounts for only at ticks. */
 #include "resolve/solver/interval.h"
 
-#define LONGEST_TICK_NS (10 * NS_PER_MS)
-
 static bool is_of(const struct share *share, const struct claim *claim)
 {
     return claim->of.tid == TID_UNKNOWN ? share->pid == claim->of.pid : share->tid == claim->of.tid;
@@ -19,16 +17,43 @@ static bool was_ready_before(const struct interval *interval, const struct claim
     return false;
 }
 
+/* Whether it may have been running at the poll before, on a CPU that the poll did not interrupt. */
+static bool may_lag(const struct interval *interval, const struct claim *claim)
+{
+    return interval->cpus > 1 && (was_ready_before(interval, claim) || !interval->begins_settled);
+}
+
+/* Where only one thread wanted a CPU, the polls show when it ran, however late its time came. */
+static uint64_t doubt_in(const struct spreading *spreading, const struct interval *interval,
+                         int cpu)
+{
+    unsigned own = 0;
+    unsigned rivals = 0;
+    ARRAY_EACH (struct share, share, interval->shares) {
+        if (share->cpu == cpu && (share->before == STATE_READY || share->after == STATE_READY))
+            ++*(is_of(share, spreading->claim) ? &own : &rivals);
+    }
+    bool is_plain = interval_is_counted(interval, cpu) || (own == 1 && !rivals);
+    return spreading->doubt_ns + (is_plain ? 0 : spreading->lag_ns);
+}
+
 static guint first_reached(struct interval **intervals, guint home, const struct claim *claim)
 {
     guint first = home;
     while (first > 0 && intervals[first]->begin_ns > claim->since_ns)
         first--;
     uint64_t begin_ns = intervals[first]->begin_ns;
-    while (first > 0 && intervals[home]->cpus > 1 && was_ready_before(intervals[first], claim) &&
+    while (first > 0 && may_lag(intervals[first], claim) &&
            intervals[first]->begin_ns + LONGEST_TICK_NS > begin_ns)
         first--;
     return first;
+}
+
+/* What was run on a CPU before a poll there is in what that poll read. */
+static uint64_t room_in(const struct spreading *spreading, const struct interval *interval, int cpu)
+{
+    bool was_counted = interval->end_ns <= spreading->claim->since_ns && cpu == interval->end_cpu;
+    return was_counted ? 0 : interval_free_ns(interval, cpu);
 }
 
 static uint64_t take(struct spreading *spreading, guint at, uint64_t room_ns)
@@ -47,7 +72,8 @@ static void offer_to_pool(struct spreading *spreading, guint at, int cpu)
 {
     struct interval *interval = spreading->intervals[at];
     struct pool added = {spreading->claim->of.pid, cpu,
-                         take(spreading, at, interval_free_ns(interval, cpu)), spreading->doubt_ns};
+                         take(spreading, at, room_in(spreading, interval, cpu)),
+                         doubt_in(spreading, interval, cpu)};
     struct pool *pool = interval_pool(interval, added.pid, cpu);
     if (pool)
         pool->run_ns += added.run_ns;
@@ -69,6 +95,16 @@ static void offer_to_process(struct spreading *spreading, guint at, bool only_if
         offer_to_pool(spreading, at, spreading->claim->of.cpu);
 }
 
+/* Time on the CPU of the poll is never late, so a process's thread there comes before the others.
+ */
+static void offer_where_polled(struct spreading *spreading)
+{
+    const struct interval *home = spreading->intervals[spreading->home];
+    ARRAY_EACH (struct share, share, home->shares)
+        if (is_of(share, spreading->claim) && share->cpu == home->end_cpu)
+            offer_to_pool(spreading, spreading->home, share->cpu);
+}
+
 static void offer(struct spreading *spreading, guint at, bool only_if_ready)
 {
     struct interval *interval = spreading->intervals[at];
@@ -82,8 +118,11 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     struct share *share = interval_share(interval, of->tid);
     if (only_if_ready && (!share || !is_ready_throughout(share)))
         return;
-    int cpu = share ? share->cpu : of->cpu;
-    uint64_t room_ns = interval_free_ns(interval, cpu);
+    /* A thread that had no room where it was last seen must have moved since. */
+    bool has_moved = share && !share->run_ns && share->cpu != of->cpu &&
+                     room_in(spreading, interval, share->cpu) < CRUMB_NS;
+    int cpu = share && !has_moved ? share->cpu : of->cpu;
+    uint64_t room_ns = room_in(spreading, interval, cpu);
     if (spreading->left_ns && spreading->first < spreading->last) {
         uint64_t from_ns = interval_opens_ns(interval, cpu) + (share ? share->run_ns : 0);
         room_ns = MIN(room_ns, spreading->left_ns - MIN(from_ns, spreading->left_ns));
@@ -93,7 +132,9 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
         return;
     share = share ? share : interval_add_share(interval, of);
     share->run_ns += taken_ns;
-    share->doubt_ns = MAX(share->doubt_ns, spreading->doubt_ns);
+    share->doubt_ns = MAX(share->doubt_ns, doubt_in(spreading, interval, cpu));
+    share->guessed = !interval_is_counted(interval, cpu) || share->has_moved;
+    share->cpu = cpu;
     share->left_ns = 0;
     share->counted = share->is_one_burst = false;
 }
@@ -183,17 +224,20 @@ static void spread_time(struct spreading *spreading)
     struct interval **intervals = spreading->intervals;
     const struct interval *home = intervals[spreading->home];
     const struct share *of = &spreading->claim->of;
-    uint64_t slack_ns = 4 * CRUMB_NS + of->left_error_ns;
+    uint64_t slack_ns = SNAP_NS + of->left_error_ns;
     uint64_t begin_ns = MIN(intervals[spreading->first]->begin_ns, spreading->claim->since_ns);
     if (of->left_ns <= intervals[spreading->last]->end_ns + slack_ns &&
         of->left_ns + slack_ns >= begin_ns)
         spreading->left_ns = of->left_ns;
     bool is_one_run = of->counted && of->sleeps <= (of->after != STATE_READY);
-    if (begin_ns < home->begin_ns && !(spreading->left_ns && is_one_run))
+    if (spreading->claim->since_ns < home->begin_ns && !(spreading->left_ns && is_one_run))
         spreading->doubt_ns = home->end_ns - begin_ns;
-
+    else if (home->cpus > 1 && begin_ns < home->begin_ns)
+        spreading->lag_ns = home->end_ns - begin_ns;
     spreading->doubt_ns += home->spilled_ns;
 
+    if (of->tid == TID_UNKNOWN && home->cpus > 1 && !spreading->doubt_ns)
+        offer_where_polled(spreading);
     guint end = spreading->left_ns ? spreading->last : likely_end(spreading);
     for (guint at = spreading->first; !spreading->left_ns && at < spreading->home; at++)
         offer(spreading, at, true);

@@ -70,14 +70,21 @@ static uint64_t asleep_since(const struct interval *interval, const GArray *piec
     return interval->begin_ns + 1;
 }
 
-/* Changes of state that came with no switch. */
-static void write_states(const struct switch_writer *writer, const struct interval *interval,
-                         int cpu)
+static bool is_on_cpu(const struct switch_writer *writer, int32_t tid)
 {
-    const struct cpu_shown *shown = cpu_shown(writer, cpu);
+    ARRAY_EACH (struct cpu_shown, shown, writer->cpus)
+        if (shown->tid == tid)
+            return true;
+    return false;
+}
+
+/* Changes of state that came with no switch. */
+static void write_states(const struct switch_writer *writer, const struct interval *interval)
+{
     ARRAY_EACH (struct share, share, interval->shares) {
-        if (share->cpu != cpu || share->shown == share->after || share->tid == shown->tid ||
-            share->tid == TID_UNKNOWN)
+        const struct cpu_shown *shown = cpu_shown(writer, share->cpu);
+        if (share->shown == share->after || share->tid == TID_UNKNOWN ||
+            is_on_cpu(writer, share->tid))
             continue;
         uint64_t time_ns = MIN(shown->calm_ns, interval->end_ns) / 2 + interval->end_ns / 2;
         time_ns = MAX(time_ns, asleep_since(interval, writer->pieces, writer->pieces->len, share));
@@ -94,39 +101,43 @@ static void write_states(const struct switch_writer *writer, const struct interv
     }
 }
 
-static void write_cpu(struct switch_writer *writer, const struct interval *interval, int cpu)
+/* A thread that moves must be off one CPU before it is on the other. */
+static void release(const struct switch_writer *writer, const struct interval *interval,
+                    const struct piece *piece)
 {
-    struct cpu_shown *shown = cpu_shown(writer, cpu);
-    arrange_cpu(interval, cpu, writer->pieces);
+    for (int cpu = 0; cpu < interval->cpus; cpu++) {
+        struct piece idle = {.tid = TID_IDLE,
+                             .begin_ns = piece->begin_ns,
+                             .begin_error_ns = interval->end_ns - interval->begin_ns,
+                             .left_in = STATE_READY};
+        if (cpu != piece->cpu && cpu_shown(writer, cpu)->tid == piece->tid)
+            write_switch(writer, cpu, &idle);
+    }
+}
+
+static void write_pieces(struct switch_writer *writer, const struct interval *interval)
+{
     ARRAY_EACH (struct piece, piece, writer->pieces) {
+        struct cpu_shown *shown = cpu_shown(writer, piece->cpu);
         struct share *share = piece->share;
+        if (piece->tid > 0 && piece->tid != shown->tid)
+            release(writer, interval, piece);
         if (share && share->shown != STATE_READY && piece->tid > 0 && piece->tid != shown->tid)
-            wake_for(writer, cpu, piece,
+            wake_for(writer, piece->cpu, piece,
                      MIN(asleep_since(interval, writer->pieces, piece_at, share), piece->begin_ns));
-        write_switch(writer, cpu, piece);
+        write_switch(writer, piece->cpu, piece);
         if (share)
             share->shown = piece->left_in;
         if (piece->tid == TID_IDLE && piece->end_ns < interval->end_ns)
             shown->calm_ns = piece->begin_ns;
     }
-    write_states(writer, interval, cpu);
-    if (interval->flags & POLL_SETTLED || shown->tid == TID_IDLE)
-        shown->calm_ns = interval->end_ns;
 }
 
-/* A thread that moves must be off one CPU before it is on the other. */
-static void release_movers(const struct switch_writer *writer, const struct interval *interval)
+static gint by_begin(gconstpointer one, gconstpointer other)
 {
-    for (int cpu = 0; cpu < interval->cpus; cpu++) {
-        int32_t tid = cpu_shown(writer, cpu)->tid;
-        const struct share *share = tid > 0 ? interval_share(interval, tid) : NULL;
-        struct piece idle = {.tid = TID_IDLE,
-                             .begin_ns = interval->begin_ns,
-                             .begin_error_ns = interval->end_ns - interval->begin_ns,
-                             .left_in = STATE_READY};
-        if (share ? share->cpu != cpu : tid == interval->own_tid && cpu != interval->own_cpu)
-            write_switch(writer, cpu, &idle);
-    }
+    uint64_t one_ns = ((const struct piece *)one)->begin_ns;
+    uint64_t other_ns = ((const struct piece *)other)->begin_ns;
+    return one_ns < other_ns ? -1 : one_ns > other_ns;
 }
 
 void switches_write(struct switch_writer *writer, struct interval *interval,
@@ -141,7 +152,16 @@ void switches_write(struct switch_writer *writer, struct interval *interval,
     /* Of a thread that was not runnable, the state may have been any. */
     ARRAY_EACH (struct share, share, interval->shares)
         share->shown = share->before == STATE_READY ? STATE_READY : STATE_UNKNOWN;
-    release_movers(writer, interval);
-    for (int cpu = 0; cpu < interval->cpus; cpu++)
-        write_cpu(writer, interval, cpu);
+    g_array_set_size(writer->pieces, 0);
+    for (int cpu = 0; cpu < interval->cpus; cpu++) {
+        arrange_cpu(interval, cpu, writer->pieces_of_cpu);
+        g_array_append_vals(writer->pieces, writer->pieces_of_cpu->data,
+                            writer->pieces_of_cpu->len);
+    }
+    g_array_sort(writer->pieces, by_begin);
+    write_pieces(writer, interval);
+    write_states(writer, interval);
+    ARRAY_EACH (struct cpu_shown, shown, writer->cpus)
+        if (interval->flags & POLL_SETTLED || shown->tid == TID_IDLE)
+            shown->calm_ns = interval->end_ns;
 }
