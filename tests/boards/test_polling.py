@@ -45,13 +45,9 @@ def test_bare(board, tmp_path):
 
 
 @on("ppc-debug", "arm-debug")
-@pytest.mark.parametrize("options, time_right, cpu",
-                         [("", 0.965, 0.05), ("--poll-cpu 7", 0.99, 0.075)],
-                         ids=["default", "more"])
-def test_sched_debug(board, options, time_right, cpu, tmp_path):
-    """Reading `sched` once a run takes most of 5% at this load, so 99% needs a little more."""
-    result = survey(board, tmp_path, "auto", seed=102, milliseconds=5000, options=options)
-    check_near_exact(result, time_right, cpu)
+def test_sched_debug(board, tmp_path):
+    result = survey(board, tmp_path, "auto", seed=102, milliseconds=5000)
+    check_near_exact(result)
     assert result.report["exactly_timed_switches"] > 0.8 * result.report["switches"]
 
 
@@ -60,6 +56,21 @@ def test_mem(board, tmp_path):
     result = survey(board, tmp_path, "mem", seed=103)
     assert used_memory(result)
     check_near_exact(result)
+
+
+@on("pc-dual")
+def test_two_cpus(board, tmp_path):
+    result = survey(board, tmp_path, seed=109, milliseconds=2000)
+    check_near_exact(result, time_right=0.975)
+    assert {row["cpu"] for row in stint_csv("switches", "t.stint")
+            if row["next_name"].startswith("s")} == {"0", "1"}
+
+
+@on("pc-dual-nodebug")
+def test_two_cpus_without_sched_debug(board, tmp_path):
+    result = survey(board, tmp_path, seed=110, milliseconds=2000)
+    check_honest(result)
+    assert result.score.time_right >= 0.92 and result.cpu <= 0.08, result
 
 
 @on("arm-coarse")
@@ -124,6 +135,7 @@ def test_priorities_states_names_and_interrupts(board, source, tmp_path):
     assert all(14e6 < named(threads, name)["run_ns"] < 22e6 for name in names)
     assert named(threads, "stint-agent")["priority"] == "FIFO 99"
     assert report["irqs"][0]["count"] > 50
+    assert named(report["irqs"], "softirq TIMER")["count"] > 0
 
 
 @on("arm-debug")

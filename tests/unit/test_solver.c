@@ -272,13 +272,29 @@ static void a_starved_thread_is_woken_without_running(void **state)
     assert_int_equal(wakeup->as.wakeup.uncertainty_ns, 500 * US);
 }
 
-/* On another CPU a running thread's time is counted only at ticks. */
-static void lumps_of_another_cpu_make_one_stint(void **state)
+static void a_thread_that_waits_at_the_poll_ran_just_before_the_others(void **state)
+{
+    struct scene *scene = *state;
+    poll(scene);
+    SEE(.tid = 1, .state = READY, .run = 200);
+    SEE(.tid = 2, .state = READY, .flags = COUNTED, .run = 100, .preemptions = 1, .left = 1000);
+    expect(scene, 1, "700~650-900~850R");
+}
+
+/* The polls are on CPU 0, and the first of them at 1000. */
+static struct scene *with_two_cpus(void **state)
 {
     struct scene *scene = *state;
     solver_flush(scene->solver);
     scene->other_cpus = 1;
     poll(scene);
+    return scene;
+}
+
+/* On another CPU a running thread's time is counted only at ticks. */
+static void lumps_of_another_cpu_make_one_stint(void **state)
+{
+    struct scene *scene = with_two_cpus(state);
     poll(scene);
     SEE(.tid = 1, .cpu = 1, .state = READY);
     poll(scene);
@@ -292,13 +308,55 @@ static void lumps_of_another_cpu_make_one_stint(void **state)
     assert_int_equal(find(scene, KIND_SWITCH, 1)->cpu, 1);
 }
 
+static void a_run_on_another_cpu_may_begin_before_the_poll_that_missed_it(void **state)
+{
+    struct scene *scene = with_two_cpus(state);
+    poll(scene);
+    poll(scene);
+    SEE(.tid = 1, .cpu = 1, .state = ASLEEP, .flags = COUNTED, .run = 900, .sleeps = 1,
+        .left = 2300);
+    expect(scene, 1, "1400-2300S");
+}
+
+static void a_thread_is_followed_from_one_cpu_to_another(void **state)
+{
+    struct scene *scene = with_two_cpus(state);
+    poll(scene);
+    SEE(.tid = 1, .cpu = 1, .state = READY, .flags = COUNTED, .run = 500, .left = 1900);
+    poll(scene);
+    SEE(.tid = 1, .state = ASLEEP, .flags = COUNTED, .run = 600, .sleeps = 1, .preemptions = 1,
+        .left = 2900);
+    poll(scene);
+    SEE(.tid = 2, .cpu = 1, .state = ASLEEP, .flags = COUNTED, .run = 1000, .sleeps = 1,
+        .left = 3300);
+    expect(scene, 1, "1400-2300R 2700-2900S");
+}
+
+static void a_switch_that_nothing_explains_makes_its_run_unsure(void **state)
+{
+    struct scene *scene = with_two_cpus(state);
+    poll(scene);
+    SEE(.tid = 1, .cpu = 1, .state = ASLEEP, .flags = COUNTED | POLL_STAYED, .run = 400,
+        .sleeps = 2, .left = 1800);
+    expect(scene, 1, "1400~10400-1600~10600S 1600~10600-1800S");
+}
+
+static void without_records_the_polls_bound_a_run_on_another_cpu(void **state)
+{
+    struct scene *scene = with_two_cpus(state);
+    poll(scene);
+    SEE(.tid = 1, .cpu = 1, .state = READY);
+    poll(scene);
+    poll(scene);
+    SEE(.tid = 1, .cpu = 1, .state = ASLEEP, .run = 2600);
+    expect(scene, 1, "1200~800-3800~2800S");
+}
+
 /* Whatever a board sends, each CPU's switches form a chain that does not go back in time. */
 static void nonsense_gives_a_consistent_trace(void **state)
 {
-    struct scene *scene = *state;
+    struct scene *scene = with_two_cpus(state);
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    solver_flush(scene->solver);
-    scene->other_cpus = 1;
     for (int i = 0; i < 200000; i++) {
         int tid = g_rand_int_range(random, 1, 8);
         unsigned run = g_rand_int(random) >> g_rand_int_range(random, 18, 32);
@@ -308,7 +366,7 @@ static void nonsense_gives_a_consistent_trace(void **state)
             see_process(scene, tid / 2 + 1, run);
         else
             SEE(tid, tid / 2 + 1, g_rand_int_range(random, -1, 3), g_rand_int_range(random, 0, 8),
-                g_rand_int_range(random, 90, 110), g_rand_int(random) % 64, run % 3 ? run : 0,
+                g_rand_int_range(random, 90, 110), g_rand_int(random) % 128, run % 3 ? run : 0,
                 g_rand_int(random) % 6, g_rand_int(random) % 3,
                 (unsigned)(scene->now_us + g_rand_int_range(random, -3000, 1000)), i % 3 ? 0 : run);
     }
@@ -324,6 +382,8 @@ static void nonsense_gives_a_consistent_trace(void **state)
         assert_true(event->tid == last[event->cpu].as.sched_switch.next_tid);
         assert_true(event->time_ns >= last[event->cpu].time_ns);
         last[event->cpu] = *event;
+        int64_t next_tid = event->as.sched_switch.next_tid;
+        assert_true(next_tid <= 0 || next_tid != last[!event->cpu].as.sched_switch.next_tid);
     }
 }
 
@@ -338,13 +398,17 @@ int main(void)
         TEST(one_reading_at_its_end_vouches_for_a_burst),
         TEST(a_late_claim_goes_back_to_where_it_was),
         TEST(a_late_claim_without_a_record_is_as_unsure_as_its_window),
-
         TEST(siblings_are_told_apart_by_priority_and_counts),
         TEST(time_of_no_known_thread_is_unknown_and_not_idle),
         TEST(without_accounting_a_change_is_put_in_the_middle),
         TEST(a_run_that_only_a_count_shows_gets_a_token),
         TEST(a_starved_thread_is_woken_without_running),
+        TEST(a_thread_that_waits_at_the_poll_ran_just_before_the_others),
         TEST(lumps_of_another_cpu_make_one_stint),
+        TEST(a_run_on_another_cpu_may_begin_before_the_poll_that_missed_it),
+        TEST(a_thread_is_followed_from_one_cpu_to_another),
+        TEST(a_switch_that_nothing_explains_makes_its_run_unsure),
+        TEST(without_records_the_polls_bound_a_run_on_another_cpu),
         TEST(nonsense_gives_a_consistent_trace),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -139,6 +139,25 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
     share->counted = share->is_one_burst = false;
 }
 
+/* On a CPU that polls do not interrupt, the time at the two ends of a run is known only in sum. */
+static void offer_half_where_woken(struct spreading *spreading)
+{
+    for (guint at = spreading->home; at-- > spreading->first;) {
+        const struct interval *interval = spreading->intervals[at];
+        ARRAY_EACH (struct share, share, interval->shares) {
+            if (!is_of(share, spreading->claim) || share->before == STATE_READY ||
+                share->after != STATE_READY || share->run_ns ||
+                interval_pool(interval, share->pid, share->cpu))
+                continue;
+            uint64_t kept_ns = spreading->rest_ns / 2;
+            spreading->rest_ns -= kept_ns;
+            offer(spreading, at, false);
+            spreading->rest_ns += kept_ns;
+            return;
+        }
+    }
+}
+
 /* Where a late claim most likely ends when nothing says so: where a thread waited although the CPU
  * seems to have been free, or else in the middle, which is never far off. */
 static guint likely_end(const struct spreading *spreading)
@@ -241,6 +260,8 @@ static void spread_time(struct spreading *spreading)
     guint end = spreading->left_ns ? spreading->last : likely_end(spreading);
     for (guint at = spreading->first; !spreading->left_ns && at < spreading->home; at++)
         offer(spreading, at, true);
+    if (spreading->lag_ns && !spreading->left_ns)
+        offer_half_where_woken(spreading);
     for (guint at = end + 1; at-- > spreading->first;)
         offer(spreading, at, false);
     for (guint at = end + 1; at <= spreading->last; at++)
