@@ -329,8 +329,13 @@ static int send_file(const char *path, const struct stat *info, int type, struct
     int header = snprintf(buffer, sizeof buffer, "%lld %s", (long long)info->st_size, path);
     send_bytes(buffer, (size_t)header + 1);
     int fd = open(path, O_RDONLY);
-    for (ssize_t size; (size = read(fd, buffer, sizeof buffer)) > 0;)
-        send_bytes(buffer, (size_t)size);
+    /* Exactly the size that was announced, even if something still writes to the file. */
+    for (off_t left = info->st_size; left > 0; left -= (off_t)sizeof buffer) {
+        size_t size = left < (off_t)sizeof buffer ? (size_t)left : sizeof buffer;
+        if (read(fd, buffer, size) != (ssize_t)size)
+            die(path);
+        send_bytes(buffer, size);
+    }
     close(fd);
     return 0;
 }
