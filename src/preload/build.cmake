@@ -20,6 +20,10 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^mips")
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(ppc|powerpc)")
   target_compile_options(stint-preload PRIVATE -msecure-plt)
+  # With -fPIC, Clang reaches a thread's variable by a call for which it does not save the link
+  # register, so a function that makes no other call cannot return. zig ignores a plain -fpic.
+  target_compile_options(stint-preload PRIVATE
+    "$<$<C_COMPILER_ID:Clang>:SHELL:-Xclang -pic-level -Xclang 1>")
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|mips)")
   add_custom_command(TARGET stint-preload POST_BUILD VERBATIM

@@ -27,7 +27,6 @@ enum module_state {
 /* Two threads may add the same module, which does no harm. */
 static struct module modules[MODULES_MOST];
 static uint32_t module_count;
-static PRELOAD_TLS uint64_t rests_until_ns;
 
 static bool covers(const struct module *module, uintptr_t address)
 {
@@ -217,14 +216,15 @@ static void drop_unseen(const struct scan *scan)
 /* Reports all that was opened later, since a lock's variable can be in any of it. */
 static struct module *find_opened(struct scan *scan, uintptr_t address)
 {
+    uint64_t *rests_until_ns = &scan->thread->maps_rest_until_ns;
     uint64_t begin_ns = preload_monotonic_ns();
-    if (begin_ns < rests_until_ns || !system_can_read(address))
+    if (begin_ns < *rests_until_ns || !system_can_read(address))
         return NULL;
     if (maps_each_code(note_mapping, scan))
         drop_unseen(scan);
     struct module *module = look_up(address);
     if (!module && scan->epoch == SHARED(preload_process.own_epoch))
-        rests_until_ns = begin_ns + (preload_monotonic_ns() - begin_ns) * REST_FACTOR;
+        *rests_until_ns = begin_ns + (preload_monotonic_ns() - begin_ns) * REST_FACTOR;
     return module;
 }
 
@@ -274,6 +274,5 @@ PRELOAD_EXPORT int dlclose(void *handle)
     int result = PRELOAD_REAL(dlclose)(handle);
     objects_forget_closed();
     shared_add(&preload_process.own_epoch, 1);
-    rests_until_ns = 0;
     return result;
 }

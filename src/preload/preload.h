@@ -67,6 +67,7 @@ struct preload_thread {
     struct stack_cache *stack_cache;
     uintptr_t stack_top; /* a walk that gets this far is whole */
     const struct module *last_module;
+    uint64_t maps_rest_until_ns; /* it does not read /proc/self/maps before then */
 
     uint32_t life; /* enum thread_life */
     int32_t own_tid, parent_tid;

@@ -44,7 +44,9 @@ static char *prepend(char *end, const char *text, uint32_t number)
     do
         *--end = (char)('0' + number % 10);
     while (number /= 10);
-    return memcpy(end - strlen(text), text, strlen(text));
+    for (size_t left = strlen(text); left > 0;)
+        *--end = text[--left];
+    return end;
 }
 
 /* For a program whose parent closed the descriptor. */

@@ -204,6 +204,7 @@ static bool begin(struct preload_thread *thread, bool first)
     thread->page = NULL;
     thread->at = thread->end = NULL;
     thread->last_module = NULL;
+    thread->maps_rest_until_ns = 0;
     thread->own_tid = (int32_t)preload_syscall(SYS_gettid, 0, 0, 0, 0);
     thread->tid = preload_process.in_namespace ? 0 : thread->own_tid;
     shared_publish(&thread->life, LIFE_RUNNING);

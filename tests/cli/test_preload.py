@@ -207,7 +207,7 @@ def test_a_plug_in_brings_libpthread():
     assert b"libpthread" not in host.read_bytes()
     library = libcs.build("glibc-2.12", f"{FOLDER}/plugin.c", "-shared", "-fPIC")
     result = record(host, library)
-    assert taken(result, "plugin_lock") == 1 and "thread" in [one["type"] for one in result["locks"]]
+    assert {lock["type"] for lock in result["locks"]} == {"mutex", "thread"}
 
 
 @pytest.mark.parametrize("parent", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["command", "child"])
