@@ -1,5 +1,7 @@
 #include "recorder/preload/newcomers.h"
 
+#include "base/clock.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -48,7 +50,8 @@ void newcomers_take(struct newcomers *newcomers, struct recorder *recorder,
 
 static void end_listed(struct newcomers *newcomers, struct recorder *recorder, int32_t tid)
 {
-    const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
+    /* Not the time of this step: the thread may have written its last records since. */
+    const struct moment now = {clock_now_ns(), RAW_CLOCK_MONOTONIC};
     const struct task *task = tasks_find(recorder, tid);
     if (idmap_remove(&newcomers->listed, (uint32_t)tid) && task && !task->exited)
         tasks_exit(recorder, tid, now);
