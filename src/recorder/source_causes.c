@@ -219,7 +219,8 @@ static uint64_t step(void *self, uint64_t now_ns)
     uint64_t begin_ns = clock_now_ns();
     if (!causes->left.size)
         begin_round(causes, now_ns);
-    for (now_ns = begin_ns; causes->left.size && now_ns < begin_ns + BURST_NS; now_ns = clock_now_ns()) {
+    for (now_ns = begin_ns; causes->left.size && now_ns < begin_ns + BURST_NS;
+         now_ns = clock_now_ns()) {
         int32_t tid;
         causes->left.size -= sizeof tid;
         memcpy(&tid, causes->left.bytes + causes->left.size, sizeof tid);
@@ -233,7 +234,9 @@ static uint64_t step(void *self, uint64_t now_ns)
     uint64_t busy_ns = now_ns - begin_ns < BURST_NS ? now_ns - begin_ns : BURST_NS;
     causes->busy_ns += busy_ns;
     uint64_t round_ns = causes->busy_ns * ROUND_FOR_EACH_BUSY;
-    round_ns = round_ns < ROUND_NS ? ROUND_NS : round_ns < LONGEST_ROUND_NS ? round_ns : LONGEST_ROUND_NS;
+    round_ns = round_ns < ROUND_NS           ? ROUND_NS
+               : round_ns < LONGEST_ROUND_NS ? round_ns
+                                             : LONGEST_ROUND_NS;
     causes->due_ns = now_ns + busy_ns * REST_IN_ROUND;
     if (!causes->left.size && causes->due_ns < causes->round_ns + round_ns)
         causes->due_ns = causes->round_ns + round_ns;

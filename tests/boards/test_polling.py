@@ -46,7 +46,7 @@ def test_bare(board, tmp_path):
 
 @on("ppc-debug", "arm-debug")
 def test_sched_debug(board, tmp_path):
-    result = survey(board, tmp_path, "auto", seed=102, milliseconds=5000)
+    result = survey(board, tmp_path, "auto", seed=102, milliseconds=8000)
     check_near_exact(result)
     assert result.report["exactly_timed_switches"] > 0.8 * result.report["switches"]
 
@@ -60,7 +60,7 @@ def test_mem(board, tmp_path):
 
 @on("pc-dual")
 def test_two_cpus(board, tmp_path):
-    result = survey(board, tmp_path, seed=109, milliseconds=2000)
+    result = survey(board, tmp_path, seed=109)
     check_near_exact(result, time_right=0.975)
     assert {row["cpu"] for row in stint_csv("switches", "t.stint")
             if row["next_name"].startswith("s")} == {"0", "1"}
@@ -68,7 +68,7 @@ def test_two_cpus(board, tmp_path):
 
 @on("pc-dual-nodebug")
 def test_two_cpus_without_sched_debug(board, tmp_path):
-    result = survey(board, tmp_path, seed=110, milliseconds=2000)
+    result = survey(board, tmp_path, seed=110)
     check_honest(result)
     assert result.score.time_right >= 0.92 and result.cpu <= 0.08, result
 

@@ -29,7 +29,7 @@ def elf_images():
 
 def raw_chunks():
     """The first two of each raw recording: its snapshot, and some events."""
-    for path in sorted([*TESTS.glob("stored/*-raw.stint"), *TESTS.glob("truth/recordings/*.stint")]):
+    for path in sorted([*TESTS.glob("stored/*-raw.stint"), *TESTS.glob("truth/*/*.stint")]):
         rest = path.read_bytes()[PREAMBLE_BYTES:]
         for _ in range(2):
             end = HEADER_BYTES + int.from_bytes(rest[4:7], "little")

@@ -6,9 +6,10 @@
 
 A *span* is a stretch in which a worker had the CPU. A *run* joins the spans of one burst on one
 CPU that no other worker came between, so the recorder's own interruptions, which a poller knows
-exactly, do not count as edges. A worker cannot see the kernel's path into and out of a switch, so a logged
-edge lies a little inside the true one. Honesty is judged with `blind_ns` of allowance for that;
-three times that where it was preempted, since an interrupt handler then ran before the switch.
+exactly, do not count as edges. A worker cannot see the kernel's path into and out of a switch, so
+a logged edge lies a little inside the true one. Honesty is judged with `blind_ns` of allowance for
+that; three times that where it was preempted, since an interrupt handler then ran before the
+switch.
 """
 
 import bisect

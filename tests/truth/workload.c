@@ -207,8 +207,7 @@ static void *live_briefly(void *context)
     int32_t tid = (int32_t)syscall(SYS_gettid);
     int64_t from_ns = now_ns();
     long switches = switches_until(&from_ns);
-    burst(worker, span_from(from_ns, tid, true), switches,
-          2 * MS + draw(worker, 6 * MS));
+    burst(worker, span_from(from_ns, tid, true), switches, 2 * MS + draw(worker, 6 * MS));
     return NULL;
 }
 

@@ -281,6 +281,15 @@ static void a_thread_that_waits_at_the_poll_ran_just_before_the_others(void **st
     expect(scene, 1, "700~650-900~850R");
 }
 
+static void idle_time_shows_that_a_runnable_thread_slept(void **state)
+{
+    struct scene *scene = *state;
+    SEE(.tid = 1, .state = READY);
+    poll(scene);
+    SEE(.tid = 1, .state = READY, .run = 400);
+    expect(scene, 1, "50~950-250~750S 800~750-1000~950R");
+}
+
 /* The polls are on CPU 0, and the first of them at 1000. */
 static struct scene *with_two_cpus(void **state)
 {
@@ -404,6 +413,7 @@ int main(void)
         TEST(a_run_that_only_a_count_shows_gets_a_token),
         TEST(a_starved_thread_is_woken_without_running),
         TEST(a_thread_that_waits_at_the_poll_ran_just_before_the_others),
+        TEST(idle_time_shows_that_a_runnable_thread_slept),
         TEST(lumps_of_another_cpu_make_one_stint),
         TEST(a_run_on_another_cpu_may_begin_before_the_poll_that_missed_it),
         TEST(a_thread_is_followed_from_one_cpu_to_another),

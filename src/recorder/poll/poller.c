@@ -19,7 +19,7 @@ static uint64_t shortest_period_ns = 400 * NS_PER_US;
 
 const struct option_spec poller_options[] = {
     {"poll-cpu", 0, OPTION_NUMBER, &share_percent, "PERCENT",
-     "The share of one CPU that polling may take, up to 25; by default 4 to 9"},
+     "The share of one CPU that polling may take, up to 25; by default 5 to 10"},
     {"poll-period", 0, OPTION_DURATION, &shortest_period_ns, "TIME",
      "Poll no more often than this"},
     {0},
@@ -31,7 +31,7 @@ static unsigned share_permille(const struct poller *poller)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
         return 98;
-    return poller_times_threads(poller) ? 47 : 76;
+    return !poller_times_threads(poller) ? 76 : poller_is_smp(poller) ? 46 : 48;
 }
 
 void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error)

@@ -134,7 +134,8 @@ struct poller {
     uint64_t awake_ns; /* the recorder's, at the last poll; and likewise: */
     uint32_t own_switches, wakeups;
     struct scheduler_clock *clocks; /* for each CPU */
-    unsigned chores, visits;
+    int visited_cpu;
+    unsigned chores;
     struct interrupt_counts interrupts;
 };
 

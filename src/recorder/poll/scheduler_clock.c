@@ -57,16 +57,17 @@ void scheduler_clock_measure(struct poller *poller, int cpu)
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-/* A visit disturbs two CPUs, so another CPU gets one only while some clock drifts, and seldom else.
- */
+/* A visit disturbs two CPUs, so visits are rare unless some clock drifts. */
 void scheduler_clock_keep(struct poller *poller, unsigned round)
 {
-    unsigned cpus = (unsigned)poller->recorder->cpus;
     bool drifts = false;
-    for (unsigned cpu = 0; cpu < cpus; cpu++)
+    for (int cpu = 0; cpu < poller->recorder->cpus; cpu++)
         drifts |= poller->clocks[cpu].drift_ns > 0;
-    if (poller->pace.urgent && (drifts || round % STEADY_VISIT_ROUNDS == 0))
-        scheduler_clock_measure(poller, (int)(poller->visits++ % cpus));
-    else if (drifts || round % STEADY_ROUNDS == 0)
+    if (poller->pace.urgent && (drifts || round % STEADY_VISIT_ROUNDS == 0)) {
+        if (++poller->visited_cpu >= poller->recorder->cpus)
+            poller->visited_cpu = 0;
+        scheduler_clock_measure(poller, poller->visited_cpu);
+    } else if (drifts || round % STEADY_ROUNDS == 0) {
         scheduler_clock_measure(poller, poller->cpu);
+    }
 }

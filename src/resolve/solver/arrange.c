@@ -127,11 +127,22 @@ static void finish_part(const struct layout *layout, struct part *part, bool is_
         part->role = ROLE_WAITER;
 }
 
+/* The CPU is not idle while a thread wants it, so idle time before its end shows a sleep. */
+static bool must_have_slept(const struct layout *layout, const struct share *share)
+{
+    uint64_t end_ns = share->is_tail ? layout->closes_ns : MIN(share->left_ns, layout->closes_ns);
+    return layout->interval->cpus == 1 && share->before == STATE_READY && end_ns &&
+           !share->guessed &&
+           interval_free_ns(layout->interval, 0) >
+               layout->closes_ns - end_ns + MAX(share->run_ns / 8, 4 * SNAP_NS);
+}
+
 static void add_parts(struct layout *layout, struct share *share)
 {
     unsigned runs = share->counted ? share->sleeps + share->preemptions : 0;
     unsigned count = share->sleeps + (share->after == STATE_READY && share->preemptions);
-    count = share->counted ? CLAMP(count, 1, MOST_PARTS_OF_SHARE) : 1;
+    count =
+        share->counted ? CLAMP(count, 1, MOST_PARTS_OF_SHARE) : 1U + must_have_slept(layout, share);
     for (unsigned i = 0; i < count; i++) {
         struct part part = {.share = share,
                             .run_ns = MAX(share->run_ns / count, 1),

@@ -44,6 +44,21 @@ static gint by_end(gconstpointer one, gconstpointer other, gpointer unused)
     return one_ns < other_ns ? -1 : one_ns > other_ns;
 }
 
+/* For a thread whose record does not say when it left, as with real-time threads on Linux 2.6. */
+static uint64_t likely_end_ns(const struct claim *claim, const struct interval *interval)
+{
+    const struct share *of = &claim->of;
+    const struct share *seen = interval_share(interval, of->tid);
+    uint64_t end_ns = claim->since_ns + of->run_ns;
+    if (of->after == STATE_READY && of->cpu == interval->end_cpu)
+        return interval->end_ns;
+    if (seen->before != STATE_READY)
+        return end_ns / 2 + interval->end_ns / 2;
+    /* It was under way at the poll before. If that was at a tick, it was counted up to there. */
+    uint64_t early_ns = MIN(of->run_ns, interval->end_ns - interval->begin_ns) / 2;
+    return interval->flags & POLL_AT_TICK ? end_ns : end_ns - early_ns;
+}
+
 static struct entry entry_of(const struct ledger *ledger, const struct claim *claim,
                              const struct interval *interval, const struct interval *next)
 {
@@ -62,10 +77,9 @@ static struct entry entry_of(const struct ledger *ledger, const struct claim *cl
         entry.latest_ns = entry.of.left_ns = MIN(of->left_ns, read_ns + SNAP_NS);
     } else {
         entry.latest_ns = read_ns;
-        entry.of.left_ns = MIN((claim->since_ns + of->run_ns) / 2 + read_ns / 2, read_ns);
-        if (of->after == STATE_READY && of->cpu == interval->end_cpu)
-            entry.of.left_ns = interval->end_ns;
-        entry.of.left_error_ns = entry.of.left_ns - MIN(claim->since_ns, entry.of.left_ns);
+        entry.of.left_ns = MIN(likely_end_ns(claim, interval), read_ns);
+        entry.of.left_error_ns =
+            MAX(distance_ns(entry.of.left_ns, claim->since_ns), read_ns - entry.of.left_ns);
     }
     entry.earliest_ns = former ? former->time_ns - MIN(former->error_ns, former->time_ns)
                                : claim->since_ns - MIN(LONGEST_TICK_NS, claim->since_ns);
