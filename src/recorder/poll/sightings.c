@@ -118,7 +118,6 @@ static bool needs_describing(const struct poller *poller, const struct polled_th
 
 void sightings_emit(struct poller *poller)
 {
-    const struct moment now = {poller->now_ns, RAW_CLOCK_MONOTONIC};
     for (unsigned i = 0; i < poller->ready.count; i++) {
         struct polled_thread *thread = poller->ready.items[i];
         if ((thread->process->growth_ns || poller->abilities.coarse_accounting) &&
@@ -146,6 +145,8 @@ void sightings_emit(struct poller *poller)
         const struct sighting *sighting = &thread->sighting;
         bool was_awake = sighting->was_ready || sighting->flags & (POLL_RAN | POLL_MISSED);
         if (thread->state == STATE_DEAD) {
+            /* It may have run, and written records of its own, since the poll began. */
+            const struct moment now = {clock_now_ns(), RAW_CLOCK_MONOTONIC};
             tasks_exit(poller->recorder, thread->files.tid, now);
             roster_remove(poller, thread);
             continue;
