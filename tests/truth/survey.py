@@ -40,9 +40,11 @@ class Survey:
                 f"{self.period_ns / 1e6:.1f} ms | {self.cpu:.1%}")
 
 
-def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", options="", user=""):
+def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", options="", user="",
+           stacks=False):
     """`load` and `options` are further arguments of the workload and of the agent."""
-    record = f"{user} stint-agent record -e -stacks,-waits --source {source} {options}"
+    events = "" if stacks else "-e -stacks,-waits"
+    record = f"{user} stint-agent record {events} --source {source} {options}"
     run = board.run([f"workload {seed} {milliseconds} log --ready ready {load} &", "await ready",
                      f"{record} -p $0 -d {milliseconds + SETTLING_MS}ms -o t.stint", "wait $0",
                      # The same processes again, to measure the agent's start alone.
@@ -67,6 +69,7 @@ def main():
     parser.add_argument("--milliseconds", type=int, default=3000)
     parser.add_argument("--low-resolution", action="store_true", help="boot with tick timers only")
     parser.add_argument("--brief", action="store_true", help="add short-lived threads")
+    parser.add_argument("--stacks", action="store_true", help="record all the default events")
     parser.add_argument("--nobody", action="store_true", help="record without root")
     parser.add_argument("--options", default="", help="more options for the agent")
     parser.add_argument("--keep", type=Path, help="a folder for BOARD-SOURCE.stint and .log")
@@ -77,7 +80,8 @@ def main():
             board = dataclasses.replace(board, boot_args=guest.LOW_RESOLUTION)
         with tempfile.TemporaryDirectory() as folder:
             result = survey(board, folder, args.source, args.seed, args.milliseconds,
-                            "--brief" * args.brief, args.options, "nobody" * args.nobody)
+                            "--brief" * args.brief, args.options, "nobody" * args.nobody,
+                            args.stacks)
             print(f"| {board} | {args.source} | {result} |", flush=True)
             stem = f"{board.name.removesuffix('-image')}-{args.source}"
             for made, suffix in (("t.stint", "stint"), ("log", "log")) if args.keep else ():
