@@ -18,6 +18,7 @@ enum {
     TICK_MS = 200,
     FETCH_MOST_MB = 1024,
     CONSOLE_FETCH_MOST_MB = 4, /* six minutes at 115200 baud */
+    ALL_FETCHED_MOST_MB = 4096,
     FETCHED_FILES_MOST = 4096,
 };
 
@@ -43,6 +44,7 @@ static struct {
     bool has_preload;
     char *copies; /* the folder of fetched files */
     unsigned copy_count;
+    uint64_t copied_bytes;
 } board;
 
 static volatile sig_atomic_t save_asked;
@@ -73,7 +75,8 @@ static char *find_agents(void)
         if (g_file_test(agents, G_FILE_TEST_IS_DIR))
             return g_steal_pointer(&agents);
     }
-    return g_build_filename(folder, places[0], NULL);
+    bool is_installed = g_str_has_suffix(folder, "/bin");
+    return g_canonicalize_filename(places[is_installed ? COUNT_OF(places) - 1 : 0], folder);
 }
 
 static struct link *open_link(struct error *error)
@@ -82,10 +85,16 @@ static struct link *open_link(struct error *error)
         error_format(error, "give only one of --ssh, --via and --serial");
         return NULL;
     }
+    if (serial_device && *serial_device == '|') {
+        error_format(error, "--serial takes a device; give a command to --via");
+        return NULL;
+    }
     if (serial_device)
         return link_open(serial_device, error);
+    /* Whatever ssh's configuration says, a board gets neither the user's keys nor the display. */
     if (ssh_host)
-        return link_spawn((const char *[]){"ssh", "-T", "--", ssh_host, "sh", NULL}, error);
+        return link_spawn((const char *[]){"ssh", "-T", "-a", "-x", "--", ssh_host, "sh", NULL},
+                          error);
     bool names_shell = g_regex_match_simple("(^|[ /])(a|ba|da|k|mk)?sh *$", via_command, 0, 0);
     g_autofree char *command = g_strconcat(via_command, names_shell ? "" : " sh", NULL);
     return link_spawn((const char *[]){"sh", "-c", command, NULL}, error);
@@ -145,23 +154,41 @@ static void send_preload(void)
     board.has_preload = true;
 }
 
-/* A board is not trusted with the user's terminal; a file or a pipe gets the bytes as they are. */
-static void show_output(int fd, const struct job_message *message)
+/* Writes and drops the text, but for the start of a character whose rest may be still to come. */
+static void show_as_text(int fd, GString *text, bool is_last)
 {
-    if (!isatty(fd)) {
-        file_write_all(fd, message->data, message->size);
-        return;
-    }
-    status_clear();
-    g_autofree char *text = g_strndup((const char *)message->data, message->size);
-    for (const char *at = text; *at;) {
-        g_autofree char *plain = g_strndup(at, strcspn(at, "\n\r\t"));
+    const char *at = text->str;
+    const char *end = at + text->len;
+    const char *last = g_utf8_find_prev_char(at, end);
+    if (!is_last && last && *last && g_utf8_get_char_validated(last, end - last) == (gunichar)-2)
+        end = last;
+    g_autoptr(GString) safe = g_string_new(NULL);
+    while (at < end) {
+        g_autofree char *plain = g_strndup(at, MIN(strcspn(at, "\n\r\t"), (size_t)(end - at)));
         g_autofree char *escaped = escape_line(plain);
-        size_t spacing = strspn(at += strlen(plain), "\n\r\t");
-        file_write_all(fd, escaped, strlen(escaped));
-        file_write_all(fd, at, spacing);
-        at += spacing;
+        g_string_append(safe, escaped);
+        at += strlen(plain);
+        if (at == end)
+            break;
+        g_string_append_len(safe, *at ? at : "\\x00", *at ? 1 : -1);
+        at++;
     }
+    g_string_erase(text, 0, end - text->str);
+    if (safe->len)
+        status_clear();
+    file_write_all(fd, safe->str, safe->len);
+}
+
+/* A board is not trusted with the user's terminal. */
+static void show_output(const struct remote_job *job, int fd, GString *unshown,
+                        const struct job_message *message)
+{
+    if (job->runs_command && !isatty(fd))
+        file_write_all(fd, message->data, message->size);
+    else
+        show_as_text(
+            fd, g_string_append_len(unshown, (const char *)message->data, (gssize)message->size),
+            false);
 }
 
 /* The first Ctrl-C ends the job, whose trace then still has to arrive; the second gives that up. */
@@ -182,7 +209,7 @@ static bool steer(struct remote_job *job, bool *stopping, struct error *error)
     return true;
 }
 
-static bool follow(struct remote_job *job, struct error *error)
+static bool follow(struct remote_job *job, GString *output, GString *errors, struct error *error)
 {
     bool stopping = false;
     for (gint64 tick_us = 0;;) {
@@ -194,8 +221,10 @@ static bool follow(struct remote_job *job, struct error *error)
             job->status = message->size ? message->data[0] : EXIT_FAILURE;
             return true;
         }
-        if (type == MESSAGE_OUTPUT || type == MESSAGE_ERRORS)
-            show_output(type == MESSAGE_OUTPUT ? STDOUT_FILENO : STDERR_FILENO, message);
+        if (type == MESSAGE_OUTPUT)
+            show_output(job, STDOUT_FILENO, output, message);
+        if (type == MESSAGE_ERRORS)
+            show_output(job, STDERR_FILENO, errors, message);
         if (type == MESSAGE_TRACE && job->take_trace &&
             !job->take_trace(job->context, message->data, message->size, error))
             return false;
@@ -215,7 +244,11 @@ bool remote_run(struct remote_job *job, struct error *error)
         send_preload();
     session_run(board.session, job->arguments);
     job_runs = true;
-    bool followed = follow(job, error);
+    g_autoptr(GString) output = g_string_new(NULL);
+    g_autoptr(GString) errors = g_string_new(NULL);
+    bool followed = follow(job, output, errors, error);
+    show_as_text(STDOUT_FILENO, output, true);
+    show_as_text(STDERR_FILENO, errors, true);
     job_runs = false;
     job_failed = !followed;
     return followed;
@@ -224,12 +257,6 @@ bool remote_run(struct remote_job *job, struct error *error)
 static bool watch_fetch(const char *path, uint64_t size)
 {
     static bool announced;
-    uint64_t most_mb = board.installation.console ? CONSOLE_FETCH_MOST_MB : FETCH_MOST_MB;
-    if (size > most_mb << 20) {
-        sayf("not fetching %s (%s) over this link; give a copy with --sysroot", path,
-             size_label(size).text);
-        return false;
-    }
     if (board.installation.console && size && !announced)
         sayf("fetching %s (%s) for its names; --sysroot is quicker", path, size_label(size).text);
     announced = size != 0; /* a new file's size is not known at first */
@@ -239,7 +266,6 @@ static bool watch_fetch(const char *path, uint64_t size)
 char *remote_fetch(void *unused, const char *path)
 {
     static GMutex mutex;
-    struct error error;
     (void)unused;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
     if (board.session && !board.copies)
@@ -247,9 +273,25 @@ char *remote_fetch(void *unused, const char *path)
     if (!board.copies || board.copy_count == FETCHED_FILES_MOST)
         return NULL;
     g_autofree char *copy = copy_path(board.copy_count++);
-    int fd = open(copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    bool fetched = fd >= 0 && session_get(board.session, path, fd, watch_fetch, &error);
-    if (fd >= 0)
-        close(fd);
-    return fetched ? g_steal_pointer(&copy) : NULL;
+    uint64_t most_mb = board.installation.console ? CONSOLE_FETCH_MOST_MB : FETCH_MOST_MB;
+    struct file_request request = {
+        .path = path,
+        .fd = open(copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+        .most_bytes =
+            MIN(most_mb << 20, ((uint64_t)ALL_FETCHED_MOST_MB << 20) - board.copied_bytes),
+        .tick = watch_fetch,
+    };
+    if (request.fd < 0)
+        return NULL;
+    bool fetched = session_get(board.session, &request);
+    close(request.fd);
+    if (request.size > request.most_bytes)
+        sayf("not fetching %s (%s) over this link; give a copy with --sysroot", path,
+             size_label(request.size).text);
+    if (!fetched) {
+        g_unlink(copy);
+        return NULL;
+    }
+    board.copied_bytes += request.size;
+    return g_steal_pointer(&copy);
 }

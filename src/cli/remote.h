@@ -16,6 +16,7 @@ bool remote_chosen(void);
 
 struct remote_job {
     const char *const *arguments; /* of stint-agent, ended by NULL */
+    bool runs_command;            /* of the user's, whose output may be any bytes */
     bool needs_preload;           /* put the preload library beside the agent first */
     /* Takes what the agent writes with `-o -`; false stops the job. */
     bool (*take_trace)(void *context, const uint8_t *bytes, size_t size, struct error *error);
@@ -25,13 +26,12 @@ struct remote_job {
     int status; /* the agent's exit status, once it has run */
 };
 
-/* Runs the job to its end, copying its standard output and error to ours. False if the link failed;
+/* Runs the job to its end, copying its standard output and error to ours. Controls in them are
+ * escaped, unless they are a command's and go to a file or a pipe. False if the link failed;
  * an agent that fails has said why itself, and leaves a non-zero `status`. */
 bool remote_run(struct remote_job *job, struct error *error);
 
-/* Copies the board's file to the host, as `fetch` in struct resolve_options. Any thread may call
- * it.
- */
+/* Copies the board's file to the host, as `fetch` in struct resolve_options; from any thread. */
 char *remote_fetch(void *unused, const char *path);
 
 #endif

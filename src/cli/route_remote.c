@@ -1,6 +1,7 @@
 /* Recording a Linux board, with the recorder in an agent there. */
 #include "cli/recording.h"
 #include "cli/remote.h"
+#include "format/block.h"
 #include "recorder/settings.h"
 
 #include <string.h>
@@ -41,11 +42,11 @@ static bool tick(void *context)
 
 static bool run(struct recording *recording, struct error *error)
 {
-    const unsigned preloaded = EVENTS_WAITS | EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS;
     g_autoptr(GPtrArray) arguments = agent_arguments();
     struct remote_job job = {
         .arguments = (const char *const *)arguments->pdata,
-        .needs_preload = record_settings.command && record_settings.classes & preloaded,
+        .runs_command = record_settings.command != NULL,
+        .needs_preload = record_settings.command && record_settings.classes & EVENTS_PRELOADED,
         .take_trace = take_trace,
         .tick = tick,
         .context = recording,

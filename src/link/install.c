@@ -107,7 +107,7 @@ static bool install(struct shell *shell, const struct install_request *request,
     g_autofree char *agent = NULL;
     size_t size;
     if (!g_file_get_contents(path, &agent, &size, NULL))
-        return error_set(error, "the board needs %s; build it with `make agents ARCHS=%s`", path,
+        return error_set(error, "the board needs %s; build it with `make agents ARCHS=%s`, and `make install` if stint is installed", path,
                          installation->arch);
     installation->agent_crc = format_crc32((const uint8_t *)agent, size);
     installation->console = shell->console;

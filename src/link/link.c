@@ -229,6 +229,8 @@ static void relay_errors(const struct link *link)
     if (size <= 0)
         return;
     text[size] = '\0';
+    for (char *nul = text; (nul = memchr(nul, '\0', (size_t)(text + size - nul)));)
+        *nul = ' ';
     g_autofree char *escaped = g_strescape(g_strdelimit(text, "\r", ' '), "\n\t\"\\");
     file_write_all(STDERR_FILENO, escaped, strlen(escaped));
 }

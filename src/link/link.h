@@ -36,8 +36,7 @@ enum {
 };
 
 /* Waits up to `timeout_ms` (-1: without limit) and returns the number of bytes, or one of the
- * above.
- */
+ * above. */
 ssize_t link_read(struct link *link, void *bytes, size_t size, int timeout_ms, struct error *error);
 
 /* Writes everything. It fails if the far end takes nothing for 30 s, and never raises SIGPIPE. */

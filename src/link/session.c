@@ -29,31 +29,33 @@ struct session {
     GQueue waiting; /* struct job_message */
     size_t waiting_bytes;
     struct {
-        bool running, stopping;
+        struct file_request *request; /* until the board has ended it */
+        bool stopping, is_whole;
         gint64 stopped_us;
-        int fd;
-        uint64_t size, arrived;
-        struct error failure;
+        uint64_t arrived;
     } get;
 };
 
+/* False if the rest is not wanted. */
 static bool take_file_part(struct session *session, const struct message *message)
 {
-    g_autofree char *text = g_strndup((const char *)message->data, MIN(message->size, 200));
-    if (message->type == MESSAGE_GET_SIZE) {
-        session->get.size = g_ascii_strtoull(text, NULL, 10);
-    } else if (message->type == MESSAGE_GET_END) {
-        session->get.running = false;
-        if (*text && !session->get.stopping)
-            error_format(&session->get.failure, "%s", text);
-    } else if (!session->get.stopping) {
-        session->get.arrived += message->size;
-        if (session->get.arrived > session->get.size)
-            return error_set(&session->get.failure, "it grew while it was copied");
-        if (!file_write_all(session->get.fd, message->data, message->size))
-            return error_set_errno(&session->get.failure, "cannot write the copy");
+    struct file_request *request = session->get.request;
+    if (message->type == MESSAGE_GET_END) {
+        session->get.request = NULL;
+        session->get.is_whole =
+            !message->size && !session->get.stopping && session->get.arrived == request->size;
+        return true;
     }
-    return true;
+    if (session->get.stopping)
+        return true;
+    if (message->type == MESSAGE_GET_SIZE) {
+        g_autofree char *text = g_strndup((const char *)message->data, message->size);
+        request->size = g_ascii_strtoull(text, NULL, 10);
+        return request->size <= request->most_bytes;
+    }
+    session->get.arrived += message->size;
+    return session->get.arrived <= request->size &&
+           file_write_all(request->fd, message->data, message->size);
 }
 
 static void stop_get(struct session *session)
@@ -75,7 +77,7 @@ static bool take(struct session *session, const struct message *message, struct 
     case MESSAGE_GET_SIZE:
     case MESSAGE_GET_DATA:
     case MESSAGE_GET_END:
-        if (session->get.running && !take_file_part(session, message))
+        if (session->get.request && !take_file_part(session, message))
             stop_get(session);
         return true;
     case MESSAGE_FAILURE:
@@ -165,10 +167,13 @@ static bool await_greeting(struct session *session, uint32_t agent_crc, struct e
 {
     g_autofree char *expected = g_strdup_printf("%d %" PRIu32, CHANNEL_VERSION, agent_crc);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->mutex);
-    while (!session->greeting && !session->ended)
-        g_cond_wait(&session->changed, &session->mutex);
+    gint64 until_us = g_get_monotonic_time() + (SILENCE_S + 1) * G_TIME_SPAN_SECOND;
+    while (!session->greeting && !session->ended &&
+           g_cond_wait_until(&session->changed, &session->mutex, until_us))
+        continue;
     if (!session->greeting)
-        return error_set(error, "the agent did not start: %s", session->failure.text);
+        return error_set(error, "the agent did not start: %s",
+                         session->ended ? session->failure.text : "it has not said hello");
     return strcmp(session->greeting, expected) == 0 ||
            error_set(error, "the agent was damaged on its way, or is of another version of stint");
 }
@@ -251,21 +256,17 @@ bool session_next(struct session *session, int timeout_ms, struct job_message **
     return *message || !session->ended || error_set(error, "%s", session->failure.text);
 }
 
-bool session_get(struct session *session, const char *path, int fd,
-                 bool (*tick)(const char *path, uint64_t size), struct error *error)
+bool session_get(struct session *session, struct file_request *request)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&session->mutex);
-    if (strlen(path) > session->channel.message_most)
-        return error_set(error, "its name is too long");
+    if (strlen(request->path) > session->channel.message_most)
+        return false;
     memset(&session->get, 0, sizeof session->get);
-    session->get.running = true;
-    session->get.fd = fd;
-    channel_send(&session->channel, MESSAGE_GET, path, strlen(path));
-    while (session->get.running && !session->ended) {
-        if (!session->get.stopping && !tick(path, session->get.size)) {
-            error_format(&session->get.failure, "given up");
+    session->get.request = request;
+    channel_send(&session->channel, MESSAGE_GET, request->path, strlen(request->path));
+    while (session->get.request && !session->ended) {
+        if (!session->get.stopping && !request->tick(request->path, request->size))
             stop_get(session);
-        }
         /* An agent that does not stop when told to is given up altogether. */
         session->closing |=
             session->get.stopping && g_get_monotonic_time() > session->get.stopped_us + GOODBYE_US;
@@ -273,7 +274,6 @@ bool session_get(struct session *session, const char *path, int fd,
             eventfd_write(session->doorbell, 1);
         g_cond_wait_until(&session->changed, &session->mutex, g_get_monotonic_time() + TICK_US);
     }
-    *error = session->get.running ? session->failure : session->get.failure;
-    session->get.running = false;
-    return !*error->text;
+    session->get.request = NULL;
+    return session->get.is_whole;
 }

@@ -35,9 +35,17 @@ struct job_message {
 bool session_next(struct session *session, int timeout_ms, struct job_message **message,
                   struct error *error);
 
-/* Copies the board's file into `fd`. `tick` is called a few times a second with the file's size,
- * at first 0; false gives up. One call at a time, from any thread. */
-bool session_get(struct session *session, const char *path, int fd,
-                 bool (*tick)(const char *path, uint64_t size), struct error *error);
+struct file_request {
+    const char *path; /* on the board */
+    int fd;           /* for the copy */
+    uint64_t most_bytes;
+    /* Called a few times a second with the file's size, at first 0; false gives up. */
+    bool (*tick)(const char *path, uint64_t size);
+    uint64_t size; /* set to what the board says, even if that is too much */
+};
+
+/* Copies a file from the board. False if that failed, or not all of it came. One call at a time,
+ * from any thread. */
+bool session_get(struct session *session, struct file_request *request);
 
 #endif

@@ -60,8 +60,7 @@ static gint64 after_seconds(int seconds)
     return g_get_monotonic_time() + seconds * G_TIME_SPAN_SECOND;
 }
 
-/* Sends `before` and a question, and waits for the answer. If `repeats`, asks again now and then.
- */
+/* Sends `before` and a question, and waits for the answer. If `repeats`, it keeps asking. */
 static char *ask(struct shell *shell, const char *before, int timeout_s, bool repeats,
                  struct error *error)
 {

@@ -1,7 +1,7 @@
 /* What this system lets stint record, how exactly, and what would improve that.
  *
- * The answers come from opening the sources as `record` would, for a command that is never let go.
- */
+ * The answers come from opening the sources as `record` would, for a command that is never
+ * let go. */
 #ifndef STINT_RECORDER_DOCTOR_H
 #define STINT_RECORDER_DOCTOR_H
 

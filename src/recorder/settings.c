@@ -27,7 +27,7 @@ static const struct option_spec shared_options[] = {
     {"source", 0, OPTION_TEXT, &record_settings.source, "NAME",
      "where switches come from: auto, bpf, ftrace, perf, poll or mem"},
     {"buffer", 0, OPTION_NUMBER, &record_settings.buffer_kb, "KB",
-     "the size of the kernel's ring on each CPU"},
+     "the size of the kernel's ring on each CPU, and of the preload library's pool"},
     {0},
 };
 
@@ -56,8 +56,7 @@ static bool parse_classes(struct record_settings *settings, const char *list, st
         list += length + strspn(list + length, separators);
     }
     settings->named_classes &= settings->classes;
-    /* Wakeups and interrupts come with the switches, and every lock operation includes the waits.
-     */
+    /* Wakeups and interrupts come with the switches, and the waits with the locks. */
     if (settings->classes & (EVENTS_WAKEUPS | EVENTS_IRQS))
         settings->classes |= EVENTS_SWITCHES;
     if (settings->classes & EVENTS_LOCKS)

@@ -51,8 +51,7 @@ struct source {
     /* Emits what is new, and returns when to be called next, or NEVER_NS. It is also called when a
      * descriptor that it watches is readable, and before each flush. */
     uint64_t (*step)(void *self, uint64_t now_ns);
-    /* No later record of its will be earlier than this. By default, shortly before its last step.
-     */
+    /* No later record of its will be earlier than this. By default, just before its last step. */
     uint64_t (*settled_ns)(void *self);
     /* Sees every record that is emitted. Switches, wakeups and interrupts are so many that only a
      * source which wraps the output is shown them. */
