@@ -5,6 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* For callers that are compiled for size. */
+extern inline size_t idmap_home(const struct idmap *map, uint64_t key);
+extern inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key);
+extern inline void *idmap_get(const struct idmap *map, uint64_t key);
+
 static void rebuild(struct idmap *map, size_t capacity)
 {
     struct idmap old = *map;

@@ -17,14 +17,14 @@ struct idmap {
     size_t count;
 };
 
-static inline size_t idmap_home(const struct idmap *map, uint64_t key)
+inline size_t idmap_home(const struct idmap *map, uint64_t key)
 {
     uint32_t mixed = ((uint32_t)key ^ (uint32_t)(key >> 32) * 0x85ebca6bU) * 0x9e3779b1U;
     return (mixed ^ mixed >> 15) & (map->capacity - 1);
 }
 
 /* The slot that holds `key`, or the free one where it would go. */
-static inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key)
+inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key)
 {
     size_t at = idmap_home(map, key);
     while (map->slots[at].value && map->slots[at].key != key)
@@ -32,7 +32,7 @@ static inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t
     return &map->slots[at];
 }
 
-static inline void *idmap_get(const struct idmap *map, uint64_t key)
+inline void *idmap_get(const struct idmap *map, uint64_t key)
 {
     return map->count ? idmap_slot_of(map, key)->value : NULL;
 }

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* For callers that are compiled for size. */
+extern inline uint8_t *buffer_room(struct buffer *buffer, size_t more);
+
 static void *checked(void *memory)
 {
     if (!memory)

@@ -35,7 +35,7 @@ struct buffer {
 void buffer_grow(struct buffer *buffer, size_t more);
 
 /* Returns room for `more` bytes at the end; the caller adds what it wrote to `size`. */
-static inline uint8_t *buffer_room(struct buffer *buffer, size_t more)
+inline uint8_t *buffer_room(struct buffer *buffer, size_t more)
 {
     if (buffer->capacity - buffer->size <= more)
         buffer_grow(buffer, more);

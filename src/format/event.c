@@ -1,5 +1,10 @@
 #include "format/event.h"
 
+/* For callers that are compiled for size. */
+extern inline struct event event_make(enum kind kind, uint64_t time_ns, int cpu, int32_t tid);
+extern inline void event_set_data(struct event *event, const void *data, size_t size);
+extern inline void event_set_text(struct event *event, const char *text);
+
 /* Here a row's fields expand to a list of their types, which MASK folds into bits. */
 enum field_type {
     TYPE_PLAIN = 1,

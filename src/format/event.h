@@ -43,19 +43,19 @@ struct event {
 #undef P
 
 /* An event with every field zero and no data. */
-static inline struct event event_make(enum kind kind, uint64_t time_ns, int cpu, int32_t tid)
+inline struct event event_make(enum kind kind, uint64_t time_ns, int cpu, int32_t tid)
 {
     struct event event = {time_ns, tid, (int16_t)cpu, (uint8_t)kind, 0, NULL, 0, {{0}}};
     return event;
 }
 
-static inline void event_set_data(struct event *event, const void *data, size_t size)
+inline void event_set_data(struct event *event, const void *data, size_t size)
 {
     event->data = data;
     event->size = (uint32_t)size;
 }
 
-static inline void event_set_text(struct event *event, const char *text)
+inline void event_set_text(struct event *event, const char *text)
 {
     event_set_data(event, text, __builtin_strlen(text));
 }

@@ -63,7 +63,6 @@ def test_it_is_one_static_file(arch):
     assert "LOAD" in headers.stdout and not re.search("INTERP|DYNAMIC", headers.stdout)
 
 
-@pytest.mark.parametrize("arch", ["i386", "aarch64", "riscv64", "x86_64"])
+@pytest.mark.parametrize("arch", cross.CPUS)
 def test_it_is_at_most_250_kb(arch):
-    """`make bench BENCH=boards` has every CPU's size, with those that are over this limit."""
     assert cross.agent(arch).stat().st_size <= 250 * 1024
