@@ -48,10 +48,12 @@ def processes_from(folder):
 class Console:
     """An interactive BusyBox shell behind a serial line, whose near end is `device`.
 
-    A kernel message is put into what the board sends after every `noise_every` bytes.
+    A kernel message is put into what the board sends after every `noise_every` bytes. The first
+    `deaf_for` bytes that are typed never reach it.
     """
 
-    def __init__(self, noise_every=None):
+    def __init__(self, noise_every=None, deaf_for=0):
+        self.deaf_for = deaf_for
         self.noise_every = noise_every
         self.messages = 0
         self.typed = bytearray()
@@ -77,7 +79,7 @@ class Console:
             readable, writable, _ = select.select(queued, waiting, [], 0.1)
             if self.near in readable:
                 data = os.read(self.near, 4096)
-                queued[self.far] += data
+                queued[self.far] += data[max(0, self.deaf_for - len(self.typed)):]
                 self.typed += data
             if self.far in readable:
                 data = os.read(self.far, min(4096, (self.noise_every or 1 << 30) - since_noise))

@@ -10,18 +10,41 @@ enum {
     PIPE_START_S = 600,   /* someone may be typing a password */
     ANSWER_S = 60,
     HEARD_MOST = 8192,
+    UNASKED_MOST_BYTES = 1 << 20, /* far more than any greeting */
     LINE_BYTES = 900,
     LINES_AT_ONCE = 4, /* a terminal buffers 4095 bytes */
 };
 
 /* One line, so one entry in the shell's history. `read` has no prompt, no line editor and no
  * read-ahead. The echo of this line does not look like its answer. */
-static const char command_loop[] =
-    " sh -c 'r=pipe; [ -t 0 ] && r=terminal; while read -r l; do eval \"$l\"; done'\n";
+#define COMMAND_LOOP \
+    " sh -c 'r=pipe; [ -t 0 ] && r=terminal; while read -r l; do eval \"$l\"; done'\n"
+
+/* Its echo does not look like its answer either. It has no quotes, so that a board which is still
+ * booting and misses its start is not left waiting for the closing one. */
+#define SAY_READY " echo stint-\\ready"
 
 static bool say_line(struct shell *shell, const char *text, struct error *error)
 {
     return link_write(shell->link, text, strlen(text), error);
+}
+
+/* Sends something that will be answered, and forgets what came before. */
+static bool say_anew(struct shell *shell, const char *text, struct error *error)
+{
+    g_string_truncate(shell->heard, 0);
+    shell->unasked_bytes = 0;
+    return say_line(shell, text, error);
+}
+
+static bool has_heard(const struct shell *shell, const char *text)
+{
+    return memmem(shell->heard->str, shell->heard->len, text, strlen(text));
+}
+
+static char *find_ready(const struct shell *shell)
+{
+    return has_heard(shell, "stint-ready") ? g_strdup("") : NULL;
 }
 
 /* An answer carries its own length, so one that a kernel message has split is not taken. */
@@ -51,8 +74,11 @@ static bool listen_briefly(struct shell *shell, bool *quiet, struct error *error
     if (shell->heard->len > HEARD_MOST)
         g_string_erase(shell->heard, 0, HEARD_MOST / 2);
     g_string_append_len(shell->heard, bytes, size);
+    shell->unasked_bytes += (size_t)size;
     *quiet = size == 0;
-    return true;
+    return shell->unasked_bytes <= UNASKED_MOST_BYTES ||
+           error_set(error, "no answer from a shell on %s, which only prints",
+                     link_name(shell->link));
 }
 
 static gint64 after_seconds(int seconds)
@@ -60,69 +86,72 @@ static gint64 after_seconds(int seconds)
     return g_get_monotonic_time() + seconds * G_TIME_SPAN_SECOND;
 }
 
-/* Sends `before` and a question, and waits for the answer. If `repeats`, it keeps asking. */
-static char *ask(struct shell *shell, const char *before, int timeout_s, bool repeats,
-                 struct error *error)
+/* Listens until `find` gives an answer. Unless `reminder` is NULL, it is sent now and then. */
+static char *await(struct shell *shell, char *(*find)(const struct shell *shell),
+                   const char *reminder, int timeout_s, struct error *error)
 {
-    g_autofree char *question = g_strdup_printf("echo \"<%u:${#r}:$r>\"\n", ++shell->questions);
-    g_autofree char *both = g_strconcat(before, question, NULL);
+    const bool logs_in = shell->console && !shell->questions;
     gint64 deadline_us = after_seconds(timeout_s);
     gint64 repeat_us = after_seconds(REPEAT_S);
-    g_string_truncate(shell->heard, 0);
-    if (!say_line(shell, both, error))
-        return NULL;
     for (bool quiet; listen_briefly(shell, &quiet, error);) {
-        char *answer = quiet ? NULL : find_answer(shell);
+        char *answer = quiet ? NULL : find(shell);
         if (answer)
             return answer;
-        if (shell->questions == 1 && strstr(shell->heard->str, "Password:")) {
+        if (logs_in && has_heard(shell, "Password:")) {
             error_format(error, "%s is at a login prompt; log in there first",
                          link_name(shell->link));
             break;
         }
         if (g_get_monotonic_time() > deadline_us) {
             error_format(error, "no answer from a shell on %s%s", link_name(shell->link),
-                         shell->questions == 1 ? "; it must be logged in, at its prompt" : "");
+                         logs_in ? "; it must be logged in, at its prompt" : "");
             break;
         }
-        if (repeats && g_get_monotonic_time() > repeat_us) {
+        if (reminder && g_get_monotonic_time() > repeat_us) {
             repeat_us = after_seconds(REPEAT_S);
-            if (!say_line(shell, question, error))
+            if (!say_line(shell, reminder, error))
                 break;
         }
     }
     return NULL;
 }
 
+/* Runs the lines in `before`, and returns what they left in $r. */
+static char *ask(struct shell *shell, const char *before, struct error *error)
+{
+    g_autofree char *question = g_strdup_printf("echo \"<%u:${#r}:$r>\"\n", ++shell->questions);
+    g_autofree char *both = g_strconcat(before, question, NULL);
+    return say_anew(shell, both, error)
+               ? await(shell, find_answer, shell->console ? question : NULL, ANSWER_S, error)
+               : NULL;
+}
+
+/* Ctrl-U drops a half-typed line. An interactive shell does not read ahead. */
+static bool start_on_console(struct shell *shell, struct error *error)
+{
+    static const char call[] = "\025" SAY_READY "\n";
+    g_autofree char *ready = say_anew(shell, call, error)
+                                 ? await(shell, find_ready, call, CONSOLE_START_S, error)
+                                 : NULL;
+    return ready && say_line(shell, COMMAND_LOOP, error);
+}
+
 /* Nothing may follow the line that starts the loop until the outer shell has read it, since that
  * shell reads ahead. So the line itself announces that it has been read. */
-static bool start_loop(struct shell *shell, struct error *error)
+static bool start_on_pipe(struct shell *shell, struct error *error)
 {
-    g_autofree char *first = g_strconcat(" echo stint-''ready; exec", command_loop, NULL);
-    gint64 deadline_us = after_seconds(PIPE_START_S);
-    if (!say_line(shell, first, error))
-        return false;
-    for (bool quiet; !memmem(shell->heard->str, shell->heard->len, "stint-ready", 11);) {
-        if (!listen_briefly(shell, &quiet, error))
-            return false;
-        if (g_get_monotonic_time() > deadline_us)
-            return error_set(error, "no answer from a shell on %s", link_name(shell->link));
-    }
-    return true;
+    g_autofree char *ready = say_anew(shell, SAY_READY "; exec" COMMAND_LOOP, error)
+                                 ? await(shell, find_ready, NULL, PIPE_START_S, error)
+                                 : NULL;
+    return ready != NULL;
 }
 
 bool shell_start(struct shell *shell, struct error *error)
 {
     shell->heard = g_string_new(NULL);
-    if (shell->console) {
-        /* Ctrl-U drops a half-typed line. An interactive shell does not read ahead. */
-        g_autofree char *prompt = ask(shell, "\025", CONSOLE_START_S, true, error);
-        if (!prompt || !say_line(shell, command_loop, error))
-            return false;
-    } else if (!start_loop(shell, error)) {
+    if (!(shell->console ? start_on_console : start_on_pipe)(shell, error))
         return false;
-    }
-    g_autofree char *kind = ask(shell, "", ANSWER_S, shell->console, error);
+    g_autofree char *kind = ask(shell, "", error);
     shell->console |= g_strcmp0(kind, "terminal") == 0;
     return kind != NULL;
 }
@@ -130,8 +159,8 @@ bool shell_start(struct shell *shell, struct error *error)
 void shell_end(struct shell *shell, bool still_ours)
 {
     struct error ignored;
-    /* The test keeps this from logging the user out, should the loop never have started. */
-    if (still_ours)
+    /* The test keeps this from logging the user out, should the loop not have started. */
+    if (still_ours && shell->questions)
         say_line(shell, "[ \"$l\" ] && exit\n", &ignored);
     g_string_free(shell->heard, true);
 }
@@ -143,7 +172,7 @@ char *shell_ask(struct shell *shell, struct error *error, const char *format, ..
     g_autofree char *command = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_autofree char *line = g_strdup_printf("r=; { %s; } 2>/dev/null\n", command);
-    return ask(shell, line, ANSWER_S, shell->console, error);
+    return ask(shell, line, error);
 }
 
 /* Appends a printf command for as many of the bytes as fit on a line, and returns their number.
@@ -182,7 +211,7 @@ static bool upload_by_lines(struct shell *shell, const uint8_t *bytes, size_t si
         g_string_truncate(lines, 0);
         for (int i = 0; i < LINES_AT_ONCE && at < size; i++)
             at += (has_base64 ? add_base64_line : add_printf_line)(lines, bytes + at, size - at);
-        g_autofree char *answer = ask(shell, lines->str, ANSWER_S, shell->console, error);
+        g_autofree char *answer = ask(shell, lines->str, error);
         if (!answer)
             return false;
         shell->share = (double)at / (double)size;
@@ -198,18 +227,11 @@ static bool upload_by_head(struct shell *shell, const uint8_t *bytes, size_t siz
     g_autofree char *line = g_strdup_printf(
         "head -c %zu | { cat >\"$f\"; cat >/dev/null; } 2>/dev/null; echo \"<%u:0:>\"\n", size,
         ++shell->questions);
-    gint64 deadline_us = after_seconds(ANSWER_S);
-    g_string_truncate(shell->heard, 0);
-    if (!say_line(shell, line, error) || !link_write(shell->link, bytes, size, error))
-        return false;
-    for (bool quiet; listen_briefly(shell, &quiet, error);) {
-        g_autofree char *answer = find_answer(shell);
-        if (answer)
-            return true;
-        if (g_get_monotonic_time() > deadline_us)
-            return error_set(error, "%s has stopped answering", link_name(shell->link));
-    }
-    return false;
+    g_autofree char *answer =
+        say_anew(shell, line, error) && link_write(shell->link, bytes, size, error)
+            ? await(shell, find_answer, NULL, ANSWER_S, error)
+            : NULL;
+    return answer != NULL;
 }
 
 static GByteArray *gzip(const uint8_t *bytes, size_t size)

@@ -19,6 +19,7 @@ struct shell {
     double share;
     unsigned questions;
     GString *heard;
+    size_t unasked_bytes; /* since the last question */
 };
 
 /* Starts a plain command loop under whatever shell is there. Set `link`, `console` and `tick`. */

@@ -19,6 +19,7 @@ CASES = {  # what comes on standard input, the command, and words of its refusal
     "import of lines": (LINES, ["import", "-", "-o", "t.stint"], "64 MB"),
     "probe": ("true", ["record", "--probe", f"|exec {ZEROS}"], "none from a probe"),
     "stub": ("true", ["record", "--gdb", f"|exec {PACKET}", "--elf", "/bin/true"], "packet"),
+    "board": ("true", ["record", "--via", f"exec {LINES}", "-a"], "no answer from a shell"),
     "buffer": ("true", ["record", "--buffer", "2000000", "--", "true"], "the most is"),
     "flight recorder": ("true", ["record", "--last", "1s", "--memory", "4096", "--", "true"],
                         "the most is"),

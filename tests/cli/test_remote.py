@@ -78,6 +78,14 @@ def test_a_console_full_of_kernel_messages_loses_nothing(board_dir):  # noqa: F8
         wait_until(Path("after").exists)
 
 
+def test_a_console_that_misses_the_first_bytes_is_asked_again():
+    with Console(deaf_for=12) as console:
+        assert "make agents" in refusal("doctor", "--serial", console.device,
+                                        env={**os.environ, "STINT_AGENTS": "none"})
+        console.type(f"echo still logged in >{Path.cwd()}/after")
+        wait_until(Path("after").exists)
+
+
 def test_ctrl_c_finishes_the_trace_and_reaches_the_command(board_dir):  # noqa: F811
     process, _ = start_recording(board_dir, "--via", "busybox sh")
     os.killpg(process.pid, signal.SIGINT)
