@@ -4,6 +4,7 @@
 #include "cli/interrupt.h"
 #include "recorder/sampling.h"
 #include "recorder/settings.h"
+#include "stub/guardian.h"
 #include "stub/session.h"
 
 #include <inttypes.h>
@@ -125,7 +126,10 @@ static bool run(struct recording *recording, struct error *error)
         !firmware_open(&firmware, "--gdb", recording, error))
         return false;
     struct link *link = link_open(address, error);
-    recording->finished = link && record(recording, &firmware, link, error);
+    struct stub_guardian guardian = {0};
+    recording->finished = link && stub_guardian_start(&guardian, link, firmware.elf, error) &&
+                          record(recording, &firmware, link, error);
+    standby_dismiss(&guardian.standby);
     link_close(link);
     firmware_close(&firmware);
     return recording->finished;

@@ -97,3 +97,32 @@ def test_a_kill_at_a_random_moment(way, seed, board_dir):  # noqa: F811
     if os.path.exists("trace.stint") or (pid and not has_link):
         assert "damaged" not in stint("report").stderr
     assert mounts() == mounted
+
+
+ATTACHING = {
+    "flight recorder": ["-p", "PID", "--last", "1s"],
+    "ptrace": ["-p", "PID", *PTRACE],
+    "gdbserver": ["--gdb", "|exec gdbserver --once --attach - PID", "--elf", "PROGRAM"],
+}
+
+
+@pytest.mark.parametrize("way", ATTACHING)
+@pytest.mark.parametrize("seed", range(KILLS // 12))
+def test_a_kill_of_a_recorder_that_has_attached(way, seed):
+    rng = random.Random(f"{way} {seed}")
+    echo = program("tests/programs/busy_echo.c")
+    with fifo("in") as given, fifo("out") as answers:
+        running = subprocess.Popen([echo, "in", "out"])
+        next_line(answers)
+        options = [str(word).replace("PID", str(running.pid)).replace("PROGRAM", str(echo))
+                   for word in ATTACHING[way]]
+        recorder = subprocess.Popen([STINT, "record", *options], stderr=subprocess.DEVNULL)
+        time.sleep(rng.random() ** 2 * 0.5)
+        recorder.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+        recorder.wait(timeout=120)
+        wait_until(lambda: processes_here() <= {running.pid})
+        given.write(b"still there?\n")
+        assert next_line(answers) == b"still there?\n"
+    assert running.wait(timeout=120) == 0
+    if os.path.exists("trace.stint"):
+        assert "damaged" not in stint("report").stderr

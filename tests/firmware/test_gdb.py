@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import random
 import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from firmware import images
-from support import STINT, events, named, program, refusal, stint, stint_json
+from support import STINT, events, named, program, refusal, stint, stint_json, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,24 @@ def test_qemu_gives_whole_stacks_and_is_left_running(elf):
     for leaf in ("filter_block", "update_pid"):
         assert {stack for stack in stacks() if stack[-1] == leaf} == {
             ("Reset_Handler", "main", "run_frame", leaf)}
+
+
+@pytest.mark.parametrize("is_halted", [True, False], ids=["halted", "running"])
+def test_qemu_is_left_running_by_a_killed_recorder(elf, is_halted):
+    def freezes_it():
+        recorder.send_signal(signal.SIGCONT)
+        time.sleep(random.random() / 100)
+        recorder.send_signal(signal.SIGSTOP)
+        os.waitpid(recorder.pid, os.WUNTRACED)
+        return images.is_running() != is_halted
+
+    with images.with_stub(elf) as address, subprocess.Popen(
+            [STINT, "record", "--gdb", address, "--elf", elf], stderr=subprocess.PIPE) as recorder:
+        wait_until(Path("trace.stint").exists)
+        wait_until(freezes_it)
+        recorder.kill()
+        recorder.stderr.read()  # until its guardian has gone too
+        assert images.is_running()
 
 
 def test_the_ring_is_read_once_or_followed(elf):

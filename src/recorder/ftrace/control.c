@@ -7,9 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 struct text {
@@ -85,48 +83,22 @@ static void restore(const struct ftrace_control *control)
     close(control->directory);
 }
 
-static void guard(const struct ftrace_control *control, int lifeline)
+static void guard(void *context)
 {
     enum {
         INHERITED_FDS_MOST = 1024
     };
-    sigset_t all;
-    char unused;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
-    setsid();
-    prctl(PR_SET_NAME, "stint-restore");
+    const struct ftrace_control *control = context;
     for (int fd = 0; fd < INHERITED_FDS_MOST; fd++)
-        if (fd != lifeline && fd != control->tracefs && fd != control->directory)
+        if (fd != control->guardian.lifeline && fd != control->tracefs && fd != control->directory)
             close(fd);
-    if (read(lifeline, &unused, 1) == 0)
-        restore(control);
-    _exit(0);
+    standby_await(&control->guardian);
+    restore(control);
 }
 
 static bool start_guardian(struct ftrace_control *control)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return false;
-    control->guardian = fork();
-    if (control->guardian == 0) {
-        close(ends[1]);
-        guard(control, ends[0]);
-    }
-    close(ends[0]);
-    control->lifeline = ends[1];
-    return control->guardian > 0;
-}
-
-static void dismiss_guardian(const struct ftrace_control *control)
-{
-    if (control->guardian > 0) {
-        kill(control->guardian, SIGKILL);
-        waitpid(control->guardian, NULL, 0);
-    }
-    if (control->lifeline >= 0)
-        close(control->lifeline);
+    return standby_start(&control->guardian, "stint-restore", guard, control);
 }
 
 static bool is_in_use(const struct ftrace_control *control, int cpus)
@@ -145,7 +117,7 @@ static bool take_instance(struct ftrace_control *control, struct error *error)
     snprintf(control->instance, sizeof control->instance, "instances/stint-%d", (int)getpid());
     if (!start_guardian(control) || mkdirat(control->tracefs, control->instance, 0700) != 0) {
         error_format_errno(error, "cannot make a tracing instance");
-        dismiss_guardian(control);
+        standby_dismiss(&control->guardian);
         return false;
     }
     control->directory =
@@ -167,7 +139,6 @@ static bool take_only_tracer(struct ftrace_control *control, int cpus, struct er
     if (start_guardian(control))
         return true;
     error_format_errno(error, "cannot set the kernel's tracer up");
-    dismiss_guardian(control);
     close(control->directory);
     return false;
 }
@@ -198,7 +169,7 @@ bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned r
     char size[16];
     memset(control, 0, sizeof *control);
     control->tracefs = tracefs;
-    control->directory = control->lifeline = -1;
+    control->directory = -1;
     snprintf(size, sizeof size, "%u", ring_kb);
     bool has_instances = faccessat(tracefs, "instances", F_OK, 0) == 0;
     if (!(has_instances ? take_instance(control, error) : take_only_tracer(control, cpus, error)))
@@ -238,5 +209,5 @@ void ftrace_control_switch(const struct ftrace_control *control, bool on)
 void ftrace_control_give_back(struct ftrace_control *control)
 {
     restore(control);
-    dismiss_guardian(control);
+    standby_dismiss(&control->guardian);
 }

@@ -6,6 +6,7 @@
 #ifndef STINT_RECORDER_FTRACE_CONTROL_H
 #define STINT_RECORDER_FTRACE_CONTROL_H
 
+#include "base/standby.h"
 #include "recorder/tracepoints.h"
 
 struct ftrace_control {
@@ -17,8 +18,7 @@ struct ftrace_control {
         char text[32];
     } saved[4];
     size_t saved_count;
-    pid_t guardian;
-    int lifeline;
+    struct standby guardian;
     bool clock_is_monotonic;
 };
 
