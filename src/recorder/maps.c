@@ -155,13 +155,13 @@ size_t stack_below_environment(const uint8_t *bytes, size_t size, bool is_64_bit
 {
     const uint64_t wide[] = {AT_PAGESZ, (uint64_t)sysconf(_SC_PAGESIZE)};
     const uint32_t narrow[] = {AT_PAGESZ, (uint32_t)wide[1]};
-    const void *entry = is_64_bit ? (const void *)wide : narrow;
-    size_t entry_size = is_64_bit ? sizeof wide : sizeof narrow;
-    size_t below = size;
-    for (const uint8_t *at = bytes;
-         size && (at = memmem(at, size - (size_t)(at - bytes), entry, entry_size)); at++)
-        below = (size_t)(at - bytes);
-    return below;
+    size_t word_bytes = is_64_bit ? sizeof wide[0] : sizeof narrow[0];
+    for (size_t words = size / word_bytes; words >= 2; words--) {
+        const uint8_t *at = bytes + (words - 2) * word_bytes;
+        if (is_64_bit ? memcmp(at, wide, sizeof wide) == 0 : memcmp(at, narrow, sizeof narrow) == 0)
+            return (size_t)(at - bytes);
+    }
+    return size;
 }
 
 void stack_finder_free(struct stack_finder *finder)

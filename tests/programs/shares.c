@@ -4,6 +4,7 @@
  *   shares deep MS       under a frame of 64 KiB
  *   shares waits MS      runs for one part in five, then sleeps in two places, three parts to one
  *   shares restless MS   the same, with a storm of very short sleeps in place of the running
+ *   shares jit MS        under code that no file holds; only on x86-64
  *   shares clock MS      asks for the time, which is in the vDSO
  *   shares faults PAGES  touches new pages, three quarters of them in one function */
 #include <stdio.h>
@@ -92,6 +93,19 @@ KEPT void fidget(void)
         usleep(1);
 }
 
+KEPT void through_jit(void)
+{
+    /* push %rbp; mov %rsp,%rbp; call *%rsi; pop %rbp; ret */
+    static const char text[] = "\x55\x48\x89\xe5\xff\xd6\x5d\xc3";
+    static void (*code)(long, void (*)(long));
+    if (!code)
+        *(void **)&code = memcpy(mmap(NULL, sizeof text, PROT_READ | PROT_WRITE | PROT_EXEC,
+                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                                 text, sizeof text);
+    code(1000000, burn);
+    NO_TAIL_CALL();
+}
+
 KEPT void ask_time(void)
 {
     for (int i = 0; i < 10000; i++)
@@ -141,6 +155,8 @@ int main(int argc, char **argv)
             wide();
         } else if (strcmp(argv[1], "clock") == 0) {
             ask_time();
+        } else if (strcmp(argv[1], "jit") == 0) {
+            through_jit();
         } else {
             is_restless ? fidget() : work();
             long_nap();

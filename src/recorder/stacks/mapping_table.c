@@ -17,7 +17,8 @@
 #define VDSO "[vdso]"
 
 enum {
-    VDSO_MOST = 64 * 1024
+    VDSO_MOST = 64 * 1024,
+    FILELESS_KEPT_BELOW = 2048, /* mappings in a process */
 };
 
 struct mapped_file {
@@ -211,10 +212,23 @@ static void append(struct mapped_process *process, struct mapped_code code)
     process->code[process->count++] = code;
 }
 
+static bool is_known_as_fileless(const struct mapped_process *process,
+                                 const struct mapped_code *code)
+{
+    for (size_t i = 0; i < process->count; i++) {
+        const struct mapped_code *known = &process->code[i];
+        if (!known->file && known->start <= code->start && code->end <= known->end)
+            return true;
+    }
+    return false;
+}
+
 void mapping_table_map(struct mapping_table *table, struct mapped_process *process,
                        struct mapped_code code, struct moment when)
 {
     bool replaces = false;
+    if (!code.file && is_known_as_fileless(process, &code))
+        return; /* a JIT changes the rights of its pages all the time */
     for (size_t i = process->count; i-- > 0;) {
         struct mapped_code before = process->code[i];
         struct mapped_code after = before;
@@ -230,10 +244,10 @@ void mapping_table_map(struct mapping_table *table, struct mapped_process *proce
         if (after.start < after.end)
             append(process, after);
     }
-    /* Code without a file, which a JIT maps all the time, matters only for what it replaces. */
-    if (code.file)
+    bool is_kept = code.file || (KEEPS_FILELESS_CODE && process->count < FILELESS_KEPT_BELOW);
+    if (is_kept)
         append(process, code);
-    if (code.file || replaces)
+    if (is_kept || replaces)
         emit_mapping(table, process->pid, &code, when);
 }
 

@@ -5,6 +5,10 @@
 #include "recorder/maps.h"
 #include "recorder/recorder.h"
 
+/* The unwinder goes through a JIT's frames only where it knows that there is code. On many 32-bit
+ * CPUs all memory is executable, and rubbish would pass for such frames. */
+#define KEEPS_FILELESS_CODE (sizeof(long) == 8)
+
 struct mapped_file;
 
 struct mapped_code {

@@ -44,7 +44,8 @@ static void take_line(void *context, const struct maps_line *line)
     if (strcmp(line->path, "[vdso]") == 0) { /* it waits for a file to tell the word size */
         reading->vdso = *line;
         reading->vdso.path = "[vdso]";
-    } else if (line->executable && line->path[0] == '/') {
+    } else if (line->executable &&
+               (line->path[0] == '/' || (KEEPS_FILELESS_CODE && !line->path[0]))) {
         struct mapped_code code = mapping_table_identify(
             &reading->mappings->table, reading->process, line, at(reading->since_ns));
         buffer_append(&reading->found, &code, sizeof code);
@@ -58,7 +59,7 @@ static bool overlap(const struct mapped_code *a, const struct mapped_code *b)
 
 static bool agree(const struct mapped_code *a, const struct mapped_code *b)
 {
-    return a->file == b->file && a->start - a->offset == b->start - b->offset;
+    return a->file == b->file && (!a->file || a->start - a->offset == b->start - b->offset);
 }
 
 static void take_found(struct reading *reading, struct mapped_code found, uint64_t now_ns)
