@@ -67,8 +67,8 @@ def snapshots() -> Iterator[Figure]:
                      sum(stopped_us(ours, pid)) / 66, "`eu-stack`",
                      sum(stopped_us(theirs, pid)) / 66, 2)
     with parked(program, 0, 1, SPINNER="1") as pid:
-        our_us, their_us = (statistics.median(us for _ in range(7)
-                                              for us in stopped_us([*tool, pid], pid, "spinner"))
+        our_us, their_us = (statistics.median(sum(stopped_us([*tool, pid], pid, "spinner"))
+                                              for _ in range(7))
                             for tool in (ours[:-1], theirs[:-1]))
         yield Figure("Time that a running thread is stopped", "µs", our_us, "`eu-stack`", their_us,
                      2)

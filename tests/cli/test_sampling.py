@@ -126,6 +126,14 @@ def test_a_wide_frame_is_whole_or_marked_as_cut():
     assert "100.0% in stacks that lack their outer frames" in stint("report", *burning).stdout
 
 
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_through_the_frames_of_a_jit(sampler):
+    report = profile(shares(), "jit", 100, options=["--sampler", sampler, "-F", 1000],
+                     reading=["--called-by", "burn"])
+    assert total(report, "[unknown]") == total(report, "main") == 100
+    assert report["cut_percent"] == 0
+
+
 def test_short_lived_processes_at_one_address():
     """Each exec puts other code where the last program's was."""
     other = shares("-no-pie", "-Dseventy=rival", "-Dburn=scorch", "-O1")
@@ -225,6 +233,9 @@ def test_an_ordinary_user_can_sample():
     with as_nobody(shares()) as (folder, drop):
         subprocess.run([*drop, "./stint", "record", "--", "./shares", "split", "100"], cwd=folder,
                        check=True)
+        may_use_perf = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) <= 2
+        assert stint_json("report", folder / "trace.stint")["sampler"] == (
+            "perf" if may_use_perf else "ptrace")
         assert total(stint_json("report", folder / "trace.stint", "--called-by", "burn"),
                      "main") == 100
 
@@ -352,6 +363,18 @@ def test_stack_groups_threads(flags):
     assert [found[name]["state"] for name in ("poller", "spinner")] == ["waiting", "running"]
     assert text.startswith("5 threads waiting: worker ") and re.search(
         r"take_gate +\S*parked.c:\d+", text)
+
+
+@needs_root
+def test_stack_does_not_stop_a_running_thread():
+    """It is stopped only if it happens to have no CPU, which on a busy machine is often."""
+    def stops_none():
+        before = of_threads(process.pid, "voluntary_ctxt_switches")
+        assert functions_in(groups(process.pid)["spinner"]) == ["spinner"]
+        return of_threads(process.pid, "voluntary_ctxt_switches") == before
+
+    with parked(0, 1, SPINNER="1") as process:
+        wait_until(stops_none)
 
 
 @needs_root

@@ -3,8 +3,7 @@
  *
  * A stack at every switch would slow a program that makes very many. So those are taken within an
  * allowance, and while that is used up the guardian looks at waiting threads from outside. */
-#include "recorder/perf_ring.h"
-#include "recorder/stacks/cpu_state.h"
+#include "recorder/stacks/perf_stack.h"
 #include "recorder/stacks/sampler.h"
 
 #include <errno.h>
@@ -15,7 +14,6 @@
 
 enum {
     DEFAULT_STACK_BYTES = 32 * 1024,
-    MOST_STACK_BYTES = 63 * 1024,
     SAMPLE_RING_BYTES = 16 << 20,
     SWITCH_RING_BYTES = 4 << 20,
     /* Rates for a computer, and for a small board. Primes keep out of step with programs. */
@@ -51,13 +49,9 @@ extern const struct source source_samples;
 /* The reader is woken while there is still room for most of a ring's worth. */
 static struct perf_event_attr with_stack(const struct perf_set *set, uint32_t type, uint64_t config)
 {
-    struct perf_event_attr attr = perf_attr(type, config,
-                                            PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN |
-                                                PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
-    uint32_t bytes =
-        sampling_settings.stack_kb ? sampling_settings.stack_kb * 1024 : DEFAULT_STACK_BYTES;
-    attr.sample_regs_user = cpu_perf_register_mask();
-    attr.sample_stack_user = bytes < MOST_STACK_BYTES ? bytes : MOST_STACK_BYTES;
+    struct perf_event_attr attr = perf_attr(type, config, PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN);
+    perf_stack_ask(&attr, sampling_settings.stack_kb ? (size_t)sampling_settings.stack_kb * 1024
+                                                     : DEFAULT_STACK_BYTES);
     attr.exclude_callchain_user = 1;
     attr.exclude_hv = 1;
     attr.exclude_idle = type == PERF_TYPE_SOFTWARE;
@@ -104,7 +98,7 @@ static bool open_ticks(struct samples *samples, struct error *error)
     if (sampling_add_event(&samples->ticks, &attr))
         return true;
     perf_set_close(&samples->ticks);
-    attr.exclude_kernel = 1;
+    attr.exclude_kernel = attr.exclude_callchain_kernel = 1;
     if ((errno == EACCES || errno == EPERM) && sampling_add_event(&samples->ticks, &attr)) {
         recorder_fact(samples->recorder, "samples_kernel=0");
         return true;
@@ -165,19 +159,10 @@ static void *open_samples(struct recorder *recorder, struct error *error)
     return samples;
 }
 
-static uint64_t next_word(struct cursor *body)
-{
-    uint64_t word = 0;
-    const uint8_t *bytes = cursor_bytes(body, sizeof word);
-    if (bytes)
-        memcpy(&word, bytes, sizeof word);
-    return word;
-}
-
 static void take_kernel_frames(struct cursor *body, struct thread_stack *stack)
 {
-    for (uint64_t left = next_word(body); left && !body->failed; left--) {
-        uint64_t address = next_word(body);
+    for (uint64_t left = perf_next_word(body); left && !body->failed; left--) {
+        uint64_t address = perf_next_word(body);
         /* All but the first are return addresses, which may lie just past their function. */
         if (address && address < (uint64_t)PERF_CONTEXT_MAX &&
             stack->kernel_frames < KERNEL_FRAMES_MOST) {
@@ -190,21 +175,16 @@ static void take_kernel_frames(struct cursor *body, struct thread_stack *stack)
 static void take_user_stack(struct samples *samples, struct cursor *body,
                             struct thread_stack *stack)
 {
-    uint64_t abi = next_word(body);
-    if (abi == PERF_SAMPLE_REGS_ABI_NONE)
-        return;
-    cpu_take_perf_registers(body, abi == PERF_SAMPLE_REGS_ABI_64, stack);
-    uint64_t room = next_word(body);
-    stack->bytes = cursor_bytes(body, room);
-    uint64_t copied = room ? next_word(body) : 0;
-    if (!stack->valid || body->failed || copied > room)
+    perf_stack_take(body, stack);
+    if (!stack->size)
         return;
     size_t in_use =
         stack_in_use(&samples->finder, stack->pid,
                      stack_sender_range(&samples->sampler.sender, stack->tid), stack->address);
     if (in_use == SIZE_MAX) /* the process is gone already */
-        in_use = stack_below_environment(stack->bytes, (size_t)copied, stack->abi & ABI_64_BIT);
-    stack->size = in_use < copied ? in_use : (size_t)copied;
+        in_use = stack_below_environment(stack->bytes, stack->size, stack->abi & ABI_64_BIT);
+    if (in_use < stack->size)
+        stack->size = in_use;
 }
 
 static void take(struct samples *samples, struct perf_record *record, enum kind kind)
@@ -219,9 +199,9 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
         return;
     struct event event = event_make(kind, record->when.time, record->cpu, stack.tid);
     event.clock = record->when.clock;
-    next_word(body); /* the time */
+    perf_next_word(body); /* the time */
     if (kind == KIND_SAMPLE) {
-        event.as.sample.weight = samples->period ? samples->period : next_word(body);
+        event.as.sample.weight = samples->period ? samples->period : perf_next_word(body);
         event.as.sample.counter = samples->counter;
     }
     take_kernel_frames(body, &stack);

@@ -89,10 +89,11 @@ static void *open_stops(struct recorder *recorder, struct error *error)
     if (!sampling_has_subject(recorder) || settings->counter != COUNTER_TIME ||
         strcmp(settings->method, "perf") == 0 || !choose_method(recorder, &plan, error))
         return NULL;
+    bool may_spare = plan.snapshots && strcmp(settings->method, "auto") == 0;
+    plan.may_catch = plan.may_stop && may_spare;
     /* Where return addresses are always on the stack, /proc shows enough of most waiting threads.
      */
-    bool spares_waits =
-        plan.snapshots && CPU_STACKS_RETURN_ADDRESSES && strcmp(settings->method, "auto") == 0;
+    bool spares_waits = may_spare && CPU_STACKS_RETURN_ADDRESSES;
     plan.may_stop_for_waits = plan.may_stop && !spares_waits;
 
     struct stops *stops = memory_new(1, sizeof *stops);

@@ -12,6 +12,7 @@ struct watch_plan {
     bool looks_first;   /* once at every waiting thread, at the start */
     /* Whether a thread may be stopped for a sample or the first look; and in any other wait. */
     bool may_stop, may_stop_for_waits;
+    bool may_catch;     /* a running thread by a perf event, which spares it the stop */
     unsigned snapshots; /* so many times every thread, whatever it does, and nothing else */
     size_t stack_bytes;
     int cpus;

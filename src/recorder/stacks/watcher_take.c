@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "recorder/stacks/perf_stack.h"
 #include "recorder/stacks/watcher_private.h"
 
 #include <errno.h>
@@ -178,6 +179,23 @@ static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread)
     return false;
 }
 
+/* False too for a stack that is deeper than perf events copy. */
+static bool catch_running(struct watcher *watcher, struct watched_thread *thread)
+{
+    struct thread_stack *stack = &thread->sighting.stack;
+    const struct thread_stack empty = *stack;
+    bool caught = perf_stack_catch(stack, &thread->early_copy);
+    size_t wanted = caught ? bytes_to_copy(watcher, thread) : 0;
+    if (!wanted || wanted > thread->early_copy.size) {
+        *stack = empty;
+        thread->early_copy.size = 0;
+        return false;
+    }
+    thread->early_copy.size = wanted;
+    keep_copy(watcher, copy_stack(watcher, thread));
+    return true;
+}
+
 void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum sighting_type type,
                   bool may_stop, uint64_t period_ns)
 {
@@ -204,6 +222,8 @@ void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum s
         sighting->names_size =
             (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
     }
+    if (type == SIGHTING_RUNNING && watcher->plan.may_catch && catch_running(watcher, thread))
+        return;
     if (!may_stop || !is_harmless_to_stop(watcher, thread, in_call ? &call : NULL) ||
         !ask_to_stop(watcher, thread))
         peek(watcher, thread);
