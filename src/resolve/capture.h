@@ -1,7 +1,8 @@
 /* Resolves a raw stream while it is being recorded.
  *
  * The work is done by a thread of its own behind a queue, so a pause to load debug data never keeps
- * the recorder from its buffers. */
+ * the recorder from its buffers. If it falls so far behind that the queue goes on to disk, an heir
+ * takes over, so that a kill of the recorder loses nothing that had been queued. */
 #ifndef STINT_RESOLVE_CAPTURE_H
 #define STINT_RESOLVE_CAPTURE_H
 
@@ -26,7 +27,7 @@ struct capture *capture_to_sink(struct catalog *catalog, struct event_sink sink,
 void capture_lock(struct capture *capture);
 void capture_unlock(struct capture *capture);
 
-/* Queues raw bytes, and waits only if 256 MB are queued. False once the file cannot be written. */
+/* Queues raw bytes, and waits only if the queue is full. False once the file cannot be written. */
 bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, struct error *error);
 
 struct capture_status capture_status(struct capture *capture);

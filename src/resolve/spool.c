@@ -1,6 +1,7 @@
 #include "resolve/spool.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -12,37 +13,47 @@ static bool open_beside(struct spool *spool, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
     struct statvfs space;
+    struct rlimit limit;
     spool->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     spool->is_open = spool->fd >= 0;
     /* The trace itself needs room too. */
-    if (spool->is_open && fstatvfs(spool->fd, &space) == 0)
-        spool->most_bytes = MIN(MOST_BYTES, (uint64_t)space.f_bavail * space.f_frsize / 4);
+    if (spool->is_open && fstatvfs(spool->fd, &space) == 0 && getrlimit(RLIMIT_FSIZE, &limit) == 0)
+        spool->most_bytes =
+            MIN(MIN(MOST_BYTES, limit.rlim_cur), (uint64_t)space.f_bavail * space.f_frsize / 4);
     return spool->is_open;
 }
 
-bool spool_put(struct spool *spool, const char *beside, const void *bytes, size_t size)
+/* How many of `size` bytes from `position` on lie before the end of the ring. */
+static size_t before_end(const struct spool *spool, uint64_t position, uint64_t size)
 {
-    if ((!spool->is_open && !open_beside(spool, beside)) ||
-        spool->written_bytes - spool->read_bytes + size > spool->most_bytes ||
-        pwrite(spool->fd, bytes, size, (off_t)spool->written_bytes) != (ssize_t)size)
-        return false;
-    spool->written_bytes += size;
-    return true;
+    return (size_t)MIN(size, spool->most_bytes - position % spool->most_bytes);
+}
+
+size_t spool_put(struct spool *spool, const char *beside, const void *bytes, size_t size)
+{
+    if ((!spool->is_open && !open_beside(spool, beside)) || !spool->most_bytes)
+        return 0;
+    uint64_t position = spool->written_bytes;
+    uint64_t room = spool->most_bytes - (position - spool->read_bytes);
+    ssize_t written = pwrite(spool->fd, bytes, before_end(spool, position, MIN(size, room)),
+                             (off_t)(position % spool->most_bytes));
+    spool->written_bytes += (uint64_t)MAX(written, 0);
+    return (size_t)MAX(written, 0);
 }
 
 GBytes *spool_take(struct spool *spool)
 {
-    size_t size = MIN(spool->written_bytes - spool->read_bytes, PIECE_BYTES);
-    if (!size)
+    uint64_t position = spool->read_bytes;
+    uint64_t waiting = spool->written_bytes - position;
+    if (!waiting)
         return NULL;
+    size_t size = before_end(spool, position, MIN(waiting, PIECE_BYTES));
+    off_t offset = (off_t)(position % spool->most_bytes);
     /* What cannot be read back is a gap, which the resolver reports. */
     void *bytes = g_malloc(size);
-    ssize_t got = pread(spool->fd, bytes, size, (off_t)spool->read_bytes);
-    fallocate(spool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)spool->read_bytes,
-              (off_t)size);
+    ssize_t got = pread(spool->fd, bytes, size, offset);
+    fallocate(spool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, (off_t)size);
     spool->read_bytes += size;
-    if (spool_is_empty(spool))
-        spool->read_bytes = spool->written_bytes = 0;
     return g_bytes_new_take(bytes, (size_t)MAX(got, 0));
 }
 

@@ -1,9 +1,9 @@
 #include "recorder/stacks/guardian.h"
 
+#include "base/descriptors.h"
 #include "recorder/mappings.h"
 #include "recorder/stacks/thread_stop.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,18 +17,16 @@ enum {
     FAREWELL_MS = 2000,
 };
 
+static bool is_socket(int fd, void *socket)
+{
+    return fd == *(int *)socket;
+}
+
 /* It must not hold open the recorder's pipes, rings and files, nor share its fate by being in its
  * process group or answering to its name. */
 static void stand_apart(int socket)
 {
-    DIR *descriptors = opendir("/proc/self/fd");
-    for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (entry->d_name[0] != '.' && fd != socket && fd != dirfd(descriptors))
-            close(fd);
-    }
-    if (descriptors)
-        closedir(descriptors);
+    descriptors_close_all_but(is_socket, &socket);
     setsid();
     prctl(PR_SET_NAME, "stack-sampler", 0, 0, 0);
 }
