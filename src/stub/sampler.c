@@ -10,7 +10,9 @@
 #include <string.h>
 
 enum {
-    DEFAULT_HZ = 1000,
+    /* A machine is halted for a fraction of the time that gdbserver takes to stop a thread. */
+    PROCESS_HZ = 1000,
+    MACHINE_HZ = 2500,
     WEIGHT_SPREAD = 16, /* samples */
 };
 
@@ -22,6 +24,12 @@ enum {
 #define BOOTING_NS (10 * NS_PER_S)
 /* The target runs so many times as long as it is halted, whatever -F asks. */
 #define LEAST_RUN_PER_HALT 1.5
+
+/* What a CPU has been found doing at an address. */
+enum place {
+    PLACE_RUNNING = 1,
+    PLACE_HALTED,
+};
 
 struct sampler {
     struct stub_session *session;
@@ -44,6 +52,8 @@ struct sampler {
     GHashTable *tids;     /* by the task's address or the stub's id, and its name */
     struct idmap named;   /* the tid of each of the stub's threads */
     struct idmap checked; /* the sections that were compared, by address */
+    struct idmap places;  /* enum place, by PC */
+    uint64_t last_pc;
 };
 
 static void put_record(void *stream, const struct event *record)
@@ -112,6 +122,23 @@ static int32_t tid_of_listed(struct sampler *self, struct stub_thread thread)
     return tid;
 }
 
+/* Asking takes a round trip while the target stands still. A CPU halts at one or two addresses and
+ * stays there, so it need not be asked about one that it has moved to and has only ever run at. */
+static bool is_halted(struct sampler *self, struct stub_thread thread)
+{
+    uint64_t pc = self->walk.frames[0].pc;
+    enum place known = GPOINTER_TO_UINT(idmap_get(&self->places, pc));
+    bool has_moved = pc != self->last_pc;
+    self->last_pc = pc;
+    if (known == PLACE_RUNNING && has_moved && self->threads->len == 1)
+        return false;
+    g_autofree char *text = target_describe(&self->target, thread);
+    bool halted = strstr(text, "[halted") != NULL;
+    if (halted || !known)
+        idmap_put(&self->places, pc, GUINT_TO_POINTER(halted ? PLACE_HALTED : PLACE_RUNNING));
+    return halted;
+}
+
 static int32_t tid_of_running(struct sampler *self, struct stub_thread thread, int cpu)
 {
     struct target *target = &self->target;
@@ -124,8 +151,7 @@ static int32_t tid_of_running(struct sampler *self, struct stub_thread thread, i
     }
     if (!self->threads_are_cpus)
         return tid_of_listed(self, thread);
-    g_autofree char *text = target_describe(target, thread);
-    struct rtos_task task = {thread.id, "main", .is_idle = strstr(text, "[halted") != NULL};
+    struct rtos_task task = {thread.id, "main", .is_idle = is_halted(self, thread)};
     if (self->threads->len > 1)
         g_snprintf(task.name, sizeof task.name, "cpu %d", cpu);
     return tid_of(self, &task, POLICY_UNKNOWN);
@@ -273,7 +299,9 @@ static bool goes_on(struct sampler *self)
 static void sample_until_told(struct sampler *self)
 {
     struct stub_session *session = self->session;
-    double period_ns = (double)NS_PER_S / (session->hz ? session->hz : DEFAULT_HZ);
+    double period_ns = (double)NS_PER_S / (session->hz         ? session->hz
+                                           : self->has_process ? PROCESS_HZ
+                                                               : MACHINE_HZ);
     double usual_halt_ns = 0;
     double usual_delay_ns = 0; /* in waking up */
     uint64_t rounds = 0;
@@ -376,5 +404,6 @@ bool stub_sample(struct stub_session *session, struct error *error)
     g_hash_table_unref(self->tids);
     idmap_free(&self->named, NULL);
     idmap_free(&self->checked, NULL);
+    idmap_free(&self->places, NULL);
     return is_good;
 }
