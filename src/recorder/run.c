@@ -185,6 +185,9 @@ static void stop(struct recorder *recorder)
     emit_switch_count(recorder);
     uint64_t end_ns = recorder->now_ns = clock_now_ns();
     stop_sources(recorder, false);
+    for (size_t i = 0; i < recorder->source_count; i++)
+        if (recorder->sources[i].source->conclude)
+            recorder->sources[i].source->conclude(recorder->sources[i].self);
     emit_plain(recorder, KIND_END, end_ns, 0);
     raw_stream_flush(&recorder->stream);
     stop_sources(recorder, true);

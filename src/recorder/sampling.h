@@ -61,7 +61,7 @@ void stack_sender_repeat(struct stack_sender *sender, uint64_t taken_ns,
 /* A place for the caller to remember where the thread's stack lies. */
 struct stack_range *stack_sender_range(struct stack_sender *sender, int32_t tid);
 
-/* To be called from the source's functions of the same names. */
+/* To be called from the source's functions of those names, or `conclude` for the stop. */
 uint64_t stack_sender_step(struct stack_sender *sender, uint64_t now_ns);
 void stack_sender_observe(struct stack_sender *sender, const struct event *record);
 void stack_sender_snapshot(struct stack_sender *sender);

@@ -60,6 +60,9 @@ struct source {
     void (*snapshot)(void *self, uint64_t now_ns);
     /* Stops capturing, and emits the rest. */
     void (*stop)(void *self);
+    /* For slow work that other sources must not record: all have stopped, and the END is to come.
+     */
+    void (*conclude)(void *self);
 };
 
 /* Every source in this build, by rank, ended by NULL. */

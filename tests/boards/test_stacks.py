@@ -102,6 +102,19 @@ def test_every_threads_stack(board):
     assert len(stacks) == 5 and workers == [["worker", "descend", "descend", "take_gate"]] * 3
 
 
+@pytest.mark.parametrize("board", guest.boards("ppc-bare"), ids=str)
+def test_many_threads_that_were_already_waiting(board):
+    """Each gets its stack, though few of them while the recording lasts."""
+    program = board.build("tests/programs/parked.c")
+    run = board.run(["parked 60 2 ready &", "await ready",
+                     "stint-agent record -p $0 -d 1s -o t.stint", "kill -0 $0"],
+                    files=[board.agent(), program])
+    report = report_of(run, "t.stint", program, "--wall")
+    assert abs(total(report, "take_gate") - 100 * 60 / 62) < 1
+    assert report["duration_ns"] < 1.02e9
+    assert named(stint_json("report", "t.stint")["threads"], "stack-sampler")["run_ns"] < 0.025e9
+
+
 @pytest.mark.parametrize("board", BARE, ids=str)
 def test_the_program_counter_alone(board):
     """Only old kernels show it."""

@@ -128,6 +128,12 @@ static void take_stack(struct guardian *guardian, struct sighting *sighting, con
 {
     struct recorder *recorder = guardian->sender->recorder;
     struct thread_stack *stack = &sighting->stack;
+    if (guardian->stopping && sighting->time_ns > recorder->now_ns) {
+        /* After the end, only a first look counts: its wait was under way then. */
+        if (sighting->type != SIGHTING_WAITING || sighting->period_ns)
+            return;
+        sighting->time_ns = recorder->now_ns;
+    }
     struct event record =
         event_make(sighting->type == SIGHTING_RUNNING ? KIND_SAMPLE : KIND_BLOCKED_AT,
                    sighting->time_ns, CPU_NONE, stack->tid);
@@ -199,6 +205,9 @@ void guardian_stop(struct guardian *guardian)
     struct pollfd socket = {guardian->socket, POLLIN, 0};
     if (!guardian->pid)
         return;
+    guardian->stopping = true;
+    order(guardian, ORDER_END_FIRST_LOOKS, 0, 0);
+    watcher_send(guardian->socket, &guardian->orders);
     shutdown(guardian->socket, SHUT_WR);
     while (!guardian->finished && poll(&socket, 1, FAREWELL_MS) > 0)
         read_sightings(guardian);

@@ -14,7 +14,7 @@ struct guardian {
     struct stack_sender *sender;
     int32_t pid;
     int socket;
-    bool begun;
+    bool begun, stopping;
     bool finished;     /* it has taken all that it was to */
     struct idmap told; /* the threads that it knows of */
     struct buffer orders, input;
@@ -30,7 +30,8 @@ void guardian_begin(struct guardian *guardian);
  * that have begun since the one before. */
 void guardian_look_at_waits(struct guardian *guardian, bool goes_on);
 
-/* To be called from the source's functions of the same names; they do nothing if it is not running.
+/* To be called from the source's functions of those names, or `conclude` for the stop; they do
+ * nothing if it is not running.
  */
 void guardian_observe(struct guardian *guardian, const struct event *record);
 void guardian_step(struct guardian *guardian);

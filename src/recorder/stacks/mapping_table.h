@@ -24,6 +24,9 @@ struct mapped_process {
     size_t count;
     /* For reading /proc: what `stat` showed when the mappings were last known to be right. */
     uint64_t virtual_bytes, code_end, checked_ns;
+    uint64_t read_ns;
+    bool is_put_off;      /* it was there at the start, and can be read when a stack of it comes */
+    uint64_t idle_cpu_ns; /* plus one: while its CPU clock shows this, it needs no look */
 };
 
 struct mapping_table {

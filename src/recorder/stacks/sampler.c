@@ -22,7 +22,7 @@ void sampler_snapshot(void *self, uint64_t now_ns)
     stack_sender_snapshot(&((struct sampler *)self)->sender);
 }
 
-void sampler_stop(void *self)
+void sampler_conclude(void *self)
 {
     struct sampler *sampler = self;
     guardian_stop(&sampler->guardian);

@@ -14,7 +14,7 @@ struct sampler {
 uint64_t sampler_step(void *self, uint64_t now_ns);
 void sampler_observe(void *self, const struct event *record);
 void sampler_snapshot(void *self, uint64_t now_ns);
-void sampler_stop(void *self);
+void sampler_conclude(void *self);
 /* Frees `self` too. */
 void sampler_close(void *self);
 

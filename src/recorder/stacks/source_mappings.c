@@ -1,5 +1,6 @@
 #include "recorder/mappings.h"
 #include "recorder/perf_ring.h"
+#include "recorder/poll/readings.h"
 #include "recorder/sampling.h"
 #include "recorder/stacks/mapping_table.h"
 
@@ -10,16 +11,19 @@
 #define NEEDING_NAMES (EVENTS_STACKS | EVENTS_WAITS | EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS)
 /* A library can be swapped for another of the same size, which only a new reading shows. */
 #define READ_AGAIN_NS (2 * NS_PER_S)
+/* The recorder may be keeping others from their CPU, so more such readings wait for the next step.
+ */
+#define BURST_NS (400 * NS_PER_US)
 
 struct mappings {
     struct recorder *recorder;
     struct mapping_table table;
     struct perf_set set;
     bool polls;
-    uint64_t polled_ns, read_all_ns;
+    uint64_t polled_ns;
 };
 
-extern const struct source source_mappings;
+extern const struct source source_mappings, source_stops;
 
 static struct moment at(uint64_t time_ns)
 {
@@ -86,6 +90,8 @@ static void take_found(struct reading *reading, struct mapped_code found, uint64
 static void read_maps(struct mappings *mappings, struct mapped_process *process, uint64_t now_ns)
 {
     struct reading reading = {mappings, process, {0}, mappings->polled_ns, {0}};
+    if (now_ns < reading.since_ns) /* for a stack that was on its way during the last look */
+        reading.since_ns = now_ns;
     if (process->checked_ns > reading.since_ns)
         reading.since_ns = process->checked_ns;
     if (now_ns < reading.since_ns)
@@ -119,32 +125,82 @@ static void poll_process(struct mappings *mappings, int32_t pid, bool always, ui
     if (!proc_read_stat(pid, pid, &stat) || stat.is_kernel)
         return;
     struct mapped_process *process = mapping_table_process(&mappings->table, pid);
-    if (always || !is_as_known(process, &stat))
+    if (always || !is_as_known(process, &stat)) {
         read_maps(mappings, process, now_ns);
+        process->read_ns = now_ns;
+        process->is_put_off = false;
+    }
     process->virtual_bytes = stat.virtual_bytes;
     process->code_end = stat.code_end;
     process->checked_ns = now_ns;
 }
 
-static void poll_all(struct mappings *mappings, bool always, uint64_t now_ns)
+static bool is_covered_process(const struct mappings *mappings, const struct task *task)
+{
+    return task->tid == task->pid && !task->exited && sampling_covers(mappings->recorder, task);
+}
+
+/* A process's CPU clock costs a fortieth of its `stat`. */
+static bool has_run(struct mapped_process *process)
+{
+    uint64_t cpu_ns = 0;
+    bool moved = !process_run_ns(process->pid, &cpu_ns) || cpu_ns + 1 != process->idle_cpu_ns;
+    process->idle_cpu_ns = cpu_ns + 1;
+    return moved;
+}
+
+static void poll_those_that_ran(struct mappings *mappings, uint64_t now_ns)
 {
     const struct task *task;
-    IDMAP_EACH (&mappings->recorder->tasks, task)
-        if (task->tid == task->pid && !task->exited && sampling_covers(mappings->recorder, task))
-            poll_process(mappings, task->pid, always, now_ns);
+    uint64_t until_ns = clock_now_ns() + BURST_NS;
+    bool has_read_again = false;
+    IDMAP_EACH (&mappings->recorder->tasks, task) {
+        if (!is_covered_process(mappings, task))
+            continue;
+        struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
+        if (!has_run(process))
+            continue;
+        bool reads_again = now_ns > process->read_ns + READ_AGAIN_NS &&
+                           (!has_read_again || clock_now_ns() < until_ns);
+        if (process->is_put_off && !reads_again)
+            continue;
+        has_read_again |= reads_again;
+        poll_process(mappings, task->pid, reads_again, now_ns);
+    }
+}
+
+static const struct open_source *find_open(const struct recorder *recorder,
+                                           const struct source *source)
+{
+    for (size_t i = 0; i < recorder->source_count; i++)
+        if (recorder->sources[i].source == source)
+            return &recorder->sources[i];
+    return NULL;
+}
+
+/* The guardian's stacks each come through mappings_check(), so with no others, any process but the
+ * named one can wait for that. */
+static void poll_at_start(struct mappings *mappings, uint64_t now_ns)
+{
+    bool may_put_off = mappings->polls && find_open(mappings->recorder, &source_stops);
+    const struct task *task;
+    IDMAP_EACH (&mappings->recorder->tasks, task) {
+        if (!is_covered_process(mappings, task))
+            continue;
+        struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
+        has_run(process);
+        process->is_put_off = may_put_off && task->pid != mappings->recorder->program.pid;
+        if (!process->is_put_off)
+            poll_process(mappings, task->pid, true, now_ns);
+    }
     mappings->polled_ns = now_ns;
-    if (always)
-        mappings->read_all_ns = now_ns;
 }
 
 static struct mappings *if_polling(struct recorder *recorder)
 {
-    for (size_t i = 0; i < recorder->source_count; i++) {
-        struct mappings *mappings = recorder->sources[i].self;
-        if (recorder->sources[i].source == &source_mappings)
-            return mappings->polls ? mappings : NULL;
-    }
-    return NULL;
+    const struct open_source *open = find_open(recorder, &source_mappings);
+    struct mappings *mappings = open ? open->self : NULL;
+    return mappings && mappings->polls ? mappings : NULL;
 }
 
 void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64_t length,
@@ -160,7 +216,7 @@ void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64
      */
     if (code.file)
         mapping_table_map(&mappings->table, process, code, when);
-    process->virtual_bytes = 0;
+    process->virtual_bytes = process->idle_cpu_ns = 0;
 }
 
 bool mappings_check(struct recorder *recorder, int32_t pid, const struct proc_stat *stat,
@@ -292,7 +348,7 @@ static uint64_t step(void *self, uint64_t now_ns)
     uint64_t lost = mappings->recorder->lost;
     perf_set_drain(&mappings->set, take_record, mappings);
     if (mappings->polls || mappings->recorder->lost != lost)
-        poll_all(mappings, now_ns > mappings->read_all_ns + READ_AGAIN_NS, now_ns);
+        poll_those_that_ran(mappings, now_ns);
     mappings->polled_ns = now_ns;
     return NEVER_NS;
 }
@@ -304,7 +360,7 @@ static void snapshot(void *self, uint64_t now_ns)
     if (now_ns != recorder->begin_ns)
         mapping_table_repeat(&mappings->table, at(now_ns));
     else if (!recorder->program.is_child || recorder->settings->all)
-        poll_all(mappings, true, now_ns); /* a command is still a copy of the recorder */
+        poll_at_start(mappings, now_ns); /* a command is still a copy of the recorder */
 }
 
 static void stop(void *self)

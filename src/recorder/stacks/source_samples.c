@@ -313,7 +313,6 @@ static void stop(void *self)
     struct samples *samples = self;
     perf_set_stop(&samples->switches, take_switch, samples);
     perf_set_stop(&samples->ticks, take_tick, samples);
-    sampler_stop(samples);
 }
 
 const struct source source_samples = {
@@ -329,4 +328,5 @@ const struct source source_samples = {
     .observe = sampler_observe,
     .snapshot = sampler_snapshot,
     .stop = stop,
+    .conclude = sampler_conclude,
 };

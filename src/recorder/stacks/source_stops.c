@@ -136,5 +136,5 @@ const struct source source_stops = {
     .step = step,
     .observe = sampler_observe,
     .snapshot = sampler_snapshot,
-    .stop = sampler_stop,
+    .conclude = sampler_conclude,
 };

@@ -14,14 +14,14 @@ enum {
     ABSENT = -1,
 };
 
-static void close_file(struct thread_view *view, enum thread_file file)
+static void close_file(struct thread_view *view, enum view_file file)
 {
     if (view->fds[file] > 0)
         close(view->fds[file] - 1);
     view->fds[file] = 0;
 }
 
-static ssize_t read_file(struct thread_view *view, enum thread_file file, void *bytes, size_t size,
+static ssize_t read_file(struct thread_view *view, enum view_file file, void *bytes, size_t size,
                          uint64_t offset)
 {
     static const char *const names[] = {"stat",    "wchan", "schedstat", "status",
@@ -41,7 +41,7 @@ static ssize_t read_file(struct thread_view *view, enum thread_file file, void *
     return got;
 }
 
-static bool read_text(struct thread_view *view, enum thread_file file, char *text, size_t size)
+static bool read_text(struct thread_view *view, enum view_file file, char *text, size_t size)
 {
     ssize_t got = read_file(view, file, text, size - 1, 0);
     text[got > 0 ? got : 0] = '\0';
@@ -51,13 +51,13 @@ static bool read_text(struct thread_view *view, enum thread_file file, char *tex
 bool thread_view_stat(struct thread_view *view, struct proc_stat *stat)
 {
     char text[1024];
-    return read_text(view, THREAD_FILE_STAT, text, sizeof text) && proc_parse_stat(text, stat);
+    return read_text(view, VIEW_FILE_STAT, text, sizeof text) && proc_parse_stat(text, stat);
 }
 
 bool thread_view_is_waiting(struct thread_view *view)
 {
     char text[8];
-    return read_text(view, THREAD_FILE_WCHAN, text, sizeof text) && text[0] != '0';
+    return read_text(view, VIEW_FILE_WCHAN, text, sizeof text) && text[0] != '0';
 }
 
 uint64_t thread_view_runs(struct thread_view *view)
@@ -65,9 +65,9 @@ uint64_t thread_view_runs(struct thread_view *view)
     char text[4096];
     uint64_t waits = 0;
     uint64_t preemptions = 0;
-    if (read_text(view, THREAD_FILE_SCHEDSTAT, text, sizeof text) && strrchr(text, ' '))
+    if (read_text(view, VIEW_FILE_SCHEDSTAT, text, sizeof text) && strrchr(text, ' '))
         waits = strtoull(strrchr(text, ' '), NULL, 10);
-    if (!waits && read_text(view, THREAD_FILE_STATUS, text, sizeof text)) {
+    if (!waits && read_text(view, VIEW_FILE_STATUS, text, sizeof text)) {
         proc_find_number(text, "voluntary_ctxt_switches:", &waits);
         proc_find_number(text, "nonvoluntary_ctxt_switches:", &preemptions);
     }
@@ -82,7 +82,7 @@ bool thread_view_call(struct thread_view *view, struct system_call *call, struct
     };
     char text[256];
     char *at;
-    if (!read_text(view, THREAD_FILE_SYSCALL, text, sizeof text) || text[0] == 'r')
+    if (!read_text(view, VIEW_FILE_SYSCALL, text, sizeof text) || text[0] == 'r')
         return false;
     call->is_compat = sizeof(long) == 8 && stat->stack_start && stat->stack_start <= UINT32_MAX;
     call->number = strtol(text, &at, 10);
@@ -100,7 +100,7 @@ bool thread_view_call(struct thread_view *view, struct system_call *call, struct
 size_t thread_view_kernel_frames(struct thread_view *view, char *lines, size_t size)
 {
     size_t used = 0;
-    if (read_text(view, THREAD_FILE_STACK, lines, size)) {
+    if (read_text(view, VIEW_FILE_STACK, lines, size)) {
         for (char *name = lines; (name = strstr(name, ">] "));) {
             name += strlen(">] ");
             size_t length = strcspn(name, "+\n");
@@ -111,7 +111,7 @@ size_t thread_view_kernel_frames(struct thread_view *view, char *lines, size_t s
             lines[used++] = '\n';
         }
     }
-    if (!used && read_text(view, THREAD_FILE_WCHAN, lines, size) && strcmp(lines, "0") != 0) {
+    if (!used && read_text(view, VIEW_FILE_WCHAN, lines, size) && strcmp(lines, "0") != 0) {
         used = strlen(lines);
         lines[used++] = '\n';
     }
@@ -130,16 +130,16 @@ size_t thread_view_memory(struct thread_view *view, uint64_t address, uint8_t *b
         return (size_t)got;
     lacks_call = lacks_call || errno == ENOSYS;
 #endif
-    got = read_file(view, THREAD_FILE_MEM, bytes, size, address);
+    got = read_file(view, VIEW_FILE_MEM, bytes, size, address);
     if (got == 0) { /* the descriptor is from before an exec */
-        close_file(view, THREAD_FILE_MEM);
-        got = read_file(view, THREAD_FILE_MEM, bytes, size, address);
+        close_file(view, VIEW_FILE_MEM);
+        got = read_file(view, VIEW_FILE_MEM, bytes, size, address);
     }
     return got > 0 ? (size_t)got : 0;
 }
 
 void thread_view_close(struct thread_view *view)
 {
-    for (int file = 0; file < THREAD_FILES; file++)
-        close_file(view, (enum thread_file)file);
+    for (int file = 0; file < VIEW_FILES; file++)
+        close_file(view, (enum view_file)file);
 }

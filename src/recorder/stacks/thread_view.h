@@ -5,21 +5,21 @@
 #include "recorder/proc.h"
 #include "recorder/stacks/cpu_state.h"
 
-enum thread_file {
-    THREAD_FILE_STAT,
-    THREAD_FILE_WCHAN,
-    THREAD_FILE_SCHEDSTAT,
-    THREAD_FILE_STATUS,
-    THREAD_FILE_SYSCALL,
-    THREAD_FILE_STACK,
-    THREAD_FILE_MEM,
-    THREAD_FILES,
+enum view_file {
+    VIEW_FILE_STAT,
+    VIEW_FILE_WCHAN,
+    VIEW_FILE_SCHEDSTAT,
+    VIEW_FILE_STATUS,
+    VIEW_FILE_SYSCALL,
+    VIEW_FILE_STACK,
+    VIEW_FILE_MEM,
+    VIEW_FILES,
 };
 
 /* Zeroed but for the ids, it is ready. */
 struct thread_view {
     int32_t pid, tid;
-    int fds[THREAD_FILES]; /* each plus one; -1 for a file that it does not have */
+    int fds[VIEW_FILES]; /* each plus one; -1 for a file that it does not have */
 };
 
 /* False if the thread is gone. */

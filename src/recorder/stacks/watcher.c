@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "recorder/poll/readings.h"
 #include "recorder/stacks/watcher_private.h"
 
 #include <errno.h>
@@ -21,14 +22,18 @@
 #define HEAD_START_NS (100 * NS_PER_US)
 #define BURST_NS (200 * NS_PER_US)
 #define BREATH_NS (2 * NS_PER_MS)
+/* First looks take this long at the start, and from then on only their share. */
+#define OPENING_NS (2 * NS_PER_MS)
 #define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
 
 enum {
     /* To be frugal, sampling takes one part in so many of a CPU, and looking at waits likewise. */
     SAMPLING_SHARE = 100,
     LOOKING_SHARE = 200,
+    FIRST_LOOKS_SHARE = 400,
     LEAST_SHARE = 3, /* whatever rate is asked for, the target must get on */
     CREDIT_PERIODS = 20,
+    COST_WEIGHT_MOST = 7,
 };
 
 /* Something that is done again and again, at a rate that its cost allows. */
@@ -36,15 +41,16 @@ struct rhythm {
     uint64_t due_ns, last_ns;
     uint64_t spent_ns; /* since the last time */
     uint64_t cost_ns;  /* a running mean */
+    unsigned weight;   /* of that mean, beside the next cost */
 };
 
 struct loop {
     struct watcher watcher;
-    struct rhythm samples, looks, *charged;
+    struct rhythm samples, looks, first_looks, *charged;
     uint64_t settle_ns, tick;
     uint64_t awake_ns, breathed_ns; /* since when it has run; for how long it has stepped aside */
     uint32_t random;
-    bool begun, ending, goes_on_looking;
+    bool begun, ending, goes_on_looking, ends_first_looks;
     struct buffer orders;
 };
 
@@ -106,12 +112,10 @@ static const struct proc_stat *refresh(struct watched_thread *thread)
 static bool has_run_since(struct loop *loop, struct watched_process *process, uint64_t since_ns,
                           uint64_t now_ns)
 {
-    const unsigned scheduler_clock = 2;
     uint64_t cpu_ns = 0;
     if (process->tick != loop->tick) {
         process->tick = loop->tick;
-        if (!clock_read((clockid_t)(~(unsigned)process->pid << 3 | scheduler_clock), &cpu_ns) ||
-            cpu_ns != process->cpu_ns)
+        if (!process_run_ns(process->pid, &cpu_ns) || cpu_ns != process->cpu_ns)
             process->ran_ns = now_ns;
         process->cpu_ns = cpu_ns;
     }
@@ -185,6 +189,7 @@ static void sample_running(struct loop *loop, uint64_t now_ns)
             continue;
         const struct proc_stat *stat = refresh(thread);
         if (stat && stat->state == STATE_READY && !thread->settling) {
+            thread->awaits_first_look = false;
             earn_credit(thread, period_ns);
             ready[count++] = thread;
         }
@@ -200,27 +205,48 @@ static void sample_running(struct loop *loop, uint64_t now_ns)
 }
 
 /* Each wait is taken once, by the first look that finds it. */
-static void look_at_waits(struct loop *loop, uint64_t now_ns, bool first)
+static void look_at(struct loop *loop, struct watched_thread *thread, bool may_stop,
+                    uint64_t period_ns, uint64_t now_ns)
 {
-    struct watcher *watcher = &loop->watcher;
+    breathe(loop);
+    const struct proc_stat *stat = refresh(thread);
+    if (!stat || stat->state == STATE_READY)
+        return;
+    uint64_t runs = thread_view_runs(&thread->view);
+    if (!thread->looked_ns || runs != thread->runs)
+        watcher_take(&loop->watcher, thread, SIGHTING_WAITING, may_stop, period_ns);
+    thread->runs = runs;
+    thread->looked_ns = now_ns;
+}
+
+static void look_at_waits(struct loop *loop, uint64_t now_ns)
+{
     struct watched_thread *thread;
-    bool may_stop = first ? watcher->plan.may_stop : watcher->plan.may_stop_for_waits;
-    IDMAP_EACH (&watcher->threads, thread) {
+    IDMAP_EACH (&loop->watcher.threads, thread) {
+        if (thread->settling || thread->awaits_first_look)
+            continue;
         /* A CPU clock that moves in whole ticks of the kernel's misses brief runs. */
-        if (thread->settling || (!has_run_since(loop, thread->process, thread->looked_ns, now_ns) &&
-                                 thread->process->cpu_ns % NS_PER_MS))
-            continue;
-        breathe(loop);
-        const struct proc_stat *stat = refresh(thread);
-        if (!stat || stat->state == STATE_READY)
-            continue;
-        uint64_t runs = thread_view_runs(&thread->view);
-        if (!thread->looked_ns || runs != thread->runs)
-            watcher_take(watcher, thread, SIGHTING_WAITING, may_stop,
-                         first ? 0 : now_ns - loop->looks.last_ns);
-        thread->runs = runs;
-        thread->looked_ns = now_ns;
+        if (has_run_since(loop, thread->process, thread->looked_ns, now_ns) ||
+            thread->process->cpu_ns % NS_PER_MS == 0)
+            look_at(loop, thread, loop->watcher.plan.may_stop_for_waits,
+                    now_ns - loop->looks.last_ns, now_ns);
     }
+}
+
+/* A wait keeps its stack, so threads that were waiting at the start can be taken one by one. Those
+ * of the process that ran last are the likeliest to move on. False if none is left. */
+static bool take_first_look(struct loop *loop, uint64_t now_ns)
+{
+    struct watched_thread *thread;
+    struct watched_thread *next = NULL;
+    IDMAP_EACH (&loop->watcher.threads, thread)
+        if (thread->awaits_first_look && (!next || thread->process->ran_ns > next->process->ran_ns))
+            next = thread;
+    if (!next)
+        return false;
+    next->awaits_first_look = false;
+    look_at(loop, next, loop->watcher.plan.may_stop, 0, now_ns);
+    return true;
 }
 
 /* Returns when to do it again. */
@@ -246,7 +272,11 @@ static uint64_t settle(struct loop *loop, uint64_t now_ns)
 static void beat(struct loop *loop, struct rhythm *rhythm, uint64_t now_ns, uint64_t period_ns,
                  unsigned share)
 {
-    rhythm->cost_ns = (7 * rhythm->cost_ns + rhythm->spent_ns) / 8;
+    if (rhythm->spent_ns) {
+        rhythm->cost_ns =
+            (rhythm->weight * rhythm->cost_ns + rhythm->spent_ns) / (rhythm->weight + 1);
+        rhythm->weight += rhythm->weight < COST_WEIGHT_MOST;
+    }
     rhythm->spent_ns = 0;
     if (period_ns < rhythm->cost_ns * share)
         period_ns = rhythm->cost_ns * share;
@@ -271,17 +301,39 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
         beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
              watcher->plan.frugal ? SAMPLING_SHARE : LEAST_SHARE);
     } else if (now_ns >= loop->looks.due_ns) {
-        look_at_waits(loop, now_ns, false);
+        look_at_waits(loop, now_ns);
         /* Where threads seldom run, looking can have what sampling leaves. */
-        bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= watcher->plan.period_ns;
+        bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= watcher->plan.period_ns &&
+                         loop->first_looks.due_ns == NEVER_NS;
         beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS,
              has_spare ? SAMPLING_SHARE : LOOKING_SHARE);
         if (!loop->goes_on_looking)
             loop->looks.due_ns = NEVER_NS;
+    } else if (now_ns >= loop->first_looks.due_ns) {
+        bool found = take_first_look(loop, now_ns);
+        beat(loop, &loop->first_looks, now_ns, SETTLE_PERIOD_NS, FIRST_LOOKS_SHARE);
+        if (!found)
+            loop->first_looks.due_ns = NEVER_NS;
     } else {
         return;
     }
     idmap_remove_if(&watcher->threads, drop_if_gone, watcher);
+}
+
+static void begin_first_looks(struct loop *loop, uint64_t now_ns)
+{
+    struct watched_thread *thread;
+    unsigned looks = 0;
+    IDMAP_EACH (&loop->watcher.threads, thread) {
+        thread->awaits_first_look = true;
+        process_run_ns(thread->process->pid, &thread->process->cpu_ns);
+    }
+    uint64_t begin_ns = clock_now_ns();
+    do
+        looks++;
+    while (take_first_look(loop, now_ns) && clock_now_ns() < begin_ns + OPENING_NS);
+    loop->first_looks.spent_ns = 2 * (clock_now_ns() - begin_ns) / looks;
+    beat(loop, &loop->first_looks, now_ns, SETTLE_PERIOD_NS, FIRST_LOOKS_SHARE);
 }
 
 static void obey(struct loop *loop, const struct watch_order *order)
@@ -296,10 +348,12 @@ static void obey(struct loop *loop, const struct watch_order *order)
             beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, 0);
     } else if (order->type == ORDER_LOOK_A_LAST_TIME) {
         loop->goes_on_looking = false;
+    } else if (order->type == ORDER_END_FIRST_LOOKS) {
+        loop->ends_first_looks = true;
     } else {
         loop->begun = true;
         if (plan->looks_first)
-            look_at_waits(loop, now_ns, true);
+            begin_first_looks(loop, now_ns);
         if (plan->period_ns && !plan->snapshots)
             beat(loop, &loop->samples, now_ns, plan->period_ns, 0);
         loop->charged = NULL;
@@ -353,6 +407,14 @@ static void keep_vigil(struct watcher *watcher, const struct watched_thread *thr
         watcher_reap(watcher);
 }
 
+/* Until no more than `stragglers` are still to stop. */
+static void await_stops(struct loop *loop, unsigned stragglers, uint64_t most_ns)
+{
+    for (uint64_t until_ns = clock_now_ns() + most_ns;
+         loop->watcher.stopping > stragglers && clock_now_ns() < until_ns;)
+        sleep_until(loop, until_ns, false);
+}
+
 static void snapshot_thread(struct loop *loop, struct watched_thread *thread)
 {
     struct watcher *watcher = &loop->watcher;
@@ -367,9 +429,7 @@ static void snapshot_thread(struct loop *loop, struct watched_thread *thread)
     bool halts_work = runs && watcher->stopping > stragglers;
     if (halts_work)
         keep_vigil(watcher, thread);
-    for (uint64_t until_ns = clock_now_ns() + THREAD_PATIENCE_NS;
-         watcher->stopping > stragglers && clock_now_ns() < until_ns;)
-        sleep_until(loop, until_ns, false);
+    await_stops(loop, stragglers, THREAD_PATIENCE_NS);
     /* It may have been woken on our CPU, where it would wait for all that we do next. */
     if (halts_work)
         step_aside(loop, clock_now_ns() + HEAD_START_NS);
@@ -433,9 +493,20 @@ static void sample(struct loop *loop)
         if (watcher->has_woken)
             continue;
         sleep_until(loop,
-                    earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->looks.due_ns)),
+                    earlier(earlier(loop->settle_ns, loop->samples.due_ns),
+                            earlier(loop->looks.due_ns, loop->first_looks.due_ns)),
                     true);
     }
+}
+
+/* The recording is over, and was too short for them. */
+static void end_first_looks(struct loop *loop)
+{
+    while (take_first_look(loop, clock_now_ns())) {
+        await_stops(loop, 0, THREAD_PATIENCE_NS);
+        watcher_send(loop->watcher.socket, &loop->watcher.output);
+    }
+    await_stops(loop, 0, SETTLE_MOST_NS);
 }
 
 static void on_child(int number)
@@ -463,7 +534,7 @@ void watcher_run(int socket, const struct watch_plan *plan)
     watcher->is_real_time = set_policy(SCHED_FIFO, 99);
     watcher->plan = *plan;
     watcher->socket = socket;
-    loop.samples.due_ns = loop.looks.due_ns = loop.settle_ns = NEVER_NS;
+    loop.samples.due_ns = loop.looks.due_ns = loop.first_looks.due_ns = loop.settle_ns = NEVER_NS;
     loop.tick = 1;
 
     if (plan->snapshots)
@@ -471,6 +542,8 @@ void watcher_run(int socket, const struct watch_plan *plan)
     else
         sample(&loop);
     loop.ending = true;
+    if (loop.ends_first_looks)
+        end_first_looks(&loop);
     watcher_say_finished(watcher);
     while (watcher->attached || watcher->output.size)
         sleep_until(&loop, NEVER_NS, true);

@@ -9,7 +9,7 @@
 struct watch_plan {
     uint64_t period_ns; /* between samples of running threads; 0 for none */
     bool frugal;        /* lengthens the period so as to use little of the CPU */
-    bool looks_first;   /* once at every waiting thread, at the start */
+    bool looks_first;   /* once at every thread that is already waiting, a few at a time */
     /* Whether a thread may be stopped for a sample or the first look; and in any other wait. */
     bool may_stop, may_stop_for_waits;
     bool may_catch;     /* a running thread by a perf event, which spares it the stop */
@@ -23,6 +23,7 @@ enum order_type {
     ORDER_BEGIN,
     ORDER_LOOK_AT_WAITS,
     ORDER_LOOK_A_LAST_TIME,
+    ORDER_END_FIRST_LOOKS,
 };
 
 /* The recorder closes its end to say stop. */

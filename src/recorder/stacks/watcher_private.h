@@ -32,6 +32,7 @@ struct watched_thread {
     uint64_t cpu_ticks;
     bool has_cpu_ticks;
 
+    bool awaits_first_look;
     uint64_t runs;               /* when its wait was last looked at */
     uint64_t looked_ns;          /* 0 if it never was */
     bool settling;               /* its runs since then are of our making */
