@@ -81,7 +81,7 @@ def test_shares_of_time(sampler):
 def test_waits_have_stacks(sampler):
     stint("record", "-e", "switches,stacks", "--sampler", sampler, "--", shares(), "waits", 700)
     report = stint_json("report", "--wall")
-    assert total(report, "long_nap") > total(report, "short_nap") > 0 or sampler == "ptrace"
+    assert sampler == "ptrace" or total(report, "long_nap") > total(report, "short_nap") > 0
     assert total(report, "long_nap") > 0
     # A sample on the CPU can land there; the waits, which are most of the time, must not.
     assert "do_nanosleep" not in names(report) or total(report, "do_nanosleep") < 5

@@ -536,6 +536,8 @@ void watcher_run(int socket, const struct watch_plan *plan)
     watcher->socket = socket;
     loop.samples.due_ns = loop.looks.due_ns = loop.first_looks.due_ns = loop.settle_ns = NEVER_NS;
     loop.tick = 1;
+    /* Their first turn also opens files, and must not alone decide when the second comes. */
+    loop.samples.weight = loop.looks.weight = COST_WEIGHT_MOST / 2;
 
     if (plan->snapshots)
         take_snapshots(&loop);
