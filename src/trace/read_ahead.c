@@ -2,6 +2,8 @@
 
 #include "trace/reader.h"
 
+#include <sched.h>
+
 enum {
     STEP_EVENTS = 128, /* which stay in the first cache while they are decoded and checked */
     /* Handing a block over may wake a thread, which takes as long as a few hundred events. */
@@ -80,6 +82,13 @@ static gpointer fill_blocks(gpointer self)
     return NULL;
 }
 
+/* GLib counts all CPUs, even those that the process may not use. */
+static bool has_another_cpu(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
+}
+
 /* If no thread can be had, reading goes on without one. */
 static void start_thread(struct read_ahead *ahead)
 {
@@ -105,7 +114,7 @@ struct read_ahead *read_ahead_new(struct trace *trace, uint64_t from_ns, uint64_
 const struct event_run *read_ahead_next(struct read_ahead *ahead)
 {
     G_STATIC_ASSERT(STEP_EVENTS <= COUNT_OF(ahead->reader.batch));
-    if (ahead->runs_given++ == WORTH_A_THREAD_EVENTS / STEP_EVENTS && g_get_num_processors() > 1)
+    if (ahead->runs_given++ == WORTH_A_THREAD_EVENTS / STEP_EVENTS && has_another_cpu())
         start_thread(ahead);
     if (!ahead->thread) {
         ahead->step.count = 0;

@@ -117,8 +117,9 @@ def test_into_a_pipe_it_prints_tables_until_the_reader_leaves(spinners):
 
 
 @needs_root
-def test_over_a_link(spinners, tmp_path):
-    cross.agent(platform.machine())
+def test_over_a_link(request, tmp_path):
+    cross.agent(platform.machine())  # first, since building it may outlast the spinners
+    spinners = request.getfixturevalue("spinners")
     top = stint("top", "-p", spinners, "--via", "sh", "--board-dir", tmp_path, "-d", "500ms",
                 "--interval", "1min", "--format", "json")
     assert own_spinner(json.loads(top.stdout))["function"] == "burn"

@@ -336,13 +336,12 @@ static void blame_unseen(struct tree *tree, const struct trail *trail, const str
 }
 
 /* The CPU that a thread got after the walk's last piece. */
-static int next_cpu_of(const struct tree *tree, const struct trail *trail, const struct walk *walk)
+static int next_cpu_of(const struct tree *tree, const struct walk *walk)
 {
     enum {
         PIECES_SOUGHT = 3
     };
-    struct walk ahead = walk_thread(tree->history, trail->thread, walk->whole.end_ns,
-                                    tree->history->state->now_ns + 1);
+    struct walk ahead = walk_on(walk, tree->history->state->now_ns + 1);
     struct piece piece;
     for (int i = 0; i < PIECES_SOUGHT && walk_next(&ahead, &piece); i++)
         if (piece.doing == DOING_RUN || piece.doing == DOING_IRQ)
@@ -358,7 +357,7 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
                     (trail->role == ROLE_VICTIM && tree->symptom == SYMPTOM_DEADLINE);
     for (struct piece piece; walk_next(&walk, &piece);) {
         if (piece.doing == DOING_READY) {
-            blame_ready(tree, trail, &piece, next_cpu_of(tree, trail, &walk));
+            blame_ready(tree, trail, &piece, next_cpu_of(tree, &walk));
         } else if (trail->role == ROLE_HELPER) {
             give(tree, trail->fallback, &piece);
         } else if (piece.doing == DOING_RUN) {
@@ -374,17 +373,31 @@ static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t 
         } else if (piece.doing == DOING_SLEEP && has_duty) {
             blame_needless_sleep(tree, trail, &piece);
         } else if (piece.doing == DOING_SLEEP) {
-            blame_rest(tree, trail, &piece, &walk.whole, next_cpu_of(tree, trail, &walk));
+            blame_rest(tree, trail, &piece, &walk.whole, next_cpu_of(tree, &walk));
         } else {
             blame_unseen(tree, trail, &piece);
         }
     }
 }
 
+/* About how many stints blaming would go through. Samples would only repeat the chain of a thread
+ * that waits for others in a few long pieces, so there only its time ready counts. */
+static uint64_t stints_to_visit(const struct tree *tree, uint64_t begin_ns, uint64_t end_ns)
+{
+    struct walk walk = walk_thread(tree->history, tree->victim, begin_ns, end_ns);
+    uint64_t ready_ns = 0;
+    unsigned count = 0;
+    for (struct piece piece; count <= SAMPLES && walk_next(&walk, &piece); count++)
+        ready_ns += piece.doing == DOING_READY ? piece_ns(&piece) : 0;
+    return count > SAMPLES || ready_ns > (end_ns - begin_ns) / 4
+               ? history_stints_in(tree->history, begin_ns, end_ns)
+               : 0;
+}
+
 uint64_t tree_blame(struct tree *tree, uint64_t begin_ns, uint64_t end_ns, uint64_t steps_left)
 {
     const struct trail start = {.thread = tree->victim, .fallback = NODE_EXCUSED};
-    uint64_t stints = history_stints_in(tree->history, begin_ns, end_ns);
+    uint64_t stints = stints_to_visit(tree, begin_ns, end_ns);
     uint64_t slot_ns = (end_ns - begin_ns) / SAMPLES;
     tree->steps = 0;
     tree->weight = stints > steps_left ? MAX(MIN(stints / STINTS_SAMPLED, slot_ns), 1) : 1;

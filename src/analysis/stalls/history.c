@@ -39,8 +39,11 @@ static uint32_t count_stale(const struct history *history, const struct ring *ri
 static void resize(struct history *history, struct ring *ring, uint32_t capacity)
 {
     uint8_t *items = g_malloc_n(capacity, ring->item_size);
-    for (uint32_t at = 0; at < ring->count; at++)
-        memcpy(items + (size_t)at * ring->item_size, ring_at(ring, at), ring->item_size);
+    if (ring->count) {
+        size_t before_wrap = MIN(ring->count, ring->capacity - ring->first);
+        uint8_t *rest = mempcpy(items, ring_at(ring, 0), before_wrap * ring->item_size);
+        memcpy(rest, ring->items, (ring->count - before_wrap) * ring->item_size);
+    }
     history->bytes += (size_t)capacity * ring->item_size - (size_t)ring->capacity * ring->item_size;
     g_free(ring->items);
     ring->items = items;
@@ -275,47 +278,67 @@ uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uin
     return count / (uint64_t)MAX(history->state->cpu_count, 1);
 }
 
-static struct walk walk_ring(const struct ring *ring, struct piece open, uint64_t begin_ns,
-                             uint64_t end_ns)
+static struct walk walk_ring(const struct ring *ring, uint64_t begin_ns, uint64_t end_ns)
 {
-    return (struct walk){ring, ring_seek(ring, begin_ns), begin_ns, end_ns, open};
+    return (struct walk){ring, ring_seek(ring, begin_ns), begin_ns, end_ns};
 }
 
 struct walk walk_thread(const struct history *history, const struct thread *thread,
                         uint64_t begin_ns, uint64_t end_ns)
 {
-    return walk_ring(&history_of(history, thread)->pieces,
-                     activity_open_piece(history->activity, thread, end_ns), begin_ns, end_ns);
+    struct walk walk = walk_ring(&history_of(history, thread)->pieces, begin_ns, end_ns);
+    walk.activity = history->activity;
+    walk.thread = thread;
+    return walk;
 }
 
 struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, uint64_t end_ns)
 {
     static const struct ring empty;
     if (cpu < 0 || cpu >= history->state->cpu_count)
-        return walk_ring(&empty, (struct piece){0}, begin_ns, end_ns);
-    struct piece open;
-    describe_stint(&open, &history->state->cpus[cpu].stint, end_ns);
-    return walk_ring(&history->cpus[cpu].stints, open, begin_ns, end_ns);
+        return walk_ring(&empty, begin_ns, end_ns);
+    struct walk walk = walk_ring(&history->cpus[cpu].stints, begin_ns, end_ns);
+    walk.open_stint = &history->state->cpus[cpu].stint;
+    return walk;
 }
 
 struct walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
                            uint64_t end_ns)
 {
-    return walk_ring(&history->cpus[cpu].real_time, (struct piece){0}, begin_ns, end_ns);
+    return walk_ring(&history->cpus[cpu].real_time, begin_ns, end_ns);
+}
+
+struct walk walk_on(const struct walk *walk, uint64_t end_ns)
+{
+    struct walk on = *walk;
+    on.now_ns = walk->whole.end_ns;
+    on.end_ns = end_ns;
+    return on;
+}
+
+/* The first piece that ends after the walk's time, or the open one, which is put in `open`. */
+static const struct piece *next_piece(struct walk *walk, struct piece *open)
+{
+    for (; walk->at < walk->ring->count; walk->at++) {
+        const struct piece *kept = ring_at(walk->ring, walk->at);
+        if (kept->end_ns > walk->now_ns)
+            return kept;
+    }
+    if (walk->open_stint)
+        describe_stint(open, walk->open_stint, walk->end_ns);
+    else if (walk->thread)
+        *open = activity_open_piece(walk->activity, walk->thread, walk->end_ns);
+    else
+        *open = (struct piece){0};
+    return open;
 }
 
 bool walk_next(struct walk *walk, struct piece *piece)
 {
+    struct piece open;
     if (walk->now_ns >= walk->end_ns)
         return false;
-    const struct piece *next = &walk->open;
-    for (; walk->at < walk->ring->count; walk->at++) {
-        const struct piece *kept = ring_at(walk->ring, walk->at);
-        if (kept->end_ns > walk->now_ns) {
-            next = kept;
-            break;
-        }
-    }
+    const struct piece *next = next_piece(walk, &open);
     if (next->begin_ns > walk->now_ns || next->end_ns <= walk->now_ns)
         walk->whole =
             (struct piece){.begin_ns = walk->now_ns,

@@ -85,7 +85,10 @@ struct walk {
     const struct ring *ring;
     uint32_t at;
     uint64_t now_ns, end_ns;
-    struct piece open;
+    /* What follows the ring's last piece, which few walks get to. With neither, it is unknown. */
+    const struct activity *activity;
+    const struct thread *thread;
+    const struct interval *open_stint;
     struct piece whole; /* the last piece, before it was cut */
 };
 
@@ -95,6 +98,8 @@ struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, 
 struct walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
                            uint64_t end_ns);
 bool walk_next(struct walk *walk, struct piece *piece);
+/* A walk that goes on from the end of the last whole piece until `end_ns`. */
+struct walk walk_on(const struct walk *walk, uint64_t end_ns);
 
 /* The thread's last wait for a lock that overlaps the window, or NULL. */
 const struct wait *history_wait(const struct history *history, const struct thread *thread,
