@@ -73,10 +73,36 @@ void pass_put(struct pass *pass, const struct event *event)
     take(pass, event, true);
 }
 
+/* A thread's index is itself not in the cache, so visitors are told of the one before. */
+static void expect_thread(struct pass *pass, uint32_t tid)
+{
+    const struct thread *thread = pass->state.recent[tid % RECENT_THREADS];
+    const struct thread **lately = &pass->met_lately[tid % PASS_THREADS_IN_CACHE];
+    if (!thread || *lately == thread)
+        return;
+    __builtin_prefetch(thread);
+    const struct thread *before = pass->expected;
+    pass->expected = *lately = thread;
+    if (!before)
+        return;
+    prefetch_bytes(state_of(&pass->state, before), sizeof(struct thread_now));
+    for (unsigned i = 0; i < pass->visitor_count; i++)
+        if (pass->visitors[i].expect)
+            pass->visitors[i].expect(pass->visitors[i].self, before);
+}
+
 static void take_run(struct pass *pass, const struct event_run *run)
 {
+    enum {
+        EVENTS_AHEAD = 16
+    };
     uint64_t begin_ns = pass->selection->begin_ns;
+    bool is_crowded = pass->selection->catalog->threads->len > PASS_THREADS_IN_CACHE;
     for (const struct event *event = run->events, *end = event + run->count; event < end; event++) {
+        /* The first field of both kinds is the thread that comes. */
+        if (is_crowded && end - event > EVENTS_AHEAD &&
+            (event[EVENTS_AHEAD].kind == KIND_SWITCH || event[EVENTS_AHEAD].kind == KIND_WAKEUP))
+            expect_thread(pass, (uint32_t)event[EVENTS_AHEAD].as.field[0]);
         bool in_range = event->time_ns >= begin_ns;
         take(pass, event, in_range);
         if (!in_range)

@@ -27,9 +27,13 @@ struct visitor {
     void (*irq)(void *self, const struct irq_span *span);
     /* After the last event and interval. */
     void (*end)(void *self);
+    /* A hint that a thread which has not been met lately is about to be. Among thousands, its items
+     * have left the cache, and fetching them would otherwise be most of the work. */
+    void (*expect)(void *self, const struct thread *thread);
 };
 
 #define PASS_MOST_VISITORS 16
+#define PASS_THREADS_IN_CACHE 256
 
 struct pass {
     const struct selection *selection;
@@ -42,6 +46,7 @@ struct pass {
     unsigned lost_classes;
 
     uint64_t missed_before;
+    const struct thread *met_lately[PASS_THREADS_IN_CACHE], *expected;
     struct visitor visitors[PASS_MOST_VISITORS];
     unsigned visitor_count;
     uint16_t takers[KIND_LIMIT], interval_takers; /* a bit for each visitor */
@@ -67,6 +72,17 @@ static inline bool pass_is_exact(const struct pass *pass)
 {
     return catalog_fact_number(pass->selection->catalog, "exact") &&
            !(pass->lost_classes & EVENTS_SWITCHES) && !pass_missed_switches(pass);
+}
+
+/* For a visitor's `expect`. */
+static inline void prefetch_bytes(const void *start, size_t size)
+{
+    enum {
+        CACHE_LINE_BYTES = 64
+    };
+    for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)start + at);
+    __builtin_prefetch((const char *)start + size - 1);
 }
 
 /* The zeroed item of `array` for a thread, growing the array as needed. */

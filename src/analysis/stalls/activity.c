@@ -359,6 +359,12 @@ static void take_end(void *self)
             activity_cut(activity, catalog_thread(activity->state->catalog, i), activity->end_ns);
 }
 
+static void expect(void *self, const struct thread *thread)
+{
+    prefetch_bytes(&((struct activity *)self)->threads[thread->index],
+                   sizeof(struct thread_activity));
+}
+
 void activity_init(struct activity *activity, struct pass *pass, struct places *places,
                    void (*piece)(void *self, const struct thread *thread,
                                  const struct piece *piece),
@@ -387,8 +393,8 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                   .exact = true};
     for (size_t i = 0; i < count; i++)
         activity->threads[i].told_ns = pass->selection->begin_ns;
-    pass_add(pass,
-             (struct visitor){activity, kinds, take_event, take_interval, take_irq, take_end});
+    pass_add(pass, (struct visitor){activity, kinds, take_event, take_interval, take_irq, take_end,
+                                    expect});
 }
 
 void activity_free(struct activity *activity)

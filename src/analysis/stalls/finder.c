@@ -27,7 +27,8 @@ struct span {
 struct watch {
     struct histogram *latency; /* to be added to, or NULL */
     struct stretch stretch;
-    struct tree *so_far; /* the causes of a long stretch until `explained_ns`, or NULL */
+    uint64_t least_held_ns; /* for a stretch to be worth judging */
+    struct tree *so_far;    /* the causes of a long stretch until `explained_ns`, or NULL */
     uint64_t explained_ns;
     struct cycle cycle;
     uint64_t cycle_reported_ns; /* of the present cycle, in stalls */
@@ -144,12 +145,6 @@ static bool is_fair_sharing(const struct habits *habits, const struct stall *sta
                (habits->period_ns ? 2 * habits->period_ns : ORDINARY_READY_MOST_NS);
 }
 
-/* For how long a stretch must hold a thread up to be worth judging. */
-static inline uint64_t least_held_ns(const struct habits *habits)
-{
-    return MIN(habits->threshold_ns, DEADLOCK_LEAST_NS);
-}
-
 static struct stall stall_of_stretch(const struct thread *thread, const struct stretch *stretch)
 {
     return (struct stall){.thread = thread,
@@ -201,7 +196,7 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
     if (!certain && !if_throttled && !if_deadlocked)
         return;
     explain_until(finder, &stall, watch, stall.end_ns);
-    if (!conclude(finder, watch->so_far, &stall, held_ns, least_held_ns(habits) / 4 * 3))
+    if (!conclude(finder, watch->so_far, &stall, held_ns, watch->least_held_ns / 4 * 3))
         return;
     if ((certain && !is_fair_sharing(habits, &stall)) ||
         (if_throttled && stall.cause == CAUSE_THROTTLED) || stall.cause == CAUSE_DEADLOCK) {
@@ -215,8 +210,7 @@ static void judge_stretch(struct finder *finder, const struct thread *thread, st
 static inline void close_stretch(struct finder *finder, const struct thread *thread,
                                  struct watch *watch)
 {
-    if (watch->stretch.open &&
-        watch->stretch.held_ns >= least_held_ns(habits_of(finder->survey, thread)))
+    if (watch->stretch.open && watch->stretch.held_ns >= watch->least_held_ns)
         judge_stretch(finder, thread, watch);
     watch->stretch.open = false;
     g_clear_pointer(&watch->so_far, tree_free);
@@ -521,6 +515,11 @@ static void take_event(void *self, const struct event *event, const struct threa
         end_watch(finder, thread, event->time_ns);
 }
 
+static void expect(void *self, const struct thread *thread)
+{
+    prefetch_bytes(&((struct finder *)self)->watches[thread->index], sizeof(struct watch));
+}
+
 static void take_end(void *self)
 {
     struct finder *finder = self;
@@ -546,6 +545,8 @@ static bool begin_watches(struct finder *finder)
     bool any = false;
     for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
         any |= finder->watches[i].is_active = is_suspect(&finder->survey->threads[i]);
+        finder->watches[i].least_held_ns =
+            MIN(finder->survey->threads[i].threshold_ns, DEADLOCK_LEAST_NS);
         finder->watches[i].is_periodic = finder->survey->threads[i].period_ns;
     }
     const GArray *timings = finder->stalls->timings;
@@ -575,7 +576,7 @@ void finder_run(struct stalls *stalls, const struct selection *everyone, struct 
     /* The history of CPUs must have a stint before the thread's piece for it is judged. */
     history_init(&finder.history, &pass, &finder.activity, stalls->names);
     activity_init(&finder.activity, &pass, &stalls->survey->places, take_piece, &finder);
-    pass_add(&pass, (struct visitor){&finder, kinds, take_event, NULL, NULL, take_end});
+    pass_add(&pass, (struct visitor){&finder, kinds, take_event, NULL, NULL, take_end, expect});
     pass_run(&pass);
     trim(&finder);
     history_free(&finder.history);

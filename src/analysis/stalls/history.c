@@ -236,6 +236,17 @@ static void take_event(void *self, const struct event *event, const struct threa
             (struct sample){event->time_ns, event->time_ns, (uint32_t)event->as.sample.stack};
 }
 
+/* Where a ring's next items go is known only once the ring itself has been fetched. */
+static void expect(void *self, const struct thread *thread)
+{
+    struct history *history = self;
+    const struct ring *before = history->expected;
+    history->expected = &history->threads[thread->index].pieces;
+    prefetch_bytes(history->expected, sizeof(struct ring));
+    for (uint32_t ahead = 0; before && before->capacity && ahead < 3; ahead++)
+        __builtin_prefetch(ring_at(before, before->count + ahead));
+}
+
 void history_init(struct history *history, struct pass *pass, const struct activity *activity,
                   GStringChunk *names)
 {
@@ -249,7 +260,8 @@ void history_init(struct history *history, struct pass *pass, const struct activ
                                 .bytes_most = HISTORY_BYTES_LEAST,
                                 .ring_bytes_most = RING_BYTES_MOST,
                                 .cpus = g_new0(struct cpu_history, CPU_LIMIT)};
-    pass_add(pass, (struct visitor){history, kinds, take_event, take_interval, take_irq, NULL});
+    pass_add(pass,
+             (struct visitor){history, kinds, take_event, take_interval, take_irq, NULL, expect});
 }
 
 void history_free(struct history *history)

@@ -58,6 +58,7 @@ struct history {
     struct cpu_history *cpus; /* CPU_LIMIT of them */
     struct idmap lock_names;  /* a pid to an idmap of address to name */
     GStringChunk *names;
+    const struct ring *expected; /* to be added to soon */
     uint64_t forced_idle_ns; /* when a CPU last idled though a thread had just had to leave it */
     uint64_t needed_from_ns; /* the owner keeps this up to date: nothing earlier is asked for */
     size_t bytes, bytes_most, ring_bytes_most;

@@ -155,6 +155,11 @@ static void take_irq(void *self, const struct irq_span *span)
     habits->longest_ns = MAX(habits->longest_ns, span->end_ns - span->begin_ns);
 }
 
+static void expect(void *self, const struct thread *thread)
+{
+    prefetch_bytes(habits_of(self, thread), offsetof(struct habits, gaps));
+}
+
 static GArray *with_tally(struct survey *survey, GArray *tallies, const struct event *event,
                           uint64_t interval_ns, struct tally tally)
 {
@@ -353,7 +358,8 @@ struct survey *survey_run(const struct selection *selection, const struct select
     pass_init(&pass, everyone);
     pass.purpose = "learning each thread's habits";
     activity_init(&activity, &pass, &survey->places, take_piece, survey);
-    pass_add(&pass, (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL});
+    pass_add(&pass,
+             (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL, expect});
     pass_run(&pass);
 
     survey->activity = NULL;
