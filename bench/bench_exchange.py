@@ -1,7 +1,6 @@
 """The rate of each export and import, on a real recording of a many-process load. Needs root."""
 
 import os
-import re
 from typing import Iterator
 
 import harness
@@ -16,12 +15,8 @@ def rate(what: str, events: int, command: Command) -> Figure:
                   "million events/s", events / took.seconds / 1e6, target=2, higher_is_better=True)
 
 
-def events_written(command: Command) -> int:
-    return int(re.findall(r"wrote \S+ (\d+) events", harness.run(command).stderr)[0])
-
-
 def run() -> Iterator[Figure]:
-    events = events_written([STINT, "record", "--", *LOAD])
+    events = harness.events_written([STINT, "record", "--", *LOAD])
     for name in "perfetto", "chrome", "paje", "ctf", "tables", "callgrind", "pprof", "folded":
         yield rate(f"`export --format {name}`", events,
                    [STINT, "export", "--format", name, "-o", name])
@@ -31,4 +26,4 @@ def run() -> Iterator[Figure]:
                  "-e", "sched:sched_switch", "-e", "sched:sched_waking", "--", *LOAD])
     os.system("perf script --ns -i perf.data > perf.txt")
     command: Command = [STINT, "import", "perf.txt"]
-    yield rate("`import`", events_written(command), command)
+    yield rate("`import`", harness.events_written(command), command)

@@ -2,6 +2,7 @@
 scratch folder."""
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -55,6 +56,11 @@ def run(command: Command, keep_output: bool = True) -> Run:
 def fastest(command: Command, rounds: int = 3) -> Run:
     """The quickest of a few runs, whose output is thrown away."""
     return min((run(command, keep_output=False) for _ in range(rounds)), key=lambda r: r.seconds)
+
+
+def events_written(command: Command) -> int:
+    """Runs a command that writes a trace."""
+    return int(re.findall(r"wrote \S+ (\d+) events", run(command).stderr)[0])
 
 
 def medians(measures: dict[Key, Callable[[], float]], rounds: int = 5) -> dict[Key, float]:
