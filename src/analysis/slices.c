@@ -115,19 +115,21 @@ static void begin_slice(struct slices *slices, const struct event *event,
 {
     GArray *open = open_slices(slices, thread, type);
     const struct name *name = name_for(slices, event, thread);
+    /* A call that must last for some time to be recorded is told of once it has. */
+    uint64_t begin_ns = time_before(event, type == SLICE_CALL ? event->as.call_enter.age_ns : 0);
     struct slice slice = {
         .type = type,
         .thread = thread,
         .key = event->as.field[0],
         .name = name->text,
         .name_id = name->id,
-        .begin_ns = MAX(event->time_ns, slices->pass->selection->begin_ns),
+        .begin_ns = MAX(begin_ns, slices->pass->selection->begin_ns),
     };
     /* Spans and calls state their depth, which shows those that a jump has left. */
     guint kept = type == SLICE_SPAN || type == SLICE_CALL ? MIN(open->len, MOST_OPEN) : 0;
     while (kept && g_array_index(open, struct slice, kept - 1).key >= slice.key)
         kept--;
-    end_down_to(slices, open, kept, event->time_ns);
+    end_down_to(slices, open, kept, begin_ns);
     if (type == SLICE_SPAN)
         slice.deadline_ns = event->as.span_begin.deadline_ns;
     if (type == SLICE_WAIT) {

@@ -28,7 +28,7 @@ struct slice {
 
 struct slice_observer {
     void *self;
-    /* Either may be NULL. They are called in time order, for the selected threads. */
+    /* Either may be NULL. They are called as the events come, for the selected threads. */
     void (*begin)(void *self, const struct slice *slice);
     void (*end)(void *self, const struct slice *slice);
 };

@@ -161,20 +161,6 @@ static void list_timings(struct stalls *stalls)
     }
 }
 
-/* --called-by keeps the stalls that have the function somewhere in their chain. */
-static void keep_called_by(struct stalls *stalls)
-{
-    for (guint i = stalls->list->len; stalls->selection->stacks && i-- > 0;) {
-        const struct stall *stall = stalls->list->pdata[i];
-        bool passes = false;
-        for (unsigned at = 0; at < stall->links; at++)
-            passes |= selection_has_stack(stalls->selection, stall->chain[at].stack) ||
-                      selection_has_stack(stalls->selection, stall->chain[at].other_stack);
-        if (!passes)
-            g_ptr_array_remove_index_fast(stalls->list, i);
-    }
-}
-
 struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns)
 {
     struct stalls *stalls = g_new0(struct stalls, 1);
@@ -196,7 +182,6 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
     list_timings(stalls);
     finder_run(stalls, &everyone, rhythms);
-    keep_called_by(stalls);
     stalls_fold(stalls->list);
     stalls_sort(stalls->list);
     group_stalls(stalls);

@@ -61,5 +61,6 @@ void gather_facts(struct content *content, const char *file)
                   "notices", notices, "states", states, "threads", threads_json(content)));
     json_put_number(content->manifest, "duration", selection->end_ns - selection->begin_ns);
     json_put_number(content->manifest, "offset", selection->begin_ns - selection->trace->begin_ns);
+    json_put_number(content->manifest, "missed", pass_missed_switches(content->pass));
     json_put_number(content->manifest, "lost", content->pass->lost);
 }

@@ -532,3 +532,12 @@ def test_the_remedy_for_a_crowd_is_not_to_outrank_one_of_it():
     story.switch(190, VICTIM, SLEEPING)
     story.switch(191, IDLE, SLEEPING)
     assert story.only()["remedy"].startswith("too many threads wanted the CPU")
+
+
+def test_called_by_finds_a_short_stall_among_more_than_are_kept():
+    story = inversion(Story(), length_ms=5)
+    for number in range(10_100):
+        preemption(story, 200 + 20 * number + number % 7, 6)
+    options = "why", story.save(300_000), "--thread", "victim", "--deadline", "4ms"
+    stalls = stint_json(*options, "--called-by", "load_settings")["stalls"]
+    assert [verdict(stall)[1] for stall in stalls] == ["priority-inversion"]

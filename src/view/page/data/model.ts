@@ -66,6 +66,8 @@ export interface Manifest {
   exact: boolean;
   cut: boolean;
   lost: number;
+  /** Switches that must have happened, though the kernel reported neither them nor a loss. */
+  missed: number;
   /** The classes that were recorded, with commas between. */
   events: string;
   /** What the samples' weights count: "time", "page-faults"... */

@@ -95,10 +95,11 @@ export const whyPanel: Panel = {
 
 /** How far the timeline can be trusted, in a few words; and whether that is fully. */
 export function fidelity(model: Model): [string, boolean] {
-  const { exact, lost, cut } = model.manifest;
+  const { exact, lost, missed, cut } = model.manifest;
   if (lost) return [`${counted(lost, "event")} lost`, false];
   if (cut) return ["cut short", false];
   if (!model.has("switches")) return ["no switches", false];
+  if (missed) return [`${count(missed)} of the switches not reported`, false];
   return exact ? ["every switch", true] : ["some switches inferred", false];
 }
 
