@@ -1,5 +1,6 @@
 #include "base/duration.h"
 #include "cli/heap_json.h"
+#include "cli/heap_sites.h"
 #include "cli/stacks_json.h"
 #include "text/escape.h"
 
@@ -59,35 +60,12 @@ static void print_summary(const struct reading *reading, const struct heap *heap
     }
 }
 
-/* "grow (list.c:8) < load (main.c:30) < main (main.c:52)" */
-static json_t *chain_of(const json_t *site)
-{
-    const json_t *stack = json_object_get(site, "stack");
-    g_autoptr(GString) chain = g_string_new(json_array_size(stack) ? NULL : "[not seen]");
-    for (size_t i = 0; i < json_array_size(stack); i++) {
-        const char *frame = json_string_value(json_array_get(stack, i));
-        g_string_append(g_string_append(chain, i ? " < " : ""), frame);
-        if (!with_stacks && g_str_has_prefix(frame, "main ("))
-            break;
-    }
-    return json_stringn_nocheck(chain->str, chain->len);
-}
-
 /* The sites that have any of `first`, most first. */
-static void print_sites(const char *title, json_t *sites, struct column first, struct column second)
+static void print_sites(const char *title, struct heap_sites *sites, struct column first,
+                        struct column second)
 {
     const struct column columns[] = {first, second, {"chain", "SITE < CALLERS", COLUMN_TEXT}, {0}};
-    json_auto_t *rows = json_array();
-    for (size_t i = 0; i < json_array_size(sites); i++) {
-        json_t *site = json_array_get(sites, i);
-        if (json_number_at(site, first.key)) {
-            json_object_set_new(site, "chain", chain_of(site));
-            json_array_append(rows, site);
-        }
-    }
-    json_sort_descending(rows, first.key);
-    while (limit && json_array_size(rows) > limit)
-        json_array_remove(rows, json_array_size(rows) - 1);
+    json_auto_t *rows = heap_sites_leading(sites, first.key, limit);
     if (json_array_size(rows)) {
         printf("\n%s:\n", title);
         table_print_text(stdout, columns, rows, 0, 2);
@@ -125,11 +103,11 @@ static void print_finding(const struct reading *reading, const struct heap_findi
     print_place("allocated in", row, "allocated_at");
 }
 
-static void print_text(const struct reading *reading, const struct heap *heap, json_t *result)
+static void print_text(const struct reading *reading, const struct heap *heap,
+                       struct heap_sites *sites, const json_t *result)
 {
     const struct column allocations = {"allocations", "ALLOCATIONS", COLUMN_NUMBER};
     const struct column unfreed = {"unfreed_bytes", "UNFREED", COLUMN_BYTES};
-    json_t *sites = json_object_get(result, "sites");
     print_summary(reading, heap);
     print_sites("Held at the peak", sites, (struct column){"peak_bytes", "HELD", COLUMN_BYTES},
                 allocations);
@@ -148,12 +126,6 @@ static void print_text(const struct reading *reading, const struct heap *heap, j
 
 static int run(char **operands)
 {
-    static const struct column csv_columns[] = {
-        {"function"},           {"module"},          {"site"},
-        {"allocations"},        {"allocated_bytes"}, {"short_lived"},
-        {"peak_bytes"},         {"unfreed_blocks"},  {"unfreed_bytes"},
-        {"growth_bytes_per_s"}, {"chain"},           {0},
-    };
     struct reading reading;
     int status = reading_open(&reading, operands[0], EVENTS_HEAP);
     if (status)
@@ -163,19 +135,15 @@ static int run(char **operands)
     bool is_text = reading.format == FORMAT_TEXT;
     /* Sites that differ only in callers that are not shown would look like repeated rows. */
     unsigned depth = by_line ? 1 : is_text && !with_stacks ? 1 + CALLERS_SHOWN : 0;
-    json_auto_t *result = heap_json(&reading, heap, depth, is_text ? limit : 0);
-    json_t *sites = json_object_get(result, "sites");
-    if (reading.format == FORMAT_JSON) {
-        json_print(stdout, result);
-    } else if (is_text) {
-        print_text(&reading, heap, result);
-    } else {
-        with_stacks = true;
-        for (size_t i = 0; i < json_array_size(sites); i++)
-            json_object_set_new(json_array_get(sites, i), "chain",
-                                chain_of(json_array_get(sites, i)));
-        table_print_csv(stdout, csv_columns, sites);
-    }
+    struct heap_sites *sites = heap_sites_new(reading.trace->catalog, heap, depth);
+    json_auto_t *result = heap_json(&reading, heap);
+    if (is_text)
+        print_text(&reading, heap, sites, result);
+    else if (reading.format == FORMAT_JSON)
+        heap_sites_print_json(sites, result);
+    else
+        heap_sites_print_csv(sites);
+    heap_sites_free(sites);
     fflush(stdout);
     const json_t *notices = json_object_get(result, "notices");
     for (size_t i = 0; i < json_array_size(notices); i++)

@@ -14,27 +14,14 @@ json_t *site_json(const struct catalog *catalog, uint32_t stack)
     return *text ? json_text(text) : json_null();
 }
 
-json_t *stack_json_sharing(const struct catalog *catalog, uint32_t stack, struct idmap *texts)
+json_t *stack_json(const struct catalog *catalog, uint32_t stack)
 {
     json_t *frames = json_array();
     for (stack = site_of_stack(catalog, stack); stack;
          stack = catalog_stack(catalog, stack)->caller) {
-        uint32_t frame = catalog_stack(catalog, stack)->frame;
-        json_t *shared = json_incref(idmap_get(texts, frame));
-        if (!shared) {
-            g_autofree char *text = frame_text(catalog, catalog_frame(catalog, frame));
-            idmap_put(texts, frame, shared = json_text(text));
-        }
-        json_array_append_new(frames, shared);
+        g_autofree char *text = frame_text(catalog, catalog_leaf(catalog, stack));
+        json_array_append_new(frames, json_text(text));
     }
-    return frames;
-}
-
-json_t *stack_json(const struct catalog *catalog, uint32_t stack)
-{
-    struct idmap texts = {0};
-    json_t *frames = stack_json_sharing(catalog, stack, &texts);
-    idmap_free(&texts, NULL);
     return frames;
 }
 

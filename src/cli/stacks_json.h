@@ -11,9 +11,6 @@ json_t *thread_json(const struct thread *thread);
 json_t *site_json(const struct catalog *catalog, uint32_t stack);
 /* From the site outwards. */
 json_t *stack_json(const struct catalog *catalog, uint32_t stack);
-/* The same for one of many, which share their frames' texts. `texts` starts empty, owns nothing,
- * and is of use while all of the results live. */
-json_t *stack_json_sharing(const struct catalog *catalog, uint32_t stack, struct idmap *texts);
 
 /* Prints a stack_json(), a frame a line: at most `most` of them, or all if that is 0. */
 void stack_json_print(const json_t *stack, size_t most);

@@ -32,12 +32,17 @@ struct escaped_names {
 
 const char *escaped_name_add(struct escaped_names *names, unsigned index, const char *name);
 
+/* NULL until it has been added. */
+static inline const char *escaped_name_known(const struct escaped_names *names, unsigned index)
+{
+    return names->texts && index < names->texts->len ? names->texts->pdata[index] : NULL;
+}
+
 /* `index` is any small number that always goes with `name`, such as a thread's or a string's. */
 static inline const char *escaped_name(struct escaped_names *names, unsigned index,
                                        const char *name)
 {
-    const char *text =
-        names->texts && index < names->texts->len ? names->texts->pdata[index] : NULL;
+    const char *text = escaped_name_known(names, index);
     return text ? text : escaped_name_add(names, index, name);
 }
 

@@ -68,6 +68,8 @@ static bool matches_any(const char *const *patterns, const char *name)
 
 static enum place place_of_function(const char *name)
 {
+    if (strpbrk(name, ":(")) /* C++, whose parameters could match too */
+        return PLACE_OTHER;
     return matches_any(fault_functions, name)                         ? PLACE_FAULT
            : matches_any(lock_functions, name)                        ? PLACE_LOCK
            : matches_any(idle_functions, name)                        ? PLACE_IDLE
@@ -96,6 +98,7 @@ void places_init(struct places *places, const struct catalog *catalog)
         .stack_count = catalog->stacks->len,
         .of_spot = g_byte_array_set_size(g_byte_array_new(), catalog->stacks->len),
         .haunts = g_array_sized_new(false, false, sizeof(uint32_t), catalog->stacks->len),
+        .mechanics = g_new0(uint8_t, catalog->strings->len),
         .channels = g_ptr_array_new_with_free_func(g_free),
         .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
     };
@@ -103,7 +106,7 @@ void places_init(struct places *places, const struct catalog *catalog)
     of_stack[0] = PLACE_UNKNOWN;
     for (guint id = 1; id < catalog->stacks->len; id++) {
         const struct frame *frame = catalog_leaf(catalog, id);
-        uint32_t function = frame->function < catalog->strings->len ? frame->function : 0;
+        uint32_t function = frame->function;
         uint32_t caller = catalog_stack(catalog, id)->caller;
         if (!of_function[function])
             of_function[function] = place_of_function(catalog_string(catalog, function));
@@ -119,6 +122,7 @@ void places_init(struct places *places, const struct catalog *catalog)
 
 void places_free(struct places *places)
 {
+    g_free(places->mechanics);
     g_array_unref(places->haunts);
     g_byte_array_unref(places->of_spot);
     g_hash_table_unref(places->spot_of_channel);
@@ -150,6 +154,14 @@ const struct frame *places_program_frame(const struct places *places, uint32_t s
     return NULL;
 }
 
+static bool is_mechanics(const struct places *places, uint32_t function)
+{
+    uint8_t *known = &places->mechanics[function];
+    if (!*known)
+        *known = 1 + matches_any(waiting_functions, catalog_string(places->catalog, function));
+    return *known - 1;
+}
+
 const char *places_kernel_function(const struct places *places, uint32_t spot)
 {
     const struct catalog *catalog = places->catalog;
@@ -159,7 +171,7 @@ const char *places_kernel_function(const struct places *places, uint32_t spot)
     for (; spot && catalog_leaf(catalog, spot)->flags & FRAME_KERNEL;
          spot = catalog_stack(catalog, spot)->caller) {
         name = catalog_string(catalog, catalog_leaf(catalog, spot)->function);
-        if (!matches_any(waiting_functions, name))
+        if (!is_mechanics(places, catalog_leaf(catalog, spot)->function))
             break;
     }
     return name;

@@ -20,6 +20,7 @@ enum place {
 struct places {
     const struct catalog *catalog;
     uint32_t stack_count;
+    uint8_t *mechanics; /* by string: 1 plus whether that function only waits, or 0 until asked */
     GByteArray *of_spot;
     GArray *haunts;      /* uint32_t for each spot */
     GPtrArray *channels; /* their names */
