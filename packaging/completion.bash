@@ -15,7 +15,7 @@ _stint() {
         *:--profile) words="cpu wall contention heap heap-peak heap-unfreed calls" ;;
         *:--sampler) words="auto perf ptrace proc" ;;
         *:--sample-on) words="time page-faults major-faults cycles instructions cache-misses branch-misses" ;;
-        report:--by) words="function line module thread process irq call" ;;
+        report:--by) words="function line module thread process program irq call" ;;
         report:--tree) words="callees callers" ;;
         *:--source) words="auto bpf ftrace perf poll mem" ;;
         *:-e | *:--events) words="+locks +heap +calls +syscalls switches wakeups irqs stacks waits" ;;

@@ -38,8 +38,8 @@ def in_shared_folder(in_scratch_folder):
 
 
 def command(name):
-    return list(map(str, [cross.agent("x86_64") if name == "agent" else STINT,
-                          *{**WRITERS, **OTHERS}[name]]))
+    agent = cross.agent("x86_64")  # which a link needs too
+    return list(map(str, [agent if name == "agent" else STINT, *{**WRITERS, **OTHERS}[name]]))
 
 
 def plant_link(target, name):
@@ -78,7 +78,7 @@ def test_an_export_refuses_a_planted_folder(given):
 
 def made_by(name):
     """The names that a run makes outside folders of its own, each checked for being made anew."""
-    subprocess.run(["strace", "-f", "-qq", "-z", "-o", "calls", "-e",
+    subprocess.run(["strace", "-f", "--seccomp-bpf", "-qq", "-z", "-o", "calls", "-e",
                     "trace=open,openat,creat,mkdir,mkdirat,mknod,mknodat", *command(name)],
                    check=True, env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
     made = []
