@@ -1,7 +1,7 @@
 """Every command that reads a trace, on real programs at three sizes. Needs root.
 
 Each load is recorded with the default events, and again with locks, the heap and system calls. Each
-command runs in each of its formats, on the whole trace and with filters; the table has the worst."""
+command runs in each format, on the whole trace and with filters; the table has the worst."""
 
 import itertools
 import json

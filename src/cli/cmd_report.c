@@ -3,6 +3,7 @@
 #include "cli/report_functions.h"
 #include "cli/report_threads.h"
 #include "text/escape.h"
+#include "text/printer.h"
 
 #include <string.h>
 
@@ -80,6 +81,7 @@ struct report {
     struct profile *profile;
     struct calls *calls;
     json_t *json;
+    struct idmap threads; /* by the address of their rows */
 };
 
 /* A row takes a kilobyte, so those that text would not show are not made. */
@@ -90,16 +92,16 @@ static size_t rows_wanted(const struct report *report)
 
 static bool extend_thread(void *context, const struct thread *thread, json_t *row)
 {
-    const struct report *report = context;
+    struct report *report = context;
     struct profile_part part = profile_part(report->profile, thread);
     json_put_number(row, "samples", part.total.samples);
-    bool is_slight = rows_wanted(report) &&
-                     part.total.weight < report->profile->total.weight / SLIGHT_THREAD_ONE_IN;
-    if (report->reading.format != FORMAT_CSV && !is_slight)
-        json_object_set_new(
-            row, "functions",
-            report_function_rows(report->profile, part, BY_FUNCTION, rows_wanted(report)));
+    idmap_put(&report->threads, (uintptr_t)row, (void *)thread);
     return part.count;
+}
+
+static struct profile_part part_of_row(const struct report *report, const json_t *row)
+{
+    return profile_part(report->profile, idmap_get(&report->threads, (uintptr_t)row));
 }
 
 static void add_profile(struct report *report)
@@ -147,19 +149,43 @@ static void print_each_thread(const struct report *report)
     const json_t *threads = json_object_get(report->json, "threads");
     g_autoptr(GPtrArray) sampled = g_ptr_array_new();
     size_t shown = (limit + 3) / 4;
-    for (size_t i = 0; i < json_array_size(threads); i++)
-        if (json_array_size(json_object_get(json_array_get(threads, i), "functions")))
-            g_ptr_array_add(sampled, json_array_get(threads, i));
+    uint64_t least_weight = limit ? report->profile->total.weight / SLIGHT_THREAD_ONE_IN : 0;
+    size_t index;
+    json_t *row;
+    json_array_foreach (threads, index, row)
+        if (!json_is_null(row) && part_of_row(report, row).total.weight > least_weight)
+            g_ptr_array_add(sampled, row);
     for (guint i = 0; sampled->len > 1 && i < sampled->len && (!limit || i < shown); i++) {
-        const json_t *thread = sampled->pdata[i];
-        g_autofree char *name = escape_line(json_string_value(json_object_get(thread, "name")));
-        printf("\nIn %s (%lld):\n", name, json_number_at(thread, "tid"));
-        report_functions_print(report->profile, json_object_get(thread, "functions"), BY_FUNCTION,
-                               shown, 2);
+        row = sampled->pdata[i];
+        g_autofree char *name = escape_line(json_string_value(json_object_get(row, "name")));
+        json_auto_t *functions =
+            report_function_rows(report->profile, part_of_row(report, row), BY_FUNCTION, shown);
+        printf("\nIn %s (%lld):\n", name, json_number_at(row, "tid"));
+        report_functions_print(report->profile, functions, BY_FUNCTION, shown, 2);
     }
 }
 
-static void print_text(const struct report *report)
+/* Each thread's functions are made as it is printed: thousands of threads have 100 MB of them. */
+static void print_as_json(const struct report *report)
+{
+    json_auto_t *threads = json_incref(json_object_get(report->json, "threads"));
+    struct printer out = {stdout};
+    size_t index;
+    json_t *row;
+    json_object_del(report->json, "threads");
+    json_list_begin(&out, report->json, "threads");
+    json_array_foreach (threads, index, row) {
+        json_object_set_new(
+            row, "functions",
+            report_function_rows(report->profile, part_of_row(report, row), BY_FUNCTION, 0));
+        json_list_next(&out, index);
+        print_json(&out, row);
+        json_object_clear(row);
+    }
+    json_list_end(&out);
+}
+
+static void print_as_text(const struct report *report)
 {
     const struct request *request = &report->request;
     bool alone = tree || request->one_table;
@@ -192,7 +218,7 @@ static void print(const struct report *report)
     const struct usage_table *table = report->request.usage_table;
     bool is_csv = report->reading.format == FORMAT_CSV;
     if (report->reading.format == FORMAT_JSON)
-        json_print(stdout, report->json);
+        print_as_json(report);
     else if (table && is_csv)
         table_print_csv(stdout, table->columns, json_object_get(report->json, table->key));
     else if (table)
@@ -206,12 +232,12 @@ static void print(const struct report *report)
         report_functions_print_csv(
             report->profile, json_object_get(report->json, grouping_keys[grouping]), grouping);
     else
-        print_text(report);
+        print_as_text(report);
 }
 
 static int run(char **operands)
 {
-    struct report report;
+    struct report report = {0};
     struct reading *reading = &report.reading;
     struct error error;
     if (!parse_request(&report.request, &error))
@@ -238,6 +264,7 @@ static int run(char **operands)
     report_calls_add(report.calls, report.json);
     print(&report);
     json_decref(report.json);
+    idmap_free(&report.threads, NULL);
     profile_free(report.profile);
     calls_free(report.calls);
     usage_free(usage);

@@ -173,12 +173,12 @@ void heap_sites_print_json(struct heap_sites *sites, const json_t *rest)
 {
     struct escaped_names names[] = {{escape_json}, {escape_json}};
     struct printer out = {stdout};
-    g_autofree char *members = json_dumps(rest, JSON_INDENT(1) | JSON_EMBED);
-    print_format(&out, "{%s,\n \"sites\": [", g_strchomp(members));
+    json_list_begin(&out, rest, "sites");
     for (guint i = 0; i < sites->list->len; i++) {
         const struct heap_site *site = sites->list->pdata[i];
+        json_list_next(&out, i);
         print_function(&out, sites->catalog, site->stack, names,
-                       i ? ",\n  {\"function\": " : "\n  {\"function\": ", ", \"module\": ");
+                       "{\"function\": ", ", \"module\": ");
         print_text(&out, ", \"site\": ");
         print_text(&out, site->stack ? place_of(sites, &sites->quoted, site->stack) : "null");
         for (size_t m = 0; m < COUNT_OF(measures); m++) {
@@ -194,8 +194,7 @@ void heap_sites_print_json(struct heap_sites *sites, const json_t *rest)
         }
         print_text(&out, "]}");
     }
-    print_text(&out, "\n ]\n}\n");
-    printer_flush(&out);
+    json_list_end(&out);
     escaped_names_free(&names[0]);
     escaped_names_free(&names[1]);
 }

@@ -104,9 +104,9 @@ bool reading_check_classes(const struct reading *reading, unsigned needed, struc
     unsigned recorded = catalog_classes(reading->trace->catalog);
     unsigned first = needed & (0 - needed);
     return !needed || (recorded & needed) ||
-           error_set(error, "%s has no %s events, only %s; record it with -e +%s", reading->path,
-                     classes_text(first).text, recorded ? classes_text(recorded).text : "others",
-                     classes_text(first).text);
+           error_set(error, "%s has no %s events%s%s; record it with -e +%s", reading->path,
+                     classes_text(first).text, recorded ? ", only " : "",
+                     recorded ? classes_text(recorded).text : "", classes_text(first).text);
 }
 
 int reading_open(struct reading *reading, const char *path, unsigned needed)

@@ -10,6 +10,7 @@
 
 /* After a wider cell, such as a C++ name, its row goes on in the next line. */
 #define COLUMN_WIDTH_MOST 64
+#define JSON_DIGITS JSON_REAL_PRECISION(12)
 
 const char *terminal_style(FILE *out, const char *sequence)
 {
@@ -73,9 +74,47 @@ static int print_token(const char *token, size_t size, void *printer)
 void json_print(FILE *out, const json_t *value)
 {
     struct printer printer = {out};
-    json_dump_callback(value, print_token, &printer, JSON_INDENT(1) | JSON_REAL_PRECISION(12));
+    json_dump_callback(value, print_token, &printer, JSON_INDENT(1) | JSON_DIGITS);
     print_char(&printer, '\n');
     printer_flush(&printer);
+}
+
+void json_list_begin(struct printer *out, const json_t *rest, const char *key)
+{
+    const char *name;
+    json_t *value;
+    print_char(out, '{');
+    json_object_foreach ((json_t *)rest, name, value) {
+        print_format(out, "\n \"%s\": ", name);
+        if (json_array_size(value)) {
+            print_char(out, '[');
+            for (size_t i = 0; i < json_array_size(value); i++) {
+                json_list_next(out, i);
+                print_json(out, json_array_get(value, i));
+            }
+            print_text(out, "\n ]");
+        } else {
+            print_json(out, value);
+        }
+        print_char(out, ',');
+    }
+    print_format(out, "\n \"%s\": [", key);
+}
+
+void json_list_next(struct printer *out, size_t index)
+{
+    print_text(out, index ? ",\n  " : "\n  ");
+}
+
+void json_list_end(struct printer *out)
+{
+    print_text(out, "\n ]\n}\n");
+    printer_flush(out);
+}
+
+void print_json(struct printer *out, const json_t *value)
+{
+    json_dump_callback(value, print_token, out, JSON_DIGITS | JSON_ENCODE_ANY);
 }
 
 static char *plain_cell(const json_t *value)

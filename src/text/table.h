@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+struct printer;
+
 enum output_format {
     FORMAT_TEXT,
     FORMAT_JSON,
@@ -36,6 +38,14 @@ void table_print_text(FILE *out, const struct column *columns, const json_t *row
                       int indent);
 void table_print_csv(FILE *out, const struct column *columns, const json_t *rows);
 void json_print(FILE *out, const json_t *value);
+
+/* Prints an object whose last member is a list too long to gather: `rest`, which has its other
+ * members; then each item, after json_list_next(); then the end. */
+void json_list_begin(struct printer *out, const json_t *rest, const char *key);
+void json_list_next(struct printer *out, size_t index);
+void json_list_end(struct printer *out);
+/* A value on one line. */
+void print_json(struct printer *out, const json_t *value);
 
 void json_put_number(json_t *object, const char *key, uint64_t number);
 /* Null unless `known`. */

@@ -333,6 +333,7 @@ def test_nothing_of_the_users_is_overwritten():
 
 def test_a_call_that_is_told_of_late_begins_when_it_began():
     make_trace("trace.stint", ["fact events=calls", "1000 -1 -1 BEGIN",
-                               "5000 0 7 CALL_ENTER function=work age_ns=3000", "9000 0 7 CALL_EXIT"])
+                               "5000 0 7 CALL_ENTER function=work age_ns=3000",
+                               "9000 0 7 CALL_EXIT"])
     found = json.loads(stint("export", "--format", "chrome").stdout)["traceEvents"]
     assert [(each["ts"], each["dur"]) for each in found if each["name"] == "work"] == [(1, 7)]

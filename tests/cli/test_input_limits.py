@@ -12,7 +12,8 @@ SWITCH = "a-7 [{}] d..2 5.000001: sched_waking: comm=b pid=9 prio=49\n"
 
 @pytest.mark.parametrize("command", [["report"], ["why"], ["export", "--format", "folded"]])
 def test_a_small_trace_that_unpacks_to_gigabytes(command):
-    make_trace("trace.stint", [f"fact note={letter * 100_000}" for letter in "ab"] + ["5 -1 -1 END"])
+    facts = [f"fact note={letter * 100_000}" for letter in "ab"]
+    make_trace("trace.stint", facts + ["5 -1 -1 END"])
     content = Path("trace.stint").read_bytes()
     end = PREAMBLE + CHUNK_OVERHEAD + int.from_bytes(content[PREAMBLE + 4:PREAMBLE + 7], "little")
     Path("trace.stint").write_bytes(content[:end] + content[PREAMBLE:end] * 10_000 + content[end:])
@@ -21,7 +22,8 @@ def test_a_small_trace_that_unpacks_to_gigabytes(command):
 
 @pytest.mark.parametrize("frames, fits", [(65536, True), (65537, False)])
 def test_the_depth_of_a_stack(frames, fits):
-    make_trace("trace.stint", ["fact events=stacks", f"5 0 7 SAMPLE stack=main{';f' * (frames - 1)}"])
+    stack = "main" + ";f" * (frames - 1)
+    make_trace("trace.stint", ["fact events=stacks", f"5 0 7 SAMPLE stack={stack}"])
     if fits:
         assert stint("export", "--format", "folded", **capped()).stdout.count(";") == frames
     else:
@@ -50,7 +52,7 @@ def test_a_call_chain_past_the_limit_is_marked_as_cut():
 
 
 def test_one_tid_used_a_hundred_thousand_times():
-    """As an RTOS does with the address of a task. Going through them for each event takes minutes."""
+    """As an RTOS does with the address of a task. A search for each event takes minutes."""
     lines = ["fact events=switches"]
     for ns in range(100, 10_000_100, 100):
         lines += [f"{ns} 0 7 THREAD_START pid=7", f"{ns + 10} 0 0 SWITCH next_tid=7",

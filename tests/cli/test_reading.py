@@ -259,8 +259,8 @@ def test_a_long_wait_shows_progress_on_a_terminal():
 def test_a_name_in_the_recorded_program_leaves_out_its_namesakes():
     make_trace("trace.stint", FACTS + [
         "0 -1 7 THREAD pid=7 flags=2 :encoder", "0 -1 8 THREAD pid=8 :encoder",
-        f"1 0 0 SWITCH next_tid=7 prev_state={READY}", f"5 0 7 SWITCH next_tid=8 prev_state={READY}",
-        "6 -1 -1 END"])
+        f"1 0 0 SWITCH next_tid=7 prev_state={READY}",
+        f"5 0 7 SWITCH next_tid=8 prev_state={READY}", "6 -1 -1 END"])
     for option in "--thread", "--process":
         for wanted, tids in ("encoder", [7]), ("encoder*", [7, 8]), ("8", [8]):
             assert [row["tid"] for row in stint_json("report", option, wanted)["threads"]] == tids
@@ -270,7 +270,8 @@ def test_a_brief_run_at_a_guessed_time_does_not_end_a_wait():
     """The thread was seen in one place for 600 ms, and then in another for 200 ms."""
     ms = 1_000_000
     lines = [(0, f"7 SWITCH next_tid=0 prev_state={SLEEPING}"), (800 * ms, "0 SWITCH next_tid=7")]
-    lines += [(at * ms, f"7 BLOCKED_AT stack={'long' if at < 600 else 'short'} period_ns={100 * ms}")
+    lines += [(at * ms,
+               f"7 BLOCKED_AT stack={'long' if at < 600 else 'short'} period_ns={100 * ms}")
               for at in range(50, 800, 100)]
     for at in 60, 140, 270, 340:
         lines += [(at * ms, f"0 SWITCH next_tid=7 uncertainty_ns={50 * ms}"),

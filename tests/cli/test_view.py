@@ -48,6 +48,7 @@ def test_it_opens_the_page_only_at_a_desktop(trace, tmp_path, display, options, 
 
 def test_past_the_limit_it_names_a_range_that_fits():
     subprocess.run([tool("crowd"), "trace.stint", "20100000", "4", "1"], check=True)
-    advice = re.search(r"20 million events.* --from 0ms --to (\d+)ms", refusal("view", **capped(50)))
+    advice = re.search(r"20 million events.* --from 0ms --to (\d+)ms",
+                       refusal("view", **capped(50)))
     assert advice and os.listdir() == ["trace.stint"]
     stint("view", "--from", "1s", "--to", "2s")
