@@ -17,7 +17,7 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parent.parent
 sys.path[:1] = [str(TESTS), str(TESTS / "boards")]
 import guest  # noqa: E402
-from support import stint_json  # noqa: E402
+from support import named, stint_json  # noqa: E402
 from truth import truth  # noqa: E402
 
 SETTLING_MS = 330  # a little more than the workload waits
@@ -56,6 +56,8 @@ def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", op
     own = next(thread for thread in report["threads"] if thread["tid"] == run[2].pid)
     # Coarse accounting only samples; there the agent's stints are timed by the monotonic clock.
     used_ns = own["run_ns"] if board.kind == "coarse" else (run[2].cpu_us - run[6].cpu_us) * 1000
+    if stacks:  # the short run leaves most of their cost to its end, so that cannot be taken off
+        used_ns = own["run_ns"] + named(report["threads"], "stack-sampler")["run_ns"]
     score = truth.score(trace, log)
     return Survey(score, report, used_ns / report["duration_ns"], run[6].cpu_us,
                   report["duration_ns"] // own["switches"], run[2])

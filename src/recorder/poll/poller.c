@@ -31,7 +31,9 @@ static unsigned share_permille(const struct poller *poller)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
         return 98;
-    return !poller_times_threads(poller) ? 76 : poller_is_smp(poller) ? 46 : 48;
+    /* Stacks add to this thread's work, and to the runs that it must find. */
+    unsigned for_stacks = poller->recorder->claimed & EVENTS_STACKS ? 15 : 0;
+    return for_stacks + (!poller_times_threads(poller) ? 76 : poller_is_smp(poller) ? 46 : 48);
 }
 
 void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struct error *error)

@@ -163,9 +163,10 @@ void thread_check_state(struct poller *poller, struct polled_thread *thread)
         thread->described_ns != poller->now_ns && !has_stayed(thread))
         thread_describe(poller, thread);
 
-    /* To sleep somewhere else, it must have run. */
+    /* To sleep somewhere else, it must have run; which is news if no clock is its own. */
     if (former_channel && thread->channel && thread->channel != former_channel &&
-        !poller_times_threads(poller))
+        !poller_times_threads(poller) &&
+        (poller->abilities.coarse_accounting || thread->process->threads.count > 1))
         thread_sight(poller, thread)->moved_ns = checked_ns;
 }
 

@@ -219,7 +219,7 @@ static void take_thread(struct interval *interval, const struct event *record)
     seen->preemptions = (uint16_t)MIN(record->as.poll_thread.preemptions, UINT16_MAX);
     claim.has_stayed = flags & POLL_STAYED;
     claim.is_sole = flags & POLL_SOLE;
-    claim.missed = flags & POLL_MISSED ? seen->sleeps : 0;
+    claim.missed = flags & POLL_MISSED && !seen->run_ns ? seen->sleeps : 0;
     if (flags & POLL_LEFT) {
         seen->left_ns = interval->end_ns - (uint64_t)record->as.poll_thread.left_ago_ns;
         seen->left_error_ns = MIN(record->as.poll_thread.left_error_ns, LONGEST_NS);
