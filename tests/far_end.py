@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 import tty
 from pathlib import Path
 
 import pytest
+from support import wait_until
 
 KERNEL_MESSAGE = b"[  12.345678] eth0: link is up <1:0:> #\r\n"
 
@@ -26,13 +26,6 @@ def toolbox(folder, *applets):
     for applet in applets:
         (folder / applet).symlink_to(shutil.which("busybox"))
     return folder
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
 
 
 def processes_from(folder):

@@ -9,11 +9,13 @@ target_link_options(stint-agent PRIVATE ${SMALLER} "-Wl,-T,${HERE}/trim.ld")
 
 # What runs for every event or poll stays at -Os: -Oz makes calls even of 64-bit shifts. zig takes
 # a plain -Oz for -Os.
+set(HOT base/stack_image format/coder format/crc format/repeats recorder/stream recorder/proc
+  recorder/tracepoints recorder/perf_ring recorder/source_perf ftrace/page ftrace/source_ftrace
+  poll/accounting poll/census poll/counting poll/kernel_memory poll/pace poll/poller poll/readings
+  poll/roster poll/sightings poll/threads)
+list(JOIN HOT "|" HOT)
 get_target_property(COLD stint-agent SOURCES)
-list(FILTER COLD EXCLUDE REGEX
-  "/(format/(coder|crc|repeats)|base/stack_image|recorder/(stream|proc|tracepoints|perf_ring|source_perf))\\.c$")
-list(FILTER COLD EXCLUDE REGEX "/ftrace/(page|source_ftrace)\\.c$")
-list(FILTER COLD EXCLUDE REGEX "/poll/(poller|accounting|counting|sightings|readings|threads|kernel_memory|pace)\\.c$")
+list(FILTER COLD EXCLUDE REGEX "/(${HOT})\\.c$")
 set_source_files_properties(${COLD} PROPERTIES COMPILE_FLAGS "-Xclang -Oz")
 
 # These stand in for parts of the C library that do more than the agent needs.

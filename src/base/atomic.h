@@ -1,4 +1,5 @@
-/* Words that threads or processes share, on every CPU and without libatomic or libgcc.
+/* Words shared between threads or processes or with the kernel, on every CPU and without libatomic
+ * or libgcc.
  *
  * ARMv5 has no atomic instructions and no barrier, so there the kernel's helpers do both; they are
  * also right when the same code runs on a later ARM with several cores. */
@@ -11,23 +12,17 @@
 /* One access, in no particular order with others. For words and pointers. */
 #define SHARED(word) (*(volatile __typeof__(word) *)&(word))
 
-#ifdef __arm__
-
-static inline void shared_fence(void)
+/* Orders all memory accesses before it against all after it. */
+static inline void memory_fence(void)
 {
+#if defined(__arm__)
     ((void (*)(void))0xffff0fa0)();
-}
-
-static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t value)
-{
-    /* The helper may fail although the word was as expected. */
-    while (((int (*)(uint32_t, uint32_t, uint32_t *))0xffff0fc0)(expected, value, word) != 0)
-        if (SHARED(*word) != expected)
-            return false;
-    return true;
-}
-
+#elif defined(__i386__)
+    __asm__ volatile("lock; addl $0, (%%esp)" ::: "memory", "cc");
 #else
+    __sync_synchronize();
+#endif
+}
 
 /* Keeps loads in order with loads, and stores with stores. */
 static inline void shared_fence(void)
@@ -35,17 +30,23 @@ static inline void shared_fence(void)
 #if defined(__i386__) || defined(__x86_64__)
     __asm__ volatile("" ::: "memory");
 #else
-    __sync_synchronize();
+    memory_fence();
 #endif
 }
 
 /* Stores `value` if the word is `expected`, and says whether it was. */
 static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t value)
 {
+#ifdef __arm__
+    /* The helper may fail although the word was as expected. */
+    while (((int (*)(uint32_t, uint32_t, uint32_t *))0xffff0fc0)(expected, value, word) != 0)
+        if (SHARED(*word) != expected)
+            return false;
+    return true;
+#else
     return __sync_bool_compare_and_swap(word, expected, value);
-}
-
 #endif
+}
 
 /* Whoever reads the value with shared_read() also sees all that was written before it. */
 static inline void shared_publish(uint32_t *word, uint32_t value)

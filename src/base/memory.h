@@ -11,21 +11,6 @@ void *memory_new(size_t count, size_t size);
 void *memory_resize(void *memory, size_t count, size_t size);
 char *memory_copy_text(const char *text);
 
-/* Orders all memory accesses before it against all after it, for memory shared with the kernel or
- * another process. */
-static inline void memory_fence(void)
-{
-#if defined(__arm__) && __ARM_ARCH < 7
-    /* ARMv5 has no such instruction, but its code may be running on a later SMP machine. The kernel
-     * puts the right one at this address. */
-    ((void (*)(void))0xffff0fa0)();
-#elif defined(__i386__)
-    __asm__ volatile("lock; addl $0, (%%esp)" ::: "memory", "cc");
-#else
-    __sync_synchronize();
-#endif
-}
-
 /* A growing run of bytes. Zeroed, it is empty. */
 struct buffer {
     uint8_t *bytes;

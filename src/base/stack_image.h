@@ -37,8 +37,7 @@ struct stack_image {
     uint8_t *window;
 };
 
-/* Fills the fields of a STACK_DELTA, whose data lives in `scratch`. `stack` is from this machine.
- */
+/* Fills the fields of a STACK_DELTA, whose data lives in `scratch`. `stack` is this machine's. */
 void stack_image_encode(struct stack_image *image, const struct thread_stack *stack,
                         struct buffer *scratch, struct event *delta);
 

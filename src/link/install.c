@@ -18,7 +18,7 @@ static const struct {
     {"x86_64", false, "x86_64"}, {"riscv64", false, "riscv64"},
 };
 
-const char *install_arch_of(const char *machine, bool big_endian)
+static const char *arch_of(const char *machine, bool big_endian)
 {
     for (size_t i = 0; i < COUNT_OF(machines); i++)
         if (machines[i].big_endian == big_endian &&
@@ -39,7 +39,7 @@ static bool find_arch(struct shell *shell, struct installation *installation, st
         return false;
     bool big_endian = g_str_has_prefix(answer, "big ");
     const char *machine = strchr(answer, ' ') ? strchr(answer, ' ') + 1 : "";
-    installation->arch = install_arch_of(machine, big_endian);
+    installation->arch = arch_of(machine, big_endian);
     return installation->arch ||
            error_set(error,
                      "there is no agent for the board's CPU, '%s' (%s-endian); build one with your "
@@ -107,8 +107,10 @@ static bool install(struct shell *shell, const struct install_request *request,
     g_autofree char *agent = NULL;
     size_t size;
     if (!g_file_get_contents(path, &agent, &size, NULL))
-        return error_set(error, "the board needs %s; build it with `make agents ARCHS=%s`, and `make install` if stint is installed", path,
-                         installation->arch);
+        return error_set(error,
+                         "the board needs %s; build it with `make agents ARCHS=%s`, and `make "
+                         "install` if stint is installed",
+                         path, installation->arch);
     installation->agent_crc = format_crc32((const uint8_t *)agent, size);
     installation->console = shell->console;
 

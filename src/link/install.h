@@ -24,7 +24,4 @@ struct installation {
 bool install_agent(struct link *link, const struct install_request *request,
                    struct installation *installation, struct error *error);
 
-/* The agent for a board's `uname -m` and byte order, or NULL. */
-const char *install_arch_of(const char *machine, bool big_endian);
-
 #endif

@@ -1,5 +1,6 @@
 #include "recorder/perf_ring.h"
 
+#include "base/atomic.h"
 #include "base/clock.h"
 #include "base/file.h"
 

@@ -34,7 +34,7 @@ struct calls {
     struct recorder *recorder;
     struct perf_set set;
     unsigned enter_id;
-    struct trace_field id, number, arguments, result;
+    struct trace_field number, arguments, result;
     struct idmap waits; /* tid to struct wait */
 };
 
@@ -83,7 +83,6 @@ static bool add_events(struct calls *calls, int tracefs, struct error *error)
         calls->result = trace_field_find((char *)format.bytes, "ret");
     calls->enter_id = tracepoint_read_format(tracefs, "raw_syscalls/sys_enter", &format);
     if (calls->enter_id) {
-        calls->id = trace_field_find((char *)format.bytes, "common_type");
         calls->number = trace_field_find((char *)format.bytes, "id");
         calls->arguments = trace_field_find((char *)format.bytes, "args");
     }
@@ -194,7 +193,8 @@ static void take_record(void *self, struct perf_record *record)
     cursor_bytes(body, sizeof(uint64_t));
     call.size = (size_t)cursor_uint(body, 4);
     call.raw = cursor_bytes(body, call.size);
-    if (!call.raw || call.pid == calls->recorder->own_pid)
+    const struct trace_entry *entry = trace_entry_of(call.raw, call.size);
+    if (!entry || call.pid == calls->recorder->own_pid)
         return;
     bool is_64_bit = calls->set.sample_type & PERF_SAMPLE_REGS_USER
                          ? cursor_uint(body, 8) == PERF_SAMPLE_REGS_ABI_64
@@ -204,7 +204,7 @@ static void take_record(void *self, struct perf_record *record)
     call.event.clock = record->when.clock;
     call.event.as.syscall_enter.number = (uint64_t)number;
     call.event.as.syscall_enter.abi = abi;
-    if ((uint16_t)trace_field_read(calls->id, call.raw, call.size) != calls->enter_id) {
+    if (entry->id != calls->enter_id) {
         call.event.kind = KIND_SYSCALL_EXIT;
         call.event.as.syscall_exit.result = trace_field_read(calls->result, call.raw, call.size);
     }

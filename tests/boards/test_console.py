@@ -1,5 +1,6 @@
 """A whole recording through a guest's serial console, while its kernel writes to the same line."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 import guest
 import pytest
 import support
-from far_end import wait_until
-from support import stint, stint_json
+from support import ROOT, stint, stint_json, wait_until
 
 CHATTER = "while sleep 0.2; do echo '<0>chatter from the kernel' >/dev/kmsg; done"
 LOGIN = "busybox --install -s /bin; exec sh -i"
@@ -16,12 +16,14 @@ LOGIN = "busybox --install -s /bin; exec sh -i"
 
 @pytest.mark.parametrize("board", guest.boards("pc-ftrace"), ids=str)
 def test_doctor_and_record_over_the_console(board):
-    if board.arch != "x86_64":
-        pytest.skip("Debian's BusyBox needs an x86-64 guest")
+    if board.arch != "x86_64" and not os.environ.get("BUSYBOX"):
+        pytest.skip("Debian's BusyBox needs an x86-64 guest; give a static one as BUSYBOX=path")
+    busybox = ROOT / (os.environ.get("BUSYBOX") or shutil.which("busybox"))
     board.agent()
-    subprocess.run(["strip", "--strip-debug", "-o", "pingpong",
+    strip = {"ppc32": "powerpc-linux-gnu-strip", "armv5": "arm-linux-gnueabi-strip"}
+    subprocess.run([strip.get(board.arch, "strip"), "--strip-debug", "-o", "pingpong",
                     board.build("tests/programs/pingpong.c")], check=True)
-    files = {"/bin/busybox": shutil.which("busybox"), "/opt/pingpong": "pingpong"}
+    files = {"/bin/busybox": busybox, "/opt/pingpong": "pingpong"}
     commands = [["busybox", "sh", "-c", CHATTER, "&"], ["console", "busybox", "sh", "-c", LOGIN]]
     # Guest time has to follow the host's here, or the agent would think the host silent.
     with board.boot(commands, files, serial="unix:line,server=on,wait=off", icount=False):

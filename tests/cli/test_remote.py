@@ -9,9 +9,8 @@ from pathlib import Path
 import cross
 import pytest
 import support
-from far_end import (Console, board_dir, processes_from, ssh_server, toolbox,  # noqa: F401
-                     wait_until)
-from support import STINT, named, refusal, stint, stint_json
+from far_end import Console, board_dir, processes_from, ssh_server, toolbox  # noqa: F401
+from support import STINT, named, refusal, stint, stint_json, wait_until
 
 # Any user may record a command's switches with perf.
 SWITCHES = ["--source", "perf", "-e", "switches"]

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import cross
 import support
-from far_end import wait_until
-from support import events, needs_root, stint, stint_json
+from support import events, needs_root, stint, stint_json, wait_until
 
 
 def record_unread(rounds, event_list):

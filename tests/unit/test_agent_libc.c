@@ -17,9 +17,11 @@
 #include "../cmake/toolchain/libc/printf.c"
 #define memmem own_memmem
 #define strstr own_strstr
+#define qsort own_qsort
 #include "../cmake/toolchain/libc/search.c"
 #undef memmem
 #undef strstr
+#undef qsort
 #define strtoull own_strtoull
 #define strtoll own_strtoll
 #define strtoul own_strtoul
@@ -105,6 +107,25 @@ static void searches_find_the_same(void **state)
     }
 }
 
+static int by_bytes(const void *one, const void *other)
+{
+    return memcmp(one, other, 3);
+}
+
+static void sorting_gives_the_same_order(void **state)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    (void)state;
+    for (size_t count = 0; count < 1000; count += count / 8 + 1) {
+        uint8_t items[2][3 * 1000];
+        for (size_t i = 0; i < sizeof items[0]; i++)
+            items[0][i] = items[1][i] = (uint8_t)g_rand_int_range(random, 0, 8);
+        own_qsort(items[0], count, 3, by_bytes);
+        qsort(items[1], count, 3, by_bytes);
+        assert_memory_equal(items[0], items[1], sizeof items[0]);
+    }
+}
+
 static void copies_are_exact_at_any_alignment(void **state)
 {
     static _Alignas(16) const char from[64] = "The quick brown fox jumps over the lazy dog";
@@ -162,6 +183,7 @@ int main(void)
         cmocka_unit_test(formats_give_the_same_text),
         cmocka_unit_test(numbers_read_the_same),
         cmocka_unit_test(searches_find_the_same),
+        cmocka_unit_test(sorting_gives_the_same_order),
         cmocka_unit_test(copies_are_exact_at_any_alignment),
         cmocka_unit_test(blocks_keep_their_bytes_and_are_used_again),
     };

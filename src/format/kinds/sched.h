@@ -124,8 +124,7 @@ enum thread_flag {
 enum raw_clock {
     RAW_CLOCK_MONOTONIC,
     RAW_CLOCK_PERF,
-    RAW_CLOCK_FTRACE,
-    RAW_CLOCK_CYCLES,
+    RAW_CLOCK_CYCLES = 3,
     RAW_CLOCK_PROBE,
     RAW_CLOCK_LIMIT = 8,
 };

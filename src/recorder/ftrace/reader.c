@@ -47,19 +47,14 @@ bool ftrace_reader_open(struct ftrace_reader *reader, int directory, int cpus, s
            error_set(error, "cannot open the kernel's trace ring");
 }
 
-static void close_if_open(int fd)
-{
-    if (fd >= 0)
-        close(fd);
-}
-
+/* Some of these may be -1, which does no harm. */
 void ftrace_reader_close(struct ftrace_reader *reader)
 {
     for (int cpu = 0; cpu < reader->cpus; cpu++)
-        close_if_open(reader->taps[cpu].fd);
-    close_if_open(reader->marker_fd);
-    close_if_open(reader->pipe[0]);
-    close_if_open(reader->pipe[1]);
+        close(reader->taps[cpu].fd);
+    close(reader->marker_fd);
+    close(reader->pipe[0]);
+    close(reader->pipe[1]);
     free(reader->taps);
 }
 

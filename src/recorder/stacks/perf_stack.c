@@ -1,5 +1,7 @@
 #include "recorder/stacks/perf_stack.h"
 
+#include "base/atomic.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/ioctl.h>
