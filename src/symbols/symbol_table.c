@@ -144,7 +144,7 @@ static bool add_line(struct symbol_table *table, char *line)
     if (!address || !type || !strchr("tTwWdDbBrR", type) || !g_ascii_isspace(rest[1]))
         return false;
     char *name = rest + 1 + strspn(rest + 1, " \t");
-    name[strcspn(name, " \t\r")] = '\0';
+    name[strcspn(name, " \t")] = '\0';
     if (!*name || *name == '$')
         return false;
     bool is_code = strchr("tTwW", type);
@@ -165,7 +165,7 @@ size_t symbol_table_add_text(struct symbol_table *table, char *text)
     if (g_str_has_prefix(text, byte_order_mark))
         text += strlen(byte_order_mark);
     size_t count = 0;
-    for (char *line; (line = strsep(&text, "\n"));)
+    for (char *line; (line = strsep(&text, "\r\n"));)
         count += add_line(table, line);
     return count;
 }

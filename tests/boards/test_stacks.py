@@ -111,7 +111,10 @@ def test_many_threads_that_were_already_waiting(board):
                     files=[board.agent(), program])
     report = report_of(run, "t.stint", program, "--wall")
     assert abs(total(report, "take_gate") - 100 * 60 / 62) < 1
-    assert report["duration_ns"] < 1.02e9
+    end_ns = events("t.stint", "END")[0]["time_ns"]
+    assert max(wait["time_ns"] for wait in events("t.stint", "BLOCKED_AT")) == end_ns
+    # No other source may record those last looks.
+    assert max(switch["time_ns"] for switch in events("t.stint", "SWITCH")) < end_ns + 15e6
     assert named(stint_json("report", "t.stint")["threads"], "stack-sampler")["run_ns"] < 0.025e9
 
 

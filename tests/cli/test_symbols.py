@@ -275,7 +275,7 @@ def test_an_image_from_memory():
                 f"source {loaded.at['in_square']:x}"])[1] == INLINED
 
 
-@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
 def test_kernel_symbol_lists(start, ending):
     lines = ["c0000000 T _stext", "c0000100 t schedule.isra.0", "c0000200 T _etext",
              "c0000300 D jiffies", "bf000000 t probe\t[widget]"]

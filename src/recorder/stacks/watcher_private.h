@@ -1,4 +1,4 @@
-/* The guardian's state, shared by watcher.c, which decides when to take a stack, and
+/* The guardian's state, shared by its loop, which decides when to take a stack, and
  * watcher_take.c, which takes and sends it. */
 #ifndef STINT_RECORDER_WATCHER_PRIVATE_H
 #define STINT_RECORDER_WATCHER_PRIVATE_H
