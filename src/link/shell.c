@@ -11,6 +11,7 @@ enum {
     ANSWER_S = 60,
     HEARD_MOST = 8192,
     UNASKED_MOST_BYTES = 1 << 20, /* far more than any greeting */
+    PART_BYTES = 32 * 1024,       /* so that a slow pipe answers in time, and shows progress */
     LINE_BYTES = 900,
     LINES_AT_ONCE = 4, /* a terminal buffers 4095 bytes */
 };
@@ -224,14 +225,20 @@ static bool upload_by_lines(struct shell *shell, const uint8_t *bytes, size_t si
 static bool upload_by_head(struct shell *shell, const uint8_t *bytes, size_t size,
                            struct error *error)
 {
-    g_autofree char *line = g_strdup_printf(
-        "head -c %zu | { cat >\"$f\"; cat >/dev/null; } 2>/dev/null; echo \"<%u:0:>\"\n", size,
-        ++shell->questions);
-    g_autofree char *answer =
-        say_anew(shell, line, error) && link_write(shell->link, bytes, size, error)
-            ? await(shell, find_answer, NULL, ANSWER_S, error)
-            : NULL;
-    return answer != NULL;
+    for (size_t at = 0, part; at < size; at += part) {
+        part = MIN(size - at, PART_BYTES);
+        g_autofree char *line = g_strdup_printf(
+            "head -c %zu | { cat >>\"$f\"; cat >/dev/null; } 2>/dev/null; echo \"<%u:0:>\"\n", part,
+            ++shell->questions);
+        g_autofree char *answer =
+            say_anew(shell, line, error) && link_write(shell->link, bytes + at, part, error)
+                ? await(shell, find_answer, NULL, ANSWER_S, error)
+                : NULL;
+        if (!answer)
+            return false;
+        shell->share = (double)(at + part) / (double)size;
+    }
+    return true;
 }
 
 static GByteArray *gzip(const uint8_t *bytes, size_t size)
@@ -262,10 +269,11 @@ bool shell_upload(struct shell *shell, const uint8_t *bytes, size_t size, const 
     if (!tools)
         return false;
     bool by_head = !shell->console && strchr(tools, 'h');
-    g_autoptr(GByteArray) packed = !by_head && strchr(tools, 'z') ? gzip(bytes, size) : NULL;
-    if (by_head ? !upload_by_head(shell, bytes, size, error)
-                : !upload_by_lines(shell, packed ? packed->data : bytes,
-                                   packed ? packed->len : size, strchr(tools, 'b'), error))
+    g_autoptr(GByteArray) packed = strchr(tools, 'z') ? gzip(bytes, size) : NULL;
+    const uint8_t *sent = packed ? packed->data : bytes;
+    size_t sent_size = packed ? packed->len : size;
+    if (by_head ? !upload_by_head(shell, sent, sent_size, error)
+                : !upload_by_lines(shell, sent, sent_size, strchr(tools, 'b'), error))
         return false;
     /* A file that is cut short would crash, or be run as a script. */
     g_autofree char *result = shell_ask(

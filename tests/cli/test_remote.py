@@ -60,7 +60,7 @@ def test_words_output_and_status_arrive_unchanged(board_dir):  # noqa: F811
     assert done.stderr.startswith("trouble\n")
 
 
-@pytest.mark.parametrize("more_tools", [[], ["gunzip"], ["base64"]], ids=str)
+@pytest.mark.parametrize("more_tools", [[], ["gunzip"], ["base64"], ["head", "cat"]], ids=str)
 def test_a_board_with_almost_no_tools(board_dir, more_tools):  # noqa: F811
     via = f"env -i PATH={toolbox('tools', *LEAST_TOOLS, *more_tools)}"
     record("--via", via, folder=board_dir, command=pingpong(100))
