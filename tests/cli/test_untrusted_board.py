@@ -23,7 +23,7 @@ VIA = ["--via", "sh", "--board-dir", "board"]
 
 @pytest.fixture(autouse=True)
 def folders():
-    """Afterwards the board's and the host's temporary folders are empty, and nothing else is new."""
+    """Afterwards both ends' temporary folders are empty, and nothing else is new."""
     for name in ("board", "temporary"):
         Path(name).mkdir()
     yield
@@ -77,7 +77,8 @@ def test_a_commands_output_reaches_a_terminal_as_text():
             (OUTPUT, b"\x9b2J\n"), (ERRORS, ESCAPES + b"three\n\xc2")]
     shown = on_a_terminal("record", *VIA, "--", "program", env=board(run=[*said, DONE]))
     assert_plain(shown)
-    assert all(part in shown.decode() for part in ("one\\x1b]0;", "\\x00two café\n", "three\n\\xc2"))
+    for part in ("one\\x1b]0;", "\\x00two café\n", "three\n\\xc2"):
+        assert part in shown.decode()
 
 
 def test_a_commands_output_reaches_a_pipe_unchanged():

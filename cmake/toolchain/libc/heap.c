@@ -98,6 +98,7 @@ void free(void *memory)
 
 void *calloc(size_t count, size_t size)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): ours takes a size of 0 */
     struct block *memory = malloc(size && count > SIZE_MAX / size ? SIZE_MAX : count * size);
     /* A new mapping is clear already, and stays out of memory until it is used. */
     if (memory && !memory[-1].next)
