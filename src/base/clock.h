@@ -2,6 +2,8 @@
 #ifndef STINT_BASE_CLOCK_H
 #define STINT_BASE_CLOCK_H
 
+#include "format/inline.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -13,7 +15,7 @@
 #define NS_PER_S UINT64_C(1000000000)
 #define NEVER_NS UINT64_MAX
 
-inline bool clock_read(clockid_t clock, uint64_t *time_ns)
+SHARED_INLINE bool clock_read(clockid_t clock, uint64_t *time_ns)
 {
 #ifdef SYS_clock_gettime32
     /* On 32-bit CPUs musl first tries the 64-bit call, which kernels before 5.1 refuse. */
@@ -32,14 +34,14 @@ inline bool clock_read(clockid_t clock, uint64_t *time_ns)
 }
 
 /* CLOCK_MONOTONIC, the clock of every trace. */
-inline uint64_t clock_now_ns(void)
+SHARED_INLINE uint64_t clock_now_ns(void)
 {
     uint64_t now_ns = 0;
     clock_read(CLOCK_MONOTONIC, &now_ns);
     return now_ns;
 }
 
-inline struct timespec clock_timespec(uint64_t time_ns)
+SHARED_INLINE struct timespec clock_timespec(uint64_t time_ns)
 {
     struct timespec time = {0};
     time.tv_sec = (time_t)(time_ns / NS_PER_S);

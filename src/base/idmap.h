@@ -3,6 +3,8 @@
 #ifndef STINT_BASE_IDMAP_H
 #define STINT_BASE_IDMAP_H
 
+#include "format/inline.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,14 +19,14 @@ struct idmap {
     size_t count;
 };
 
-inline size_t idmap_home(const struct idmap *map, uint64_t key)
+SHARED_INLINE size_t idmap_home(const struct idmap *map, uint64_t key)
 {
     uint32_t mixed = ((uint32_t)key ^ (uint32_t)(key >> 32) * 0x85ebca6bU) * 0x9e3779b1U;
     return (mixed ^ mixed >> 15) & (map->capacity - 1);
 }
 
 /* The slot that holds `key`, or the free one where it would go. */
-inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key)
+SHARED_INLINE struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key)
 {
     size_t at = idmap_home(map, key);
     while (map->slots[at].value && map->slots[at].key != key)
@@ -32,7 +34,7 @@ inline struct idmap_slot *idmap_slot_of(const struct idmap *map, uint64_t key)
     return &map->slots[at];
 }
 
-inline void *idmap_get(const struct idmap *map, uint64_t key)
+SHARED_INLINE void *idmap_get(const struct idmap *map, uint64_t key)
 {
     return map->count ? idmap_slot_of(map, key)->value : NULL;
 }

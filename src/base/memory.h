@@ -3,6 +3,8 @@
 #ifndef STINT_BASE_MEMORY_H
 #define STINT_BASE_MEMORY_H
 
+#include "format/inline.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,7 +22,7 @@ struct buffer {
 void buffer_grow(struct buffer *buffer, size_t more);
 
 /* Returns room for `more` bytes at the end; the caller adds what it wrote to `size`. */
-inline uint8_t *buffer_room(struct buffer *buffer, size_t more)
+SHARED_INLINE uint8_t *buffer_room(struct buffer *buffer, size_t more)
 {
     if (buffer->capacity - buffer->size <= more)
         buffer_grow(buffer, more);

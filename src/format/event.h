@@ -2,6 +2,7 @@
 #ifndef STINT_FORMAT_EVENT_H
 #define STINT_FORMAT_EVENT_H
 
+#include "format/inline.h"
 #include "format/kinds.h"
 
 #include <stdbool.h>
@@ -43,19 +44,19 @@ struct event {
 #undef P
 
 /* An event with every field zero and no data. */
-inline struct event event_make(enum kind kind, uint64_t time_ns, int cpu, int32_t tid)
+SHARED_INLINE struct event event_make(enum kind kind, uint64_t time_ns, int cpu, int32_t tid)
 {
     struct event event = {time_ns, tid, (int16_t)cpu, (uint8_t)kind, 0, NULL, 0, {{0}}};
     return event;
 }
 
-inline void event_set_data(struct event *event, const void *data, size_t size)
+SHARED_INLINE void event_set_data(struct event *event, const void *data, size_t size)
 {
     event->data = data;
     event->size = (uint32_t)size;
 }
 
-inline void event_set_text(struct event *event, const char *text)
+SHARED_INLINE void event_set_text(struct event *event, const char *text)
 {
     event_set_data(event, text, __builtin_strlen(text));
 }

@@ -253,6 +253,10 @@ def test_a_sample_takes_at_most_7_bytes_with_framing():
     assert os.path.getsize("capture") <= 7000
 
 
+def test_it_links_where_inline_means_what_it_did_in_old_compilers():
+    assert "stint_probe_poll" in images.run("arm-none-eabi-nm", images.example("-fgnu89-inline"))
+
+
 def test_nothing_is_left_when_it_is_compiled_out():
     elf = images.example(probe=False)
     symbols = images.run("arm-none-eabi-nm", elf)
