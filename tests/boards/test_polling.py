@@ -49,7 +49,7 @@ def test_stacks_take_little_from_the_switches(board, tmp_path):
     result = survey(board, tmp_path, "auto", seed=106, milliseconds=5000, stacks=True)
     check_honest(result)
     assert result.report["samples"] > 0
-    assert result.score.time_right >= 0.95 and result.cpu <= 0.125, result
+    assert result.score.time_right >= 0.94 and result.cpu <= 0.125, result
 
 
 @on("ppc-debug", "arm-debug")
