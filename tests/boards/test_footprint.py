@@ -8,8 +8,11 @@ import pytest
 DOZERS = "tests/programs/dozers.c"
 
 
-def resident_kb(status):
-    return int(re.search(r"VmRSS:\s*(\d+)", status.stdout)[1])
+def memory_kb(board, status):
+    """An SMP kernel updates VmRSS only every 64 page faults, which is more than the agent takes.
+    There all that it has mapped is counted instead."""
+    key = "VmSize" if board.arch == "x86_64" else "VmRSS"
+    return int(re.search(rf"{key}:\s*(\d+)", status.stdout)[1])
 
 
 @pytest.mark.parametrize("board", guest.boards("arm-lowres", "pc-ftrace"), ids=str)
@@ -20,7 +23,7 @@ def test_memory_is_small_and_flat_for_an_hour(board):
                      "sleep 3300", status, "kill -2 $1", "wait $1"],
                     [board.agent(), board.build(DOZERS)], timeout=800)
     assert run[1].status == 0 and run[1].peak_resident_kb < 2048
-    assert resident_kb(run[5]) <= resident_kb(run[3]) + 16
+    assert memory_kb(board, run[5]) <= memory_kb(board, run[3]) + 16
 
 
 @pytest.mark.parametrize("board", guest.boards("arm-bare", "arm-coarse"), ids=str)
