@@ -85,7 +85,7 @@ struct poll_outlook poll_outlook(const struct poll_abilities *abilities)
         outlook.with_mem = "short runs are placed to within a poll";
     } else if (abilities->has_sched) {
         read = "the scheduler's own record of each thread";
-        outlook.result = "95 to 99% of running time goes to the right thread, and most switches "
+        outlook.result = "97 to 99% of running time goes to the right thread, and most switches "
                          "are timed to within 20 us";
         outlook.with_mem = "99% or more, at the same cost";
     } else {

@@ -19,7 +19,7 @@ static uint64_t shortest_period_ns = 400 * NS_PER_US;
 
 const struct option_spec poller_options[] = {
     {"poll-cpu", 0, OPTION_NUMBER, &share_percent, "PERCENT",
-     "The share of one CPU that polling may take, up to 25; by default 5 to 10"},
+     "The share of one CPU that polling may take, up to 25; by default 5 to 11"},
     {"poll-period", 0, OPTION_DURATION, &shortest_period_ns, "TIME",
      "Poll no more often than this"},
     {0},
