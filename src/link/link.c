@@ -64,6 +64,19 @@ static void shield_from_interrupt(gpointer self)
         signal(SIGINT, SIG_IGN);
 }
 
+/* A stub passes on its program's output, and the program may outlive us, so a process of its own
+ * keeps that output's controls from the terminal. */
+static bool start_error_filter(struct link *link, GError **cause)
+{
+    const char *argv[] = {"cat", "-v", NULL};
+    bool started = g_spawn_async_with_fds(NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH,
+                                          shield_from_interrupt, link, NULL, link->child_errors,
+                                          STDERR_FILENO, -1, cause);
+    close(link->child_errors);
+    link->child_errors = -1;
+    return started;
+}
+
 /* Its input is a socket, because only a socket can be written without SIGPIPE. */
 static bool spawn(struct link *link, const char *const *argv, struct error *error)
 {
@@ -71,18 +84,21 @@ static bool spawn(struct link *link, const char *const *argv, struct error *erro
     int input[2] = {-1, -1};
     int output[2] = {-1, -1};
     int errors[2] = {-1, -1};
+    bool filters = link->child_leads_group && isatty(STDERR_FILENO);
     bool made = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0 &&
                 pipe2(output, O_CLOEXEC) == 0 &&
-                (link->child_leads_group || pipe2(errors, O_CLOEXEC) == 0);
+                ((link->child_leads_group && !filters) || pipe2(errors, O_CLOEXEC) == 0);
     link->child_errors = errors[0];
     link->child_input = input[0];
     link->fd = output[0];
     if (!made)
         return error_set_errno(error, "cannot run %s", link->name);
     link->is_socket = true;
-    bool spawned = g_spawn_async_with_fds(
-        NULL, (char **)argv, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
-        shield_from_interrupt, link, &link->child, input[1], output[1], errors[1], &cause);
+    bool spawned = (!filters || start_error_filter(link, &cause)) &&
+                   g_spawn_async_with_fds(NULL, (char **)argv, NULL,
+                                          G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
+                                          shield_from_interrupt, link, &link->child, input[1],
+                                          output[1], errors[1], &cause);
     if (errors[1] >= 0)
         close(errors[1]);
     close(input[1]);

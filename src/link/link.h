@@ -10,7 +10,8 @@
 struct link;
 
 /* Opens an ADDRESS, or returns NULL:
- *   |COMMAND            a shell command's input and output; Ctrl-C does not reach it
+ *   |COMMAND            a shell command's input and output; Ctrl-C does not reach it, and its
+ *                       standard error reaches a terminal with controls made visible
  *   HOST:PORT, :PORT    TCP without delay; [::1]:PORT for IPv6
  *   DEVICE[:BAUD]       a serial line, made raw until it is closed; its speed stays unless given
  *   PATH                a Unix socket; or a captured file or a FIFO, which is only read */

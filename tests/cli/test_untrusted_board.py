@@ -146,3 +146,11 @@ def test_the_shells_answers_are_only_text():
 
 def test_a_serial_line_is_never_a_command():
     assert "--via" in refusal("doctor", "--serial", "|touch ran")
+
+
+def test_what_a_stub_writes_to_its_errors_stays_text():
+    text = "".join(f"\\{byte:03o}" for byte in ESCAPES)
+    shown = on_a_terminal("record", "--gdb", f"|printf '{text}' >&2", "--elf", STINT,
+                          env={**os.environ, "NO_COLOR": "1"})
+    assert b"owned" in shown
+    assert_plain(shown)
