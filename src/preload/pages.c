@@ -112,7 +112,8 @@ void pages_note_loss(unsigned classes)
     shared_add(&area->lost, 1);
 }
 
-bool preload_turn_page(struct preload_thread *thread, unsigned classes)
+/* False means a loss of `classes`. */
+static bool turn_page(struct preload_thread *thread, unsigned classes)
 {
     if (thread->page)
         thread->page->last_time = thread->coder.time_ns + 1; /* some are timed a tick early */
@@ -134,7 +135,7 @@ bool preload_turn_page(struct preload_thread *thread, unsigned classes)
 static inline bool put(struct preload_thread *thread, const struct event *event, unsigned flags)
 {
     if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST + event->size) &&
-        !preload_turn_page(thread, block_class_of(event->kind)))
+        !turn_page(thread, block_class_of(event->kind)))
         return false;
     if (flags)
         thread->page->flags |= flags;

@@ -153,15 +153,7 @@ bool preload_put(struct preload_thread *thread, const struct event *event);
  * recorder, or is about threads or mappings. Other records may pass through it undecoded. */
 bool preload_put_watched(struct preload_thread *thread, const struct event *event);
 
-/* For writing a record by hand, in step with `thread->coder`: make room for `size` bytes at
- * `thread->at`, then commit up to the record's end. False means a loss of `classes`. */
-bool preload_turn_page(struct preload_thread *thread, unsigned classes);
-
-static inline bool preload_room(struct preload_thread *thread, size_t size, unsigned classes)
-{
-    return LIKELY((size_t)(thread->end - thread->at) >= size) || preload_turn_page(thread, classes);
-}
-
+/* For a record that was written by hand at `thread->at`, in step with `thread->coder`. */
 static inline void preload_commit(struct preload_thread *thread, uint8_t *end)
 {
     thread->at = end;
