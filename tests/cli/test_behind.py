@@ -10,7 +10,8 @@ from pathlib import Path
 
 from support import STINT, program, stint_json, wait_until
 
-ROUNDS = 5_000_000  # well over the 8 MB that wait in memory
+# Well over what is resolved before the first write blocks, and the 8 MB that then wait in memory.
+ROUNDS = 25_000_000
 
 
 def child_named(parent, name):
