@@ -100,7 +100,7 @@ def sweep(load: Load, size: int) -> Sweep:
     counts = []
     commands: dict[str, Command] = {}
     for more, names in COMMANDS.items():
-        trace = f"{size}{more}.stint"
+        trace = f"{load.process}-{size}{more}.stint"
         counts.append(harness.events_written(
             [STINT, "record", "-o", trace, *(["-e", more] if more else []), "--",
              *load.command(size)]))
