@@ -195,8 +195,10 @@ static void end(void *self)
     struct counting *counting = self;
     end_all_calls(counting, counting->pass->selection->end_ns);
     for (guint i = 0; i < counting->paths->len; i++) {
-        const struct path *path = counting->paths->pdata[i];
+        struct path *path = counting->paths->pdata[i];
         if (path->is_selected && (path->entry.cost.samples || path->entry.cost.weight)) {
+            /* Coarse clocks and polls can leave a call no time, and profiles drop those. */
+            path->entry.cost.weight = MAX(path->entry.cost.weight, 1);
             g_array_append_val(counting->calls.entries, path->entry);
             cost_add(&counting->calls.total, path->entry.cost);
         }

@@ -42,7 +42,6 @@ def test_heap_and_calls(board, tmp_path):
     trace = run.save("calls.stint", tmp_path)
     report = stint_json("report", trace, *names)
     assert call_counts(report) == CALL_COUNTS
-    if not board.low_resolution:  # where a call takes no time, a profile leaves it out
-        assert call_paths(trace, *names) == CALL_PATHS
+    assert call_paths(trace, *names) == CALL_PATHS
     assert named(report["calls"], "nap")["total_ns"] < 25e6
     assert named(report["calls"], "spin")["self_ns"] == pytest.approx(100e6, rel=0.25)
