@@ -1,9 +1,9 @@
 /* The recorder's loop. */
 #include "base/clock.h"
+#include "recorder/poll/readings.h"
 #include "recorder/recorder.h"
 
 #include <string.h>
-#include <sys/resource.h>
 
 #define FLUSH_PERIOD_NS (200 * NS_PER_MS)
 /* The host holds all that came since the last flush, so a busy program brings the next forward. */
@@ -52,23 +52,19 @@ static void emit_plain(struct recorder *recorder, enum kind kind, uint64_t time_
     recorder_emit(recorder, &record);
 }
 
-static long own_preemptions(void)
-{
-    struct rusage usage;
-    getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nivcsw;
-}
-
 /* A preemption during the reading would part the count from its time, so it is then taken again. */
 static void emit_switch_count(struct recorder *recorder)
 {
+    struct thread_counters before;
+    struct thread_counters after;
     uint64_t count;
     for (int tries = 3; recorder->switch_source && tries-- > 0;) {
-        long preemptions = own_preemptions();
+        own_switches(&before);
         if (!proc_switch_count(&count))
             return;
         uint64_t time_ns = clock_now_ns();
-        if (!tries || own_preemptions() == preemptions) {
+        own_switches(&after);
+        if (!tries || after.preemptions == before.preemptions) {
             emit_plain(recorder, KIND_SWITCH_COUNT, time_ns, count);
             return;
         }

@@ -29,6 +29,12 @@ struct share *interval_add_share(struct interval *interval, const struct share *
     return &g_array_index(interval->shares, struct share, interval->shares->len - 1);
 }
 
+struct share *interval_get_share(struct interval *interval, const struct share *like)
+{
+    struct share *share = interval_share(interval, like->tid);
+    return share ? share : interval_add_share(interval, like);
+}
+
 uint64_t interval_free_ns(const struct interval *interval, int cpu)
 {
     uint64_t open_ns = interval->end_ns - interval_opens_ns(interval, cpu);

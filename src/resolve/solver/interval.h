@@ -165,6 +165,8 @@ struct share *interval_share(const struct interval *interval, int32_t tid);
 struct pool *interval_pool(const struct interval *interval, int32_t pid, int cpu);
 /* Adds a share, asleep at both ends, for the thread of `like`. Pointers to others go stale. */
 struct share *interval_add_share(struct interval *interval, const struct share *like);
+/* The same, unless the thread has one. */
+struct share *interval_get_share(struct interval *interval, const struct share *like);
 /* The time on `cpu` that nobody has been given. */
 uint64_t interval_free_ns(const struct interval *interval, int cpu);
 

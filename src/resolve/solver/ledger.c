@@ -157,12 +157,6 @@ static void place_broken(struct ledger *ledger, uint64_t until_ns)
     }
 }
 
-static struct share *share_of(struct interval *interval, const struct share *like)
-{
-    struct share *share = interval_share(interval, like->tid);
-    return share ? share : interval_add_share(interval, like);
-}
-
 /* Copies what lies in the interval, and keeps the rest. */
 static void cut(GArray *lane, struct interval *interval)
 {
@@ -202,7 +196,7 @@ static void imply_states(struct interval *interval, struct interval *next)
             .tid = piece->tid, .pid = piece->pid, .cpu = piece->cpu, .prio = piece->prio};
         if (piece->tid == TID_UNKNOWN || !is_last_of_thread(interval, piece))
             continue;
-        struct share *share = share_of(interval, &like);
+        struct share *share = interval_get_share(interval, &like);
         share->cpu = piece->cpu;
         if (share->after != STATE_DEAD && (piece->left_in == STATE_READY || !share->is_seen))
             share->after = piece->left_in;

@@ -26,8 +26,7 @@ static struct share *mark_run(const struct spreading *spreading, guint at, bool 
 {
     struct interval *interval = spreading->intervals[at];
     const struct claim *claim = spreading->claim;
-    struct share *share = interval_share(interval, claim->of.tid);
-    share = share ? share : interval_add_share(interval, &claim->of);
+    struct share *share = interval_get_share(interval, &claim->of);
     share->ran = true;
     /* Where it ran is not known, and its time can come only from where its process has some. */
     const struct pool *pool = interval_pool(interval, share->pid, CPU_NONE);

@@ -225,8 +225,7 @@ static void take_thread(struct interval *interval, const struct event *record)
         seen->left_error_ns = MIN(record->as.poll_thread.left_error_ns, LONGEST_NS);
     }
 
-    struct share *share = interval_share(interval, record->tid);
-    share = share ? share : interval_add_share(interval, seen);
+    struct share *share = interval_get_share(interval, seen);
     share->has_moved = share->cpu != seen->cpu;
     share->cpu = seen->cpu;
     share->prio = seen->prio;

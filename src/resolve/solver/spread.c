@@ -184,8 +184,7 @@ static void join_up(const struct spreading *spreading)
     bool stayed = of->after == STATE_READY && !of->sleeps;
     guint end = stayed ? MAX(spreading->highest, spreading->home) : spreading->highest;
     for (guint at = spreading->lowest; at <= end; at++) {
-        struct share *share = interval_share(spreading->intervals[at], of->tid);
-        share = share ? share : interval_add_share(spreading->intervals[at], of);
+        struct share *share = interval_get_share(spreading->intervals[at], of);
         if (at > spreading->lowest)
             share->before = STATE_READY;
         if (at < end)
