@@ -16,8 +16,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-fiel
 include_directories(src include "${PROJECT_BINARY_DIR}/tables")
 
 # What both the host and the agent are built from.
-stint_glob(TARGET_SOURCES src/base/*.c src/format/*.c src/recorder/*.c src/recorder/ftrace/*.c src/recorder/poll/*.c src/recorder/flight/*.c src/recorder/stacks/*.c
-  src/recorder/preload/*.c)
+stint_glob_deep(TARGET_SOURCES src/base/*.c src/format/*.c src/linux/*.c src/recorder/*.c)
+list(FILTER TARGET_SOURCES EXCLUDE REGEX "/switches/bpf/")
 
 if(STINT_AGENT)
   include(cmake/agent.cmake)

@@ -15,18 +15,17 @@ set(BPF_OBJECT "${PROJECT_BINARY_DIR}/programs.bpf.o")
 add_custom_command(OUTPUT "${BPF_OBJECT}"
   COMMAND "${CLANG}" -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror "-I${PROJECT_SOURCE_DIR}/src"
     -idirafter "/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}"
-    -c "${PROJECT_SOURCE_DIR}/src/recorder/bpf/programs.bpf.c" -o "${BPF_OBJECT}"
-  DEPENDS src/recorder/bpf/programs.bpf.c src/recorder/bpf/slots.h VERBATIM)
-set_source_files_properties(src/recorder/bpf/source_bpf.c PROPERTIES
+    -c "${PROJECT_SOURCE_DIR}/src/recorder/switches/bpf/programs.bpf.c" -o "${BPF_OBJECT}"
+  DEPENDS src/recorder/switches/bpf/programs.bpf.c src/recorder/switches/bpf/slots.h VERBATIM)
+set_source_files_properties(src/recorder/switches/bpf/source_bpf.c PROPERTIES
   OBJECT_DEPENDS "${BPF_OBJECT}" COMPILE_DEFINITIONS BPF_OBJECT_PATH="${BPF_OBJECT}")
 
-stint_glob(HOST_SOURCES src/recorder/bpf/source_bpf.c src/link/*.c src/text/*.c src/trace/*.c
-  src/symbols/*.c src/symbols/*/*.c src/stub/*.c src/resolve/*.c src/resolve/*/*.c src/import/*.c
-  src/analysis/*.c src/analysis/*/*.c src/export/*.c src/view/*.c)
+stint_glob_deep(HOST_SOURCES src/recorder/switches/bpf/*.c src/link/*.c src/text/*.c src/trace/*.c
+  src/symbols/*.c src/stub/*.c src/resolve/*.c src/import/*.c src/analysis/*.c src/export/*.c
+  src/view/*.c)
 list(APPEND HOST_SOURCES ${TARGET_SOURCES})
-list(FILTER HOST_SOURCES EXCLUDE REGEX "/format/crc\\.c$")
+list(FILTER HOST_SOURCES EXCLUDE REGEX "/format/crc\\.c$|\\.bpf\\.c$")
 stint_glob(CLI_SOURCES src/cli/*.c)
-stint_table(source SOURCE source ${HOST_SOURCES})
 stint_table(stage STAGE stage ${HOST_SOURCES})
 stint_table(command COMMAND cmd ${CLI_SOURCES})
 stint_table(route ROUTE route ${CLI_SOURCES})

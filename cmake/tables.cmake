@@ -5,6 +5,13 @@ function(stint_glob result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
+# The same, in every folder below too.
+function(stint_glob_deep result)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
 # Writes tables/NAME_table.h, with a row MACRO(x) for each file PREFIX_x.c among the rest of the
 # arguments. This is how a command, route, source or stage is added by adding its file.
 function(stint_table name macro prefix)

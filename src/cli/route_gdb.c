@@ -2,9 +2,9 @@
 #include "base/clock.h"
 #include "cli/firmware.h"
 #include "cli/interrupt.h"
-#include "recorder/sampling.h"
 #include "recorder/settings.h"
-#include "stub/guardian.h"
+#include "recorder/stacks/sampling.h"
+#include "stub/resumer.h"
 #include "stub/session.h"
 
 #include <inttypes.h>
@@ -126,10 +126,10 @@ static bool run(struct recording *recording, struct error *error)
         !firmware_open(&firmware, "--gdb", recording, error))
         return false;
     struct link *link = link_open(address, error);
-    struct stub_guardian guardian = {0};
-    recording->finished = link && stub_guardian_start(&guardian, link, firmware.elf, error) &&
+    struct stub_resumer resumer = {0};
+    recording->finished = link && stub_resumer_start(&resumer, link, firmware.elf, error) &&
                           record(recording, &firmware, link, error);
-    standby_dismiss(&guardian.standby);
+    standby_dismiss(&resumer.standby);
     link_close(link);
     firmware_close(&firmware);
     return recording->finished;

@@ -10,8 +10,8 @@
 #include "format/coder.h"
 #include "format/probe_notes.h"
 #include "link/link.h"
-#include "recorder/sampling.h"
 #include "recorder/settings.h"
+#include "recorder/stacks/sampling.h"
 #include "stub/image.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "format/chunk.h"
 #include "link/channel.h"
-#include "recorder/outbox.h"
+#include "recorder/output/outbox.h"
 
 #include <errno.h>
 #include <fcntl.h>

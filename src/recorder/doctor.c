@@ -1,7 +1,7 @@
 #include "recorder/doctor.h"
 
-#include "recorder/poll/abilities.h"
 #include "recorder/recorder.h"
+#include "recorder/switches/poll/abilities.h"
 
 #include <stdarg.h>
 #include <stdio.h>

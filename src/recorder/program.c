@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "format/kinds.h"
-#include "recorder/proc.h"
+#include "linux/proc.h"
 
 #include <errno.h>
 #include <fcntl.h>

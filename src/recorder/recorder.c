@@ -5,7 +5,7 @@
 #include "base/cursor.h"
 #include "base/duration.h"
 #include "format/classes.h"
-#include "recorder/outbox.h"
+#include "recorder/output/outbox.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -3,10 +3,10 @@
 #ifndef STINT_RECORDER_RECORDER_H
 #define STINT_RECORDER_RECORDER_H
 
+#include "recorder/output/stream.h"
 #include "recorder/program.h"
 #include "recorder/settings.h"
 #include "recorder/source.h"
-#include "recorder/stream.h"
 #include "recorder/tasks.h"
 
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* The recorder's loop. */
 #include "base/clock.h"
-#include "recorder/poll/readings.h"
 #include "recorder/recorder.h"
+#include "recorder/switches/poll/readings.h"
 
 #include <string.h>
 

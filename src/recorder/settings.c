@@ -1,8 +1,8 @@
 #include "recorder/settings.h"
 
 #include "format/classes.h"
-#include "recorder/sampling.h"
 #include "recorder/source.h"
+#include "recorder/stacks/sampling.h"
 
 #include <stdio.h>
 #include <string.h>

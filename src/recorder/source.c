@@ -1,25 +1,19 @@
 #include "recorder/source.h"
 
-#include <stdlib.h>
-
-#define SOURCE(name) extern const struct source source_##name;
-#include "source_table.h"
-#undef SOURCE
-
-static int by_rank(const void *one, const void *other)
-{
-    return (*(const struct source *const *)one)->rank -
-           (*(const struct source *const *)other)->rank;
-}
+extern const struct source source_flight, source_bpf, source_ftrace, source_perf, source_mem,
+    source_poll, source_lives, source_call_limits, source_causes, source_outbox, source_preload,
+    source_syscalls, source_samples, source_stops, source_mappings;
 
 const struct source *const *sources_by_rank(void)
 {
-#define SOURCE(name) &source_##name,
-    static const struct source *sources[] = {
-#include "source_table.h"
-        NULL,
+    static const struct source *const sources[] = {
+        &source_flight,
+#ifndef STINT_AGENT
+        &source_bpf,
+#endif
+        &source_ftrace,  &source_perf,        &source_mem,      &source_poll,   &source_lives,
+        &source_preload, &source_call_limits, &source_causes,   &source_outbox, &source_syscalls,
+        &source_samples, &source_stops,       &source_mappings, NULL,
     };
-#undef SOURCE
-    qsort(sources, COUNT_OF(sources) - 1, sizeof(void *), by_rank);
     return sources;
 }

@@ -2,8 +2,8 @@
  * the throttling of their cgroups, and the kernel's limit on real-time threads. */
 #include "base/clock.h"
 #include "base/file.h"
-#include "recorder/poll/readings.h"
 #include "recorder/recorder.h"
+#include "recorder/switches/poll/readings.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Follows the program's threads when no switches are recorded, whose source would do that: by
  * perf's records where those are allowed, else by looking in /proc now and then. */
-#include "recorder/perf_lives.h"
-#include "recorder/sampling.h"
+#include "recorder/perf/lives.h"
+#include "recorder/stacks/sampling.h"
 
 #include <stdlib.h>
 

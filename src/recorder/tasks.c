@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "recorder/recorder.h"
-#include "recorder/sampling.h"
+#include "recorder/stacks/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>

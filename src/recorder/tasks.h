@@ -6,7 +6,7 @@
 #define STINT_RECORDER_TASKS_H
 
 #include "base/idmap.h"
-#include "recorder/proc.h"
+#include "linux/proc.h"
 
 struct recorder;
 

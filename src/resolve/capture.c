@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "resolve/heir.h"
 #include "resolve/open.h"
+#include "resolve/resolver_process.h"
 #include "resolve/spool.h"
 
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "stub/process.h"
 
 #include "base/clock.h"
-#include "recorder/maps.h"
-#include "recorder/proc.h"
+#include "linux/maps.h"
+#include "linux/proc.h"
 #include "stub/image.h"
 
 #include <elfutils/libdwelf.h>

@@ -3,7 +3,7 @@
 #define STINT_STUB_SESSION_H
 
 #include "link/link.h"
-#include "recorder/stream.h"
+#include "recorder/output/stream.h"
 #include "symbols/store.h"
 
 struct stub_session {

@@ -148,7 +148,7 @@ def test_priorities_states_names_and_interrupts(board, source, tmp_path):
 
 @on("arm-debug")
 def test_the_agent_cannot_starve_the_board(board):
-    runaway = board.build("tests/programs/runaway.c", "src/recorder/poll/pace.c",
+    runaway = board.build("tests/programs/runaway.c", "src/recorder/switches/poll/pace.c",
                           flags=[f"-I{ROOT}/src", "-D_GNU_SOURCE"])
     run = board.run(["runaway spin", "runaway busy", "churn 3 &",
                      "stint-agent record -a -d 2s -o t.stint",

@@ -1,6 +1,6 @@
 /* A page of the kernel's trace ring, in the layouts of 32-bit and 64-bit kernels. */
 #include "format/chunk.h"
-#include "recorder/ftrace/page.h"
+#include "recorder/switches/ftrace/page.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

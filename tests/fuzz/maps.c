@@ -1,7 +1,7 @@
 /* The text of /proc/PID/maps, and the headers of a file that is mapped. */
-#include "recorder/maps.h"
+#include "linux/maps.h"
 #include "base/file.h"
-#include "recorder/file_identity.h"
+#include "linux/file_identity.h"
 
 #include <glib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The text of files in /proc, parts of which any process can choose. */
-#include "recorder/interrupts.h"
-#include "recorder/poll/readings.h"
+#include "linux/interrupts.h"
+#include "recorder/switches/poll/readings.h"
 
 #include <glib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
  *
  * It prints the milliseconds until the priority was lost and, for `busy`, until it came back. */
 #include "base/clock.h"
-#include "recorder/poll/pace.h"
+#include "recorder/switches/poll/pace.h"
 
 #include <sched.h>
 #include <stdio.h>

@@ -12,7 +12,7 @@
  *   2000 0 0 SWITCH next_tid=7 prev_state=2 prev_prio=120 next_prio=49
  *   2500 0 7 SAMPLE stack=main;encode@codec.c:12 weight=1000000 */
 #include "base/file.h"
-#include "recorder/stream.h"
+#include "recorder/output/stream.h"
 #include "resolve/open.h"
 #include "text/escape.h"
 #include "trace/reader.h"

@@ -1,6 +1,6 @@
 /* The parsers of /proc, on text in the forms of Linux 2.6 and 6, with names that imitate it. */
-#include "recorder/interrupts.h"
-#include "recorder/poll/readings.h"
+#include "linux/interrupts.h"
+#include "recorder/switches/poll/readings.h"
 
 #include <glib.h>
 #include <setjmp.h>

@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "cli/command.h"
-#include "recorder/outbox.h"
+#include "recorder/output/outbox.h"
 #include "recorder/recorder.h"
 
 #include <inttypes.h>

@@ -3,8 +3,8 @@
  * A page that fills between two drains goes out whole, as one BLOCK record, so a busy program costs
  * the recorder a copy. Any other is decoded here, so that its records are seen at once. */
 #include "base/atomic.h"
-#include "recorder/mappings.h"
 #include "recorder/preload/area.h"
+#include "recorder/stacks/mappings.h"
 
 #include <errno.h>
 #include <limits.h>

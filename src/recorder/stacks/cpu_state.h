@@ -4,7 +4,7 @@
 
 #include "base/cursor.h"
 #include "base/stack_image.h"
-#include "recorder/stacks/system_call.h"
+#include "recorder/stacks/sampler/system_call.h"
 
 /* The `abi` of this machine's own programs; 0 on a CPU that is not supported. */
 uint32_t cpu_native_abi(void);

@@ -1,7 +1,7 @@
 #include "recorder/stacks/mapping_table.h"
 
 #include "format/chunk.h"
-#include "recorder/file_identity.h"
+#include "linux/file_identity.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef STINT_RECORDER_MAPPING_TABLE_H
 #define STINT_RECORDER_MAPPING_TABLE_H
 
-#include "recorder/maps.h"
+#include "linux/maps.h"
 #include "recorder/recorder.h"
 
 /* The unwinder goes through a JIT's frames only where it knows that there is code. On many 32-bit

@@ -2,7 +2,7 @@
 #ifndef STINT_RECORDER_PERF_STACK_H
 #define STINT_RECORDER_PERF_STACK_H
 
-#include "recorder/perf_ring.h"
+#include "recorder/perf/ring.h"
 #include "recorder/stacks/cpu_state.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
-#include "recorder/mappings.h"
-#include "recorder/perf_ring.h"
-#include "recorder/poll/readings.h"
-#include "recorder/sampling.h"
+#include "recorder/perf/ring.h"
 #include "recorder/stacks/mapping_table.h"
+#include "recorder/stacks/mappings.h"
+#include "recorder/stacks/sampling.h"
+#include "recorder/switches/poll/readings.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  * A stack at every switch would slow a program that makes very many. So those are taken within an
  * allowance, and while that is used up the guardian looks at waiting threads from outside. */
 #include "recorder/stacks/perf_stack.h"
-#include "recorder/stacks/sampler.h"
+#include "recorder/stacks/stack_source.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Stacks where perf events cannot copy them: by stopping threads with ptrace; or, where that is
  * denied, from what /proc shows. Also snapshots of every thread. The guardian does the work. */
 #include "base/file.h"
-#include "recorder/stacks/sampler.h"
-#include "recorder/stacks/thread_stop.h"
+#include "recorder/stacks/sampler/thread_stop.h"
+#include "recorder/stacks/stack_source.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef STINT_RECORDER_THREAD_VIEW_H
 #define STINT_RECORDER_THREAD_VIEW_H
 
-#include "recorder/proc.h"
+#include "linux/proc.h"
 #include "recorder/stacks/cpu_state.h"
 
 enum view_file {

@@ -1,0 +1,73 @@
+/* The guardian's state, shared by its loop, which decides when to take a stack, and
+ * watcher_take.c, which takes and sends it. */
+#ifndef STINT_RECORDER_STACKS_SAMPLER_STATE_H
+#define STINT_RECORDER_STACKS_SAMPLER_STATE_H
+
+#include "base/idmap.h"
+#include "linux/maps.h"
+#include "recorder/stacks/sampler/sampler.h"
+#include "recorder/stacks/sampler/thread_stop.h"
+#include "recorder/stacks/thread_view.h"
+
+#define KERNEL_NAMES_BYTES 2048
+
+struct watched_process {
+    int32_t pid;
+    uint64_t cpu_ns; /* at the last tick */
+    uint64_t tick;   /* the last at which that was read */
+    uint64_t ran_ns; /* the last tick before which it had run */
+    unsigned threads;
+};
+
+struct watched_thread {
+    struct watched_process *process;
+    struct thread_view view;
+    struct thread_stop stop;
+    struct stack_range range;
+    uint64_t stack_start; /* an exec changes it */
+    bool gone;
+
+    /* The CPU time that its samples do not yet stand for. */
+    int64_t credit_ns;
+    uint64_t cpu_ticks;
+    bool has_cpu_ticks;
+
+    bool awaits_first_look;
+    uint64_t runs;               /* when its wait was last looked at */
+    uint64_t looked_ns;          /* 0 if it never was */
+    bool settling;               /* its runs since then are of our making */
+    struct thread_stack fragile; /* its registers when a stop last made its call start afresh */
+
+    struct sighting sighting; /* what has been found so far, while a stop is under way */
+    char names[KERNEL_NAMES_BYTES];
+    struct buffer early_copy; /* of its stack, from before the stop */
+};
+
+struct watcher {
+    struct watch_plan plan;
+    int socket;
+    bool is_real_time;
+    struct idmap threads, processes;
+    unsigned stopping; /* threads that have been asked to stop and have not yet */
+    unsigned attached;
+    bool has_woken; /* a thread has begun `settling` */
+    bool told_of_denial;
+    uint64_t missed;
+    struct stack_finder finder;
+    struct buffer output;
+};
+
+/* Takes the stack of a thread whose `sighting.stat` is fresh. If it is to be stopped for that, the
+ * rest happens in watcher_reap(). */
+void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum sighting_type type,
+                  bool may_stop, uint64_t period_ns);
+
+/* For a thread that is `settling`: false if it has not gone back to sleep yet. */
+bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread);
+
+/* Deals with each attached thread that has something to report. */
+void watcher_reap(struct watcher *watcher);
+
+void watcher_say_finished(struct watcher *watcher);
+
+#endif

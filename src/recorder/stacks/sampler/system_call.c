@@ -1,0 +1,90 @@
+#include "recorder/stacks/sampler/system_call.h"
+
+#include <sys/syscall.h>
+
+/* A list of these is ended by CALL_OTHER. */
+struct known_call {
+    short number;
+    unsigned char kind;
+};
+
+/* clang-format off */
+static const struct known_call native[] = {
+    {SYS_write, CALL_WRITE}, {SYS_writev, CALL_WRITEV}, {SYS_read, CALL_READ},
+    {SYS_close, CALL_CLOSE}, {SYS_epoll_pwait, CALL_EPOLL},
+    {SYS_futex, CALL_RESUMED}, {SYS_nanosleep, CALL_RESUMED}, {SYS_restart_syscall, CALL_RESUMED},
+    {SYS_ppoll, CALL_RESUMED}, {SYS_pselect6, CALL_RESUMED}, {SYS_readv, CALL_RESUMED},
+    {SYS_wait4, CALL_RESUMED}, {SYS_waitid, CALL_RESUMED}, {SYS_flock, CALL_RESUMED},
+    {SYS_rt_sigsuspend, CALL_RESUMED},
+#ifdef SYS_clock_nanosleep_time32
+    {SYS_clock_nanosleep_time32, CALL_RESUMED}, {SYS_clock_nanosleep_time64, CALL_RESUMED},
+    {SYS_futex_time64, CALL_RESUMED}, {SYS_ppoll_time64, CALL_RESUMED},
+    {SYS_pselect6_time64, CALL_RESUMED},
+#else
+    {SYS_clock_nanosleep, CALL_RESUMED},
+#endif
+#ifdef SYS_poll
+    {SYS_poll, CALL_RESUMED}, {SYS_pause, CALL_RESUMED}, {SYS_epoll_wait, CALL_EPOLL},
+#endif
+#ifdef SYS__newselect
+    {SYS__newselect, CALL_RESUMED},
+#elif defined(SYS_select)
+    {SYS_select, CALL_RESUMED},
+#endif
+#ifdef SYS_send
+    {SYS_send, CALL_SEND},
+#endif
+#ifdef SYS_sendto
+    {SYS_sendto, CALL_SEND},
+#endif
+#ifdef SYS_getrandom
+    {SYS_getrandom, CALL_GETRANDOM},
+#endif
+    {0, CALL_OTHER},
+};
+
+/* No header has these beside the native ones. The oldest and newest are alike on i386 and ARM. */
+static const struct known_call compat[] = {
+    {4, CALL_WRITE}, {146, CALL_WRITEV}, {3, CALL_READ}, {6, CALL_CLOSE},
+    /* restart_syscall, pause, wait4, _newselect, flock, readv, nanosleep, poll */
+    {0, CALL_RESUMED}, {29, CALL_RESUMED}, {114, CALL_RESUMED}, {142, CALL_RESUMED},
+    {143, CALL_RESUMED}, {145, CALL_RESUMED}, {162, CALL_RESUMED}, {168, CALL_RESUMED},
+    /* rt_sigsuspend, futex; and with 64-bit time clock_nanosleep, pselect6, ppoll, futex */
+    {179, CALL_RESUMED}, {240, CALL_RESUMED},
+    {407, CALL_RESUMED}, {413, CALL_RESUMED}, {414, CALL_RESUMED}, {422, CALL_RESUMED},
+    /* clock_nanosleep, waitid, pselect6, ppoll; and the rest */
+#ifdef __x86_64__
+    {267, CALL_RESUMED}, {284, CALL_RESUMED}, {308, CALL_RESUMED}, {309, CALL_RESUMED},
+    {256, CALL_EPOLL}, {319, CALL_EPOLL}, {369, CALL_SEND}, {355, CALL_GETRANDOM},
+#else
+    {265, CALL_RESUMED}, {280, CALL_RESUMED}, {335, CALL_RESUMED}, {336, CALL_RESUMED},
+    {252, CALL_EPOLL}, {346, CALL_EPOLL}, {289, CALL_SEND}, {290, CALL_SEND}, {384, CALL_GETRANDOM},
+#endif
+    {0, CALL_OTHER},
+};
+/* clang-format on */
+
+static const struct known_call *list_for(const struct system_call *call)
+{
+    return sizeof(long) == 8 && call->is_compat ? compat : native;
+}
+
+enum call_kind call_kind(const struct system_call *call)
+{
+    const struct known_call *known = list_for(call);
+    while (known->kind != CALL_OTHER && known->number != call->number)
+        known++;
+    return (enum call_kind)known->kind;
+}
+
+void call_make_write(struct system_call *call)
+{
+    call->number = list_for(call)[0].number; /* it leads both lists */
+}
+
+bool call_survives_stop(const struct system_call *call)
+{
+    enum call_kind kind = call_kind(call);
+    return kind == CALL_RESUMED || kind == CALL_READ ||
+           (kind == CALL_EPOLL && (int)call->arguments[3] < 0);
+}

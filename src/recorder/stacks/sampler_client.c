@@ -1,0 +1,229 @@
+#include "recorder/stacks/sampler_client.h"
+
+#include "base/descriptors.h"
+#include "recorder/stacks/mappings.h"
+#include "recorder/stacks/sampler/thread_stop.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum {
+    SOCKET_BYTES = 1 << 20,
+    READ_BYTES = 64 * 1024,
+    FAREWELL_MS = 2000,
+};
+
+static bool is_socket(int fd, void *socket)
+{
+    return fd == *(int *)socket;
+}
+
+/* It must not hold open the recorder's pipes, rings and files, nor share its fate by being in its
+ * process group or answering to its name. */
+static void stand_apart(int socket)
+{
+    descriptors_close_all_but(is_socket, &socket);
+    setsid();
+    prctl(PR_SET_NAME, "stack-sampler", 0, 0, 0);
+}
+
+bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
+                     const struct watch_plan *plan, struct error *error)
+{
+    const int room = SOCKET_BYTES;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return error_set_errno(error, "cannot start the sampler");
+    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    pid_t pid = fork();
+    if (pid == 0) {
+        stand_apart(ends[1]);
+        watcher_run(ends[1], plan);
+        _exit(0);
+    }
+    if (pid < 0)
+        error_set_errno(error, "cannot start the sampler");
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return false;
+    }
+    guardian->sender = sender;
+    guardian->pid = pid;
+    guardian->socket = ends[0];
+    return true;
+}
+
+static void order(struct guardian *guardian, enum order_type type, int32_t pid, int32_t tid)
+{
+    const struct watch_order message = {(int32_t)type, pid, tid};
+    buffer_append(&guardian->orders, &message, sizeof message);
+}
+
+static void tell_of(struct guardian *guardian, const struct task *task)
+{
+    if (!task || task->exited || task->pid == guardian->pid ||
+        !sampling_covers(guardian->sender->recorder, task) ||
+        idmap_get(&guardian->told, (uint32_t)task->tid))
+        return;
+    idmap_put(&guardian->told, (uint32_t)task->tid, guardian);
+    order(guardian, ORDER_WATCH, task->pid, task->tid);
+}
+
+void guardian_begin(struct guardian *guardian)
+{
+    struct recorder *recorder = guardian->sender->recorder;
+    const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
+    const struct task *task;
+    tasks_get(recorder, guardian->pid, now)->flags |= THREAD_RECORDER;
+    IDMAP_EACH (&recorder->tasks, task)
+        if (!sampling_settings.snapshots || task->pid == recorder->program.pid)
+            tell_of(guardian, task);
+    order(guardian, ORDER_BEGIN, 0, 0);
+    watcher_send(guardian->socket, &guardian->orders);
+    guardian->begun = true;
+}
+
+void guardian_look_at_waits(struct guardian *guardian, bool goes_on)
+{
+    if (!guardian->pid)
+        return;
+    order(guardian, goes_on ? ORDER_LOOK_AT_WAITS : ORDER_LOOK_A_LAST_TIME, 0, 0);
+    watcher_send(guardian->socket, &guardian->orders);
+}
+
+void guardian_observe(struct guardian *guardian, const struct event *record)
+{
+    if (!guardian->begun)
+        return;
+    if (record->kind == KIND_THREAD) {
+        const struct recorder *recorder = guardian->sender->recorder;
+        if (!sampling_settings.snapshots || record->as.thread.pid == recorder->program.pid)
+            tell_of(guardian, tasks_find(recorder, record->tid));
+        watcher_send(guardian->socket, &guardian->orders);
+    } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
+        idmap_remove(&guardian->told, (uint32_t)record->tid);
+    }
+}
+
+/* A kernel without kallsyms shows an address instead of a name. */
+static void add_kernel_frames(struct stack_sender *sender, const char *lines, size_t size,
+                              struct thread_stack *stack)
+{
+    for (const char *end;
+         stack->kernel_frames < KERNEL_FRAMES_MOST && size && (end = memchr(lines, '\n', size));
+         size -= (size_t)(end + 1 - lines), lines = end + 1)
+        stack->kernel[stack->kernel_frames++] =
+            *lines >= '0' && *lines <= '9'
+                ? strtoull(lines, NULL, 10)
+                : kernel_names_stand_in(&sender->kernel_names, sender->recorder, lines,
+                                        (size_t)(end - lines));
+}
+
+static void take_stack(struct guardian *guardian, struct sighting *sighting, const uint8_t *rest)
+{
+    struct recorder *recorder = guardian->sender->recorder;
+    struct thread_stack *stack = &sighting->stack;
+    if (guardian->stopping && sighting->time_ns > recorder->now_ns) {
+        /* After the end, only a first look counts: its wait was under way then. */
+        if (sighting->type != SIGHTING_WAITING || sighting->period_ns)
+            return;
+        sighting->time_ns = recorder->now_ns;
+    }
+    struct event record =
+        event_make(sighting->type == SIGHTING_RUNNING ? KIND_SAMPLE : KIND_BLOCKED_AT,
+                   sighting->time_ns, CPU_NONE, stack->tid);
+    record.as.field[1] = sighting->period_ns; /* the weight of the one, the period of the other */
+    if (sighting->type == SIGHTING_RUNNING)
+        record.cpu = (int16_t)sighting->stat.cpu;
+    if (sighting->missed) {
+        const struct moment when = {sighting->time_ns, RAW_CLOCK_MONOTONIC};
+        recorder_emit_loss(recorder, CPU_NONE, EVENTS_STACKS, sighting->missed, when, 0);
+    }
+    if (sighting->type == SIGHTING_STILL_WAITING) {
+        stack_sender_repeat(guardian->sender, sighting->taken_ns, &record);
+    } else if (mappings_check(recorder, stack->pid, &sighting->stat, sighting->time_ns)) {
+        add_kernel_frames(guardian->sender, (const char *)rest, sighting->names_size, stack);
+        stack->bytes = rest + sighting->names_size;
+        stack_sender_send(guardian->sender, stack, &record);
+    }
+}
+
+static void take_sighting(struct guardian *guardian, struct sighting *sighting, const uint8_t *rest)
+{
+    struct error reason;
+    if (sighting->type == SIGHTING_FINISHED) {
+        guardian->finished = true;
+    } else if (sighting->type == SIGHTING_DENIED) {
+        errno = sighting->cause;
+        ptrace_explain_refusal(sighting->stack.pid, &reason);
+        recorder_notice(guardian->sender->recorder, "some stacks are cut: %s", reason.text);
+    } else {
+        take_stack(guardian, sighting, rest);
+    }
+}
+
+/* False if there was nothing to read. */
+static bool read_sightings(struct guardian *guardian)
+{
+    struct buffer *input = &guardian->input;
+    struct sighting sighting;
+    size_t used = 0;
+    ssize_t got = recv(guardian->socket, buffer_room(input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
+    if (got == 0)
+        guardian->finished = true;
+    if (got <= 0)
+        return false;
+    for (input->size += (size_t)got; input->size - used >= sizeof sighting; used += sighting.size) {
+        memcpy(&sighting, input->bytes + used, sizeof sighting);
+        if (input->size - used < sighting.size)
+            break;
+        take_sighting(guardian, &sighting, input->bytes + used + sizeof sighting);
+    }
+    buffer_consume(input, used);
+    return true;
+}
+
+void guardian_step(struct guardian *guardian)
+{
+    enum {
+        READS_MOST = 64
+    };
+    if (!guardian->pid)
+        return;
+    watcher_send(guardian->socket, &guardian->orders);
+    for (int reads = 0; reads < READS_MOST && read_sightings(guardian); reads++) {
+    }
+}
+
+void guardian_stop(struct guardian *guardian)
+{
+    struct pollfd socket = {guardian->socket, POLLIN, 0};
+    if (!guardian->pid)
+        return;
+    guardian->stopping = true;
+    order(guardian, ORDER_END_FIRST_LOOKS, 0, 0);
+    watcher_send(guardian->socket, &guardian->orders);
+    shutdown(guardian->socket, SHUT_WR);
+    while (!guardian->finished && poll(&socket, 1, FAREWELL_MS) > 0)
+        read_sightings(guardian);
+}
+
+/* It outlives us only while a thread that it asked to stop has not been given a CPU. */
+void guardian_close(struct guardian *guardian)
+{
+    const struct timespec pause = clock_timespec(100 * NS_PER_US);
+    if (guardian->pid) {
+        close(guardian->socket);
+        for (uint64_t until_ns = clock_now_ns() + 20 * NS_PER_MS;
+             !waitpid(guardian->pid, NULL, WNOHANG) && clock_now_ns() < until_ns;)
+            nanosleep(&pause, NULL);
+    }
+    idmap_free(&guardian->told, NULL);
+    buffer_free(&guardian->orders);
+    buffer_free(&guardian->input);
+}
