@@ -12,5 +12,11 @@ target_compile_options(stint-agent PRIVATE ${SMALL})
 target_link_options(stint-agent PRIVATE ${SMALL} -static -s -Wl,--gc-sections)
 
 if(STINT_ZIG)
-  include(cmake/toolchain/squeeze.cmake)
+  # zig builds musl with the options of the link. Its RISC-V modules do not link with LTO.
+  set(SMALLER $<$<NOT:$<STREQUAL:${STINT_ARCH},riscv64>>:-flto> -fno-pic -fomit-frame-pointer
+    -fno-stack-protector)
+  set(UNREAD_SECTIONS "${PROJECT_SOURCE_DIR}/cmake/toolchain/trim.ld")
+  target_compile_options(stint-agent PRIVATE ${SMALLER})
+  target_link_options(stint-agent PRIVATE ${SMALLER} "-Wl,-T,${UNREAD_SECTIONS}")
+  set_target_properties(stint-agent PROPERTIES LINK_DEPENDS "${UNREAD_SECTIONS}")
 endif()

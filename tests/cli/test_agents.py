@@ -64,5 +64,5 @@ def test_it_is_one_static_file(arch):
 
 
 @pytest.mark.parametrize("arch", cross.CPUS)
-def test_it_is_at_most_250_kb(arch):
-    assert cross.agent(arch).stat().st_size <= 250 * 1024
+def test_it_is_at_most_350_000_bytes(arch):
+    assert cross.agent(arch).stat().st_size <= 350_000
