@@ -22,7 +22,7 @@ set_source_files_properties(src/recorder/switches/bpf/source_bpf.c PROPERTIES
 
 stint_glob_deep(HOST_SOURCES src/recorder/switches/bpf/*.c src/link/*.c src/text/*.c src/trace/*.c
   src/symbols/*.c src/stub/*.c src/resolve/*.c src/import/*.c src/analysis/*.c src/export/*.c
-  src/view/*.c)
+  src/view/*.c src/wording/*.c)
 list(APPEND HOST_SOURCES ${TARGET_SOURCES})
 list(FILTER HOST_SOURCES EXCLUDE REGEX "/format/crc\\.c$|\\.bpf\\.c$")
 stint_glob(CLI_SOURCES src/cli/*.c)

@@ -45,11 +45,6 @@ class Planted:
         return fnmatch.fnmatchcase(self.found["culprit"]["name"], self.culprit)
 
     @property
-    def disturbed(self):
-        """On a shared machine, a hypervisor or another program's system call can take over."""
-        return self.found and self.found["chain"][-1]["kind"] in ("unpreemptible", "cpu-idle")
-
-    @property
     def verdict(self):
         if not self.found:
             return "missed"

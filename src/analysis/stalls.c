@@ -56,7 +56,7 @@ static void group_stalls(struct stalls *stalls)
 }
 
 /* Bystanders do not count, or what is said of a program would depend on what else was running. */
-static GHashTable *shared_names_in(const struct survey *survey)
+static GHashTable *shared_names_in(const struct habit_survey *survey)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     GHashTable *shared = g_hash_table_new(g_str_hash, g_str_equal);
@@ -92,7 +92,7 @@ static gint longest_handler_first(gconstpointer one, gconstpointer other)
     return (first_ns < second_ns) - (first_ns > second_ns);
 }
 
-static GArray *competitors_of(const struct survey *survey, const struct thread *thread,
+static GArray *competitors_of(const struct habit_survey *survey, const struct thread *thread,
                               const GPtrArray *by_urgency)
 {
     GArray *competitors = g_array_new(false, false, sizeof(struct competitor));
@@ -123,7 +123,7 @@ static GArray *competitors_of(const struct survey *survey, const struct thread *
 }
 
 static void add_rhythm(struct thread_timing *timing, const struct habits *habits,
-                       const struct rhythm *rhythm)
+                       const struct cycle_starts *rhythm)
 {
     if (!rhythm->regular_gaps || habits->is_loose)
         return;
@@ -137,7 +137,7 @@ static void add_rhythm(struct thread_timing *timing, const struct habits *habits
 /* With all that the survey knows; the second pass adds the rest. */
 static void list_timings(struct stalls *stalls)
 {
-    const struct survey *survey = stalls->survey;
+    const struct habit_survey *survey = stalls->survey;
     g_autoptr(GPtrArray) by_urgency = g_ptr_array_new();
     for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
         stalls->watched += survey->threads[i].watched;
@@ -179,7 +179,8 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->lost = stalls->survey->lost;
     stalls->lost_classes = stalls->survey->lost_classes;
 
-    g_autofree struct rhythm *rhythms = g_new0(struct rhythm, stalls->survey->thread_count);
+    g_autofree struct cycle_starts *rhythms =
+        g_new0(struct cycle_starts, stalls->survey->thread_count);
     list_timings(stalls);
     finder_run(stalls, &everyone, rhythms);
     stalls_fold(stalls->list);

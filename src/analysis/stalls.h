@@ -1,7 +1,7 @@
 /* Finds the times that threads were held up, and follows each to its root.
  *
  * It makes passes of its own: one learns each thread's habits and, unless that clears them all, one
- * finds what departs from them. stalls/words.h turns the result into sentences and JSON.
+ * finds what departs from them. wording/stall_text.h turns the result into sentences and JSON.
  * docs/why.md has the rules. */
 #ifndef STINT_ANALYSIS_STALLS_H
 #define STINT_ANALYSIS_STALLS_H
@@ -145,7 +145,7 @@ struct stalls {
     unsigned lost_classes;
 
     const struct selection *selection;
-    struct survey *survey;
+    struct habit_survey *survey;
     GStringChunk *names;
     GHashTable *shared_names; /* that several threads have */
 };

@@ -1,8 +1,9 @@
-#include "analysis/stalls/words.h"
 #include "base/duration.h"
 #include "cli/reading.h"
 #include "cli/why_threads.h"
 #include "text/escape.h"
+#include "wording/stall_json.h"
+#include "wording/stall_text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

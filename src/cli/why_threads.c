@@ -1,9 +1,9 @@
 #include "cli/why_threads.h"
 
-#include "analysis/stalls/words.h"
 #include "base/duration.h"
 #include "text/escape.h"
 #include "text/table.h"
+#include "wording/stall_json.h"
 
 #include <inttypes.h>
 

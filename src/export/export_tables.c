@@ -3,12 +3,12 @@
  */
 #include "analysis/functions.h"
 #include "analysis/slices.h"
-#include "analysis/stalls/aside.h"
-#include "analysis/stalls/words.h"
+#include "analysis/stalls/background.h"
 #include "analysis/usage.h"
 #include "export/export.h"
 #include "text/escape.h"
 #include "text/labels.h"
+#include "wording/stall_text.h"
 
 #include <inttypes.h>
 
@@ -222,7 +222,7 @@ static void write_tables(struct export_job *job)
         tables.out[table] = folder_add(job->folder, files[table]);
         print_format(tables.out[table], "device,trace,%s\n", headings[table]);
     }
-    struct stalls_aside *stalls = stalls_aside_begin(job->pass->selection);
+    struct background_stalls *stalls = background_stalls_begin(job->pass->selection);
     struct usage *usage = usage_new(job->pass);
     struct slices *slices =
         slices_new(job->pass, (struct slice_observer){&tables, NULL, put_slice});
@@ -231,8 +231,8 @@ static void write_tables(struct export_job *job)
     put_trace(&tables);
     put_threads(&tables, usage);
     put_stacks(&tables);
-    put_stalls(&tables, stalls_aside_result(stalls));
-    stalls_aside_free(stalls);
+    put_stalls(&tables, background_stalls_result(stalls));
+    background_stalls_free(stalls);
     usage_free(usage);
     slices_free(slices);
     escaped_names_free(&tables.slice_names);

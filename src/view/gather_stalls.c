@@ -1,7 +1,7 @@
 /* The list of stalls, in the words of `stint why`. */
-#include "analysis/stalls/words.h"
 #include "text/table.h"
 #include "view/content.h"
+#include "wording/stall_text.h"
 
 enum {
     MOST_KINDS = 50,

@@ -1,6 +1,6 @@
 #include "view/page.h"
 
-#include "analysis/stalls/aside.h"
+#include "analysis/stalls/background.h"
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/file.h"
@@ -98,7 +98,7 @@ static void pack_tracks(struct page_pack *pack, struct content *content)
 void page_write(struct pass *pass, const char *file, FILE *out)
 {
     struct content content;
-    struct stalls_aside *stalls = stalls_aside_begin(pass->selection);
+    struct background_stalls *stalls = background_stalls_begin(pass->selection);
     pass->purpose = "making the page";
     content_init(&content, pass);
     gather_schedule(&content);
@@ -109,8 +109,8 @@ void page_write(struct pass *pass, const char *file, FILE *out)
     struct page_pack *pack = page_pack_new();
     pack_tracks(pack, &content);
 
-    gather_stalls(&content, stalls_aside_result(stalls));
-    stalls_aside_free(stalls);
+    gather_stalls(&content, background_stalls_result(stalls));
+    background_stalls_free(stalls);
     gather_facts(&content, file);
     char *manifest = json_dumps(content.manifest, JSON_COMPACT);
     uint64_t manifest_offset = page_pack_add(pack, manifest, strlen(manifest));

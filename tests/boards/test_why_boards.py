@@ -52,7 +52,7 @@ def test_planted_stalls_on_a_bare_kernel(board):
 @pytest.mark.parametrize("board", built("pc-ftrace"), ids=str)
 def test_planted_stalls_with_an_exact_source(board):
     """The quota comes last, since a process cannot leave it behind and be real-time again."""
-    kinds = planted.arguments(3, 6, 25, planted.ANYWHERE + ["timer-storm", "rt-limit"])
+    kinds = planted.arguments(3, 6, 25, 2 * planted.ANYWHERE + ["timer-storm", "rt-limit"])
     run = board.run(["mount cgroup2 /sys/fs/cgroup",
                      "write /sys/fs/cgroup/cgroup.subtree_control +cpu",
                      record(*kinds, "quota")], plant_files(board))
@@ -60,6 +60,12 @@ def test_planted_stalls_with_an_exact_source(board):
     assert score.right >= 0.95 and score.count("unjust") == 0
     for kind in ("timer-storm", "rt-limit", "quota"):
         assert score.of(kind)[0].verdict == "right"
+
+
+@pytest.mark.parametrize("board", built("pc-dual"), ids=str)
+def test_a_holder_on_another_cpu(board):
+    score = scored(board.run([record(1, 6, 20, "far-holder")], plant_files(board)))
+    assert score.count("right") == 1
 
 
 @pytest.mark.parametrize("board", built("arm-coarse"), ids=str)

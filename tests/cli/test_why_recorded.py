@@ -14,15 +14,13 @@ VIDEO = BUILD / "examples/video"
 
 
 @needs_root
-def test_planted_stalls():
-    kinds = planted.ANYWHERE + ["disk", "paging"] + ["far-holder"] * (os.cpu_count() > 1)
+@pytest.mark.live
+def test_planted_waits_for_a_disk():
+    """The guests, where all other kinds are planted, have no disk."""
     printed = stint("record", "--", program(planted.SOURCE),
-                    *planted.arguments(1, 6, 20, 3 * kinds + ["timer-storm"])).stdout
+                    *planted.arguments(1, 20, 40, 2 * ["disk", "paging"])).stdout
     score = planted.score("trace.stint", printed)
-    print(score)
-    undisturbed = planted.Score([one for one in score.planted if not one.disturbed], [])
-    assert len(undisturbed.planted) >= 30 and undisturbed.right >= 0.95
-    assert score.count("unjust") == 0
+    assert score.count("right") == 4, score
 
 
 def inversions(trace):

@@ -18,12 +18,12 @@ enum waiting {
 };
 
 struct thread_activity {
-    uint64_t told_ns;    /* where its last piece ended */
+    uint64_t told_ns;    /* where its last phase ended */
     uint64_t irq_end_ns; /* of the last that interrupted it */
     uint32_t blocked_at; /* a stack, for the present or the coming sleep */
     uint32_t wait_stack;
     uint32_t address;       /* the low bits of what it last waited on */
-    uint32_t channel;       /* a spot, which holds for each sleep until another is reported */
+    uint32_t channel;       /* a place_id, which holds for each sleep until another is reported */
     uint16_t syscall_after; /* its number plus 1, or 0 */
     uint8_t abi;
     bool syscall_glimpsed; /* so no exit will be seen */
@@ -50,20 +50,21 @@ static inline struct thread_activity *activity_of(const struct activity *activit
     return real ? &activity->threads[thread->index] : NULL;
 }
 
-static inline uint32_t spot_of(const struct activity *activity, const struct thread_activity *own)
+static inline uint32_t place_now(const struct activity *activity, const struct thread_activity *own)
 {
     uint32_t stack = own->blocked_at ? own->blocked_at : own->wait_stack;
-    return own->channel && !own->waiting && !haunt_of(activity->places, stack) ? own->channel
-                                                                               : stack;
+    return own->channel && !own->waiting && !place_key_of(activity->places, stack) ? own->channel
+                                                                                   : stack;
 }
 
 /* A condition variable has two futexes side by side, which count as one. */
-static inline uint32_t haunt_now(const struct activity *activity, const struct thread_activity *own)
+static inline uint32_t place_key_now(const struct activity *activity,
+                                     const struct thread_activity *own)
 {
-    uint32_t haunt = haunt_of(activity->places, spot_of(activity, own));
-    if (own->waiting != WAITING_IN_FUTEX && haunt != PLACE_FUTEX)
-        return haunt;
-    return own->address / 8 << HAUNT_PLACE_BITS | PLACE_FUTEX;
+    uint32_t place_key = place_key_of(activity->places, place_now(activity, own));
+    if (own->waiting != WAITING_IN_FUTEX && place_key != PLACE_FUTEX)
+        return place_key;
+    return own->address / 8 << PLACE_KEY_KIND_BITS | PLACE_FUTEX;
 }
 
 static inline enum doing doing_in(const struct activity *activity,
@@ -78,7 +79,7 @@ static inline enum doing doing_in(const struct activity *activity,
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
-        return for_lock || place_of(activity->places, spot_of(activity, own)) == PLACE_LOCK
+        return for_lock || place_kind_of(activity->places, place_now(activity, own)) == PLACE_LOCK
                    ? DOING_LOCK
                    : DOING_SLEEP;
     case STATE_BLOCKED:
@@ -93,58 +94,58 @@ static inline enum doing doing_in(const struct activity *activity,
 }
 
 /* The part of an interval that has not been told yet, up to `end_ns`. */
-G_ALWAYS_INLINE static inline struct piece piece_of(const struct activity *activity,
+G_ALWAYS_INLINE static inline struct phase phase_of(const struct activity *activity,
                                                     const struct thread_activity *own,
                                                     const struct interval *interval,
                                                     uint64_t end_ns)
 {
-    uint32_t spot = spot_of(activity, own);
+    uint32_t place_id = place_now(activity, own);
     bool bridged = (own->bridging && interval->state == STATE_SLEEPING) ||
                    (own->was_due && interval->state == STATE_READY);
-    return (struct piece){
+    return (struct phase){
         .begin_ns = MIN(MAX(own->told_ns, bridged ? 0 : interval->begin_ns), end_ns),
         .end_ns = end_ns,
-        .spot = spot,
-        .haunt = interval->state == STATE_SLEEPING ? haunt_now(activity, own) : 0,
+        .place_id = place_id,
+        .place_key = interval->state == STATE_SLEEPING ? place_key_now(activity, own) : 0,
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
         .abi = own->abi,
         .unplaced_runs = interval->state == STATE_SLEEPING ? own->unplaced_runs : 0,
         .doing = doing_in(activity, own, interval->state),
-        .flags = (interval->iowait ? PIECE_IOWAIT : 0) |
-                 (own->waiting >= WAITING_FOR_WORK ? PIECE_IN_WAIT : 0) |
-                 (interval->waker ? PIECE_WOKEN : 0) | (own->disturbed ? PIECE_NEVER_READY : 0) |
-                 (own->channel_is_old && spot == own->channel ? PIECE_OLD_CHANNEL : 0),
+        .flags = (interval->iowait ? PHASE_IOWAIT : 0) |
+                 (own->waiting >= WAITING_FOR_WORK ? PHASE_IN_WAIT : 0) |
+                 (interval->waker ? PHASE_WOKEN : 0) | (own->disturbed ? PHASE_NEVER_READY : 0) |
+                 (own->channel_is_old && place_id == own->channel ? PHASE_OLD_CHANNEL : 0),
     };
 }
 
 G_ALWAYS_INLINE static inline void tell(struct activity *activity, const struct thread *thread,
-                                        struct thread_activity *own, const struct piece *piece)
+                                        struct thread_activity *own, const struct phase *phase)
 {
-    if (piece->end_ns < own->told_ns)
+    if (phase->end_ns < own->told_ns)
         return;
-    if (piece->begin_ns > own->told_ns) {
+    if (phase->begin_ns > own->told_ns) {
         const struct interval gap = {.state = own->bridging ? STATE_SLEEPING : STATE_UNKNOWN,
-                                     .prio = piece->prio,
+                                     .prio = phase->prio,
                                      .cpu = CPU_NONE};
-        struct piece unknown = piece_of(activity, own, &gap, piece->begin_ns);
+        struct phase unknown = phase_of(activity, own, &gap, phase->begin_ns);
         own->told_ns = unknown.end_ns;
-        activity->piece(activity->self, thread, &unknown);
+        activity->phase(activity->self, thread, &unknown);
     }
-    own->told_ns = piece->end_ns;
+    own->told_ns = phase->end_ns;
     own->bridging = own->disturbed = false;
     own->unplaced_runs = 0;
-    activity->piece(activity->self, thread, piece);
+    activity->phase(activity->self, thread, phase);
 }
 
-struct piece activity_open_piece(const struct activity *activity, const struct thread *thread,
+struct phase activity_open_phase(const struct activity *activity, const struct thread *thread,
                                  uint64_t end_ns)
 {
     const struct thread_activity *own = activity_of(activity, thread);
     if (!own)
-        return (struct piece){.begin_ns = end_ns, .end_ns = end_ns};
-    return piece_of(activity, own, &state_of(activity->state, thread)->open, end_ns);
+        return (struct phase){.begin_ns = end_ns, .end_ns = end_ns};
+    return phase_of(activity, own, &state_of(activity->state, thread)->open, end_ns);
 }
 
 void activity_cut(struct activity *activity, const struct thread *thread, uint64_t now_ns)
@@ -152,27 +153,27 @@ void activity_cut(struct activity *activity, const struct thread *thread, uint64
     struct thread_activity *own = activity_of(activity, thread);
     if (!own || now_ns <= own->told_ns)
         return;
-    struct piece piece = activity_open_piece(activity, thread, now_ns);
-    tell(activity, thread, own, &piece);
+    struct phase phase = activity_open_phase(activity, thread, now_ns);
+    tell(activity, thread, own, &phase);
 }
 
 /* Notes the handler that is running on top of the waker right now. A real-time thread, whose
  * timers have no slack, has wanted a CPU since its timer was due. */
 static void note_waking_irq(const struct activity *activity, struct thread_activity *own,
-                            const struct interval *sleep, struct piece *piece)
+                            const struct interval *sleep, struct phase *phase)
 {
     const struct state *state = activity->state;
-    piece->flags |= PIECE_WOKEN_BY_IRQ;
-    piece->other = IRQ_UNKNOWN;
+    phase->flags |= PHASE_WOKEN_BY_IRQ;
+    phase->other = IRQ_UNKNOWN;
     for (int at = 0; at < state->cpu_count; at++) {
         const struct cpu_now *cpu = &state->cpus[at];
         if (!cpu->irq_depth || cpu->stint.thread != sleep->waker)
             continue;
-        piece->other = cpu->irqs[cpu->irq_depth - 1].irq;
-        uint64_t due_ns = piece->other == IRQ_TIMERS ? activity->timer_due_ns[at] : 0;
+        phase->other = cpu->irqs[cpu->irq_depth - 1].irq;
+        uint64_t due_ns = phase->other == IRQ_TIMERS ? activity->timer_due_ns[at] : 0;
         own->was_due =
-            sleep->prio < PRIO_FIRST_NICE && due_ns > piece->begin_ns && due_ns < piece->end_ns;
-        piece->end_ns = own->was_due ? due_ns : piece->end_ns;
+            sleep->prio < PRIO_FIRST_NICE && due_ns > phase->begin_ns && due_ns < phase->end_ns;
+        phase->end_ns = own->was_due ? due_ns : phase->end_ns;
         return;
     }
 }
@@ -237,29 +238,29 @@ static void take_interval(void *self, const struct interval *interval)
             forget_sleep(own, interval);
         return;
     }
-    struct piece piece = piece_of(activity, own, interval, interval->end_ns);
+    struct phase phase = phase_of(activity, own, interval, interval->end_ns);
     if (activity->blur_ns && own->waiting < WAITING_FOR_LOCK)
-        piece.uncertainty_ns =
+        phase.uncertainty_ns =
             (uint32_t)MIN(MIN(interval->begin_uncertainty_ns, activity->blur_ns) +
                               MIN(interval->end_uncertainty_ns, activity->blur_ns),
                           UINT32_MAX);
     if (interval->state == STATE_RUNNING) {
-        piece.flags |= interval->next_state == STATE_READY ? PIECE_LEFT_READY : 0;
+        phase.flags |= interval->next_state == STATE_READY ? PHASE_LEFT_READY : 0;
     } else if (interval->state == STATE_READY) {
-        piece.flags |= interval->next_state == STATE_RUNNING ? PIECE_THEN_RAN : 0;
+        phase.flags |= interval->next_state == STATE_RUNNING ? PHASE_THEN_RAN : 0;
         own->was_due = false;
     } else {
         if (interval->woken_from_irq ||
             interval->waker == catalog_thread(activity->state->catalog, THREAD_INDEX_IDLE)) {
-            note_waking_irq(activity, own, interval, &piece);
+            note_waking_irq(activity, own, interval, &phase);
         } else if (interval->waker) {
-            piece.other = interval->waker->index;
+            phase.other = interval->waker->index;
         }
-        piece.flags |=
-            interval->next_state == STATE_RUNNING || !activity->exact ? PIECE_NEVER_READY : 0;
+        phase.flags |=
+            interval->next_state == STATE_RUNNING || !activity->exact ? PHASE_NEVER_READY : 0;
     }
-    tell(activity, interval->thread, own, &piece);
-    own->channel_is_old |= own->channel && piece.doing == DOING_SLEEP;
+    tell(activity, interval->thread, own, &phase);
+    own->channel_is_old |= own->channel && phase.doing == DOING_SLEEP;
     forget_sleep(own, interval);
 }
 
@@ -273,10 +274,10 @@ static void take_irq(void *self, const struct irq_span *span)
     if (span->begin_ns > own->irq_end_ns + IRQS_JOINED_NS)
         activity_cut(activity, stint->thread, span->begin_ns);
     own->irq_end_ns = span->end_ns;
-    struct piece piece = piece_of(activity, own, stint, span->end_ns);
-    piece.doing = DOING_IRQ;
-    piece.other = span->irq;
-    tell(activity, stint->thread, own, &piece);
+    struct phase phase = phase_of(activity, own, stint, span->end_ns);
+    phase.doing = DOING_IRQ;
+    phase.other = span->irq;
+    tell(activity, stint->thread, own, &phase);
 }
 
 /* The end of a wait may be among lost events. Without a thread, it could be anyone's. */
@@ -366,8 +367,8 @@ static void expect(void *self, const struct thread *thread)
 }
 
 void activity_init(struct activity *activity, struct pass *pass, struct places *places,
-                   void (*piece)(void *self, const struct thread *thread,
-                                 const struct piece *piece),
+                   void (*phase)(void *self, const struct thread *thread,
+                                 const struct phase *phase),
                    void *self)
 {
     static const uint8_t kinds[] = {KIND_WAIT_BEGIN,
@@ -385,7 +386,7 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
     *activity = (struct activity){.state = &pass->state,
                                   .places = places,
                                   .self = self,
-                                  .piece = piece,
+                                  .phase = phase,
                                   .threads = g_new0(struct thread_activity, count),
                                   .thread_count = count,
                                   .timer_due_ns = g_new0(uint64_t, CPU_LIMIT),

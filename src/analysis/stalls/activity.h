@@ -1,4 +1,4 @@
-/* Cuts each thread's life into pieces, in each of which it did one thing. This joins what the
+/* Cuts each thread's life into phases, in each of which it did one thing. This joins what the
  * scheduler, the interrupts and the program's own waits each say about it. */
 #ifndef STINT_ANALYSIS_STALLS_ACTIVITY_H
 #define STINT_ANALYSIS_STALLS_ACTIVITY_H
@@ -19,25 +19,25 @@ enum doing {
     DOING_KERNEL,
 };
 
-enum piece_flag {
-    PIECE_IOWAIT = 1 << 0,
-    PIECE_WOKEN_BY_IRQ = 1 << 1,
-    PIECE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
-    PIECE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
-    PIECE_IN_WAIT = 1 << 4,    /* inside a wait of a kind that the program reported */
-    PIECE_NEVER_READY =
+enum phase_flag {
+    PHASE_IOWAIT = 1 << 0,
+    PHASE_WOKEN_BY_IRQ = 1 << 1,
+    PHASE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
+    PHASE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
+    PHASE_IN_WAIT = 1 << 4,    /* inside a wait of a kind that the program reported */
+    PHASE_NEVER_READY =
         1 << 5,              /* its wakeup was not seen, so it may have been ready before the end */
-    PIECE_THEN_RAN = 1 << 6, /* it was ready, and then got a CPU */
-    PIECE_OLD_CHANNEL = 1 << 7, /* its spot is only where an earlier sleep was */
+    PHASE_THEN_RAN = 1 << 6, /* it was ready, and then got a CPU */
+    PHASE_OLD_CHANNEL = 1 << 7, /* its place_id is only where an earlier sleep was */
 };
 
-struct piece {
+struct phase {
     uint64_t begin_ns, end_ns;
-    /* The interrupt of DOING_IRQ or PIECE_WOKEN_BY_IRQ, or IRQ_UNKNOWN; else the index of the
+    /* The interrupt of DOING_IRQ or PHASE_WOKEN_BY_IRQ, or IRQ_UNKNOWN; else the index of the
      * waker, or 0. In a CPU's history, the index of the thread that ran. */
     uint32_t other;
-    uint32_t spot;
-    uint32_t haunt;          /* of its spot, or in a futex of its address */
+    uint32_t place_id;
+    uint32_t place_key;      /* of its place_id, or in a futex of its address */
     uint32_t uncertainty_ns; /* of its length */
     int16_t prio, cpu;
     int16_t syscall; /* or NO_SYSCALL */
@@ -48,33 +48,33 @@ struct piece {
 
 #define IRQ_UNKNOWN UINT32_MAX
 
-static inline uint64_t piece_ns(const struct piece *piece)
+static inline uint64_t phase_ns(const struct phase *phase)
 {
-    return piece->end_ns - piece->begin_ns;
+    return phase->end_ns - phase->begin_ns;
 }
 
-static inline bool piece_is_held_up(const struct piece *piece)
+static inline bool phase_is_held_up(const struct phase *phase)
 {
-    return piece->doing >= DOING_READY;
+    return phase->doing >= DOING_READY;
 }
 
 /* A sleep that is far shorter than its uncertainty may not have happened, so it ends no cycle. */
-static inline bool piece_is_rest(const struct piece *piece)
+static inline bool phase_is_rest(const struct phase *phase)
 {
-    return piece->doing == DOING_SLEEP && piece_ns(piece) >= piece->uncertainty_ns / 4;
+    return phase->doing == DOING_SLEEP && phase_ns(phase) >= phase->uncertainty_ns / 4;
 }
 
 /* The index of the thread that ended a sleep, or 0 if it was an interrupt or is not known. */
-static inline uint32_t piece_waker(const struct piece *piece)
+static inline uint32_t phase_waker(const struct phase *phase)
 {
-    return piece->flags & PIECE_WOKEN_BY_IRQ || piece->other <= THREAD_INDEX_IDLE ? 0
-                                                                                  : piece->other;
+    return phase->flags & PHASE_WOKEN_BY_IRQ || phase->other <= THREAD_INDEX_IDLE ? 0
+                                                                                  : phase->other;
 }
 
 /* What ended a sleep, as a number that is the same for the same thread or interrupt. */
-static inline uint32_t piece_ender(const struct piece *piece)
+static inline uint32_t phase_waker_key(const struct phase *phase)
 {
-    return piece->flags & PIECE_WOKEN_BY_IRQ ? piece->other | UINT32_C(1) << 31 : piece->other;
+    return phase->flags & PHASE_WOKEN_BY_IRQ ? phase->other | UINT32_C(1) << 31 : phase->other;
 }
 
 /* Between interrupts that are this close, a thread gets nothing done, if it runs at all. */
@@ -87,8 +87,8 @@ struct activity {
     struct state *state;
     struct places *places;
     void *self;
-    /* Each real thread's pieces come in order, without overlap. */
-    void (*piece)(void *self, const struct thread *thread, const struct piece *piece);
+    /* Each real thread's phases come in order, without overlap. */
+    void (*phase)(void *self, const struct thread *thread, const struct phase *phase);
     struct thread_activity *threads; /* by index */
     size_t thread_count;
     uint64_t *timer_due_ns; /* by CPU: when the timer that is being handled was due, or 0 */
@@ -97,18 +97,18 @@ struct activity {
     uint64_t blur_ns; /* how uncertain the time of a switch usually is */
 };
 
-/* Adds its visitor to the pass. Visitors that are added later see an event after its pieces. */
+/* Adds its visitor to the pass. Visitors that are added later see an event after its phases. */
 void activity_init(struct activity *activity, struct pass *pass, struct places *places,
-                   void (*piece)(void *self, const struct thread *thread,
-                                 const struct piece *piece),
+                   void (*phase)(void *self, const struct thread *thread,
+                                 const struct phase *phase),
                    void *self);
 void activity_free(struct activity *activity);
 
-/* What a thread has been doing since its last piece, as if that ended at `end_ns`. */
-struct piece activity_open_piece(const struct activity *activity, const struct thread *thread,
+/* What a thread has been doing since its last phase, as if that ended at `end_ns`. */
+struct phase activity_open_phase(const struct activity *activity, const struct thread *thread,
                                  uint64_t end_ns);
 
-/* Ends a thread's open piece now. */
+/* Ends a thread's open phase now. */
 void activity_cut(struct activity *activity, const struct thread *thread, uint64_t now_ns);
 
 #endif

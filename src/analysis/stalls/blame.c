@@ -10,24 +10,24 @@
 
 /* The functions below call each other down a chain, as far as DEPTH_MOST. */
 
-static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t begin_ns,
+static void blame_thread(struct cause_tree *tree, const struct trail *trail, uint64_t begin_ns,
                          uint64_t end_ns);
 
-static void put(struct tree *tree, const struct trail *trail, const struct piece *piece,
+static void put(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
                 enum link_kind kind, enum stall_cause cause)
 {
-    struct stall_link link = tree_link(tree, trail, piece, kind, cause);
+    struct stall_link link = tree_link(tree, trail, phase, kind, cause);
     tree_put(tree, trail->node, &link);
 }
 
-static void give(struct tree *tree, unsigned leaf, const struct piece *piece)
+static void give(struct cause_tree *tree, unsigned leaf, const struct phase *phase)
 {
-    tree_give(tree, leaf, piece->begin_ns, piece->end_ns, piece_ns(piece));
+    tree_give(tree, leaf, phase->begin_ns, phase->end_ns, phase_ns(phase));
 }
 
-static const struct thread *waker_of(const struct tree *tree, const struct piece *piece)
+static const struct thread *waker_of(const struct cause_tree *tree, const struct phase *phase)
 {
-    return piece_waker(piece) ? catalog_thread(tree->survey->catalog, piece_waker(piece)) : NULL;
+    return phase_waker(phase) ? catalog_thread(tree->survey->catalog, phase_waker(phase)) : NULL;
 }
 
 static bool is_user_thread(const struct thread *thread)
@@ -42,37 +42,38 @@ static const struct trail *find_on_trail(const struct trail *trail, const struct
     return trail;
 }
 
-/* Goes on to the thread that ended a piece. What its role excuses goes to the leaf `fallback`. */
-static void follow_waker(struct tree *tree, const struct trail *trail, const struct piece *piece,
-                         const struct thread *waker, enum role role, unsigned fallback)
+/* Goes on to the thread that ended a phase. What its role excuses goes to the leaf `fallback`. */
+static void follow_waker(struct cause_tree *tree, const struct trail *trail,
+                         const struct phase *phase, const struct thread *waker,
+                         enum trail_role role, unsigned fallback)
 {
     if (!waker || waker->flags & THREAD_RECORDER || trail->depth == DEPTH_MOST ||
         find_on_trail(trail, waker)) {
-        give(tree, fallback, piece);
+        give(tree, fallback, phase);
         return;
     }
-    struct stall_link link = tree_link(tree, trail, piece, LINK_WAKER, CAUSE_NONE);
+    struct stall_link link = tree_link(tree, trail, phase, LINK_WAKER, CAUSE_NONE);
     link.other = waker;
-    link.inferred = !piece_waker(piece);
+    link.inferred = !phase_waker(phase);
     const struct trail next = {
         trail, waker, role, tree_child(tree, trail->node, &link), fallback, NULL, trail->depth + 1};
-    blame_thread(tree, &next, piece->begin_ns, piece->end_ns);
+    blame_thread(tree, &next, phase->begin_ns, phase->end_ns);
 }
 
-static unsigned leaf_for(struct tree *tree, const struct trail *trail, const struct piece *piece,
-                         enum link_kind kind, enum stall_cause cause)
+static unsigned leaf_for(struct cause_tree *tree, const struct trail *trail,
+                         const struct phase *phase, enum link_kind kind, enum stall_cause cause)
 {
-    struct stall_link link = tree_link(tree, trail, piece, kind, cause);
+    struct stall_link link = tree_link(tree, trail, phase, kind, cause);
     return tree_child(tree, trail->node, &link);
 }
 
 /* Locks. */
 
-static struct stall_link lock_link(const struct tree *tree, const struct trail *trail,
-                                   const struct piece *piece, const struct wait *wait,
+static struct stall_link lock_link(const struct cause_tree *tree, const struct trail *trail,
+                                   const struct phase *phase, const struct lock_wait *wait,
                                    const struct thread *holder)
 {
-    struct stall_link link = tree_link(tree, trail, piece, LINK_LOCK, CAUSE_LOCK);
+    struct stall_link link = tree_link(tree, trail, phase, LINK_LOCK, CAUSE_LOCK);
     link.other = holder;
     link.lock = wait->lock;
     link.lock_name = wait->lock_name;
@@ -84,10 +85,10 @@ static struct stall_link lock_link(const struct tree *tree, const struct trail *
 }
 
 /* Whoever woke the waiter held the lock last; but a wait that timed out names its first holder. */
-static const struct thread *last_holder(const struct tree *tree, const struct piece *piece,
-                                        const struct wait *wait)
+static const struct thread *last_holder(const struct cause_tree *tree, const struct phase *phase,
+                                        const struct lock_wait *wait)
 {
-    const struct thread *waker = waker_of(tree, piece);
+    const struct thread *waker = waker_of(tree, phase);
     if (wait->failed || (wait->end_ns == NEVER_NS && wait->holder))
         return wait->holder;
     return is_user_thread(waker) ? waker : wait->releaser ? wait->releaser : wait->holder;
@@ -95,7 +96,7 @@ static const struct thread *last_holder(const struct tree *tree, const struct pi
 
 /* A circle of waits is a deadlock only if none of them came to a good end; else one of the holders
  * had let go already, at a moment that the trace does not show. */
-static bool is_deadlock(const struct trail *trail, const struct wait *wait,
+static bool is_deadlock(const struct trail *trail, const struct lock_wait *wait,
                         const struct thread *holder)
 {
     bool all_open = wait->end_ns == NEVER_NS;
@@ -109,10 +110,11 @@ static bool is_deadlock(const struct trail *trail, const struct wait *wait,
     return all_open || any_failed;
 }
 
-static void follow_holder(struct tree *tree, const struct trail *trail, const struct piece *piece,
-                          const struct wait *wait, const struct thread *holder, unsigned depth)
+static void follow_holder(struct cause_tree *tree, const struct trail *trail,
+                          const struct phase *phase, const struct lock_wait *wait,
+                          const struct thread *holder, unsigned depth)
 {
-    struct stall_link link = lock_link(tree, trail, piece, wait, holder);
+    struct stall_link link = lock_link(tree, trail, phase, wait, holder);
     bool circles = holder && find_on_trail(trail, holder);
     if (circles && is_deadlock(trail, wait, holder)) {
         link.kind = LINK_CIRCLE;
@@ -128,78 +130,81 @@ static void follow_holder(struct tree *tree, const struct trail *trail, const st
             trail,        holder, ROLE_HOLDER, tree_child(tree, trail->node, &link),
             NODE_EXCUSED, wait,   depth + 1};
         /* If the last holder queued for the lock too, it was not the holder before that. */
-        const struct wait *queued =
-            history_wait(tree->history, holder, piece->begin_ns, piece->end_ns);
-        struct piece earlier = *piece;
+        const struct lock_wait *queued =
+            history_wait(tree->history, holder, phase->begin_ns, phase->end_ns);
+        struct phase earlier = *phase;
         earlier.end_ns = queued && queued->lock == wait->lock && holder != wait->holder
-                             ? MAX(queued->begin_ns, piece->begin_ns)
-                             : piece->begin_ns;
-        blame_thread(tree, &next, earlier.end_ns, piece->end_ns);
-        if (piece_ns(&earlier))
+                             ? MAX(queued->begin_ns, phase->begin_ns)
+                             : phase->begin_ns;
+        blame_thread(tree, &next, earlier.end_ns, phase->end_ns);
+        if (phase_ns(&earlier))
             follow_holder(tree, trail, &earlier, wait, wait->holder, depth + 1);
     }
 }
 
 /* Where wakeups are not recorded, the lock was free by the end of its holder's last run. */
-static uint64_t released_by_ns(const struct tree *tree, const struct piece *piece,
-                               const struct wait *wait)
+static uint64_t released_by_ns(const struct cause_tree *tree, const struct phase *phase,
+                               const struct lock_wait *wait)
 {
-    uint64_t released_ns = piece->end_ns;
-    if (!tree->survey->exact || !(piece->flags & PIECE_NEVER_READY) || !wait->releaser ||
+    uint64_t released_ns = phase->end_ns;
+    if (!tree->survey->exact || !(phase->flags & PHASE_NEVER_READY) || !wait->releaser ||
         wait->failed)
         return released_ns;
-    struct walk walk = walk_thread(tree->history, wait->releaser, piece->begin_ns, wait->end_ns);
-    for (struct piece held; walk_next(&walk, &held);)
+    struct phase_walk walk =
+        walk_thread(tree->history, wait->releaser, phase->begin_ns, wait->end_ns);
+    for (struct phase held; walk_next(&walk, &held);)
         if (held.doing == DOING_RUN || held.doing == DOING_UNKNOWN)
-            released_ns = MIN(held.end_ns, piece->end_ns);
+            released_ns = MIN(held.end_ns, phase->end_ns);
     return released_ns;
 }
 
-static void blame_lock(struct tree *tree, const struct trail *trail, const struct piece *piece)
+static void blame_lock(struct cause_tree *tree, const struct trail *trail,
+                       const struct phase *phase)
 {
-    static const struct wait unreported = {.type = LOCK_FUTEX};
-    const struct wait *wait =
-        history_wait(tree->history, trail->thread, piece->begin_ns, piece->end_ns);
+    static const struct lock_wait unreported = {.type = LOCK_FUTEX};
+    const struct lock_wait *wait =
+        history_wait(tree->history, trail->thread, phase->begin_ns, phase->end_ns);
     wait = wait ? wait : &unreported;
-    const struct thread *holder = last_holder(tree, piece, wait);
+    const struct thread *holder = last_holder(tree, phase, wait);
     if (trail->wait && wait->lock && trail->wait->lock == wait->lock && holder != trail->thread &&
         trail->wait->holder != trail->thread) {
         /* It was only ahead in the same queue, so the last thread waited for this holder too. */
-        struct piece waiting = *piece;
+        struct phase waiting = *phase;
         waiting.prio = (int16_t)tree_node(tree, trail->node)->link.prio;
         follow_holder(tree, trail->before, &waiting, trail->wait, holder, trail->depth);
         return;
     }
-    struct piece held = *piece;
-    struct piece freed = *piece;
-    held.end_ns = freed.begin_ns = released_by_ns(tree, piece, wait);
+    struct phase held = *phase;
+    struct phase freed = *phase;
+    held.end_ns = freed.begin_ns = released_by_ns(tree, phase, wait);
     follow_holder(tree, trail, &held, wait, holder, trail->depth);
     blame_ready(tree, trail, &freed, CPU_NONE);
 }
 
 /* Waits in the kernel, and sleeps. */
 
-static bool waits_for_page(const struct tree *tree, const struct trail *trail,
-                           const struct piece *piece)
+static bool waits_for_page(const struct cause_tree *tree, const struct trail *trail,
+                           const struct phase *phase)
 {
     const struct places *places = &tree->survey->places;
-    enum place place = place_of(places, piece->spot);
-    if (place == PLACE_FAULT || (place == PLACE_KERNEL && piece->spot < places->stack_count))
+    enum place_kind place = place_kind_of(places, phase->place_id);
+    if (place == PLACE_FAULT || (place == PLACE_KERNEL && phase->place_id < places->stack_count))
         return place == PLACE_FAULT;
-    return piece->doing == DOING_KERNEL && piece->syscall == NO_SYSCALL &&
-           survey_faults(tree->survey, trail->thread, piece->begin_ns, piece->end_ns).major_faults;
+    return phase->doing == DOING_KERNEL && phase->syscall == NO_SYSCALL &&
+           survey_faults(tree->survey, trail->thread, phase->begin_ns, phase->end_ns).major_faults;
 }
 
-static void blame_kernel(struct tree *tree, const struct trail *trail, const struct piece *piece)
+static void blame_kernel(struct cause_tree *tree, const struct trail *trail,
+                         const struct phase *phase)
 {
-    const struct thread *waker = waker_of(tree, piece);
-    enum stall_cause cause = waits_for_page(tree, trail, piece) ? CAUSE_PAGE_FAULT : CAUSE_IO;
+    const struct thread *waker = waker_of(tree, phase);
+    enum stall_cause cause = waits_for_page(tree, trail, phase) ? CAUSE_PAGE_FAULT : CAUSE_IO;
     /* A program's thread ends such a wait by giving up one of the kernel's own locks. I/O just
      * completes on top of whoever is running. */
-    if (is_user_thread(waker) && piece->flags & PIECE_IOWAIT)
+    if (is_user_thread(waker) && phase->flags & PHASE_IOWAIT)
         waker = NULL;
-    follow_waker(tree, trail, piece, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
-                 leaf_for(tree, trail, piece, LINK_KERNEL, cause));
+    follow_waker(tree, trail, phase, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
+                 leaf_for(tree, trail, phase, LINK_KERNEL, cause));
 }
 
 static bool is_sibling(const struct thread *one, const struct thread *other)
@@ -208,28 +213,28 @@ static bool is_sibling(const struct thread *one, const struct thread *other)
            is_user_thread(one);
 }
 
-/* When a thread first did one thing during a piece, and for how long in all. */
-static uint64_t time_doing(const struct tree *tree, const struct thread *thread, enum doing doing,
-                           const struct piece *during, uint64_t *total_ns)
+/* When a thread first did one thing during a phase, and for how long in all. */
+static uint64_t time_doing(const struct cause_tree *tree, const struct thread *thread,
+                           enum doing doing, const struct phase *during, uint64_t *total_ns)
 {
     uint64_t first_ns = NEVER_NS;
-    struct walk walk = walk_thread(tree->history, thread, during->begin_ns, during->end_ns);
+    struct phase_walk walk = walk_thread(tree->history, thread, during->begin_ns, during->end_ns);
     *total_ns = 0;
-    for (struct piece piece; walk_next(&walk, &piece);) {
-        first_ns = MIN(first_ns, piece.doing == doing ? piece.begin_ns : NEVER_NS);
-        *total_ns += piece.doing == doing ? piece_ns(&piece) : 0;
+    for (struct phase phase; walk_next(&walk, &phase);) {
+        first_ns = MIN(first_ns, phase.doing == doing ? phase.begin_ns : NEVER_NS);
+        *total_ns += phase.doing == doing ? phase_ns(&phase) : 0;
     }
     return first_ns;
 }
 
 /* Where wakers are not seen, it was probably the sibling that ran for most of the sleep; or one
  * that was kept waiting by that one all along, and took only a moment to let go of a lock. */
-static const struct thread *guess_waker(struct tree *tree, const struct trail *trail,
-                                        const struct piece *whole)
+static const struct thread *guess_waker(struct cause_tree *tree, const struct trail *trail,
+                                        const struct phase *whole)
 {
-    const struct survey *survey = tree->survey;
+    const struct habit_survey *survey = tree->survey;
     const struct thread *guess = NULL;
-    uint64_t busiest_ns = piece_ns(whole) / 3;
+    uint64_t busiest_ns = phase_ns(whole) / 3;
     uint64_t busy_from_ns = 0;
     uint64_t total_ns;
     if (whole->other != THREAD_INDEX_UNKNOWN)
@@ -258,143 +263,146 @@ static const struct thread *guess_waker(struct tree *tree, const struct trail *t
 }
 
 /* It slept with something still to do: it held a lock, or its deadline was running. */
-static void blame_needless_sleep(struct tree *tree, const struct trail *trail,
-                                 const struct piece *piece)
+static void blame_needless_sleep(struct cause_tree *tree, const struct trail *trail,
+                                 const struct phase *phase)
 {
-    const struct thread *waker = waker_of(tree, piece);
+    const struct thread *waker = waker_of(tree, phase);
     enum stall_cause cause = trail->role == ROLE_HOLDER ? CAUSE_LOCK : CAUSE_OVERRUN;
-    if (place_of(&tree->survey->places, piece->spot) == PLACE_KERNEL)
-        blame_kernel(tree, trail, piece);
+    if (place_kind_of(&tree->survey->places, phase->place_id) == PLACE_KERNEL)
+        blame_kernel(tree, trail, phase);
     else
-        follow_waker(tree, trail, piece, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
-                     leaf_for(tree, trail, piece, LINK_ASLEEP, cause));
+        follow_waker(tree, trail, phase, waker, is_user_thread(waker) ? ROLE_HOLDER : ROLE_HELPER,
+                     leaf_for(tree, trail, phase, LINK_ASLEEP, cause));
 }
 
 /* A sleep between cycles is no fault, unless it is an odd one or the work was held up on its way.
  */
-static void blame_rest(struct tree *tree, const struct trail *trail, const struct piece *piece,
-                       const struct piece *whole, int next_cpu)
+static void blame_rest(struct cause_tree *tree, const struct trail *trail,
+                       const struct phase *phase, const struct phase *whole, int next_cpu)
 {
     const struct habits *habits = habits_of(tree->survey, trail->thread);
-    const struct thread *waker = waker_of(tree, piece);
-    enum place place = place_of(&tree->survey->places, piece->spot);
-    bool may_be_odd = habits->period_ns && !(piece->flags & PIECE_IN_WAIT) && place != PLACE_TIMER;
-    bool odd_spot = may_be_odd && sleep_is_elsewhere(habits, piece);
-    bool odd_ender = may_be_odd && piece->other && is_odd(&habits->ender, piece_ender(piece));
-    bool by_device = piece->flags & PIECE_WOKEN_BY_IRQ && piece->other < IRQ_SOFT;
+    const struct thread *waker = waker_of(tree, phase);
+    enum place_kind place = place_kind_of(&tree->survey->places, phase->place_id);
+    bool may_be_odd = habits->period_ns && !(phase->flags & PHASE_IN_WAIT) && place != PLACE_TIMER;
+    bool odd_place = may_be_odd && sleep_is_elsewhere(habits, phase);
+    bool odd_waker =
+        may_be_odd && phase->other && is_odd(&habits->waker_key, phase_waker_key(phase));
+    bool by_device = phase->flags & PHASE_WOKEN_BY_IRQ && phase->other < IRQ_SOFT;
 
-    if (sleep_is_astray(habits, piece, PLACE_KERNEL) ||
-        (odd_ender && (by_device || (waker && !is_user_thread(waker))))) {
-        blame_kernel(tree, trail, piece);
-    } else if (odd_ender && waker &&
-               history_wait(tree->history, trail->thread, piece->begin_ns, piece->end_ns)) {
-        blame_lock(tree, trail, piece);
-    } else if (odd_spot || (odd_ender && waker)) {
-        follow_waker(tree, trail, piece, waker ? waker : guess_waker(tree, trail, whole),
-                     ROLE_HOLDER, leaf_for(tree, trail, piece, LINK_ASLEEP, CAUSE_UNKNOWN));
+    if (sleep_is_astray(habits, phase, PLACE_KERNEL) ||
+        (odd_waker && (by_device || (waker && !is_user_thread(waker))))) {
+        blame_kernel(tree, trail, phase);
+    } else if (odd_waker && waker &&
+               history_wait(tree->history, trail->thread, phase->begin_ns, phase->end_ns)) {
+        blame_lock(tree, trail, phase);
+    } else if (odd_place || (odd_waker && waker)) {
+        follow_waker(tree, trail, phase, waker ? waker : guess_waker(tree, trail, whole),
+                     ROLE_HOLDER, leaf_for(tree, trail, phase, LINK_ASLEEP, CAUSE_UNKNOWN));
     } else if (waker) {
-        follow_waker(tree, trail, piece, waker, ROLE_PRODUCER, trail->fallback);
+        follow_waker(tree, trail, phase, waker, ROLE_PRODUCER, trail->fallback);
     } else {
-        struct piece idle = *piece;
-        struct piece kept = *piece;
-        if (trail->role == ROLE_VICTIM && piece->end_ns == whole->end_ns)
+        struct phase idle = *phase;
+        struct phase kept = *phase;
+        if (trail->role == ROLE_VICTIM && phase->end_ns == whole->end_ns)
             idle.end_ns =
-                cpu_taken_since_ns(tree, trail, piece, next_cpu < 0 ? piece->cpu : next_cpu);
+                cpu_taken_since_ns(tree, trail, phase, next_cpu < 0 ? phase->cpu : next_cpu);
         kept.begin_ns = idle.end_ns;
-        kept.cpu = (int16_t)(next_cpu < 0 ? piece->cpu : next_cpu);
+        kept.cpu = (int16_t)(next_cpu < 0 ? phase->cpu : next_cpu);
         give(tree, trail->fallback, &idle);
         blame_ready(tree, trail, &kept, next_cpu);
     }
 }
 
-static void blame_run(struct tree *tree, const struct trail *trail, const struct piece *piece)
+static void blame_run(struct cause_tree *tree, const struct trail *trail, const struct phase *phase)
 {
     if (trail->role == ROLE_PRODUCER && !habits_of(tree->survey, trail->thread)->period_ns)
-        give(tree, trail->fallback, piece);
+        give(tree, trail->fallback, phase);
     else
-        put(tree, trail, piece, LINK_RUNNING,
+        put(tree, trail, phase, LINK_RUNNING,
             trail->role == ROLE_HOLDER ? CAUSE_LOCK : CAUSE_OVERRUN);
 }
 
-static void blame_unseen(struct tree *tree, const struct trail *trail, const struct piece *piece)
+static void blame_unseen(struct cause_tree *tree, const struct trail *trail,
+                         const struct phase *phase)
 {
-    struct stall_link link = tree_link(tree, trail, piece, LINK_UNSEEN, CAUSE_UNKNOWN);
-    if (piece->doing == DOING_DEAD && trail->wait && trail->wait->end_ns == NEVER_NS) {
+    struct stall_link link = tree_link(tree, trail, phase, LINK_UNSEEN, CAUSE_UNKNOWN);
+    if (phase->doing == DOING_DEAD && trail->wait && trail->wait->end_ns == NEVER_NS) {
         link.kind = LINK_ABANDONED;
         link.cause = CAUSE_DEADLOCK;
-    } else if (piece->doing == DOING_STOPPED) {
+    } else if (phase->doing == DOING_STOPPED) {
         link.kind = LINK_STOPPED;
         link.cause = trail->wait ? CAUSE_LOCK : CAUSE_UNKNOWN;
     } else if (trail->wait) {
         link.cause = CAUSE_LOCK;
         link.inferred = true;
     } else if (trail->role == ROLE_PRODUCER) {
-        give(tree, trail->fallback, piece);
+        give(tree, trail->fallback, phase);
         return;
     }
     tree_put(tree, trail->node, &link);
 }
 
-/* The CPU that a thread got after the walk's last piece. */
-static int next_cpu_of(const struct tree *tree, const struct walk *walk)
+/* The CPU that a thread got after the walk's last phase. */
+static int next_cpu_of(const struct cause_tree *tree, const struct phase_walk *walk)
 {
     enum {
-        PIECES_SOUGHT = 3
+        PHASES_SOUGHT = 3
     };
-    struct walk ahead = walk_on(walk, tree->history->state->now_ns + 1);
-    struct piece piece;
-    for (int i = 0; i < PIECES_SOUGHT && walk_next(&ahead, &piece); i++)
-        if (piece.doing == DOING_RUN || piece.doing == DOING_IRQ)
-            return piece.cpu;
+    struct phase_walk ahead = walk_on(walk, tree->history->state->now_ns + 1);
+    struct phase phase;
+    for (int i = 0; i < PHASES_SOUGHT && walk_next(&ahead, &phase); i++)
+        if (phase.doing == DOING_RUN || phase.doing == DOING_IRQ)
+            return phase.cpu;
     return CPU_NONE;
 }
 
-static void blame_thread(struct tree *tree, const struct trail *trail, uint64_t begin_ns,
+static void blame_thread(struct cause_tree *tree, const struct trail *trail, uint64_t begin_ns,
                          uint64_t end_ns)
 {
-    struct walk walk = walk_thread(tree->history, trail->thread, begin_ns, end_ns);
+    struct phase_walk walk = walk_thread(tree->history, trail->thread, begin_ns, end_ns);
     bool has_duty = trail->role == ROLE_HOLDER ||
                     (trail->role == ROLE_VICTIM && tree->symptom == SYMPTOM_DEADLINE);
-    for (struct piece piece; walk_next(&walk, &piece);) {
-        if (piece.doing == DOING_READY) {
-            blame_ready(tree, trail, &piece, next_cpu_of(tree, &walk));
+    for (struct phase phase; walk_next(&walk, &phase);) {
+        if (phase.doing == DOING_READY) {
+            blame_ready(tree, trail, &phase, next_cpu_of(tree, &walk));
         } else if (trail->role == ROLE_HELPER) {
-            give(tree, trail->fallback, &piece);
-        } else if (piece.doing == DOING_RUN) {
-            blame_run(tree, trail, &piece);
-        } else if (piece.doing == DOING_IRQ) {
-            struct stall_link link = tree_link(tree, trail, &piece, LINK_IRQ, CAUSE_IRQ);
-            link.irq_name = tree_irq_name(tree, piece.other);
+            give(tree, trail->fallback, &phase);
+        } else if (phase.doing == DOING_RUN) {
+            blame_run(tree, trail, &phase);
+        } else if (phase.doing == DOING_IRQ) {
+            struct stall_link link = tree_link(tree, trail, &phase, LINK_IRQ, CAUSE_IRQ);
+            link.irq_name = tree_irq_name(tree, phase.other);
             tree_put(tree, trail->node, &link);
-        } else if (piece.doing == DOING_LOCK) {
-            blame_lock(tree, trail, &piece);
-        } else if (piece.doing == DOING_KERNEL) {
-            blame_kernel(tree, trail, &piece);
-        } else if (piece.doing == DOING_SLEEP && has_duty) {
-            blame_needless_sleep(tree, trail, &piece);
-        } else if (piece.doing == DOING_SLEEP) {
-            blame_rest(tree, trail, &piece, &walk.whole, next_cpu_of(tree, &walk));
+        } else if (phase.doing == DOING_LOCK) {
+            blame_lock(tree, trail, &phase);
+        } else if (phase.doing == DOING_KERNEL) {
+            blame_kernel(tree, trail, &phase);
+        } else if (phase.doing == DOING_SLEEP && has_duty) {
+            blame_needless_sleep(tree, trail, &phase);
+        } else if (phase.doing == DOING_SLEEP) {
+            blame_rest(tree, trail, &phase, &walk.whole, next_cpu_of(tree, &walk));
         } else {
-            blame_unseen(tree, trail, &piece);
+            blame_unseen(tree, trail, &phase);
         }
     }
 }
 
 /* About how many stints blaming would go through. Samples would only repeat the chain of a thread
- * that waits for others in a few long pieces, so there only its time ready counts. */
-static uint64_t stints_to_visit(const struct tree *tree, uint64_t begin_ns, uint64_t end_ns)
+ * that waits for others in a few long phases, so there only its time ready counts. */
+static uint64_t stints_to_visit(const struct cause_tree *tree, uint64_t begin_ns, uint64_t end_ns)
 {
-    struct walk walk = walk_thread(tree->history, tree->victim, begin_ns, end_ns);
+    struct phase_walk walk = walk_thread(tree->history, tree->victim, begin_ns, end_ns);
     uint64_t ready_ns = 0;
     unsigned count = 0;
-    for (struct piece piece; count <= SAMPLES && walk_next(&walk, &piece); count++)
-        ready_ns += piece.doing == DOING_READY ? piece_ns(&piece) : 0;
+    for (struct phase phase; count <= SAMPLES && walk_next(&walk, &phase); count++)
+        ready_ns += phase.doing == DOING_READY ? phase_ns(&phase) : 0;
     return count > SAMPLES || ready_ns > (end_ns - begin_ns) / 4
                ? history_stints_in(tree->history, begin_ns, end_ns)
                : 0;
 }
 
-uint64_t tree_blame(struct tree *tree, uint64_t begin_ns, uint64_t end_ns, uint64_t steps_left)
+uint64_t tree_blame(struct cause_tree *tree, uint64_t begin_ns, uint64_t end_ns,
+                    uint64_t steps_left)
 {
     const struct trail start = {.thread = tree->victim, .fallback = NODE_EXCUSED};
     uint64_t stints = stints_to_visit(tree, begin_ns, end_ns);

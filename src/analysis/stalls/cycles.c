@@ -42,40 +42,41 @@ static void judge_cycle(struct finder *finder, const struct thread *thread, stru
 
 /* The part of a sleep after the next cycle was due opens a stretch, if anything is to blame. */
 static void judge_sleep(struct finder *finder, const struct thread *thread, struct watch *watch,
-                        const struct piece *piece)
+                        const struct phase *phase)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
     uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
-    bool caught_up = piece->begin_ns - watch->cycle.begin_ns > habits->period_ns;
-    bool odd = sleep_is_elsewhere(habits, piece) || is_odd(&habits->ender, piece_ender(piece));
-    struct piece late = *piece;
+    bool caught_up = phase->begin_ns - watch->cycle.begin_ns > habits->period_ns;
+    bool odd =
+        sleep_is_elsewhere(habits, phase) || is_odd(&habits->waker_key, phase_waker_key(phase));
+    struct phase late = *phase;
     late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
-                        piece->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
+                        phase->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
     uint64_t least_ns = habits->threshold_is_given
                             ? habits->threshold_ns
                             : MAX(habits->threshold_ns, habits->period_ns / 2);
-    if (late.begin_ns + (odd ? 0 : least_ns) >= late.end_ns || piece_ns(piece) < least_ns)
+    if (late.begin_ns + (odd ? 0 : least_ns) >= late.end_ns || phase_ns(phase) < least_ns)
         return;
     struct stall trial = {.thread = thread,
-                          .prio = piece->prio,
+                          .prio = phase->prio,
                           .symptom = SYMPTOM_LATE_START,
                           .begin_ns = late.begin_ns,
                           .end_ns = late.end_ns};
-    if (!finder_explain(finder, &trial, 0, piece_ns(&late) / 2))
+    if (!finder_explain(finder, &trial, 0, phase_ns(&late) / 2))
         return;
     /* It was not between cycles at all, if it waited for something that it does not usually. */
     if (odd && trial.chain->kind != LINK_PREEMPTED && trial.chain->kind != LINK_IRQ)
-        late.begin_ns = piece->begin_ns;
+        late.begin_ns = phase->begin_ns;
     g_free(trial.chain);
     stretch_extend(&watch->stretch, &late);
-    watch->stretch.starts_late = late.begin_ns != piece->begin_ns;
+    watch->stretch.starts_late = late.begin_ns != phase->begin_ns;
 }
 
 static void note_start(struct finder *finder, const struct thread *thread, struct watch *watch,
                        uint64_t start_ns)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    struct rhythm *rhythm = &finder->rhythms[thread->index];
+    struct cycle_starts *rhythm = &finder->rhythms[thread->index];
     uint64_t gap_ns = start_ns - watch->started_ns;
     if (watch->started_ns && watch->cycle.previous_begin_ns &&
         is_in_rhythm(habits, watch->started_ns, watch->cycle.begin_ns)) {
@@ -94,37 +95,37 @@ static void note_start(struct finder *finder, const struct thread *thread, struc
 }
 
 static void follow_cycle(struct finder *finder, const struct thread *thread, struct watch *watch,
-                         const struct piece *piece)
+                         const struct phase *phase)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    enum cycle_turn turn = cycle_take(&watch->cycle, piece);
+    enum cycle_turn turn = cycle_take(&watch->cycle, phase);
     if (turn == CYCLE_BEGINS) {
         watch->starting = true;
         watch->cycle_reported_ns = watch->cycle_uncertainty_ns = 0;
     }
-    if (watch->starting && piece->doing == DOING_RUN)
-        note_start(finder, thread, watch, piece->begin_ns);
+    if (watch->starting && phase->doing == DOING_RUN)
+        note_start(finder, thread, watch, phase->begin_ns);
     if (turn != CYCLE_ENDED) {
-        watch->cycle_uncertainty_ns = MAX(watch->cycle_uncertainty_ns, piece->uncertainty_ns);
-    } else if (is_in_rhythm(habits, watch->cycle.begin_ns, piece->begin_ns)) {
-        judge_cycle(finder, thread, watch, piece->begin_ns);
-        if (piece->end_ns <= habits->regular_until_ns && !piece->unplaced_runs && !habits->is_loose)
-            judge_sleep(finder, thread, watch, piece);
+        watch->cycle_uncertainty_ns = MAX(watch->cycle_uncertainty_ns, phase->uncertainty_ns);
+    } else if (is_in_rhythm(habits, watch->cycle.begin_ns, phase->begin_ns)) {
+        judge_cycle(finder, thread, watch, phase->begin_ns);
+        if (phase->end_ns <= habits->regular_until_ns && !phase->unplaced_runs && !habits->is_loose)
+            judge_sleep(finder, thread, watch, phase);
     }
 }
 
-void watch_periodic_piece(struct finder *finder, const struct thread *thread, struct watch *watch,
-                          struct piece piece)
+void watch_periodic_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
+                          struct phase phase)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    if (piece.doing == DOING_SLEEP &&
-        (sleep_is_astray(habits, &piece, PLACE_KERNEL) ||
-         sleep_is_astray(habits, &piece, PLACE_FUTEX)) &&
-        is_in_rhythm(habits, piece.begin_ns, piece.end_ns))
-        piece.doing = DOING_KERNEL; /* held up, whatever the blame turns out to be */
-    watch_piece(finder, thread, watch, &piece);
-    piece.prio = (int16_t)watch->prio;
-    follow_cycle(finder, thread, watch, &piece);
+    if (phase.doing == DOING_SLEEP &&
+        (sleep_is_astray(habits, &phase, PLACE_KERNEL) ||
+         sleep_is_astray(habits, &phase, PLACE_FUTEX)) &&
+        is_in_rhythm(habits, phase.begin_ns, phase.end_ns))
+        phase.doing = DOING_KERNEL; /* held up, whatever the blame turns out to be */
+    watch_phase(finder, thread, watch, &phase);
+    phase.prio = (int16_t)watch->prio;
+    follow_cycle(finder, thread, watch, &phase);
 }
 
 /* A cycle that never ends is a stall; a thread that is on its way out has left its loop. */

@@ -3,8 +3,8 @@
 
 #define SPAN_DEPTH_MOST 64
 
-static void judge_span(struct finder *finder, const struct thread *thread, const struct span *span,
-                       uint64_t end_ns)
+static void judge_span(struct finder *finder, const struct thread *thread,
+                       const struct deadline_span *span, uint64_t end_ns)
 {
     struct stall stall = {.thread = thread,
                           .prio = finder->watches[thread->index].prio,
@@ -28,7 +28,8 @@ void end_spans(struct finder *finder, const struct thread *thread, uint64_t dept
 {
     struct watch *watch = &finder->watches[thread->index];
     while (watch->spans && watch->spans->len) {
-        const struct span *span = &g_array_index(watch->spans, struct span, watch->spans->len - 1);
+        const struct deadline_span *span =
+            &g_array_index(watch->spans, struct deadline_span, watch->spans->len - 1);
         if (span->depth < depth)
             break;
         if (seen) {
@@ -43,8 +44,8 @@ void end_spans(struct finder *finder, const struct thread *thread, uint64_t dept
 void begin_span(struct finder *finder, const struct thread *thread, const struct event *event)
 {
     struct watch *watch = &finder->watches[thread->index];
-    struct span span = {event->as.span_begin.depth, event->time_ns,
-                        event->as.span_begin.deadline_ns};
+    struct deadline_span span = {event->as.span_begin.depth, event->time_ns,
+                                 event->as.span_begin.deadline_ns};
     end_spans(finder, thread, span.depth, event->time_ns, false);
     if (!span.deadline_ns || (watch->spans && watch->spans->len == SPAN_DEPTH_MOST))
         return;

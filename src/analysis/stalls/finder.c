@@ -2,22 +2,22 @@
 
 #include "analysis/stalls/watch.h"
 
-#define PIECES_BETWEEN_REVIEWS 2000
+#define PHASES_BETWEEN_REVIEWS 2000
 /* A stall that outlasts an epoch is explained as it goes on, so that its start can be forgotten. */
-#define PIECES_IN_EPOCH 65536
-#define PIECES_FOR_EACH_STALLED 128
+#define PHASES_IN_EPOCH 65536
+#define PHASES_FOR_EACH_STALLED 128
 /* Polls can tell of a change of state this long after it. */
 #define HINDSIGHT_NS (20 * NS_PER_MS)
 
-/* A piece is told only when it ends, so a stretch that a long sleep follows would stay open, and
+/* A phase is told only when it ends, so a stretch that a long sleep follows would stay open, and
  * keep all that happens meanwhile. A periodic thread's sleep may yet turn out to be a stall. */
 static void review_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
-                           const struct piece *open)
+                           const struct phase *open)
 {
-    if (!piece_is_held_up(open) && !watch->is_periodic &&
+    if (!phase_is_held_up(open) && !watch->is_periodic &&
         open->begin_ns + HINDSIGHT_NS + BRIEF_RUN_NS < finder->history.state->now_ns)
         close_stretch(finder, thread, watch);
-    if (watch->stretch.open && finder->pieces_until_epoch <= 0 &&
+    if (watch->stretch.open && finder->phases_until_epoch <= 0 &&
         watch->stretch.begin_ns < finder->epoch_ns) {
         uint64_t now_ns = finder->history.state->now_ns;
         explain_stretch(finder, thread, watch, now_ns - MIN(now_ns, HINDSIGHT_NS));
@@ -27,14 +27,15 @@ static void review_stretch(struct finder *finder, const struct thread *thread, s
 
 /* The earliest time that explaining a stall of this thread could yet look at. */
 static uint64_t earliest_concern_ns(const struct habits *habits, const struct watch *watch,
-                                    const struct piece *open)
+                                    const struct phase *open)
 {
-    uint64_t earliest_ns = piece_is_held_up(open) ? open->begin_ns : NEVER_NS;
+    uint64_t earliest_ns = phase_is_held_up(open) ? open->begin_ns : NEVER_NS;
     if (watch->stretch.open)
         earliest_ns =
             MIN(earliest_ns, watch->so_far ? watch->explained_ns : watch->stretch.begin_ns);
     if (watch->spans && watch->spans->len)
-        earliest_ns = MIN(earliest_ns, g_array_index(watch->spans, struct span, 0).begin_ns);
+        earliest_ns =
+            MIN(earliest_ns, g_array_index(watch->spans, struct deadline_span, 0).begin_ns);
     if (habits->period_ns && watch->cycle.begin_ns >= habits->regular_from_ns &&
         watch->cycle.begin_ns <= habits->regular_until_ns && open->doing != DOING_DEAD &&
         (watch->cycle.awake || watch->cycle.begin_ns < habits->regular_until_ns))
@@ -45,7 +46,7 @@ static uint64_t earliest_concern_ns(const struct habits *habits, const struct wa
 /* Tells the history what it may forget, which keeps it small enough to stay in the cache. */
 static void review_needs(struct finder *finder)
 {
-    const struct survey *survey = finder->survey;
+    const struct habit_survey *survey = finder->survey;
     uint64_t needed_ns = finder->history.state->now_ns;
     int64_t stalled = 0;
     for (uint32_t i = 0; i < survey->thread_count; i++) {
@@ -53,33 +54,33 @@ static void review_needs(struct finder *finder)
         if (!watch->is_active)
             continue;
         const struct thread *thread = catalog_thread(survey->catalog, i);
-        const struct piece open = activity_open_piece(&finder->activity, thread, NEVER_NS);
+        const struct phase open = activity_open_phase(&finder->activity, thread, NEVER_NS);
         review_stretch(finder, thread, watch, &open);
         needed_ns = MIN(needed_ns, earliest_concern_ns(&survey->threads[i], watch, &open));
         stalled += watch->so_far != NULL;
     }
     finder->history.needed_from_ns = needed_ns - MIN(needed_ns, HINDSIGHT_NS);
-    if (finder->pieces_until_epoch <= 0) {
-        finder->pieces_until_epoch = PIECES_IN_EPOCH + PIECES_FOR_EACH_STALLED * stalled;
+    if (finder->phases_until_epoch <= 0) {
+        finder->phases_until_epoch = PHASES_IN_EPOCH + PHASES_FOR_EACH_STALLED * stalled;
         finder->epoch_ns = finder->history.state->now_ns;
     }
-    finder->pieces_until_review = PIECES_BETWEEN_REVIEWS + 8 * survey->thread_count;
-    finder->pieces_until_epoch -= (int64_t)finder->pieces_until_review;
-    finder->steps_granted += finder->pieces_until_review / 16;
+    finder->phases_until_review = PHASES_BETWEEN_REVIEWS + 8 * survey->thread_count;
+    finder->phases_until_epoch -= (int64_t)finder->phases_until_review;
+    finder->steps_granted += finder->phases_until_review / 16;
 }
 
-static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
+static void take_phase(void *self, const struct thread *thread, const struct phase *phase)
 {
     struct finder *finder = self;
     struct watch *watch = &finder->watches[thread->index];
-    history_add(&finder->history, thread, piece);
+    history_add(&finder->history, thread, phase);
     if (watch->latency)
-        note_latency(watch->latency, piece);
+        note_latency(watch->latency, phase);
     if (watch->is_active && watch->is_periodic)
-        watch_periodic_piece(finder, thread, watch, *piece);
+        watch_periodic_phase(finder, thread, watch, *phase);
     else if (watch->is_active)
-        watch_piece(finder, thread, watch, piece);
-    if (!finder->pieces_until_review--)
+        watch_phase(finder, thread, watch, phase);
+    if (!finder->phases_until_review--)
         review_needs(finder);
 }
 
@@ -147,7 +148,8 @@ static bool begin_watches(struct finder *finder)
     return any || !finder->survey->has_latencies;
 }
 
-void finder_run(struct stalls *stalls, const struct selection *everyone, struct rhythm *rhythms)
+void finder_run(struct stalls *stalls, const struct selection *everyone,
+                struct cycle_starts *rhythms)
 {
     static const uint8_t kinds[] = {KIND_SPAN_BEGIN, KIND_SPAN_END, KIND_THREAD_EXIT, KIND_LOSS, 0};
     g_autofree struct watch *watches = g_new0(struct watch, stalls->survey->thread_count);
@@ -163,9 +165,9 @@ void finder_run(struct stalls *stalls, const struct selection *everyone, struct 
         return;
     pass_init(&pass, everyone);
     pass.purpose = "explaining stalls";
-    /* The history of CPUs must have a stint before the thread's piece for it is judged. */
+    /* The history of CPUs must have a stint before the thread's phase for it is judged. */
     history_init(&finder.history, &pass, &finder.activity, stalls->names);
-    activity_init(&finder.activity, &pass, &stalls->survey->places, take_piece, &finder);
+    activity_init(&finder.activity, &pass, &stalls->survey->places, take_phase, &finder);
     pass_add(&pass, (struct visitor){&finder, kinds, take_event, NULL, NULL, take_end, expect});
     pass_run(&pass);
     finder_trim(&finder);

@@ -12,7 +12,7 @@
 #define HISTORY_BYTES_MOST (80 << 20)
 #define HISTORY_BYTES_LEAST (6 << 20) /* below this, rings keep the size that a burst gave them */
 
-uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
+uint32_t ring_seek(const struct time_ring *ring, uint64_t time_ns)
 {
     uint32_t first = 0;
     for (uint32_t past = ring->count; first < past;) {
@@ -25,18 +25,18 @@ uint32_t ring_seek(const struct ring *ring, uint64_t time_ns)
     return first;
 }
 
-static void drop_oldest(struct ring *ring, uint32_t count)
+static void drop_oldest(struct time_ring *ring, uint32_t count)
 {
     ring->first = (ring->first + count) & (ring->capacity - 1);
     ring->count -= count;
 }
 
-static uint32_t count_stale(const struct history *history, const struct ring *ring)
+static uint32_t count_stale(const struct history *history, const struct time_ring *ring)
 {
     return ring_seek(ring, history->needed_from_ns - MIN(ring->spare_ns, history->needed_from_ns));
 }
 
-static void resize(struct history *history, struct ring *ring, uint32_t capacity)
+static void resize(struct history *history, struct time_ring *ring, uint32_t capacity)
 {
     uint8_t *items = g_malloc_n(capacity, ring->item_size);
     if (ring->count) {
@@ -51,7 +51,7 @@ static void resize(struct history *history, struct ring *ring, uint32_t capacity
     ring->first = 0;
 }
 
-static void shrink(struct history *history, struct ring *ring)
+static void shrink(struct history *history, struct time_ring *ring)
 {
     uint32_t capacity = ring->capacity;
     drop_oldest(ring, count_stale(history, ring));
@@ -70,7 +70,7 @@ static void reclaim(struct history *history)
 {
     for (history->ring_bytes_most = RING_BYTES_MOST;; history->ring_bytes_most /= 2) {
         for (size_t i = 0; i < history->thread_count; i++) {
-            shrink(history, &history->threads[i].pieces);
+            shrink(history, &history->threads[i].phases);
             shrink(history, &history->threads[i].samples);
             shrink(history, &history->threads[i].waits);
         }
@@ -87,7 +87,7 @@ static void reclaim(struct history *history)
                               history->bytes / 2 * 3);
 }
 
-static void make_room(struct history *history, struct ring *ring, uint32_t item_size)
+static void make_room(struct history *history, struct time_ring *ring, uint32_t item_size)
 {
     uint32_t stale = count_stale(history, ring);
     ring->item_size = item_size;
@@ -99,7 +99,7 @@ static void make_room(struct history *history, struct ring *ring, uint32_t item_
         resize(history, ring, MAX(2 * ring->capacity, RING_ITEMS_LEAST));
 }
 
-static inline void *ring_add(struct history *history, struct ring *ring, uint32_t item_size)
+static inline void *ring_add(struct history *history, struct time_ring *ring, uint32_t item_size)
 {
     if (ring->count == ring->capacity)
         make_room(history, ring, item_size);
@@ -107,25 +107,25 @@ static inline void *ring_add(struct history *history, struct ring *ring, uint32_
     return ring_at(ring, ring->count++);
 }
 
-void history_add(struct history *history, const struct thread *thread, const struct piece *piece)
+void history_add(struct history *history, const struct thread *thread, const struct phase *phase)
 {
     if (history->bytes > history->bytes_most)
         reclaim(history);
-    *(struct piece *)ring_add(history, &history->threads[thread->index].pieces, sizeof *piece) =
-        *piece;
+    *(struct phase *)ring_add(history, &history->threads[thread->index].phases, sizeof *phase) =
+        *phase;
 }
 
 /* In place: a copy of what has just been written field by field would stall the CPU. */
-static inline void describe_stint(struct piece *piece, const struct interval *stint,
+static inline void describe_stint(struct phase *phase, const struct interval *stint,
                                   uint64_t end_ns)
 {
-    memset(piece, 0, sizeof *piece);
-    piece->begin_ns = MIN(stint->begin_ns, end_ns);
-    piece->end_ns = end_ns;
-    piece->other = stint->thread->index;
-    piece->prio = (int16_t)stint->prio;
-    piece->cpu = (int16_t)stint->cpu;
-    piece->doing = stint->thread->index == THREAD_INDEX_UNKNOWN ? DOING_UNKNOWN : DOING_RUN;
+    memset(phase, 0, sizeof *phase);
+    phase->begin_ns = MIN(stint->begin_ns, end_ns);
+    phase->end_ns = end_ns;
+    phase->other = stint->thread->index;
+    phase->prio = (int16_t)stint->prio;
+    phase->cpu = (int16_t)stint->cpu;
+    phase->doing = stint->thread->index == THREAD_INDEX_UNKNOWN ? DOING_UNKNOWN : DOING_RUN;
 }
 
 static void take_interval(void *self, const struct interval *interval)
@@ -134,17 +134,17 @@ static void take_interval(void *self, const struct interval *interval)
     if (interval->state != STATE_RUNNING)
         return;
     struct cpu_history *cpu = &history->cpus[interval->cpu];
-    struct ring *stints = &cpu->stints;
+    struct time_ring *stints = &cpu->stints;
     if (interval->thread->index == THREAD_INDEX_IDLE && stints->count &&
-        ((struct piece *)ring_at(stints, stints->count - 1))->flags & PIECE_LEFT_READY)
+        ((struct phase *)ring_at(stints, stints->count - 1))->flags & PHASE_LEFT_READY)
         history->forced_idle_ns = interval->end_ns;
-    struct piece *stint = ring_add(history, stints, sizeof *stint);
+    struct phase *stint = ring_add(history, stints, sizeof *stint);
     describe_stint(stint, interval, interval->end_ns);
     if (interval->next_state == STATE_READY && interval->thread->index > THREAD_INDEX_IDLE)
-        stint->flags = PIECE_LEFT_READY;
+        stint->flags = PHASE_LEFT_READY;
     if (interval->prio < PRIO_FIRST_NICE && !thread_is_of_rtos(interval->thread)) {
         cpu->real_time.spare_ns = RT_PERIOD_NS;
-        *(struct piece *)ring_add(history, &cpu->real_time, sizeof *stint) = *stint;
+        *(struct phase *)ring_add(history, &cpu->real_time, sizeof *stint) = *stint;
     }
 }
 
@@ -153,14 +153,14 @@ static void take_irq(void *self, const struct irq_span *span)
     struct history *history = self;
     if (span->depth)
         return;
-    struct ring *irqs = &history->cpus[span->cpu].irqs;
-    struct piece *piece = irqs->count ? ring_at(irqs, irqs->count - 1) : NULL;
-    if (piece && piece->other == span->irq && span->begin_ns <= piece->end_ns + IRQS_JOINED_NS) {
-        piece->end_ns = span->end_ns;
+    struct time_ring *irqs = &history->cpus[span->cpu].irqs;
+    struct phase *phase = irqs->count ? ring_at(irqs, irqs->count - 1) : NULL;
+    if (phase && phase->other == span->irq && span->begin_ns <= phase->end_ns + IRQS_JOINED_NS) {
+        phase->end_ns = span->end_ns;
         return;
     }
-    piece = ring_add(history, irqs, sizeof *piece);
-    *piece = (struct piece){.begin_ns = span->begin_ns, .end_ns = span->end_ns, .other = span->irq};
+    phase = ring_add(history, irqs, sizeof *phase);
+    *phase = (struct phase){.begin_ns = span->begin_ns, .end_ns = span->end_ns, .other = span->irq};
 }
 
 static void take_lock_name(struct history *history, const struct thread *thread,
@@ -193,8 +193,8 @@ static void free_lock_names(void *names)
 static void take_wait(struct history *history, const struct thread *thread,
                       const struct event *event)
 {
-    struct ring *waits = &history->threads[thread->index].waits;
-    struct wait *last = waits->count ? ring_at(waits, waits->count - 1) : NULL;
+    struct time_ring *waits = &history->threads[thread->index].waits;
+    struct lock_wait *last = waits->count ? ring_at(waits, waits->count - 1) : NULL;
     if (last && last->end_ns == NEVER_NS) {
         last->end_ns = MAX(event->time_ns, last->begin_ns);
         if (event->kind == KIND_WAIT_END && event->as.wait_end.lock == last->lock) {
@@ -204,7 +204,7 @@ static void take_wait(struct history *history, const struct thread *thread,
     }
     if (event->kind == KIND_WAIT_BEGIN &&
         (wait_is_for_lock(event) || event->as.wait_begin.type == LOCK_FUTEX))
-        *(struct wait *)ring_add(history, waits, sizeof *last) = (struct wait){
+        *(struct lock_wait *)ring_add(history, waits, sizeof *last) = (struct lock_wait){
             .begin_ns = event->time_ns,
             .end_ns = NEVER_NS,
             .lock = event->as.wait_begin.lock,
@@ -232,17 +232,17 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind != KIND_SAMPLE)
         take_wait(history, thread, event);
     else if (event->as.sample.counter == COUNTER_TIME)
-        *(struct sample *)ring_add(history, &own->samples, sizeof(struct sample)) =
-            (struct sample){event->time_ns, event->time_ns, (uint32_t)event->as.sample.stack};
+        *(struct stack_sample *)ring_add(history, &own->samples, sizeof(struct stack_sample)) =
+            (struct stack_sample){event->time_ns, event->time_ns, (uint32_t)event->as.sample.stack};
 }
 
 /* Where a ring's next items go is known only once the ring itself has been fetched. */
 static void expect(void *self, const struct thread *thread)
 {
     struct history *history = self;
-    const struct ring *before = history->expected;
-    history->expected = &history->threads[thread->index].pieces;
-    prefetch_bytes(history->expected, sizeof(struct ring));
+    const struct time_ring *before = history->expected;
+    history->expected = &history->threads[thread->index].phases;
+    prefetch_bytes(history->expected, sizeof(struct time_ring));
     for (uint32_t ahead = 0; before && before->capacity && ahead < 3; ahead++)
         __builtin_prefetch(ring_at(before, before->count + ahead));
 }
@@ -267,7 +267,7 @@ void history_init(struct history *history, struct pass *pass, const struct activ
 void history_free(struct history *history)
 {
     for (size_t i = 0; i < history->thread_count; i++) {
-        g_free(history->threads[i].pieces.items);
+        g_free(history->threads[i].phases.items);
         g_free(history->threads[i].samples.items);
         g_free(history->threads[i].waits.items);
     }
@@ -290,88 +290,89 @@ uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uin
     return count / (uint64_t)MAX(history->state->cpu_count, 1);
 }
 
-static struct walk walk_ring(const struct ring *ring, uint64_t begin_ns, uint64_t end_ns)
+static struct phase_walk walk_ring(const struct time_ring *ring, uint64_t begin_ns, uint64_t end_ns)
 {
-    return (struct walk){ring, ring_seek(ring, begin_ns), begin_ns, end_ns};
+    return (struct phase_walk){ring, ring_seek(ring, begin_ns), begin_ns, end_ns};
 }
 
-struct walk walk_thread(const struct history *history, const struct thread *thread,
-                        uint64_t begin_ns, uint64_t end_ns)
+struct phase_walk walk_thread(const struct history *history, const struct thread *thread,
+                              uint64_t begin_ns, uint64_t end_ns)
 {
-    struct walk walk = walk_ring(&history_of(history, thread)->pieces, begin_ns, end_ns);
+    struct phase_walk walk = walk_ring(&history_of(history, thread)->phases, begin_ns, end_ns);
     walk.activity = history->activity;
     walk.thread = thread;
     return walk;
 }
 
-struct walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns, uint64_t end_ns)
+struct phase_walk walk_cpu(const struct history *history, int cpu, uint64_t begin_ns,
+                           uint64_t end_ns)
 {
-    static const struct ring empty;
+    static const struct time_ring empty;
     if (cpu < 0 || cpu >= history->state->cpu_count)
         return walk_ring(&empty, begin_ns, end_ns);
-    struct walk walk = walk_ring(&history->cpus[cpu].stints, begin_ns, end_ns);
+    struct phase_walk walk = walk_ring(&history->cpus[cpu].stints, begin_ns, end_ns);
     walk.open_stint = &history->state->cpus[cpu].stint;
     return walk;
 }
 
-struct walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
-                           uint64_t end_ns)
+struct phase_walk walk_real_time(const struct history *history, int cpu, uint64_t begin_ns,
+                                 uint64_t end_ns)
 {
     return walk_ring(&history->cpus[cpu].real_time, begin_ns, end_ns);
 }
 
-struct walk walk_on(const struct walk *walk, uint64_t end_ns)
+struct phase_walk walk_on(const struct phase_walk *walk, uint64_t end_ns)
 {
-    struct walk on = *walk;
+    struct phase_walk on = *walk;
     on.now_ns = walk->whole.end_ns;
     on.end_ns = end_ns;
     return on;
 }
 
-/* The first piece that ends after the walk's time, or the open one, which is put in `open`. */
-static const struct piece *next_piece(struct walk *walk, struct piece *open)
+/* The first phase that ends after the walk's time, or the open one, which is put in `open`. */
+static const struct phase *next_phase(struct phase_walk *walk, struct phase *open)
 {
     for (; walk->at < walk->ring->count; walk->at++) {
-        const struct piece *kept = ring_at(walk->ring, walk->at);
+        const struct phase *kept = ring_at(walk->ring, walk->at);
         if (kept->end_ns > walk->now_ns)
             return kept;
     }
     if (walk->open_stint)
         describe_stint(open, walk->open_stint, walk->end_ns);
     else if (walk->thread)
-        *open = activity_open_piece(walk->activity, walk->thread, walk->end_ns);
+        *open = activity_open_phase(walk->activity, walk->thread, walk->end_ns);
     else
-        *open = (struct piece){0};
+        *open = (struct phase){0};
     return open;
 }
 
-bool walk_next(struct walk *walk, struct piece *piece)
+bool walk_next(struct phase_walk *walk, struct phase *phase)
 {
-    struct piece open;
+    struct phase open;
     if (walk->now_ns >= walk->end_ns)
         return false;
-    const struct piece *next = next_piece(walk, &open);
+    const struct phase *next = next_phase(walk, &open);
     if (next->begin_ns > walk->now_ns || next->end_ns <= walk->now_ns)
         walk->whole =
-            (struct piece){.begin_ns = walk->now_ns,
+            (struct phase){.begin_ns = walk->now_ns,
                            .end_ns = next->begin_ns > walk->now_ns ? next->begin_ns : walk->end_ns,
                            .prio = PRIO_UNKNOWN,
                            .cpu = CPU_NONE,
                            .syscall = NO_SYSCALL};
     else
         walk->whole = *next;
-    *piece = walk->whole;
-    piece->begin_ns = walk->now_ns;
-    piece->end_ns = walk->now_ns = MIN(piece->end_ns, walk->end_ns);
+    *phase = walk->whole;
+    phase->begin_ns = walk->now_ns;
+    phase->end_ns = walk->now_ns = MIN(phase->end_ns, walk->end_ns);
     return true;
 }
 
-const struct wait *history_wait(const struct history *history, const struct thread *thread,
-                                uint64_t begin_ns, uint64_t end_ns)
+const struct lock_wait *history_wait(const struct history *history, const struct thread *thread,
+                                     uint64_t begin_ns, uint64_t end_ns)
 {
-    const struct ring *waits = &history_of(history, thread)->waits;
+    const struct time_ring *waits = &history_of(history, thread)->waits;
     uint32_t at = ring_seek(waits, end_ns - 1);
-    const struct wait *wait = at < waits->count ? ring_at(waits, at) : NULL;
+    const struct lock_wait *wait = at < waits->count ? ring_at(waits, at) : NULL;
     if (wait && wait->begin_ns < end_ns)
         return wait;
     wait = at ? ring_at(waits, at - 1) : NULL;

@@ -50,13 +50,14 @@ void finder_keep(struct finder *finder, const struct stall *stall)
         finder_trim(finder);
 }
 
-void finder_blame(struct finder *finder, struct tree *tree, uint64_t begin_ns, uint64_t end_ns)
+void finder_blame(struct finder *finder, struct cause_tree *tree, uint64_t begin_ns,
+                  uint64_t end_ns)
 {
     uint64_t steps_left = finder->steps_granted - MIN(finder->steps, finder->steps_granted);
     finder->steps += tree_blame(tree, begin_ns, end_ns, steps_left);
 }
 
-bool finder_conclude(struct finder *finder, struct tree *tree, struct stall *stall,
+bool finder_conclude(struct finder *finder, struct cause_tree *tree, struct stall *stall,
                      uint64_t allowance_ns, uint64_t least_ns)
 {
     stall->unfinished = stall->end_ns >= finder->end_ns;
@@ -69,7 +70,7 @@ bool finder_conclude(struct finder *finder, struct tree *tree, struct stall *sta
 bool finder_explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
                     uint64_t least_ns)
 {
-    struct tree *tree = tree_new(finder->survey, &finder->history, stall);
+    struct cause_tree *tree = tree_new(finder->survey, &finder->history, stall);
     finder_blame(finder, tree, stall->begin_ns, stall->end_ns);
     bool was_lost = finder_conclude(finder, tree, stall, allowance_ns, least_ns);
     tree_free(tree);

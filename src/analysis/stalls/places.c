@@ -66,7 +66,7 @@ static bool matches_any(const char *const *patterns, const char *name)
     return false;
 }
 
-static enum place place_of_function(const char *name)
+static enum place_kind kind_of_function(const char *name)
 {
     if (strpbrk(name, ":(")) /* C++, whose parameters could match too */
         return PLACE_OTHER;
@@ -78,14 +78,14 @@ static enum place place_of_function(const char *name)
                                                                       : PLACE_OTHER;
 }
 
-static void add_haunt(struct places *places, uint32_t spot)
+static void add_place_key(struct places *places, uint32_t place_id)
 {
-    enum place place = place_of(places, spot);
-    const char *function = place == PLACE_KERNEL ? places_kernel_function(places, spot) : NULL;
-    uint32_t haunt = function               ? g_str_hash(function) << HAUNT_PLACE_BITS | place
-                     : place > PLACE_KERNEL ? place
-                                            : 0;
-    g_array_append_val(places->haunts, haunt);
+    enum place_kind place = place_kind_of(places, place_id);
+    const char *function = place == PLACE_KERNEL ? places_kernel_function(places, place_id) : NULL;
+    uint32_t place_key = function ? g_str_hash(function) << PLACE_KEY_KIND_BITS | place
+                         : place > PLACE_KERNEL ? place
+                                                : 0;
+    g_array_append_val(places->place_keys, place_key);
 }
 
 /* The places are in order of how much they tell, so a stack's is the greatest of its frames'. */
@@ -96,52 +96,52 @@ void places_init(struct places *places, const struct catalog *catalog)
     *places = (struct places){
         .catalog = catalog,
         .stack_count = catalog->stacks->len,
-        .of_spot = g_byte_array_set_size(g_byte_array_new(), catalog->stacks->len),
-        .haunts = g_array_sized_new(false, false, sizeof(uint32_t), catalog->stacks->len),
+        .kinds = g_byte_array_set_size(g_byte_array_new(), catalog->stacks->len),
+        .place_keys = g_array_sized_new(false, false, sizeof(uint32_t), catalog->stacks->len),
         .mechanics = g_new0(uint8_t, catalog->strings->len),
         .channels = g_ptr_array_new_with_free_func(g_free),
-        .spot_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
+        .id_of_channel = g_hash_table_new(g_str_hash, g_str_equal),
     };
-    uint8_t *of_stack = places->of_spot->data;
+    uint8_t *of_stack = places->kinds->data;
     of_stack[0] = PLACE_UNKNOWN;
     for (guint id = 1; id < catalog->stacks->len; id++) {
         const struct frame *frame = catalog_leaf(catalog, id);
         uint32_t function = frame->function;
         uint32_t caller = catalog_stack(catalog, id)->caller;
         if (!of_function[function])
-            of_function[function] = place_of_function(catalog_string(catalog, function));
-        enum place place = of_function[function];
+            of_function[function] = kind_of_function(catalog_string(catalog, function));
+        enum place_kind place = of_function[function];
         if (place == PLACE_OTHER && (frame->flags & (FRAME_KERNEL | FRAME_UNNAMED)) == FRAME_KERNEL)
             place = PLACE_KERNEL;
         of_stack[id] = MAX(place, caller < id ? of_stack[caller] : 0);
     }
     for (guint id = 0; id < catalog->stacks->len; id++)
-        add_haunt(places, id);
+        add_place_key(places, id);
     g_free(of_function);
 }
 
 void places_free(struct places *places)
 {
     g_free(places->mechanics);
-    g_array_unref(places->haunts);
-    g_byte_array_unref(places->of_spot);
-    g_hash_table_unref(places->spot_of_channel);
+    g_array_unref(places->place_keys);
+    g_byte_array_unref(places->kinds);
+    g_hash_table_unref(places->id_of_channel);
     g_ptr_array_unref(places->channels);
 }
 
 uint32_t places_channel(struct places *places, const char *name)
 {
-    uint32_t spot = GPOINTER_TO_UINT(g_hash_table_lookup(places->spot_of_channel, name));
-    if (spot || !*name)
-        return spot;
-    uint8_t place = MAX(place_of_function(name), PLACE_KERNEL);
+    uint32_t place_id = GPOINTER_TO_UINT(g_hash_table_lookup(places->id_of_channel, name));
+    if (place_id || !*name)
+        return place_id;
+    uint8_t place = MAX(kind_of_function(name), PLACE_KERNEL);
     char *kept = g_strdup(name);
-    spot = places->of_spot->len;
-    g_byte_array_append(places->of_spot, &place, 1);
+    place_id = places->kinds->len;
+    g_byte_array_append(places->kinds, &place, 1);
     g_ptr_array_add(places->channels, kept);
-    g_hash_table_insert(places->spot_of_channel, kept, GUINT_TO_POINTER(spot));
-    add_haunt(places, spot);
-    return spot;
+    g_hash_table_insert(places->id_of_channel, kept, GUINT_TO_POINTER(place_id));
+    add_place_key(places, place_id);
+    return place_id;
 }
 
 const struct frame *places_program_frame(const struct places *places, uint32_t stack)
@@ -162,16 +162,16 @@ static bool is_mechanics(const struct places *places, uint32_t function)
     return *known - 1;
 }
 
-const char *places_kernel_function(const struct places *places, uint32_t spot)
+const char *places_kernel_function(const struct places *places, uint32_t place_id)
 {
     const struct catalog *catalog = places->catalog;
     const char *name = NULL;
-    if (spot >= places->stack_count)
-        return places->channels->pdata[spot - places->stack_count];
-    for (; spot && catalog_leaf(catalog, spot)->flags & FRAME_KERNEL;
-         spot = catalog_stack(catalog, spot)->caller) {
-        name = catalog_string(catalog, catalog_leaf(catalog, spot)->function);
-        if (!is_mechanics(places, catalog_leaf(catalog, spot)->function))
+    if (place_id >= places->stack_count)
+        return places->channels->pdata[place_id - places->stack_count];
+    for (; place_id && catalog_leaf(catalog, place_id)->flags & FRAME_KERNEL;
+         place_id = catalog_stack(catalog, place_id)->caller) {
+        name = catalog_string(catalog, catalog_leaf(catalog, place_id)->function);
+        if (!is_mechanics(places, catalog_leaf(catalog, place_id)->function))
             break;
     }
     return name;

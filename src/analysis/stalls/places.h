@@ -4,7 +4,7 @@
 
 #include "trace/catalog.h"
 
-enum place {
+enum place_kind {
     PLACE_UNKNOWN,
     PLACE_OTHER,  /* outside the kernel, so it may be anything */
     PLACE_KERNEL, /* in the kernel, and none of the following */
@@ -15,42 +15,44 @@ enum place {
     PLACE_FAULT,
 };
 
-/* A spot is where a thread waits: a stack's id or, above those, a wait channel, which is the one
- * kernel function that /proc names. */
+/* A place_id is where a thread waits: a stack's id or, above those, a wait channel, which is the
+ * one kernel function that /proc names. */
 struct places {
     const struct catalog *catalog;
     uint32_t stack_count;
     uint8_t *mechanics; /* by string: 1 plus whether that function only waits, or 0 until asked */
-    GByteArray *of_spot;
-    GArray *haunts;      /* uint32_t for each spot */
+    GByteArray *kinds;
+    GArray *place_keys;  /* uint32_t for each place_id */
     GPtrArray *channels; /* their names */
-    GHashTable *spot_of_channel;
+    GHashTable *id_of_channel;
 };
 
 void places_init(struct places *places, const struct catalog *catalog);
 void places_free(struct places *places);
 
-static inline enum place place_of(const struct places *places, uint32_t spot)
+static inline enum place_kind place_kind_of(const struct places *places, uint32_t place_id)
 {
-    return places->of_spot->data[spot];
+    return places->kinds->data[place_id];
 }
 
-/* The low bits of a haunt are its place. */
-#define HAUNT_PLACE_BITS 4
-#define HAUNT_PLACE(haunt) ((enum place)((haunt) & ((1 << HAUNT_PLACE_BITS) - 1)))
+/* The low bits of a place_key are its place. */
+#define PLACE_KEY_KIND_BITS 4
+#define PLACE_KEY_KIND(place_key) \
+    ((enum place_kind)((place_key) & ((1 << PLACE_KEY_KIND_BITS) - 1)))
 
 /* A number that is the same for spots that are the same kind of wait, however each was seen; 0 for
  * one that does not tell. */
-static inline uint32_t haunt_of(const struct places *places, uint32_t spot)
+static inline uint32_t place_key_of(const struct places *places, uint32_t place_id)
 {
-    return g_array_index(places->haunts, uint32_t, spot);
+    return g_array_index(places->place_keys, uint32_t, place_id);
 }
 
-/* The spot of a wait channel, which is added if it is new. */
+/* The place_id of a wait channel, which is added if it is new. */
 uint32_t places_channel(struct places *places, const char *name);
 
-/* The innermost kernel function of a spot that is not just the mechanics of waiting, or NULL. */
-const char *places_kernel_function(const struct places *places, uint32_t spot);
+/* The innermost kernel function of a place_id that is not just the mechanics of waiting, or NULL.
+ */
+const char *places_kernel_function(const struct places *places, uint32_t place_id);
 
 /* The innermost frame outside the kernel and the system's libraries, or else the innermost outside
  * the kernel. NULL if there is none. */

@@ -9,7 +9,8 @@
 #define IDLE_MEANS_QUOTA_NS (2 * NS_PER_MS)
 #define SLIVER_NS (50 * NS_PER_US)
 
-static inline const struct thread *runner_of(const struct tree *tree, const struct piece *stint)
+static inline const struct thread *runner_of(const struct cause_tree *tree,
+                                             const struct phase *stint)
 {
     return catalog_thread(tree->survey->catalog, stint->other);
 }
@@ -31,22 +32,22 @@ static inline bool is_linux_real_time(const struct thread *thread, int prio)
     return rank_of(thread, prio) < PRIO_FIRST_NICE && !thread_is_of_rtos(thread);
 }
 
-/* How a CPU was used during a piece, by classes of thread. */
+/* How a CPU was used during a phase, by classes of thread. */
 struct cpu_use {
     uint64_t idle_ns, ordinary_ns;
     uint64_t first_lower_ns; /* when it was first not used by a real-time thread */
     bool first_lower_is_seen;
 };
 
-static struct cpu_use cpu_use_in(const struct tree *tree, int cpu, const struct piece *piece)
+static struct cpu_use cpu_use_in(const struct cause_tree *tree, int cpu, const struct phase *phase)
 {
     struct cpu_use use = {.first_lower_ns = NEVER_NS};
-    struct walk walk = walk_cpu(tree->history, cpu, piece->begin_ns, piece->end_ns);
-    for (struct piece stint; walk_next(&walk, &stint);) {
+    struct phase_walk walk = walk_cpu(tree->history, cpu, phase->begin_ns, phase->end_ns);
+    for (struct phase stint; walk_next(&walk, &stint);) {
         if (is_linux_real_time(runner_of(tree, &stint), stint.prio))
             continue;
-        *(stint.other == THREAD_INDEX_IDLE ? &use.idle_ns : &use.ordinary_ns) += piece_ns(&stint);
-        if (piece_ns(&stint) > SLIVER_NS && use.first_lower_ns == NEVER_NS) {
+        *(stint.other == THREAD_INDEX_IDLE ? &use.idle_ns : &use.ordinary_ns) += phase_ns(&stint);
+        if (phase_ns(&stint) > SLIVER_NS && use.first_lower_ns == NEVER_NS) {
             use.first_lower_ns = stint.begin_ns;
             use.first_lower_is_seen = stint.other != THREAD_INDEX_UNKNOWN;
         }
@@ -54,7 +55,7 @@ static struct cpu_use cpu_use_in(const struct tree *tree, int cpu, const struct 
     return use;
 }
 
-static uint64_t limit_ns(const struct tree *tree, const char *fact, uint64_t default_ns)
+static uint64_t limit_ns(const struct cause_tree *tree, const char *fact, uint64_t default_ns)
 {
     uint64_t limit_us = catalog_fact_number(tree->survey->catalog, fact);
     return limit_us ? limit_us * NS_PER_US : default_ns;
@@ -63,32 +64,33 @@ static uint64_t limit_ns(const struct tree *tree, const char *fact, uint64_t def
 /* The thread that used most of the real-time share, if real-time threads were barred from the CPU
  * when a lower one got it. They were if the last of them had to leave it to an ordinary thread or
  * to idle, or, where that was not seen, if together they had just used their share. */
-static const struct thread *rt_limit_user(struct tree *tree, int cpu, const struct cpu_use *use)
+static const struct thread *rt_limit_user(struct cause_tree *tree, int cpu,
+                                          const struct cpu_use *use)
 {
     if (cpu < 0)
         return NULL;
     uint64_t time_ns = use->first_lower_ns;
     uint64_t period_ns = limit_ns(tree, "rt_period_us", RT_PERIOD_NS);
     uint64_t runtime_ns = limit_ns(tree, "rt_runtime_us", RT_RUNTIME_NS);
-    struct walk walk =
+    struct phase_walk walk =
         walk_real_time(tree->history, cpu, time_ns - MIN(period_ns, time_ns), time_ns);
     struct idmap used_us = {0};
     const struct thread *heaviest = NULL;
     uint64_t heaviest_us = 0;
     uint64_t all_ns = 0;
     bool forced_off = false;
-    for (struct piece stint; walk_next(&walk, &stint);) {
+    for (struct phase stint; walk_next(&walk, &stint);) {
         const struct thread *runner = runner_of(tree, &stint);
         if (!is_linux_real_time(runner, stint.prio) || g_str_has_prefix(runner->name, "migration/"))
             continue;
         uint64_t sum_us =
-            GPOINTER_TO_SIZE(idmap_get(&used_us, runner->index)) + piece_ns(&stint) / NS_PER_US + 1;
+            GPOINTER_TO_SIZE(idmap_get(&used_us, runner->index)) + phase_ns(&stint) / NS_PER_US + 1;
         idmap_put(&used_us, runner->index, GSIZE_TO_POINTER(sum_us));
         heaviest = sum_us > heaviest_us ? runner : heaviest;
         heaviest_us = MAX(heaviest_us, sum_us);
-        all_ns += piece_ns(&stint);
+        all_ns += phase_ns(&stint);
         tree->steps++;
-        forced_off = stint.flags & PIECE_LEFT_READY;
+        forced_off = stint.flags & PHASE_LEFT_READY;
     }
     idmap_free(&used_us, NULL);
     return (forced_off && tree->survey->exact && use->first_lower_is_seen) ||
@@ -98,19 +100,19 @@ static const struct thread *rt_limit_user(struct tree *tree, int cpu, const stru
 }
 
 /* Gives the interrupts in a stint their time, and returns how much that is. */
-static uint64_t blame_irqs(struct tree *tree, const struct trail *trail, struct stall_link link,
-                           const struct piece *stint)
+static uint64_t blame_irqs(struct cause_tree *tree, const struct trail *trail,
+                           struct stall_link link, const struct phase *stint)
 {
     if (stint->cpu < 0)
         return 0;
-    const struct ring *irqs = &tree->history->cpus[stint->cpu].irqs;
+    const struct time_ring *irqs = &tree->history->cpus[stint->cpu].irqs;
     uint64_t total_ns = 0;
     link.kind = LINK_IRQ;
     link.cause = CAUSE_IRQ;
     link.other = NULL;
     link.inferred = false;
     for (uint32_t at = ring_seek(irqs, stint->begin_ns); at < irqs->count; at++) {
-        const struct piece *irq = ring_at(irqs, at);
+        const struct phase *irq = ring_at(irqs, at);
         if (irq->begin_ns >= stint->end_ns)
             break;
         link.begin_ns = MAX(irq->begin_ns, stint->begin_ns + total_ns);
@@ -123,7 +125,7 @@ static uint64_t blame_irqs(struct tree *tree, const struct trail *trail, struct 
 }
 
 /* The victim could have had the CPU, had it not been waiting for a less urgent holder. */
-static bool is_inversion(const struct tree *tree, const struct trail *trail,
+static bool is_inversion(const struct cause_tree *tree, const struct trail *trail,
                          const struct stall_link *link)
 {
     int victim = rank_of(tree->victim, tree->victim_prio);
@@ -132,7 +134,7 @@ static bool is_inversion(const struct tree *tree, const struct trail *trail,
            (runner > victim || (runner == victim && !prio_is_real_time(tree->victim, victim)));
 }
 
-static void judge_runner(const struct tree *tree, const struct trail *trail,
+static void judge_runner(const struct cause_tree *tree, const struct trail *trail,
                          struct stall_link *link)
 {
     const struct thread *runner = link->other;
@@ -155,25 +157,25 @@ static void judge_runner(const struct tree *tree, const struct trail *trail,
 }
 
 /* A thread that lost a CPU waits for that one; one that is woken is given its next at once. */
-static int cpu_waited_for(const struct tree *tree, const struct piece *piece, int next_cpu)
+static int cpu_waited_for(const struct cause_tree *tree, const struct phase *phase, int next_cpu)
 {
-    if (piece->cpu < 0 || next_cpu < 0 || next_cpu == piece->cpu)
-        return MAX(MAX(piece->cpu, next_cpu), tree->history->state->cpu_count == 1 ? 0 : CPU_NONE);
-    if (!(piece->flags & PIECE_WOKEN))
-        return piece->cpu;
-    return cpu_use_in(tree, next_cpu, piece).idle_ns > cpu_use_in(tree, piece->cpu, piece).idle_ns
-               ? piece->cpu
+    if (phase->cpu < 0 || next_cpu < 0 || next_cpu == phase->cpu)
+        return MAX(MAX(phase->cpu, next_cpu), tree->history->state->cpu_count == 1 ? 0 : CPU_NONE);
+    if (!(phase->flags & PHASE_WOKEN))
+        return phase->cpu;
+    return cpu_use_in(tree, next_cpu, phase).idle_ns > cpu_use_in(tree, phase->cpu, phase).idle_ns
+               ? phase->cpu
                : next_cpu;
 }
 
 /* An ordinary thread that is on the queue of an idle CPU can only be over its cgroup's quota. */
-static bool blame_quota(struct tree *tree, const struct trail *trail, const struct piece *piece,
-                        struct stall_link link)
+static bool blame_quota(struct cause_tree *tree, const struct trail *trail,
+                        const struct phase *phase, struct stall_link link)
 {
-    bool seen = tree->survey->exact && !(piece->flags & PIECE_WOKEN) &&
-                cpu_use_in(tree, link.cpu, piece).idle_ns >= IDLE_MEANS_QUOTA_NS;
+    bool seen = tree->survey->exact && !(phase->flags & PHASE_WOKEN) &&
+                cpu_use_in(tree, link.cpu, phase).idle_ns >= IDLE_MEANS_QUOTA_NS;
     if (!seen &&
-        !survey_was_over_quota(tree->survey, trail->thread, piece->begin_ns, piece->end_ns))
+        !survey_was_over_quota(tree->survey, trail->thread, phase->begin_ns, phase->end_ns))
         return false;
     link.kind = LINK_QUOTA;
     link.cause = CAUSE_THROTTLED;
@@ -181,25 +183,25 @@ static bool blame_quota(struct tree *tree, const struct trail *trail, const stru
     return true;
 }
 
-void blame_ready(struct tree *tree, const struct trail *trail, const struct piece *piece,
+void blame_ready(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
                  int next_cpu)
 {
-    struct stall_link ready = tree_link(tree, trail, piece, LINK_PREEMPTED, CAUSE_PREEMPTED);
+    struct stall_link ready = tree_link(tree, trail, phase, LINK_PREEMPTED, CAUSE_PREEMPTED);
     const struct thread *limit_user = NULL;
-    ready.cpu = cpu_waited_for(tree, piece, next_cpu);
-    ready.inferred = piece->doing != DOING_READY;
-    if (piece_ns(piece) >= SUSPICIOUS_NS && is_linux_real_time(ready.thread, ready.prio)) {
-        struct cpu_use use = cpu_use_in(tree, ready.cpu, piece);
+    ready.cpu = cpu_waited_for(tree, phase, next_cpu);
+    ready.inferred = phase->doing != DOING_READY;
+    if (phase_ns(phase) >= SUSPICIOUS_NS && is_linux_real_time(ready.thread, ready.prio)) {
+        struct cpu_use use = cpu_use_in(tree, ready.cpu, phase);
         if (use.idle_ns + use.ordinary_ns >= SUSPICIOUS_NS && use.first_lower_ns != NEVER_NS)
             limit_user = rt_limit_user(tree, ready.cpu, &use);
-    } else if (piece_ns(piece) >= IDLE_MEANS_QUOTA_NS &&
+    } else if (phase_ns(phase) >= IDLE_MEANS_QUOTA_NS &&
                !prio_is_real_time(ready.thread, ready.prio) &&
-               blame_quota(tree, trail, piece, ready)) {
+               blame_quota(tree, trail, phase, ready)) {
         return;
     }
 
-    struct walk walk = walk_cpu(tree->history, ready.cpu, piece->begin_ns, piece->end_ns);
-    for (struct piece stint; walk_next(&walk, &stint);) {
+    struct phase_walk walk = walk_cpu(tree->history, ready.cpu, phase->begin_ns, phase->end_ns);
+    for (struct phase stint; walk_next(&walk, &stint);) {
         struct stall_link link = ready;
         link.begin_ns = stint.begin_ns;
         link.end_ns = stint.end_ns;
@@ -215,36 +217,36 @@ void blame_ready(struct tree *tree, const struct trail *trail, const struct piec
         }
         uint64_t irq_ns = blame_irqs(tree, trail, link, &stint);
         tree_give(tree, tree_child(tree, trail->node, &link), stint.begin_ns, stint.end_ns,
-                  piece_ns(&stint) - irq_ns);
+                  phase_ns(&stint) - irq_ns);
     }
 }
 
-static uint64_t irqs_taken_since_ns(const struct ring *irqs, const struct piece *piece)
+static uint64_t irqs_taken_since_ns(const struct time_ring *irqs, const struct phase *phase)
 {
-    uint64_t since_ns = piece->end_ns;
-    for (uint32_t at = MIN(ring_seek(irqs, piece->end_ns) + 1, irqs->count); at-- > 0;) {
-        const struct piece *irq = ring_at(irqs, at);
-        if (since_ns <= piece->begin_ns || irq->end_ns + SLIVER_NS < since_ns)
+    uint64_t since_ns = phase->end_ns;
+    for (uint32_t at = MIN(ring_seek(irqs, phase->end_ns) + 1, irqs->count); at-- > 0;) {
+        const struct phase *irq = ring_at(irqs, at);
+        if (since_ns <= phase->begin_ns || irq->end_ns + SLIVER_NS < since_ns)
             break;
         since_ns = MIN(since_ns, irq->begin_ns);
     }
-    return MAX(since_ns, piece->begin_ns);
+    return MAX(since_ns, phase->begin_ns);
 }
 
-uint64_t cpu_taken_since_ns(const struct tree *tree, const struct trail *trail,
-                            const struct piece *piece, int cpu)
+uint64_t cpu_taken_since_ns(const struct cause_tree *tree, const struct trail *trail,
+                            const struct phase *phase, int cpu)
 {
     if (cpu < 0)
-        return piece->end_ns;
-    uint64_t since_ns = irqs_taken_since_ns(&tree->history->cpus[cpu].irqs, piece);
+        return phase->end_ns;
+    uint64_t since_ns = irqs_taken_since_ns(&tree->history->cpus[cpu].irqs, phase);
     /* A thread cannot delay a wakeup, so threads count only where that was not seen. */
-    if (!(piece->flags & PIECE_NEVER_READY))
+    if (!(phase->flags & PHASE_NEVER_READY))
         return since_ns;
-    int rank = MIN(rank_of(trail->thread, piece->prio), PRIO_FIRST_NICE - 1);
-    uint64_t free_until_ns = piece->begin_ns;
-    struct walk walk = walk_cpu(tree->history, cpu, piece->begin_ns, piece->end_ns);
-    for (struct piece stint; walk_next(&walk, &stint);)
-        if (rank_of(runner_of(tree, &stint), stint.prio) > rank && piece_ns(&stint) > SLIVER_NS)
+    int rank = MIN(rank_of(trail->thread, phase->prio), PRIO_FIRST_NICE - 1);
+    uint64_t free_until_ns = phase->begin_ns;
+    struct phase_walk walk = walk_cpu(tree->history, cpu, phase->begin_ns, phase->end_ns);
+    for (struct phase stint; walk_next(&walk, &stint);)
+        if (rank_of(runner_of(tree, &stint), stint.prio) > rank && phase_ns(&stint) > SLIVER_NS)
             free_until_ns = stint.end_ns;
     return MIN(since_ns, free_until_ns);
 }

@@ -19,26 +19,26 @@ struct stretch {
     uint64_t credit_ns, best_credit_ns; /* time held up, less RUN_WEIGHT times that running */
 };
 
-static inline void stretch_extend(struct stretch *stretch, const struct piece *piece)
+static inline void stretch_extend(struct stretch *stretch, const struct phase *phase)
 {
     if (!stretch->open)
-        *stretch = (struct stretch){.open = true, .prio = piece->prio, .begin_ns = piece->begin_ns};
-    stretch->held_ns += piece_ns(piece);
-    stretch->ready_ns += piece->doing == DOING_READY ? piece_ns(piece) : 0;
-    stretch->credit_ns += piece_ns(piece);
-    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, piece->uncertainty_ns);
+        *stretch = (struct stretch){.open = true, .prio = phase->prio, .begin_ns = phase->begin_ns};
+    stretch->held_ns += phase_ns(phase);
+    stretch->ready_ns += phase->doing == DOING_READY ? phase_ns(phase) : 0;
+    stretch->credit_ns += phase_ns(phase);
+    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, phase->uncertainty_ns);
     if (stretch->credit_ns >= stretch->best_credit_ns) {
         stretch->best_credit_ns = stretch->credit_ns;
-        stretch->end_ns = piece->end_ns;
+        stretch->end_ns = phase->end_ns;
     }
 }
 
-/* Takes in a piece in which the thread is not held up. False if that ends the stretch. */
-static inline bool stretch_goes_through(struct stretch *stretch, const struct piece *piece)
+/* Takes in a phase in which the thread is not held up. False if that ends the stretch. */
+static inline bool stretch_goes_through(struct stretch *stretch, const struct phase *phase)
 {
-    bool may_be_brief = piece->doing == DOING_RUN || piece->doing == DOING_STOPPED ||
-                        (piece->doing == DOING_SLEEP && !piece_is_rest(piece));
-    uint64_t cost_ns = RUN_WEIGHT * piece_ns(piece);
+    bool may_be_brief = phase->doing == DOING_RUN || phase->doing == DOING_STOPPED ||
+                        (phase->doing == DOING_SLEEP && !phase_is_rest(phase));
+    uint64_t cost_ns = RUN_WEIGHT * phase_ns(phase);
     if (!may_be_brief || cost_ns > stretch->credit_ns)
         return false;
     stretch->credit_ns -= cost_ns;

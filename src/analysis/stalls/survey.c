@@ -26,18 +26,18 @@ static inline void vote(struct majority *majority, uint32_t value)
 
 /* With thousands of threads, their histograms do not fit in the cache. So the more cycles a thread
  * has had, the fewer are measured. Returns how many this one stands for, or 0. */
-static inline uint32_t take_turn(struct sampler *sampler)
+static inline uint32_t take_turn(struct thinning *thinning)
 {
     enum {
         ALL_MEASURED = 32
     };
-    if (sampler->skip) {
-        sampler->skip--;
+    if (thinning->skip) {
+        thinning->skip--;
         return 0;
     }
-    uint32_t weight = (uint32_t)MIN(sampler->seen / ALL_MEASURED, UINT16_MAX) + 1;
-    sampler->seen += weight;
-    sampler->skip = weight - 1;
+    uint32_t weight = (uint32_t)MIN(thinning->seen / ALL_MEASURED, UINT16_MAX) + 1;
+    thinning->seen += weight;
+    thinning->skip = weight - 1;
     return weight;
 }
 
@@ -56,59 +56,59 @@ static void note_gap(struct habits *habits, uint64_t blur_ns)
 }
 
 /* Histograms take a few kilobytes each, which short-lived threads are not worth. */
-static void take_cycle(const struct survey *survey, struct habits *habits,
-                       const struct piece *piece)
+static void take_cycle(const struct habit_survey *survey, struct habits *habits,
+                       const struct phase *phase)
 {
     enum {
         CYCLES_UNMEASURED = 2
     };
-    enum cycle_turn turn = cycle_take(&habits->cycle, piece);
+    enum cycle_turn turn = cycle_take(&habits->cycle, phase);
     if (turn == CYCLE_BEGINS)
         habits->weight =
-            ++habits->cycles > CYCLES_UNMEASURED ? take_turn(&habits->cycle_sampler) : 0;
+            ++habits->cycles > CYCLES_UNMEASURED ? take_turn(&habits->cycle_thinning) : 0;
     if (turn == CYCLE_BEGINS && habits->cycle.previous_begin_ns)
         note_gap(habits, survey->activity->blur_ns);
     if (turn != CYCLE_ENDED)
         return;
-    habits->unplaced_runs += piece->unplaced_runs;
-    habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : piece->begin_ns;
-    habits->last_rest_ns = piece->end_ns;
-    if (piece->haunt)
-        vote(&habits->haunt, piece->haunt);
-    vote(&habits->ender, piece_ender(piece));
+    habits->unplaced_runs += phase->unplaced_runs;
+    habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : phase->begin_ns;
+    habits->last_rest_ns = phase->end_ns;
+    if (phase->place_key)
+        vote(&habits->place_key, phase->place_key);
+    vote(&habits->waker_key, phase_waker_key(phase));
     if (habits->cycle.begin_ns && habits->weight) {
-        histogram_add_many(&habits->lengths, piece->begin_ns - habits->cycle.begin_ns,
+        histogram_add_many(&habits->lengths, phase->begin_ns - habits->cycle.begin_ns,
                            habits->weight);
         histogram_add_many(&habits->runs, habits->cycle.run_ns, habits->weight);
     }
 }
 
-static inline void take_watched_piece(const struct survey *survey, struct habits *habits,
-                                      const struct piece *piece)
+static inline void take_watched_phase(const struct habit_survey *survey, struct habits *habits,
+                                      const struct phase *phase)
 {
-    if (!piece_is_held_up(piece)) {
+    if (!phase_is_held_up(phase)) {
         habits->stretch.open =
-            habits->stretch.open && stretch_goes_through(&habits->stretch, piece);
+            habits->stretch.open && stretch_goes_through(&habits->stretch, phase);
         return;
     }
-    stretch_extend(&habits->stretch, piece);
+    stretch_extend(&habits->stretch, phase);
     habits->most_held_ns = MAX(habits->most_held_ns, habits->stretch.held_ns);
-    if (piece->end_ns >= survey->activity->end_ns && habits->stretch.held_ns >= DEADLOCK_LEAST_NS)
+    if (phase->end_ns >= survey->activity->end_ns && habits->stretch.held_ns >= DEADLOCK_LEAST_NS)
         habits->may_end_deadlocked = true;
     if (survey->has_latencies)
-        note_latency(&habits->latency, piece);
-    uint32_t weight = piece->doing == DOING_READY ? take_turn(&habits->ready_sampler) : 0;
+        note_latency(&habits->latency, phase);
+    uint32_t weight = phase->doing == DOING_READY ? take_turn(&habits->ready_thinning) : 0;
     if (weight)
-        histogram_add_many(&habits->ready, piece_ns(piece), weight);
+        histogram_add_many(&habits->ready, phase_ns(phase), weight);
 }
 
-static void take_piece(void *self, const struct thread *thread, const struct piece *piece)
+static void take_phase(void *self, const struct thread *thread, const struct phase *phase)
 {
-    const struct survey *survey = self;
+    const struct habit_survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
-    take_cycle(survey, habits, piece);
+    take_cycle(survey, habits, phase);
     if (habits->watched)
-        take_watched_piece(survey, habits, piece);
+        take_watched_phase(survey, habits, phase);
 }
 
 static inline uint64_t pair_key(const struct thread *of, const struct thread *by)
@@ -116,7 +116,7 @@ static inline uint64_t pair_key(const struct thread *of, const struct thread *by
     return (uint64_t)of->index << 32 | by->index;
 }
 
-uint64_t survey_preemptions(const struct survey *survey, const struct thread *of,
+uint64_t survey_preemptions(const struct habit_survey *survey, const struct thread *of,
                             const struct thread *by)
 {
     return GPOINTER_TO_SIZE(idmap_get(&survey->preemptions, pair_key(of, by)));
@@ -124,7 +124,7 @@ uint64_t survey_preemptions(const struct survey *survey, const struct thread *of
 
 static void take_interval(void *self, const struct interval *interval)
 {
-    struct survey *survey = self;
+    struct habit_survey *survey = self;
     struct habits *habits = habits_of(survey, interval->thread);
     uint64_t length_ns = interval->end_ns - interval->begin_ns;
     if (interval->state != STATE_RUNNING)
@@ -143,7 +143,7 @@ static void take_interval(void *self, const struct interval *interval)
 
 static void take_irq(void *self, const struct irq_span *span)
 {
-    struct survey *survey = self;
+    struct habit_survey *survey = self;
     struct irq_habits *habits = idmap_get(&survey->irqs, span->irq);
     if (!habits) {
         habits = g_new0(struct irq_habits, 1);
@@ -160,8 +160,8 @@ static void expect(void *self, const struct thread *thread)
     prefetch_bytes(habits_of(self, thread), offsetof(struct habits, gaps));
 }
 
-static GArray *with_tally(struct survey *survey, GArray *tallies, const struct event *event,
-                          uint64_t interval_ns, struct tally tally)
+static GArray *with_tally(struct habit_survey *survey, GArray *tallies, const struct event *event,
+                          uint64_t interval_ns, struct counter_reading tally)
 {
     if (!tallies)
         tallies = g_array_new(false, false, sizeof tally);
@@ -175,30 +175,31 @@ static GArray *with_tally(struct survey *survey, GArray *tallies, const struct e
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
-    struct survey *survey = self;
+    struct habit_survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
     uint32_t pid = (uint32_t)thread->pid;
     (void)selected;
     if (event->kind == KIND_FAULTS)
-        habits->faults = with_tally(survey, habits->faults, event, event->as.faults.interval_ns,
-                                    (struct tally){.minor_faults = event->as.faults.minor,
-                                                   .major_faults = event->as.faults.major,
-                                                   .system_ns = event->as.faults.system_ns});
+        habits->faults =
+            with_tally(survey, habits->faults, event, event->as.faults.interval_ns,
+                       (struct counter_reading){.minor_faults = event->as.faults.minor,
+                                                .major_faults = event->as.faults.major,
+                                                .system_ns = event->as.faults.system_ns});
     else if (event->kind == KIND_THROTTLED)
         idmap_put(&survey->quotas, pid,
                   with_tally(survey, idmap_get(&survey->quotas, pid), event,
-                             event->as.throttled.interval_ns, (struct tally){0}));
+                             event->as.throttled.interval_ns, (struct counter_reading){0}));
     else
         habits->has_deadlines |= event->as.span_begin.deadline_ns != 0;
 }
 
 /* The sum of those that overlap a time; its `end_ns` is 0 if none does. */
-static struct tally sum_tallies(const GArray *array, uint64_t begin_ns, uint64_t end_ns)
+static struct counter_reading sum_tallies(const GArray *array, uint64_t begin_ns, uint64_t end_ns)
 {
-    struct tally sum = {0};
+    struct counter_reading sum = {0};
     if (!array)
         return sum;
-    const struct tally *tallies = (const struct tally *)array->data;
+    const struct counter_reading *tallies = (const struct counter_reading *)array->data;
     size_t first = 0;
     for (size_t past = array->len; first < past;) {
         size_t middle = (first + past) / 2;
@@ -216,13 +217,13 @@ static struct tally sum_tallies(const GArray *array, uint64_t begin_ns, uint64_t
     return sum;
 }
 
-struct tally survey_faults(const struct survey *survey, const struct thread *thread,
-                           uint64_t begin_ns, uint64_t end_ns)
+struct counter_reading survey_faults(const struct habit_survey *survey, const struct thread *thread,
+                                     uint64_t begin_ns, uint64_t end_ns)
 {
     return sum_tallies(habits_of(survey, thread)->faults, begin_ns, end_ns);
 }
 
-bool survey_was_over_quota(const struct survey *survey, const struct thread *thread,
+bool survey_was_over_quota(const struct habit_survey *survey, const struct thread *thread,
                            uint64_t begin_ns, uint64_t end_ns)
 {
     return sum_tallies(idmap_get(&survey->quotas, (uint32_t)thread->pid), begin_ns, end_ns).end_ns;
@@ -291,7 +292,7 @@ static void learn_thresholds(struct habits *habits, const struct thread *thread)
 }
 
 /* What set off a flight recorder is a stall by the user's own measure. */
-static void heed_trigger(const struct survey *survey, struct habits *habits)
+static void heed_trigger(const struct habit_survey *survey, struct habits *habits)
 {
     uint64_t threshold_ns = catalog_fact_number(survey->catalog, "trigger_threshold_ns");
     if (!threshold_ns)
@@ -301,7 +302,8 @@ static void heed_trigger(const struct survey *survey, struct habits *habits)
     habits->threshold_is_given = true;
 }
 
-static void conclude(struct survey *survey, const struct thread *thread, uint64_t threshold_ns)
+static void conclude(struct habit_survey *survey, const struct thread *thread,
+                     uint64_t threshold_ns)
 {
     struct habits *habits = habits_of(survey, thread);
     habits->prio = habits->prios.lead && habits->prios.value != PRIO_UNKNOWN
@@ -322,7 +324,7 @@ static void conclude(struct survey *survey, const struct thread *thread, uint64_
     histogram_free(&habits->ready);
 }
 
-static void choose_watched(struct survey *survey, const struct selection *selection)
+static void choose_watched(struct habit_survey *survey, const struct selection *selection)
 {
     unsigned all_flags = 0;
     unsigned count = 0;
@@ -340,11 +342,11 @@ static void choose_watched(struct survey *survey, const struct selection *select
     survey->has_latencies = count <= TIMINGS_MOST;
 }
 
-struct survey *survey_run(const struct selection *selection, const struct selection *everyone,
-                          uint64_t threshold_ns, GStringChunk *names)
+struct habit_survey *survey_run(const struct selection *selection, const struct selection *everyone,
+                                uint64_t threshold_ns, GStringChunk *names)
 {
     static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_SPAN_BEGIN, 0};
-    struct survey *survey = g_new0(struct survey, 1);
+    struct habit_survey *survey = g_new0(struct habit_survey, 1);
     struct activity activity;
     struct pass pass;
     survey->catalog = selection->catalog;
@@ -357,7 +359,7 @@ struct survey *survey_run(const struct selection *selection, const struct select
 
     pass_init(&pass, everyone);
     pass.purpose = "learning each thread's habits";
-    activity_init(&activity, &pass, &survey->places, take_piece, survey);
+    activity_init(&activity, &pass, &survey->places, take_phase, survey);
     pass_add(&pass,
              (struct visitor){survey, kinds, take_event, take_interval, take_irq, NULL, expect});
     pass_run(&pass);
@@ -384,7 +386,7 @@ static void free_tallies(void *tallies)
         g_array_unref(tallies);
 }
 
-void survey_free(struct survey *survey)
+void survey_free(struct habit_survey *survey)
 {
     for (size_t i = 0; i < survey->thread_count; i++) {
         histogram_free(&survey->threads[i].latency);

@@ -23,22 +23,22 @@ struct cycle {
 
 enum cycle_turn {
     CYCLE_GOES_ON,
-    CYCLE_BEGINS, /* with this piece */
-    CYCLE_ENDED,  /* just before this piece */
+    CYCLE_BEGINS, /* with this phase */
+    CYCLE_ENDED,  /* just before this phase */
 };
 
-static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct piece *piece)
+static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct phase *phase)
 {
-    if (piece->doing == DOING_UNKNOWN) {
+    if (phase->doing == DOING_UNKNOWN) {
         *cycle = (struct cycle){.awake = true};
         return CYCLE_GOES_ON;
     }
     bool was_awake = cycle->awake;
-    cycle->awake = !piece_is_rest(piece) && (was_awake || piece->doing != DOING_SLEEP);
+    cycle->awake = !phase_is_rest(phase) && (was_awake || phase->doing != DOING_SLEEP);
     if (cycle->awake && !was_awake)
-        *cycle = (struct cycle){true, piece->begin_ns, cycle->begin_ns, 0};
-    if (piece->doing == DOING_RUN)
-        cycle->run_ns += piece_ns(piece);
+        *cycle = (struct cycle){true, phase->begin_ns, cycle->begin_ns, 0};
+    if (phase->doing == DOING_RUN)
+        cycle->run_ns += phase_ns(phase);
     return cycle->awake == was_awake ? CYCLE_GOES_ON : was_awake ? CYCLE_ENDED : CYCLE_BEGINS;
 }
 
@@ -62,23 +62,23 @@ static inline bool is_odd(const struct majority *majority, uint32_t value)
 }
 
 /* A count that describes the time from begin_ns to end_ns. */
-struct tally {
+struct counter_reading {
     uint64_t begin_ns, end_ns;
     uint64_t minor_faults, major_faults, system_ns;
 };
 
-struct sampler {
+struct thinning {
     uint64_t seen;
     uint32_t skip;
 };
 
 /* With thousands of threads these do not stay in the cache, so what the survey touches for every
- * piece comes first. */
+ * phase comes first. */
 struct habits {
     bool watched;
     uint32_t weight;    /* while surveying: of the present cycle */
     struct cycle cycle; /* likewise, and the samplers and the stretch */
-    struct sampler cycle_sampler, ready_sampler;
+    struct thinning cycle_thinning, ready_thinning;
     struct stretch stretch;
     uint64_t most_held_ns; /* of a watched thread, in one stretch */
     struct majority prios;
@@ -87,11 +87,11 @@ struct habits {
     uint64_t cycles, last_gap_ns;
     uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
     uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
-    struct majority haunt, ender;                /* of its sleeps */
+    struct majority place_key, waker_key;        /* of its sleeps */
     struct histogram gaps, lengths, runs, ready; /* while surveying */
     struct histogram latency;                    /* as in struct thread_timing */
 
-    GArray *faults; /* struct tally in order, or NULL */
+    GArray *faults; /* struct counter_reading in order, or NULL */
     bool has_deadlines, may_end_deadlocked, handles_irqs;
     int prio;           /* that it usually ran at */
     uint64_t period_ns; /* roughly; 0 unless it is periodic */
@@ -109,7 +109,7 @@ struct irq_habits {
     uint64_t cpus, run_ns, longest_ns;
 };
 
-struct survey {
+struct habit_survey {
     struct catalog *catalog;
     struct places places;
     bool exact; /* as in struct activity */
@@ -122,7 +122,7 @@ struct survey {
     bool has_latencies;
     struct idmap irqs;        /* to struct irq_habits */
     struct idmap preemptions; /* a pair of thread indexes to a count */
-    struct idmap quotas;      /* a pid to a GArray of struct tally: when it was throttled */
+    struct idmap quotas; /* a pid to a GArray of struct counter_reading: when it was throttled */
     size_t tallies;
     bool saw_every_switch;
     uint64_t lost;
@@ -131,11 +131,12 @@ struct survey {
 };
 
 /* `everyone` is the selection without its choice of threads. Names are kept in `names`. */
-struct survey *survey_run(const struct selection *selection, const struct selection *everyone,
-                          uint64_t threshold_ns, GStringChunk *names);
-void survey_free(struct survey *survey);
+struct habit_survey *survey_run(const struct selection *selection, const struct selection *everyone,
+                                uint64_t threshold_ns, GStringChunk *names);
+void survey_free(struct habit_survey *survey);
 
-static inline struct habits *habits_of(const struct survey *survey, const struct thread *thread)
+static inline struct habits *habits_of(const struct habit_survey *survey,
+                                       const struct thread *thread)
 {
     return &survey->threads[thread->index < survey->thread_count ? thread->index : 0];
 }
@@ -148,10 +149,10 @@ static inline bool is_suspect(const struct habits *habits)
             habits->most_held_ns >= habits->threshold_ns);
 }
 
-static inline void note_latency(struct histogram *latency, const struct piece *piece)
+static inline void note_latency(struct histogram *latency, const struct phase *phase)
 {
-    if (piece->flags & PIECE_WOKEN && piece->flags & PIECE_THEN_RAN)
-        histogram_add(latency, piece_ns(piece));
+    if (phase->flags & PHASE_WOKEN && phase->flags & PHASE_THEN_RAN)
+        histogram_add(latency, phase_ns(phase));
 }
 
 static inline bool prio_is_real_time(const struct thread *thread, int prio)
@@ -160,19 +161,19 @@ static inline bool prio_is_real_time(const struct thread *thread, int prio)
 }
 
 /* Whether a sleep was somewhere other than the thread's usual ones. */
-static inline bool sleep_is_elsewhere(const struct habits *habits, const struct piece *piece)
+static inline bool sleep_is_elsewhere(const struct habits *habits, const struct phase *phase)
 {
-    return piece->haunt && !(piece->flags & PIECE_OLD_CHANNEL) &&
-           is_odd(&habits->haunt, piece->haunt);
+    return phase->place_key && !(phase->flags & PHASE_OLD_CHANNEL) &&
+           is_odd(&habits->place_key, phase->place_key);
 }
 
 /* The sum of a thread's fault counts that overlap a time. */
-struct tally survey_faults(const struct survey *survey, const struct thread *thread,
-                           uint64_t begin_ns, uint64_t end_ns);
+struct counter_reading survey_faults(const struct habit_survey *survey, const struct thread *thread,
+                                     uint64_t begin_ns, uint64_t end_ns);
 /* Whether its cgroup was throttled at about that time. */
-bool survey_was_over_quota(const struct survey *survey, const struct thread *thread,
+bool survey_was_over_quota(const struct habit_survey *survey, const struct thread *thread,
                            uint64_t begin_ns, uint64_t end_ns);
-uint64_t survey_preemptions(const struct survey *survey, const struct thread *of,
+uint64_t survey_preemptions(const struct habit_survey *survey, const struct thread *of,
                             const struct thread *by);
 
 #endif

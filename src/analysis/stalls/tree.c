@@ -5,44 +5,45 @@
 #define NODES_WORTH_PRUNING 512
 #define SLIGHT_ONE_IN 2000
 
-struct tree *tree_new(const struct survey *survey, const struct history *history,
-                      const struct stall *stall)
+struct cause_tree *tree_new(const struct habit_survey *survey, const struct history *history,
+                            const struct stall *stall)
 {
-    const struct node first[] = {
+    const struct cause_node first[] = {
         [NODE_ROOT] = {{.cause = CAUSE_NONE}}, [NODE_EXCUSED] = {{.cause = CAUSE_NONE}}};
-    struct tree *tree = g_new(struct tree, 1);
-    *tree = (struct tree){survey,         history,
-                          stall->thread,  stall->prio,
-                          stall->symptom, g_array_sized_new(false, false, sizeof(struct node), 16)};
+    struct cause_tree *tree = g_new(struct cause_tree, 1);
+    *tree = (struct cause_tree){
+        survey,         history,
+        stall->thread,  stall->prio,
+        stall->symptom, g_array_sized_new(false, false, sizeof(struct cause_node), 16)};
     g_array_append_vals(tree->nodes, first, COUNT_OF(first));
     return tree;
 }
 
-void tree_free(struct tree *tree)
+void tree_free(struct cause_tree *tree)
 {
     g_array_unref(tree->nodes);
     idmap_free(&tree->by_key, NULL);
     g_free(tree);
 }
 
-struct stall_link tree_link(const struct tree *tree, const struct trail *trail,
-                            const struct piece *piece, enum link_kind kind, enum stall_cause cause)
+struct stall_link tree_link(const struct cause_tree *tree, const struct trail *trail,
+                            const struct phase *phase, enum link_kind kind, enum stall_cause cause)
 {
-    bool waits = piece->doing == DOING_SLEEP || piece->doing >= DOING_LOCK;
+    bool waits = phase->doing == DOING_SLEEP || phase->doing >= DOING_LOCK;
     return (struct stall_link){
         .kind = kind,
         .cause = cause,
         .thread = trail->thread,
-        .prio = piece->prio == PRIO_UNKNOWN ? trail->thread->prio : piece->prio,
+        .prio = phase->prio == PRIO_UNKNOWN ? trail->thread->prio : phase->prio,
         .other_prio = PRIO_UNKNOWN,
-        .begin_ns = piece->begin_ns,
-        .end_ns = piece->end_ns,
-        .cpu = piece->cpu,
-        .stack = waits ? piece->spot : 0, /* until the verdict turns it into a stack */
-        .irq_name = piece->flags & PIECE_WOKEN_BY_IRQ ? tree_irq_name(tree, piece->other) : NULL,
-        .syscall = waits ? piece->syscall : NO_SYSCALL,
-        .abi = piece->abi,
-        .iowait = piece->flags & PIECE_IOWAIT,
+        .begin_ns = phase->begin_ns,
+        .end_ns = phase->end_ns,
+        .cpu = phase->cpu,
+        .stack = waits ? phase->place_id : 0, /* until the verdict turns it into a stack */
+        .irq_name = phase->flags & PHASE_WOKEN_BY_IRQ ? tree_irq_name(tree, phase->other) : NULL,
+        .syscall = waits ? phase->syscall : NO_SYSCALL,
+        .abi = phase->abi,
+        .iowait = phase->flags & PHASE_IOWAIT,
     };
 }
 
@@ -60,18 +61,18 @@ static uint64_t key_of(unsigned parent, const struct stall_link *link)
     return key;
 }
 
-unsigned tree_child(struct tree *tree, unsigned parent, const struct stall_link *link)
+unsigned tree_child(struct cause_tree *tree, unsigned parent, const struct stall_link *link)
 {
     uint64_t key = key_of(parent, link);
     tree->steps++;
     unsigned child = GPOINTER_TO_UINT(idmap_get(&tree->by_key, key));
     if (!child) {
-        struct node added = {.link = {.begin_ns = NEVER_NS}, .parent = parent};
+        struct cause_node added = {.link = {.begin_ns = NEVER_NS}, .parent = parent};
         child = tree->nodes->len;
         g_array_append_val(tree->nodes, added);
         idmap_put(&tree->by_key, key, GUINT_TO_POINTER(child));
     }
-    struct node *node = tree_node(tree, child);
+    struct cause_node *node = tree_node(tree, child);
     if (link->end_ns - link->begin_ns >= node->longest_ns) {
         const struct stall_link so_far = node->link;
         node->longest_ns = link->end_ns - link->begin_ns;
@@ -83,7 +84,7 @@ unsigned tree_child(struct tree *tree, unsigned parent, const struct stall_link 
     return child;
 }
 
-void tree_give(struct tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
+void tree_give(struct cause_tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
                uint64_t total_ns)
 {
     for (unsigned at = leaf; at != NODE_ROOT && total_ns; at = tree_node(tree, at)->parent) {
@@ -95,19 +96,19 @@ void tree_give(struct tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end
 }
 
 /* Those that the verdict could come to rest on: the heavy, and the heaviest of each cause. */
-static bool *nodes_worth_keeping(const struct tree *tree)
+static bool *nodes_worth_keeping(const struct cause_tree *tree)
 {
     bool *kept = g_new0(bool, tree->nodes->len);
     uint64_t heaviest_ns[CAUSE_COUNT + 1] = {0};
     uint64_t all_ns = 0;
     for (unsigned at = 0; at < tree->nodes->len; at++) {
-        const struct node *node = tree_node(tree, at);
+        const struct cause_node *node = tree_node(tree, at);
         heaviest_ns[node->link.cause] = MAX(heaviest_ns[node->link.cause], node->link.total_ns);
         all_ns += node->parent == NODE_ROOT ? node->link.total_ns : 0;
     }
     /* A parent comes before its children. */
     for (unsigned at = tree->nodes->len; at-- > 0;) {
-        const struct node *node = tree_node(tree, at);
+        const struct cause_node *node = tree_node(tree, at);
         kept[at] |= at <= NODE_EXCUSED || node->link.total_ns > all_ns / SLIGHT_ONE_IN ||
                     node->link.total_ns == heaviest_ns[node->link.cause] ||
                     (node->parent == NODE_ROOT && node->link.kind == LINK_RUNNING) ||
@@ -117,7 +118,7 @@ static bool *nodes_worth_keeping(const struct tree *tree)
     return kept;
 }
 
-void tree_prune(struct tree *tree)
+void tree_prune(struct cause_tree *tree)
 {
     if (tree->nodes->len < NODES_WORTH_PRUNING)
         return;
@@ -126,7 +127,7 @@ void tree_prune(struct tree *tree)
     unsigned count = NODE_EXCUSED + 1;
     idmap_free(&tree->by_key, NULL);
     for (unsigned at = count; at < tree->nodes->len; at++) {
-        struct node node = *tree_node(tree, at);
+        struct cause_node node = *tree_node(tree, at);
         if (!kept[at]) {
             tree->pruned_ns[node.link.cause] += node.link.total_ns;
             continue;
@@ -138,7 +139,7 @@ void tree_prune(struct tree *tree)
     g_array_set_size(tree->nodes, count);
 }
 
-const char *tree_irq_name(const struct tree *tree, uint32_t irq)
+const char *tree_irq_name(const struct cause_tree *tree, uint32_t irq)
 {
     const struct irq_habits *habits = idmap_get(&tree->survey->irqs, irq);
     return habits ? habits->name : NULL;

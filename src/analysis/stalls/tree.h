@@ -11,14 +11,14 @@
 #define NODE_ROOT 0
 #define NODE_EXCUSED 1 /* a leaf with CAUSE_NONE */
 
-struct node {
+struct cause_node {
     struct stall_link link;
     unsigned parent;
     uint64_t longest_ns; /* of the parts that it was given; its details are that one's */
 };
 
-struct tree {
-    const struct survey *survey;
+struct cause_tree {
+    const struct habit_survey *survey;
     const struct history *history;
     const struct thread *victim;
     int victim_prio;
@@ -32,7 +32,7 @@ struct tree {
 };
 
 /* Why a thread is being looked at. */
-enum role {
+enum trail_role {
     ROLE_VICTIM,
     ROLE_HOLDER,   /* it had something that the last one needed, so all its time counts */
     ROLE_PRODUCER, /* it gives the last one its work, so its own idling is no fault */
@@ -43,53 +43,53 @@ enum role {
 struct trail {
     const struct trail *before;
     const struct thread *thread;
-    enum role role;
-    unsigned node;           /* under which this thread's time goes */
-    unsigned fallback;       /* the leaf for the time that its role excuses */
-    const struct wait *wait; /* the last thread's wait for this one's lock, or NULL */
+    enum trail_role role;
+    unsigned node;                /* under which this thread's time goes */
+    unsigned fallback;            /* the leaf for the time that its role excuses */
+    const struct lock_wait *wait; /* the last thread's wait for this one's lock, or NULL */
     unsigned depth;
 };
 
-static inline struct node *tree_node(const struct tree *tree, unsigned node)
+static inline struct cause_node *tree_node(const struct cause_tree *tree, unsigned node)
 {
-    return &g_array_index(tree->nodes, struct node, node);
+    return &g_array_index(tree->nodes, struct cause_node, node);
 }
 
-/* A link for what the trail's thread did in a piece. */
-struct stall_link tree_link(const struct tree *tree, const struct trail *trail,
-                            const struct piece *piece, enum link_kind kind, enum stall_cause cause);
+/* A link for what the trail's thread did in a phase. */
+struct stall_link tree_link(const struct cause_tree *tree, const struct trail *trail,
+                            const struct phase *phase, enum link_kind kind, enum stall_cause cause);
 
 /* The child of `parent` that is like `link`, which is added if need be. */
-unsigned tree_child(struct tree *tree, unsigned parent, const struct stall_link *link);
+unsigned tree_child(struct cause_tree *tree, unsigned parent, const struct stall_link *link);
 
 /* Gives `total_ns` of the time between `begin_ns` and `end_ns` to a leaf and all above it. */
-void tree_give(struct tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
+void tree_give(struct cause_tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
                uint64_t total_ns);
 
 /* Both: all of a link's time goes to it, as a leaf. */
-static inline void tree_put(struct tree *tree, unsigned parent, const struct stall_link *link)
+static inline void tree_put(struct cause_tree *tree, unsigned parent, const struct stall_link *link)
 {
     tree_give(tree, tree_child(tree, parent, link), link->begin_ns, link->end_ns,
               link->end_ns - link->begin_ns);
 }
 
-static inline bool node_is_recorders(const struct node *node)
+static inline bool node_is_recorders(const struct cause_node *node)
 {
     return node->link.cause != CAUSE_NONE && node->link.other &&
            node->link.other->flags & THREAD_RECORDER;
 }
 
 /* NULL for an interrupt that was never seen. */
-const char *tree_irq_name(const struct tree *tree, uint32_t irq);
+const char *tree_irq_name(const struct cause_tree *tree, uint32_t irq);
 
 /* ready.c: blames a time in which the trail's thread wanted a CPU. `next_cpu` is the one that it
  * got, or CPU_NONE. */
-void blame_ready(struct tree *tree, const struct trail *trail, const struct piece *piece,
+void blame_ready(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
                  int next_cpu);
 
-/* ready.c: from when, up to a piece's end, `cpu` was all taken by interrupts and by threads more
- * urgent than the piece's. */
-uint64_t cpu_taken_since_ns(const struct tree *tree, const struct trail *trail,
-                            const struct piece *piece, int cpu);
+/* ready.c: from when, up to a phase's end, `cpu` was all taken by interrupts and by threads more
+ * urgent than the phase's. */
+uint64_t cpu_taken_since_ns(const struct cause_tree *tree, const struct trail *trail,
+                            const struct phase *phase, int cpu);
 
 #endif

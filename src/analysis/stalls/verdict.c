@@ -11,20 +11,20 @@ struct sampled {
     uint32_t stack; /* one in the function of the program that was sampled most */
 };
 
-static struct sampled samples_in(const struct tree *tree, const struct thread *thread,
+static struct sampled samples_in(const struct cause_tree *tree, const struct thread *thread,
                                  const struct stall_link *link)
 {
     const struct catalog *catalog = tree->survey->catalog;
-    const struct ring *samples = &history_of(tree->history, thread)->samples;
+    const struct time_ring *samples = &history_of(tree->history, thread)->samples;
     struct sampled sampled = {0};
     struct idmap counts = {0};
     size_t most = 0;
     for (uint32_t at = ring_seek(samples, link->begin_ns); at < samples->count; at++) {
-        const struct sample *sample = ring_at(samples, at);
+        const struct stack_sample *sample = ring_at(samples, at);
         if (sample->end_ns > link->end_ns)
             break;
         sampled.count++;
-        sampled.in_faults += place_of(&tree->survey->places, sample->stack) == PLACE_FAULT;
+        sampled.in_faults += place_kind_of(&tree->survey->places, sample->stack) == PLACE_FAULT;
         sampled.in_kernel += catalog_leaf(catalog, sample->stack)->flags & FRAME_KERNEL;
         const struct frame *frame = places_program_frame(&tree->survey->places, sample->stack);
         uint32_t function = frame ? frame->function : 0;
@@ -38,10 +38,11 @@ static struct sampled samples_in(const struct tree *tree, const struct thread *t
 }
 
 /* How much of a thread's running went to page faults, by its samples or else by its counters. */
-static uint64_t faulting_ns(const struct tree *tree, const struct stall_link *link)
+static uint64_t faulting_ns(const struct cause_tree *tree, const struct stall_link *link)
 {
     struct sampled sampled = samples_in(tree, link->thread, link);
-    struct tally tally = survey_faults(tree->survey, link->thread, link->begin_ns, link->end_ns);
+    struct counter_reading tally =
+        survey_faults(tree->survey, link->thread, link->begin_ns, link->end_ns);
     bool counted = tally.minor_faults + tally.major_faults > link->total_ns / FAULT_EVERY_NS &&
                    tally.system_ns >= link->total_ns / FAULTING_SYSTEM_SHARE;
     if (sampled.in_faults && !counted)
@@ -52,7 +53,7 @@ static uint64_t faulting_ns(const struct tree *tree, const struct stall_link *li
                : 0;
 }
 
-static void split_off_faults(struct tree *tree, unsigned leaf, uint64_t excused_ns)
+static void split_off_faults(struct cause_tree *tree, unsigned leaf, uint64_t excused_ns)
 {
     struct stall_link link = tree_node(tree, leaf)->link;
     uint64_t part_ns = MIN(faulting_ns(tree, &link), link.total_ns - excused_ns);
@@ -62,19 +63,19 @@ static void split_off_faults(struct tree *tree, unsigned leaf, uint64_t excused_
     link.cause = CAUSE_PAGE_FAULT;
     link.total_ns = part_ns;
     tree_node(tree, leaf)->link.total_ns -= part_ns;
-    struct node added = {link, tree_node(tree, leaf)->parent, 0};
+    struct cause_node added = {link, tree_node(tree, leaf)->parent, 0};
     g_array_append_val(tree->nodes, added);
 }
 
-static uint64_t excused_in(const struct node *node, uint64_t allowance_ns)
+static uint64_t excused_in(const struct cause_node *node, uint64_t allowance_ns)
 {
     bool own_work = node->parent == NODE_ROOT && node->link.kind == LINK_RUNNING;
     return own_work ? MIN(allowance_ns, node->link.total_ns) : 0;
 }
 
-static void add_details(const struct tree *tree, struct stall_link *link)
+static void add_details(const struct cause_tree *tree, struct stall_link *link)
 {
-    const struct survey *survey = tree->survey;
+    const struct habit_survey *survey = tree->survey;
     link->kernel_function = places_kernel_function(&survey->places, link->stack);
     if (link->stack >= survey->places.stack_count)
         link->stack = 0;
@@ -93,7 +94,7 @@ static const struct thread *culprit_of(const struct stall_link *last)
     return last->other && last->kind != LINK_CIRCLE ? last->other : last->thread;
 }
 
-static void take_chain(const struct tree *tree, struct stall *stall, unsigned leaf)
+static void take_chain(const struct cause_tree *tree, struct stall *stall, unsigned leaf)
 {
     stall->links = 0;
     for (unsigned at = leaf; at != NODE_ROOT; at = tree_node(tree, at)->parent)
@@ -112,7 +113,7 @@ static void take_chain(const struct tree *tree, struct stall *stall, unsigned le
 }
 
 /* A recorder that polls takes a slice of every stall. It is the cause only if it took most. */
-static bool is_recorder_excused(const struct tree *tree, const struct stall *stall)
+static bool is_recorder_excused(const struct cause_tree *tree, const struct stall *stall)
 {
     uint64_t recorder_ns = 0;
     for (unsigned at = 0; at < tree->nodes->len; at++)
@@ -121,7 +122,8 @@ static bool is_recorder_excused(const struct tree *tree, const struct stall *sta
     return recorder_ns < stall_duration_ns(stall) / 4 * 3;
 }
 
-static enum stall_cause main_cause(const struct tree *tree, const uint64_t lost_ns[CAUSE_COUNT])
+static enum stall_cause main_cause(const struct cause_tree *tree,
+                                   const uint64_t lost_ns[CAUSE_COUNT])
 {
     enum stall_cause most = CAUSE_UNKNOWN;
     if (lost_ns[CAUSE_DEADLOCK])
@@ -139,7 +141,7 @@ static enum stall_cause main_cause(const struct tree *tree, const uint64_t lost_
     return most;
 }
 
-uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowance_ns)
+uint64_t tree_conclude(struct cause_tree *tree, struct stall *stall, uint64_t allowance_ns)
 {
     bool recorder_excused = is_recorder_excused(tree, stall);
     uint64_t recorder_ns = 0;
@@ -152,7 +154,7 @@ uint64_t tree_conclude(struct tree *tree, struct stall *stall, uint64_t allowanc
     for (unsigned at = 0; at < tree->nodes->len; at++) {
         if (tree_node(tree, at)->link.kind == LINK_RUNNING)
             split_off_faults(tree, at, excused_in(tree_node(tree, at), allowance_ns));
-        const struct node *node = tree_node(tree, at);
+        const struct cause_node *node = tree_node(tree, at);
         enum stall_cause cause = node->link.cause;
         if (cause == CAUSE_NONE)
             continue;

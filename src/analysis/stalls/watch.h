@@ -7,13 +7,13 @@
 #include "analysis/stalls/finder.h"
 
 /* Where thousands of threads wait for each other, explaining them all would take far longer than
- * reading the trace. So steps are granted at first and for each piece that is read, and whenever
+ * reading the trace. So steps are granted at first and for each phase that is read, and whenever
  * they run out, fewer of the worst stalls are kept, and long ones are only sampled. */
 #define STEPS_AT_FIRST 300000
 #define STEPS_AFTER_CUT 100000
 #define STALLS_KEPT_LEAST 100
 
-struct span {
+struct deadline_span {
     uint64_t depth, begin_ns, deadline_ns;
     char name[THREAD_NAME_SIZE];
 };
@@ -21,8 +21,8 @@ struct span {
 struct watch {
     struct histogram *latency; /* to be added to, or NULL */
     struct stretch stretch;
-    uint64_t least_held_ns; /* for a stretch to be worth judging */
-    struct tree *so_far;    /* the causes of a long stretch until `explained_ns`, or NULL */
+    uint64_t least_held_ns;    /* for a stretch to be worth judging */
+    struct cause_tree *so_far; /* the causes of a long stretch until `explained_ns`, or NULL */
     uint64_t explained_ns;
     struct cycle cycle;
     uint64_t cycle_reported_ns; /* of the present cycle, in stalls */
@@ -32,18 +32,18 @@ struct watch {
     bool is_active;      /* the thread is a suspect, and has not ended */
     bool is_periodic, starting;
     int prio;
-    GArray *spans; /* struct span: those that are open and have a deadline; or NULL */
+    GArray *spans; /* struct deadline_span: those that are open and have a deadline; or NULL */
 };
 
 struct finder {
     struct stalls *stalls;
-    struct survey *survey;
+    struct habit_survey *survey;
     struct activity activity;
     struct history history;
     struct watch *watches; /* by thread index */
-    struct rhythm *rhythms;
-    size_t pieces_until_review;
-    int64_t pieces_until_epoch;
+    struct cycle_starts *rhythms;
+    size_t phases_until_review;
+    int64_t phases_until_epoch;
     uint64_t epoch_ns; /* when the present one began */
     guint kept_most;
     uint64_t steps, steps_granted; /* of explaining */
@@ -54,10 +54,11 @@ struct finder {
 /* keeping.c */
 
 /* Adds a part of a stall to its tree. */
-void finder_blame(struct finder *finder, struct tree *tree, uint64_t begin_ns, uint64_t end_ns);
+void finder_blame(struct finder *finder, struct cause_tree *tree, uint64_t begin_ns,
+                  uint64_t end_ns);
 /* Gives a stall its cause, and returns whether at least `least_ns` of it were lost. If so, the
  * caller keeps the stall or frees its chain. */
-bool finder_conclude(struct finder *finder, struct tree *tree, struct stall *stall,
+bool finder_conclude(struct finder *finder, struct cause_tree *tree, struct stall *stall,
                      uint64_t allowance_ns, uint64_t least_ns);
 /* Both, for the whole of a stall. */
 bool finder_explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
@@ -85,21 +86,21 @@ static inline void close_stretch(struct finder *finder, const struct thread *thr
     g_clear_pointer(&watch->so_far, tree_free);
 }
 
-static inline void watch_piece(struct finder *finder, const struct thread *thread,
-                               struct watch *watch, const struct piece *piece)
+static inline void watch_phase(struct finder *finder, const struct thread *thread,
+                               struct watch *watch, const struct phase *phase)
 {
-    watch->prio = piece->prio == PRIO_UNKNOWN ? thread->prio : piece->prio;
-    watch->last_end_ns = piece->end_ns;
-    if (piece_is_held_up(piece))
-        stretch_extend(&watch->stretch, piece);
-    else if (watch->stretch.open && !stretch_goes_through(&watch->stretch, piece))
+    watch->prio = phase->prio == PRIO_UNKNOWN ? thread->prio : phase->prio;
+    watch->last_end_ns = phase->end_ns;
+    if (phase_is_held_up(phase))
+        stretch_extend(&watch->stretch, phase);
+    else if (watch->stretch.open && !stretch_goes_through(&watch->stretch, phase))
         close_stretch(finder, thread, watch);
 }
 
 /* cycles.c */
 
-void watch_periodic_piece(struct finder *finder, const struct thread *thread, struct watch *watch,
-                          struct piece piece);
+void watch_periodic_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
+                          struct phase phase);
 void judge_last_cycle(struct finder *finder, const struct thread *thread, struct watch *watch);
 
 /* deadlines.c */

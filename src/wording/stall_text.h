@@ -1,11 +1,9 @@
-/* Stalls as sentences and as JSON, the same for the terminal and the page. Each text is for
+/* Stalls as sentences, the same for the terminal and the page. Each text is for
  * g_free(), and holds names from the target as they are: escape it for where it goes. */
-#ifndef STINT_ANALYSIS_STALLS_WORDS_H
-#define STINT_ANALYSIS_STALLS_WORDS_H
+#ifndef STINT_WORDING_STALL_TEXT_H
+#define STINT_WORDING_STALL_TEXT_H
 
 #include "analysis/stalls.h"
-
-#include <jansson.h>
 
 /* "priority-inversion", as in JSON and CSV. */
 const char *cause_name(enum stall_cause cause);
@@ -35,12 +33,5 @@ char *stall_remedy(const struct stalls *stalls, const struct stall *stall);
 
 /* What the trace lacks for a full explanation, as a list of lines for g_strfreev(). */
 char **stalls_lacking(const struct stalls *stalls);
-
-/* One item of "stalls" in `why --format json`; docs/why.md has the keys. */
-json_t *stall_json(const struct stalls *stalls, const struct stall *stall);
-/* One item of "threads". */
-json_t *timing_json(const struct thread_timing *timing);
-/* The whole of it, with the `most` worst stalls and the worst of every group. */
-json_t *stalls_json(const struct stalls *stalls, size_t most);
 
 #endif

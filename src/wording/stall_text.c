@@ -1,4 +1,4 @@
-#include "analysis/stalls/words.h"
+#include "wording/stall_text.h"
 
 #include "analysis/locks.h"
 #include "analysis/syscall_names.h"

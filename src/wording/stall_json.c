@@ -1,7 +1,9 @@
-#include "analysis/stalls/words.h"
+#include "wording/stall_json.h"
+
 #include "text/escape.h"
 #include "text/labels.h"
 #include "text/table.h"
+#include "wording/stall_text.h"
 
 #include <string.h>
 
