@@ -59,9 +59,9 @@ static void take_interval(void *self, const struct interval *interval)
 static void take_irq(void *self, const struct irq_span *span)
 {
     struct irq_usage *own = irq_usage_of(self, span->irq);
-    own->count++;
+    own->count += !span->is_resumed;
     own->time_ns += span->end_ns - span->begin_ns;
-    own->worst_ns = MAX(own->worst_ns, span->end_ns - span->begin_ns);
+    own->worst_ns = MAX(own->worst_ns, span->earlier_ns + span->end_ns - span->begin_ns);
 }
 
 static void clear_thread(gpointer own)

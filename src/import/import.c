@@ -243,6 +243,14 @@ static void end_lines_at_returns(char *at, const char *end)
             *at = '\n';
 }
 
+static void survey_states(struct state_survey *survey, struct span rest)
+{
+    for (const char *end; !survey->is_settled && (end = memchr(rest.at, '\n', span_size(rest)));
+         rest.at = end + 1)
+        import_survey_line(survey, (struct span){rest.at, end});
+    state_survey_judge(survey);
+}
+
 static bool note_block(struct input *input, size_t size, struct error *error)
 {
     input->bytes += size;
@@ -262,6 +270,7 @@ static bool read_lines(struct input *input, FILE *stream, struct error *error)
     for (size_t size; (size = fread(block + kept, 1, BLOCK_BYTES - kept, stream));) {
         struct span rest = {block, block + kept + size};
         end_lines_at_returns(block, rest.end);
+        survey_states(&input->importer.states, rest);
         for (const char *end; (end = memchr(rest.at, '\n', span_size(rest))); rest.at = end + 1) {
             if (!too_long)
                 take_line(input, (struct span){rest.at, end});
@@ -330,6 +339,7 @@ bool import_text(FILE *stream, int output, const char *output_name,
     catalog_free(importer->catalog);
     idmap_free(&importer->threads, g_free);
     idmap_free(&importer->named_irqs, NULL);
+    idmap_free(&importer->states.away, NULL);
     g_array_unref(importer->frames);
     g_free(importer->counter);
     return imported;

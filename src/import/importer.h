@@ -4,12 +4,14 @@
 
 #include "import/import.h"
 #include "import/line.h"
+#include "import/switch_states.h"
 #include "trace/writer.h"
 
 struct imported_thread {
     int32_t tid, pid;
     int prio;
     bool exited;
+    uint64_t died_ns; /* when it last left a CPU, if it was dead by then; else 0 */
     uint8_t name_size;
     char name[THREAD_NAME_SIZE];
     uint64_t span_depth;
@@ -37,6 +39,7 @@ struct importer {
     bool has_broken_switch;
     bool is_last_line; /* and has no end, so it may have been cut */
     struct idmap named_irqs;
+    struct state_survey states;
 
     /* The perf event whose frames may follow, and those frames, innermost first. */
     bool takes_frames;
@@ -62,6 +65,8 @@ struct imported_thread *importer_see_thread(struct importer *importer, int64_t t
  * what follows it. */
 bool import_trace_event(struct importer *importer, const struct line *line, struct span name,
                         struct span fields);
+/* Shows the survey of states any switch or wakeup in a line that is yet to be imported. */
+void import_survey_line(struct state_survey *survey, struct span text);
 /* A line of the sched_switch tracer that Linux had until 2.6.38. */
 bool import_tracer_line(struct importer *importer, const struct line *line);
 /* A line of `perf script`, whatever its event. */

@@ -1,6 +1,8 @@
 /* The kernel's trace events, in each of the forms that they have been printed in. */
-#include "format/linux_states.h"
+#include "base/clock.h"
 #include "import/importer.h"
+
+#define LAST_WAIT_MOST_NS (100 * NS_PER_MS)
 
 /* A thread as an event names it. */
 struct mention {
@@ -20,32 +22,51 @@ static bool parse_short_mention(struct span text, bool after_task, struct mentio
            take_last_text(&mention->name, ":");
 }
 
-static enum thread_state parse_state(struct span text, const struct imported_thread *thread)
+static void put_start(struct importer *importer, const struct line *line,
+                      const struct mention *child, int32_t pid, int32_t parent_tid)
 {
-    int64_t bits;
-    if (span_size(text) > 2 && take_text(&text, "0x")) /* a space follows it in the line */
-        return state_of_switch_bits((uint32_t)g_ascii_strtoull(text.at, NULL, 16), thread->exited);
-    if (take_number(&text, &bits))
-        return state_of_switch_bits((uint32_t)bits, thread->exited);
-    if (!span_size(text) || *text.at == '?')
-        return thread->exited ? STATE_DEAD : STATE_UNKNOWN;
-    return span_is(text, "D|N") ? STATE_SLEEPING : state_of_letter(*text.at);
+    struct event event =
+        event_make(KIND_THREAD_START, importer->now_ns, line->cpu, (int32_t)child->tid);
+    event.as.thread_start.pid = pid;
+    event.as.thread_start.parent_tid = parent_tid;
+    importer_put(importer, &event, 0);
+    g_free(idmap_remove(&importer->threads, (uint32_t)child->tid));
+    importer_see_thread(importer, child->tid, child->name, pid, PRIO_UNKNOWN);
+}
+
+/* For a thread that is woken or gets a CPU. If it had died, its tid has been reused; but a zombie
+ * can still wait briefly for a lock, on its way out. */
+static int32_t see_living(struct importer *importer, const struct line *line,
+                          const struct mention *mention)
+{
+    const struct imported_thread *thread = idmap_get(&importer->threads, (uint32_t)mention->tid);
+    if (thread && thread->died_ns &&
+        (importer->now_ns - thread->died_ns > LAST_WAIT_MOST_NS ||
+         span_size(mention->name) != thread->name_size ||
+         memcmp(mention->name.at, thread->name, thread->name_size) != 0))
+        put_start(importer, line, mention, (int32_t)mention->tid, 0);
+    return importer_see_thread(importer, mention->tid, mention->name, 0, PRIO_UNKNOWN)->tid;
 }
 
 static void put_switch(struct importer *importer, const struct line *line,
-                       const struct mention *prev, struct span state, const struct mention *next)
+                       const struct mention *prev, struct printed_state state,
+                       const struct mention *next)
 {
     /* Switches need a CPU, and a capture without that column is of one. */
     struct event event =
         event_make(KIND_SWITCH, importer->now_ns, MAX(line->cpu, 0), (int32_t)prev->tid);
-    event.as.sched_switch.prev_state =
-        parse_state(state, importer_see_thread(importer, prev->tid, prev->name, 0, prev->prio));
-    event.as.sched_switch.next_tid =
-        importer_see_thread(importer, next->tid, next->name, 0, PRIO_UNKNOWN)->tid;
+    event.as.sched_switch.next_tid = see_living(importer, line, next);
     event.as.sched_switch.prev_prio = prev->prio;
     event.as.sched_switch.next_prio = next->prio;
+    struct imported_thread *thread =
+        importer_see_thread(importer, prev->tid, prev->name, 0, prev->prio);
+    state.exited = thread->exited;
+    state.thread_name = prev->name;
+    switch_set_printed_state(&event, &state, &importer->states, importer->classes & EVENTS_WAKEUPS);
+    bool is_dead = prev->tid > TID_IDLE && event.as.sched_switch.prev_state == STATE_DEAD;
+    thread->died_ns = is_dead ? event.time_ns : 0;
     importer_put(importer, &event, EVENTS_SWITCHES);
-    if (line->of_perf && event.as.sched_switch.prev_state != STATE_DEAD)
+    if (line->of_perf && !is_dead)
         importer->pending = event_make(KIND_BLOCKED_AT, event.time_ns, event.cpu, event.tid);
 }
 
@@ -76,14 +97,20 @@ static bool parse_short_switch(struct span text, struct mention *prev, struct sp
            parse_short_mention(text, false, next);
 }
 
+static bool parse_switch(struct span text, struct mention *prev, struct printed_state *state,
+                         struct mention *next)
+{
+    *state = (struct printed_state){.by_plugin = !take_text(&text, "prev_comm=")};
+    return (state->by_plugin ? parse_short_switch : parse_long_switch)(text, prev, &state->text,
+                                                                       next);
+}
+
 static bool take_switch(struct importer *importer, const struct line *line, struct span fields)
 {
     struct mention prev;
     struct mention next;
-    struct span state;
-    bool parsed = take_text(&fields, "prev_comm=")
-                      ? parse_long_switch(fields, &prev, &state, &next)
-                      : parse_short_switch(fields, &prev, &state, &next);
+    struct printed_state state;
+    bool parsed = parse_switch(fields, &prev, &state, &next);
     /* A number at the very end of the input may have lost digits, unless it is the thread's usual.
      */
     if (parsed && importer->is_last_line && is_digit(fields.end[-1]) &&
@@ -120,8 +147,7 @@ static void put_wakeup(struct importer *importer, const struct line *line,
                        const struct mention *woken)
 {
     struct event event = importer_event(importer, line, KIND_WAKEUP);
-    event.as.wakeup.woken_tid =
-        importer_see_thread(importer, woken->tid, woken->name, 0, PRIO_UNKNOWN)->tid;
+    event.as.wakeup.woken_tid = see_living(importer, line, woken);
     event.as.wakeup.prio = woken->prio;
     event.as.wakeup.flags = line->in_irq ? WAKEUP_FROM_IRQ : 0;
     importer_put(importer, &event, EVENTS_WAKEUPS);
@@ -148,21 +174,6 @@ static bool take_wakeup(struct importer *importer, const struct line *line, stru
     return importer->has_waking || take_new_wakeup(importer, line, fields);
 }
 
-static void put_start(struct importer *importer, const struct line *line,
-                      const struct mention *child, bool is_thread)
-{
-    const struct imported_thread *parent =
-        importer_see_thread(importer, line->tid, (struct span){0}, 0, PRIO_UNKNOWN);
-    struct event event =
-        event_make(KIND_THREAD_START, importer->now_ns, line->cpu, (int32_t)child->tid);
-    event.as.thread_start.pid = is_thread ? parent->pid : child->tid;
-    event.as.thread_start.parent_tid = parent->tid;
-    importer_put(importer, &event, 0);
-    g_free(idmap_remove(&importer->threads, (uint32_t)child->tid));
-    importer_see_thread(importer, child->tid, child->name, (int32_t)event.as.thread_start.pid,
-                        PRIO_UNKNOWN);
-}
-
 /* "pid=12 comm=bash clone_flags=3d0f00 oom_score_adj=0" */
 static bool take_new_task(struct importer *importer, const struct line *line, struct span fields)
 {
@@ -174,7 +185,10 @@ static bool take_new_task(struct importer *importer, const struct line *line, st
         !take_until(&fields, " ", &flags))
         return false;
     importer->has_new_task = true;
-    put_start(importer, line, &child, g_ascii_strtoull(flags.at, NULL, 16) & clone_thread);
+    bool is_thread = g_ascii_strtoull(flags.at, NULL, 16) & clone_thread;
+    int32_t parent_pid =
+        importer_see_thread(importer, line->tid, (struct span){0}, 0, PRIO_UNKNOWN)->pid;
+    put_start(importer, line, &child, is_thread ? parent_pid : (int32_t)child.tid, line->tid);
     return true;
 }
 
@@ -188,7 +202,7 @@ static bool take_fork(struct importer *importer, const struct line *line, struct
               : take_last_text(&fields, ":") && take_after_last(&fields, "  child ", &child.name)))
         return false;
     if (!importer->has_new_task)
-        put_start(importer, line, &child, false);
+        put_start(importer, line, &child, (int32_t)child.tid, line->tid);
     return true;
 }
 
@@ -329,6 +343,23 @@ bool import_trace_event(struct importer *importer, const struct line *line, stru
                     (struct span){name.at, line->rest.end});
 }
 
+void import_survey_line(struct state_survey *survey, struct span text)
+{
+    struct span before;
+    struct mention first;
+    struct mention next;
+    struct printed_state state;
+    if (take_until(&text, "sched_switch: ", &before)) {
+        if (parse_switch(span_trimmed(text), &first, &state, &next))
+            state_survey_switch(survey, first.tid, state.text, next.tid);
+    } else if (take_until(&text, "sched_waking: ", &before) ||
+               take_until(&text, "sched_wakeup: ", &before)) {
+        text = span_trimmed(text);
+        if (take_mention(&text, &first))
+            state_survey_wakeup(survey, first.tid);
+    }
+}
+
 /* "  123:120:S" */
 static bool take_tracer_mention(struct span *text, struct mention *mention, struct span *state)
 {
@@ -362,7 +393,7 @@ bool import_tracer_line(struct importer *importer, const struct line *line)
         return false;
     other.name = text;
     if (switches)
-        put_switch(importer, line, &current, state, &other);
+        put_switch(importer, line, &current, (struct printed_state){.text = state}, &other);
     else
         put_wakeup(importer, line, &other);
     return true;

@@ -11,8 +11,11 @@ void state_init(struct state *state, struct catalog *catalog, const struct state
 
 void state_free(struct state *state)
 {
-    for (size_t i = 0; i < state->thread_capacity; i++)
+    for (size_t i = 0; i < state->thread_capacity; i++) {
+        if (state->threads[i])
+            g_free(state->threads[i]->irqs);
         g_free(state->threads[i]);
+    }
     g_free(state->threads);
     g_free(state->cpus);
     idmap_free(&state->irq_names, g_free);
@@ -102,7 +105,7 @@ static inline void enter(struct state *state, struct thread_now *now, enum threa
         now->open.begin_uncertainty_ns = uncertainty_ns;
     }
     now->open.state = next;
-    now->open.iowait = false;
+    now->open.iowait = now->ready_unless_woken = false;
 }
 
 /* A thread can turn up on one CPU before it is seen to leave another: the CPUs' clocks differ a
@@ -127,6 +130,59 @@ static void forget_cpu(struct state *state, struct cpu_now *cpu, uint64_t since_
     stint->prio = PRIO_UNKNOWN;
 }
 
+static void report_irq(struct state *state, struct irq_span *span, uint64_t end_ns)
+{
+    span->end_ns = end_ns;
+    if (state->observer.irq)
+        state->observer.irq(state->observer.self, span);
+}
+
+static bool is_soft(uint64_t irq)
+{
+    return irq >= IRQ_SOFT && irq < IRQ_VECTOR;
+}
+
+/* A soft IRQ, and the timer that it may be running, leave the CPU with the thread that they are in.
+ * The idle task cannot be preempted there, so in its case the end was not recorded. */
+static void preempt_irqs(struct state *state, struct cpu_now *cpu, uint64_t time_ns)
+{
+    unsigned depth = cpu->irq_depth;
+    if (!is_soft(cpu->irqs[0].irq))
+        return;
+    cpu->irq_depth = 0;
+    state->lacks_soft_exits |= cpu->stint.thread->index == THREAD_INDEX_IDLE;
+    if (state->lacks_soft_exits || !is_real(cpu->stint.thread))
+        return;
+    struct thread_now *now = state_of(state, cpu->stint.thread);
+    if (!now->irqs)
+        now->irqs = g_new(struct preempted_irqs, 1);
+    now->irqs->depth = depth;
+    while (depth-- > 0) {
+        report_irq(state, &cpu->irqs[depth], time_ns);
+        now->irqs->spans[depth] = cpu->irqs[depth];
+    }
+}
+
+static void resume_irqs(struct cpu_now *cpu, struct thread_now *now)
+{
+    for (cpu->irq_depth = 0; cpu->irq_depth < now->irqs->depth; cpu->irq_depth++) {
+        struct irq_span *span = &cpu->irqs[cpu->irq_depth];
+        *span = now->irqs->spans[cpu->irq_depth];
+        span->earlier_ns += span->end_ns - span->begin_ns;
+        span->is_resumed = true;
+        span->begin_ns = cpu->stint.begin_ns;
+        span->cpu = cpu->stint.cpu;
+    }
+    g_clear_pointer(&now->irqs, g_free);
+}
+
+/* Nobody woke it; but a CPU that went idle meanwhile shows that the wakeup is merely missing. */
+static bool was_preempted(const struct state *state, const struct thread_now *now)
+{
+    return now->ready_unless_woken && now->open.state == STATE_SLEEPING &&
+           state->cpus[now->open.cpu].idled_ns < now->open.begin_ns;
+}
+
 static inline void begin_stint(struct state *state, struct cpu_now *cpu,
                                const struct thread *thread, int prio)
 {
@@ -134,9 +190,15 @@ static inline void begin_stint(struct state *state, struct cpu_now *cpu,
     stint->thread = thread;
     stint->prio = prio;
     cpu->seen = true;
+    if (thread->index == THREAD_INDEX_IDLE)
+        cpu->idled_ns = stint->begin_ns;
     if (!is_real(thread))
         return;
     struct thread_now *now = state_of(state, thread);
+    if (now->irqs)
+        resume_irqs(cpu, now);
+    if (was_preempted(state, now))
+        now->open.state = STATE_READY;
     if (now->early_waker && is_reported(now->open.state)) {
         now->open.state = STATE_READY;
         now->open.waker = now->early_waker;
@@ -193,12 +255,16 @@ static inline void apply_switch(struct state *state, const struct event *event,
     } else if (cpu->stint.thread != prev) {
         explain_stranger(state, cpu, prev, event->time_ns);
     }
+    if (cpu->irq_depth)
+        preempt_irqs(state, cpu, event->time_ns);
     turn(state, &cpu->stint, event->time_ns, uncertainty_ns, left);
 
     struct thread_now *now = state_of(state, prev);
     if (is_real(prev) && !runs_elsewhere(now, cpu->stint.cpu)) {
         enter(state, now, left, event->time_ns, uncertainty_ns);
         now->open.iowait = event->as.sched_switch.flags & SWITCH_IOWAIT;
+        now->ready_unless_woken =
+            event->as.sched_switch.flags & SWITCH_READY_UNLESS_WOKEN && now->open.cpu != CPU_NONE;
         if (prev_prio != PRIO_UNKNOWN)
             now->open.prio = prev_prio;
         if (left == STATE_READY)
@@ -272,6 +338,8 @@ static void apply_loss(struct state *state, const struct event *event)
         struct thread_now *now = state->threads[i];
         if (now && is_reported(now->open.state))
             enter(state, now, STATE_UNKNOWN, since_ns, 0);
+        if (now)
+            g_clear_pointer(&now->irqs, g_free);
     }
 }
 
@@ -316,8 +384,13 @@ static void apply_description(struct state *state, const struct event *event, st
     catalog_touch_thread(state->catalog, thread);
 }
 
-static void apply_irq_enter(struct cpu_now *cpu, const struct event *event)
+static void apply_irq_enter(struct state *state, struct cpu_now *cpu, const struct event *event)
 {
+    /* Soft IRQs do not nest. */
+    if (cpu->irq_depth && is_soft(cpu->irqs[0].irq) && is_soft(event->as.irq_enter.irq)) {
+        state->lacks_soft_exits = true;
+        cpu->irq_depth = 0;
+    }
     if (cpu->irq_depth == IRQ_DEPTH_MOST)
         cpu->irq_depth = 0; /* their exits were missed */
     cpu->irqs[cpu->irq_depth] = (struct irq_span){.begin_ns = event->time_ns,
@@ -334,9 +407,8 @@ static void apply_irq_exit(struct state *state, struct cpu_now *cpu, const struc
         if (span->irq != event->as.irq_exit.irq)
             continue;
         cpu->irq_depth = depth;
-        span->end_ns = event->time_ns;
-        if (state->observer.irq)
-            state->observer.irq(state->observer.self, span);
+        state->lacks_soft_exits &= !is_soft(span->irq);
+        report_irq(state, span, event->time_ns);
         return;
     }
 }
@@ -389,7 +461,7 @@ struct thread *state_apply(struct state *state, const struct event *event)
         apply_wakeup(state, event, thread);
         break;
     case KIND_IRQ_ENTER:
-        apply_irq_enter(cpu_of(state, event), event);
+        apply_irq_enter(state, cpu_of(state, event), event);
         break;
     case KIND_IRQ_EXIT:
         apply_irq_exit(state, cpu_of(state, event), event);

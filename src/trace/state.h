@@ -22,11 +22,22 @@ struct interval {
     bool woken_from_irq;          /* the waker was merely interrupted */
 };
 
+/* Under PREEMPT_RT a soft IRQ runs in a thread and can lose the CPU with it. It then has a span for
+ * each of that thread's stints. */
 struct irq_span {
     uint64_t begin_ns, end_ns;
     uint32_t irq;
     int cpu;
-    unsigned depth; /* how many others it interrupted */
+    unsigned depth;      /* how many others it interrupted */
+    bool is_resumed;     /* this is not its first span */
+    uint64_t earlier_ns; /* the length of those before */
+};
+
+#define IRQ_DEPTH_MOST 8
+
+struct preempted_irqs {
+    unsigned depth;
+    struct irq_span spans[IRQ_DEPTH_MOST];
 };
 
 struct state_observer {
@@ -41,14 +52,15 @@ struct thread_now {
     uint8_t policy;
     int32_t base_prio;
     bool described, exited;
+    bool ready_unless_woken;          /* see enum switch_flag */
     const struct thread *early_waker; /* woke it just before it left the CPU */
+    struct preempted_irqs *irqs;      /* what it was serving when it left the CPU, or NULL */
 };
-
-#define IRQ_DEPTH_MOST 8
 
 struct cpu_now {
     struct interval stint;
-    bool seen; /* false until something says who runs here */
+    bool seen;         /* false until something says who runs here */
+    uint64_t idled_ns; /* when it last went idle */
     unsigned irq_depth;
     struct irq_span irqs[IRQ_DEPTH_MOST];
 };
@@ -60,6 +72,7 @@ struct state {
     struct state_observer observer;
     uint64_t begin_ns, now_ns;
     bool begun;
+    bool lacks_soft_exits;       /* a soft IRQ never ended, and none has since */
     uint64_t missed_switches;    /* at least so many, which the source did not report as lost */
     struct thread_now **threads; /* by index; use state_of() */
     size_t thread_capacity;

@@ -104,6 +104,8 @@ enum policy {
 enum switch_flag {
     SWITCH_IOWAIT = 1 << 0,   /* the thread left to wait for I/O */
     SWITCH_INFERRED = 1 << 1, /* worked out from polls, not seen */
+    /* The kernel did not say whether the thread slept or was preempted; the state is the former. */
+    SWITCH_READY_UNLESS_WOKEN = 1 << 2,
 };
 
 enum wakeup_flag {
