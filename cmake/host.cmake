@@ -26,7 +26,6 @@ stint_glob_deep(HOST_SOURCES src/recorder/switches/bpf/*.c src/link/*.c src/text
 list(APPEND HOST_SOURCES ${TARGET_SOURCES})
 list(FILTER HOST_SOURCES EXCLUDE REGEX "/format/crc\\.c$|\\.bpf\\.c$")
 stint_glob(CLI_SOURCES src/cli/*.c)
-stint_table(stage STAGE stage ${HOST_SOURCES})
 stint_table(command COMMAND cmd ${CLI_SOURCES})
 stint_table(route ROUTE route ${CLI_SOURCES})
 

@@ -13,7 +13,7 @@ function(stint_glob_deep result)
 endfunction()
 
 # Writes tables/NAME_table.h, with a row MACRO(x) for each file PREFIX_x.c among the rest of the
-# arguments. This is how a command, route, source or stage is added by adding its file.
+# arguments. This is how a command, route or export is added by adding its file.
 function(stint_table name macro prefix)
   set(rows "")
   foreach(path IN LISTS ARGN)

@@ -6,26 +6,22 @@
 #include <assert.h>
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    MOST_OPTIONS = 96,
     FIRST_LONG_ONLY = 256, /* getopt's codes for options without a letter */
 };
 
-static struct given {
-    const struct option_spec *spec;
-    const char *text;
-} * given;
-static size_t given_count;
-
 void options_add(struct option_tables *options, const struct option_spec *table)
 {
-    assert(options->count < COUNT_OF(options->tables));
-    if (table)
-        options->tables[options->count++] = table;
+    for (; table && table->name; table++) {
+        assert(options->count < OPTIONS_MOST);
+        options->specs[options->count++] = *table;
+    }
 }
 
 static bool store_number(const char *text, unsigned *value, struct error *error)
@@ -42,9 +38,6 @@ static bool store_number(const char *text, unsigned *value, struct error *error)
 static bool store(const struct option_spec *spec, const char *text, struct error *error)
 {
     struct option_list *list = spec->value;
-    given = memory_resize(given, given_count + 1, sizeof *given);
-    given[given_count].spec = spec;
-    given[given_count++].text = spec->type == OPTION_FLAG ? NULL : text;
     switch (spec->type) {
     case OPTION_FLAG:
         *(bool *)spec->value = true;
@@ -67,16 +60,15 @@ static bool store(const struct option_spec *spec, const char *text, struct error
 
 /* The tables as getopt_long wants them. */
 struct getopt_tables {
-    const struct option_spec *specs[MOST_OPTIONS];
-    struct option longs[MOST_OPTIONS + 1];
-    char letters[2 * MOST_OPTIONS + 3];
+    const struct option_spec *specs[OPTIONS_MOST];
+    struct option longs[OPTIONS_MOST + 1];
+    char letters[2 * OPTIONS_MOST + 3];
     size_t count;
 };
 
 static void add_for_getopt(struct getopt_tables *tables, const struct option_spec *spec)
 {
     size_t at = tables->count++;
-    assert(at < MOST_OPTIONS);
     tables->specs[at] = spec;
     tables->longs[at].name = spec->name;
     tables->longs[at].has_arg = spec->type == OPTION_FLAG ? no_argument : required_argument;
@@ -103,8 +95,7 @@ int options_parse(const struct option_tables *options, int argc, char **argv,
     memset(&tables, 0, sizeof tables);
     memcpy(tables.letters, operands_end_options ? "+:" : ":", 2);
     for (size_t i = 0; i < options->count; i++)
-        for (const struct option_spec *spec = options->tables[i]; spec->name; spec++)
-            add_for_getopt(&tables, spec);
+        add_for_getopt(&tables, &options->specs[i]);
 
     for (int code; (code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1;) {
         const struct option_spec *spec = spec_of(&tables, code);
@@ -125,12 +116,33 @@ int options_parse(const struct option_tables *options, int argc, char **argv,
     return optind;
 }
 
-void options_each_given(const struct option_spec *table,
-                        void (*take)(void *context, const char *name, const char *text),
-                        void *context)
+/* The value of an option that has one, as it would be typed. */
+static struct label value_text(const struct option_spec *spec)
 {
-    for (size_t i = 0; i < given_count; i++)
-        for (const struct option_spec *spec = table; spec && spec->name; spec++)
-            if (given[i].spec == spec)
-                take(context, spec->name, given[i].text);
+    struct label label = {""};
+    if (spec->type == OPTION_NUMBER)
+        snprintf(label.text, sizeof label.text, "%u", *(unsigned *)spec->value);
+    else if (spec->type == OPTION_DURATION)
+        snprintf(label.text, sizeof label.text, "%" PRIu64 "ns", *(uint64_t *)spec->value);
+    return label;
+}
+
+void options_each_changed(const struct option_tables *options, const struct option_tables *defaults,
+                          void (*take)(void *context, const char *name, const char *text),
+                          void *context)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        const struct option_spec *spec = &options->specs[i];
+        const struct option_list *list = spec->value;
+        const char *const *text = spec->value;
+        struct label number = value_text(spec);
+        if (spec->type == OPTION_FLAG && *(bool *)spec->value)
+            take(context, spec->name, NULL);
+        else if (spec->type == OPTION_TEXT && *text != *(const char **)defaults->specs[i].value)
+            take(context, spec->name, *text);
+        else if (strcmp(number.text, value_text(&defaults->specs[i]).text) != 0)
+            take(context, spec->name, number.text);
+        for (size_t item = 0; spec->type == OPTION_LIST && item < list->count; item++)
+            take(context, spec->name, list->items[item]);
+    }
 }

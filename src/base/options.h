@@ -29,11 +29,14 @@ struct option_spec {
     const char *help;
 };
 
+#define OPTIONS_MOST 96
+
 struct option_tables {
-    const struct option_spec *tables[24];
+    struct option_spec specs[OPTIONS_MOST];
     size_t count;
 };
 
+/* Copies the rows of `table`, which may be NULL. */
 void options_add(struct option_tables *options, const struct option_spec *table);
 
 /* Stores the options in argv[1...] and returns the index of the first operand, having moved the
@@ -42,10 +45,10 @@ void options_add(struct option_tables *options, const struct option_spec *table)
 int options_parse(const struct option_tables *options, int argc, char **argv,
                   bool operands_end_options, struct error *error);
 
-/* Calls `take` with each option of `table` that was given, in order; `text` is NULL for a flag.
- * This is how options are passed on to an agent. */
-void options_each_given(const struct option_spec *table,
-                        void (*take)(void *context, const char *name, const char *text),
-                        void *context);
+/* Calls `take` with what a command line must say for `defaults` to become `options`, which has the
+ * same rows over other values; `text` is NULL for a flag. This is how settings reach an agent. */
+void options_each_changed(const struct option_tables *options, const struct option_tables *defaults,
+                          void (*take)(void *context, const char *name, const char *text),
+                          void *context);
 
 #endif

@@ -3,10 +3,17 @@
 #include "base/file.h"
 #include "cli/recording.h"
 #include "cli/status.h"
-#include "recorder/settings.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static struct record_settings settings;
+
+static void add_options(struct option_tables *options)
+{
+    recording_options_add(options, &settings);
+    flight_options_add(options, &settings);
+}
 
 static bool show_status(struct recording *recording)
 {
@@ -25,8 +32,8 @@ static int run(char **operands)
     struct error close_error;
     struct resolve_options options;
     struct capture_status status;
-    const struct route *route = recording_choose(operands, &options, &error);
-    if (route && strcmp(record_settings.output, "-") == 0 && isatty(STDOUT_FILENO)) {
+    const struct route *route = recording_choose(&settings, operands, &options, &error);
+    if (route && strcmp(settings.output, "-") == 0 && isatty(STDOUT_FILENO)) {
         route = NULL;
         error_set(&error, "-o - would write the trace to the terminal");
     }
@@ -34,22 +41,23 @@ static int run(char **operands)
         return fail_usage(&error);
 
     uint64_t begin_ns = clock_now_ns();
-    struct recording recording = {capture_to_file(record_settings.output, &options), show_status,
-                                  &begin_ns, EXIT_SUCCESS, false};
+    struct recording recording = {&settings,    capture_to_file(settings.output, &options),
+                                  show_status,  &begin_ns,
+                                  EXIT_SUCCESS, false};
     bool recorded = route->run(&recording, &error);
     status_show("naming the stacks...");
     bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);
     status_clear();
     if (!recorded) {
         if (recording.status == 126 || recording.status == 127) /* the command could not be run */
-            file_undo_trace(record_settings.output);
+            file_undo_trace(settings.output);
         fail(&error);
         return recording.status ? recording.status : EXIT_FAILURE;
     }
     if (!saved)
         return fail(&close_error);
     if (status.bytes)
-        sayf("wrote %s: %" PRIu64 " events, %s, %" PRIu64 " lost", record_settings.output,
+        sayf("wrote %s: %" PRIu64 " events, %s, %" PRIu64 " lost", settings.output,
              status.counts.events, size_label(status.bytes).text, status.counts.lost);
     return recording.status;
 }
@@ -68,6 +76,6 @@ const struct command command_record = {
                 "stint record -a -d 5s --ssh root@board",
     .rank = 10,
     .runs_command = true,
-    .add_options = recording_options_add,
+    .add_options = add_options,
     .run = run,
 };

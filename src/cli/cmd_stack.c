@@ -2,19 +2,16 @@
 #include "cli/reading.h"
 #include "cli/recording.h"
 #include "cli/remote.h"
-#include "recorder/settings.h"
 #include "text/escape.h"
 #include "trace/module_notes.h"
 
-#include <getopt.h>
 #include <string.h>
 
 enum {
     THREADS_NAMED = 8 /* in the heading of a group */
 };
 
-static unsigned count = 1;
-static const char *frequency = "10";
+static unsigned count = 1, frequency = 10;
 static bool with_lines, with_kernel;
 
 static void add_options(struct option_tables *options)
@@ -22,7 +19,7 @@ static void add_options(struct option_tables *options)
     static const struct option_spec table[] = {
         {"count", 'n', OPTION_NUMBER, &count, "TIMES",
          "take the stacks so many times, and add them up"},
-        {"frequency", 'F', OPTION_TEXT, &frequency, "HZ", "so many times a second (default: 10)"},
+        {"frequency", 'F', OPTION_NUMBER, &frequency, "HZ", "so many times a second (default: 10)"},
         {"lines", 'l', OPTION_FLAG, &with_lines, NULL,
          "read the debug data, for files, lines and inlined functions"},
         {"kernel", 'k', OPTION_FLAG, &with_kernel, NULL,
@@ -220,23 +217,6 @@ static void print(const struct snapshot *snapshot, enum output_format format)
     explain_unnamed(snapshot->catalog);
 }
 
-/* It is a recording, so that it can go by any route. */
-static const struct route *choose_route(const char *process, unsigned times, const char *sampler,
-                                        struct resolve_options *naming, struct error *error)
-{
-    static char times_text[16];
-    const char *words[] = {"stack",    "-p", process,   "-e",        "stacks", "--snapshots",
-                           times_text, "-F", frequency, "--sampler", sampler,  NULL};
-    int word_count = COUNT_OF(words) - 1;
-    struct option_tables tables = {0};
-    snprintf(times_text, sizeof times_text, "%u", times);
-    record_options_add(&tables);
-    optind = 0; /* getopt starts afresh */
-    if (options_parse(&tables, word_count, (char **)words, false, error) < 0)
-        return NULL;
-    return recording_choose((char **)words + word_count, naming, error);
-}
-
 static bool go_on(struct recording *recording)
 {
     (void)recording;
@@ -251,7 +231,8 @@ static void snapshot_free(struct snapshot *snapshot)
     catalog_free(snapshot->catalog);
 }
 
-/* Returns the exit status. The snapshot is to be freed even after a failure. */
+/* It is a recording, so that it can go by any route. Returns the exit status. The snapshot is to be
+ * freed even after a failure. */
 static int take_stacks(const char *process, unsigned times, const char *sampler,
                        struct snapshot *snapshot)
 {
@@ -265,11 +246,18 @@ static int take_stacks(const char *process, unsigned times, const char *sampler,
         .groups = g_ptr_array_new_with_free_func(free_group),
     };
     state_init(&snapshot->state, snapshot->catalog, NULL);
-    const struct route *route = choose_route(process, times, sampler, &naming, &error);
+    struct record_settings settings = record_defaults;
+    settings.process = process;
+    settings.event_list = "stacks";
+    settings.sampling.snapshots = times;
+    settings.sampling.hz = frequency;
+    settings.sampling.method = sampler;
+    const struct route *route = recording_choose(&settings, (char *[]){NULL}, &naming, &error);
     if (!route)
         return fail_usage(&error);
     naming.without_lines = !with_lines;
     struct recording recording = {
+        &settings,
         capture_to_sink(snapshot->catalog, (struct event_sink){snapshot, take_event}, &naming),
         go_on};
     bool recorded = route->run(&recording, &error);

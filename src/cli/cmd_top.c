@@ -2,8 +2,6 @@
 #include "cli/recording.h"
 #include "cli/status.h"
 #include "cli/top_screen.h"
-#include "recorder/settings.h"
-#include "recorder/source.h"
 #include "text/table.h"
 #include "view/live.h"
 
@@ -11,8 +9,7 @@
 
 #define LEAST_INTERVAL_NS (10 * NS_PER_MS)
 
-extern const struct source source_flight;
-
+static struct record_settings settings;
 static uint64_t interval_ns = NS_PER_S;
 static const char *format_name = "text";
 static struct top_screen *screen;
@@ -27,12 +24,7 @@ static void add_options(struct option_tables *options)
         {0},
     };
     options_add(options, table);
-    /* The flight recorder would hold the stream back. */
-    struct option_tables recording = {0};
-    recording_options_add(&recording);
-    for (size_t i = 0; i < recording.count; i++)
-        if (recording.tables[i] != source_flight.options)
-            options_add(options, recording.tables[i]);
+    recording_options_add(options, &settings);
 }
 
 static bool wants_json(void)
@@ -69,7 +61,7 @@ static bool goes_on(struct recording *recording)
 
 static bool check_options(struct error *error)
 {
-    if (strcmp(record_settings.output, "trace.stint") != 0)
+    if (strcmp(settings.output, "trace.stint") != 0)
         return error_set(error, "-o: top keeps no trace; use stint record for that");
     if (interval_ns < LEAST_INTERVAL_NS)
         return error_set(error, "--interval: the least is 10ms");
@@ -82,12 +74,12 @@ static int run(char **operands)
     struct error error;
     struct error close_error;
     struct resolve_options options;
-    const struct route *route = recording_choose(operands, &options, &error);
+    if (!settings.event_list)
+        settings.event_list = "-waits"; /* no column uses them */
+    const struct route *route = recording_choose(&settings, operands, &options, &error);
     if (!route || !check_options(&error))
         return fail_usage(&error);
 
-    if (!record_settings.event_list)
-        record_settings.classes &= ~(unsigned)EVENTS_WAITS; /* no column uses them */
     screen = wants_json() ? NULL : top_screen_new();
     if (screen) {
         options.notice = notice;
@@ -95,7 +87,8 @@ static int run(char **operands)
     }
     struct catalog *catalog = catalog_new();
     struct live *live = live_new(catalog, interval_ns, show, NULL);
-    struct recording recording = {capture_to_sink(catalog, live_sink(live), &options), goes_on};
+    struct recording recording = {&settings, capture_to_sink(catalog, live_sink(live), &options),
+                                  goes_on};
     bool recorded = route->run(&recording, &error);
     capture_close(recording.capture, true, NULL, &close_error);
     live_finish(live);

@@ -90,8 +90,7 @@ static void print_command_help(const struct command *command, const struct optio
     }
     printf("\nOptions:\n");
     for (size_t i = 0; i < options->count; i++)
-        for (const struct option_spec *spec = options->tables[i]; spec->name; spec++)
-            print_option(spec);
+        print_option(&options->specs[i]);
     print_examples(command->examples);
 }
 
@@ -124,7 +123,7 @@ static int run_command(const struct command *command, int argc, char **argv)
         {"help", 'h', OPTION_FLAG, &wants_help, NULL, "show this help"},
         {0},
     };
-    struct option_tables options = {{0}, 0};
+    struct option_tables options = {.count = 0};
     struct error error;
     if (command->add_options)
         command->add_options(&options);

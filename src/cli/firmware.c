@@ -2,7 +2,6 @@
 
 #include "cli/reading.h"
 #include "format/classes.h"
-#include "recorder/settings.h"
 
 #include <string.h>
 
@@ -16,8 +15,8 @@ void firmware_prepare(struct resolve_options *options)
 bool firmware_open(struct firmware *firmware, const char *option, struct recording *recording,
                    struct error *error)
 {
-    if (record_settings.command || record_settings.process ||
-        strcmp(record_settings.source, "auto") != 0) {
+    if (recording->settings->command || recording->settings->process ||
+        strcmp(recording->settings->source, "auto") != 0) {
         recording->status = EXIT_USAGE;
         return error_set(error,
                          "%s records what is at its address; it takes no command, -p or "
@@ -39,8 +38,9 @@ void firmware_close(struct firmware *firmware)
     store_free(firmware->store);
 }
 
-bool firmware_offers(unsigned classes, const char *advice, struct error *error)
+bool firmware_offers(const struct recording *recording, unsigned classes, const char *advice,
+                     struct error *error)
 {
-    unsigned lacking = record_settings.named_classes & ~classes;
+    unsigned lacking = recording->settings->named_classes & ~classes;
     return !lacking || error_set(error, "-e %s: %s", classes_text(lacking).text, advice);
 }

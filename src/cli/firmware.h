@@ -23,6 +23,7 @@ bool firmware_open(struct firmware *firmware, const char *option, struct recordi
 void firmware_close(struct firmware *firmware);
 
 /* Fails if -e names a class that is not among `classes`. `advice` ends the message. */
-bool firmware_offers(unsigned classes, const char *advice, struct error *error);
+bool firmware_offers(const struct recording *recording, unsigned classes, const char *advice,
+                     struct error *error);
 
 #endif

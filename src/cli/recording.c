@@ -1,7 +1,6 @@
 #include "cli/recording.h"
 
 #include "cli/reading.h"
-#include "recorder/settings.h"
 
 #define ROUTE(name) extern const struct route route_##name;
 #include "route_table.h"
@@ -13,16 +12,17 @@ static const struct route *const routes[] = {
 };
 #undef ROUTE
 
-void recording_options_add(struct option_tables *options)
+void recording_options_add(struct option_tables *options, struct record_settings *settings)
 {
-    record_options_add(options);
+    *settings = record_defaults;
+    record_options_add(options, settings);
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         options_add(options, routes[i]->options);
     naming_options_add(options);
 }
 
-const struct route *recording_choose(char **operands, struct resolve_options *options,
-                                     struct error *error)
+const struct route *recording_choose(struct record_settings *settings, char **command,
+                                     struct resolve_options *options, struct error *error)
 {
     const struct route *route = &route_local;
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
@@ -34,7 +34,7 @@ const struct route *recording_choose(char **operands, struct resolve_options *op
         }
         route = routes[i];
     }
-    if (!record_settings_finish(operands, error))
+    if (!record_settings_finish(settings, command, error))
         return NULL;
     *options = naming_options();
     if (route->prepare)

@@ -6,9 +6,11 @@
 #define STINT_CLI_RECORDING_H
 
 #include "cli/command.h"
+#include "recorder/settings.h"
 #include "resolve/capture.h"
 
 struct recording {
+    const struct record_settings *settings;
     struct capture *capture;
     /* To be called a few times a second while recording; false asks for the end. */
     bool (*tick)(struct recording *recording);
@@ -23,15 +25,15 @@ struct route {
     bool (*chosen)(void);
     /* Adds to the resolver's options before the capture is made; may be NULL. */
     void (*prepare)(struct resolve_options *options);
-    /* Records what `record_settings` asks for into the capture, until that ends or SIGINT comes. */
+    /* Records what the settings ask for into the capture, until that ends or SIGINT comes. */
     bool (*run)(struct recording *recording, struct error *error);
 };
 
-/* The options of the recorder, of every route, and for names. */
-void recording_options_add(struct option_tables *options);
+/* The options of the recorder, which store into `settings`; of every route; and for names. */
+void recording_options_add(struct option_tables *options, struct record_settings *settings);
 
-/* Checks the options and the command in `operands`, and fills `options`. NULL is a usage error. */
-const struct route *recording_choose(char **operands, struct resolve_options *options,
-                                     struct error *error);
+/* Finishes the settings, with `command` as theirs, and fills `options`. NULL is a usage error. */
+const struct route *recording_choose(struct record_settings *settings, char **command,
+                                     struct resolve_options *options, struct error *error);
 
 #endif

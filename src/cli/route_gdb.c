@@ -2,8 +2,6 @@
 #include "base/clock.h"
 #include "cli/firmware.h"
 #include "cli/interrupt.h"
-#include "recorder/settings.h"
-#include "recorder/stacks/sampling.h"
 #include "stub/resumer.h"
 #include "stub/session.h"
 
@@ -92,8 +90,8 @@ static bool record(struct recording *recording, const struct firmware *firmware,
                                    firmware->store,
                                    firmware->elf,
                                    &stream,
-                                   record_settings.duration_ns,
-                                   sampling_settings.hz,
+                                   recording->settings->duration_ns,
+                                   recording->settings->sampling.hz,
                                    goes_on,
                                    &progress};
     if (link_is_recording(link))
@@ -121,8 +119,8 @@ static bool run(struct recording *recording, struct error *error)
                                         : "--ring needs --gdb");
     }
     if ((!reads_ring &&
-         !firmware_offers(EVENTS_STACKS, "a stub gives only stacks; the probe records more",
-                          error)) ||
+         !firmware_offers(recording, EVENTS_STACKS,
+                          "a stub gives only stacks; the probe records more", error)) ||
         !firmware_open(&firmware, "--gdb", recording, error))
         return false;
     struct link *link = link_open(address, error);

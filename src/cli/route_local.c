@@ -17,7 +17,7 @@ static void tick(void *context, struct recorder *recorder)
 static bool run(struct recording *recording, struct error *error)
 {
     struct recorder recorder;
-    recorder_init(&recorder, &record_settings,
+    recorder_init(&recorder, recording->settings,
                   (struct output){recording->capture, write_to_capture});
     recorder.progress = tick;
     recorder.context = recording;

@@ -10,8 +10,6 @@
 #include "format/coder.h"
 #include "format/probe_notes.h"
 #include "link/link.h"
-#include "recorder/settings.h"
-#include "recorder/stacks/sampling.h"
 #include "stub/image.h"
 
 #include <inttypes.h>
@@ -62,13 +60,13 @@ static bool take_hello(struct listener *self, const struct event *hello, struct 
     }
     if (!(uint32_t)hello->as.probe_hello.clock_hz)
         return error_set(error, "the firmware's stint_probe_config has no clock_hz");
-    if (!firmware_offers(classes,
+    if (!firmware_offers(self->recording, classes,
                          "the firmware does not record that; add it to `events` in its "
                          "stint_probe_config",
                          error))
         return false;
-    if (!self->clock_hz && sampling_settings.hz &&
-        sampling_settings.hz != hello->as.probe_hello.sample_hz)
+    if (!self->clock_hz && self->recording->settings->sampling.hz &&
+        self->recording->settings->sampling.hz != hello->as.probe_hello.sample_hz)
         sayf("-F has no effect: the firmware sets the rate, of %" PRIu64 " samples a second",
              hello->as.probe_hello.sample_hz);
     self->clock_hz = (uint32_t)hello->as.probe_hello.clock_hz;
@@ -117,9 +115,9 @@ static void skip(struct listener *self, size_t size)
 
 static bool has_recorded_enough(const struct listener *self)
 {
-    return record_settings.duration_ns && self->clock_hz &&
+    return self->recording->settings->duration_ns && self->clock_hz &&
            (double)self->recorded_ticks / (double)self->clock_hz * NS_PER_S >=
-               (double)record_settings.duration_ns;
+               (double)self->recording->settings->duration_ns;
 }
 
 static bool take_input(struct listener *self, bool last, struct error *error)
@@ -178,7 +176,7 @@ static bool is_silent(const struct listener *self)
 {
     uint64_t now_ns = clock_now_ns();
     uint64_t quiet_ns = now_ns - self->heard_ns;
-    uint64_t duration_ns = record_settings.duration_ns;
+    uint64_t duration_ns = self->recording->settings->duration_ns;
     if (!self->clock_hz && self->foreign_bytes + self->checked.size > UNHEARD_BYTES_MOST)
         return true;
     return quiet_ns > PATIENCE_NS ||
@@ -196,8 +194,9 @@ static bool receive(struct listener *self, struct error *error)
         self->input.size += (size_t)MAX(size, 0);
         if (!take_input(self, size < 0, error))
             return false;
-        if (size == LINK_ENDED && (link_is_recording(self->link) || !record_settings.duration_ns ||
-                                   has_recorded_enough(self)))
+        if (size == LINK_ENDED &&
+            (link_is_recording(self->link) || !self->recording->settings->duration_ns ||
+             has_recorded_enough(self)))
             break;
         if (size < 0 && self->clock_hz)
             return error_set(error, "%s; what came before is in the trace", why_ended.text);

@@ -2,7 +2,6 @@
 #include "cli/recording.h"
 #include "cli/remote.h"
 #include "format/block.h"
-#include "recorder/settings.h"
 
 #include <string.h>
 
@@ -13,17 +12,21 @@ static void add_option(void *arguments, const char *name, const char *text)
                         g_strdup_printf("--%s%s%s", name, text ? "=" : "", text ? text : ""));
 }
 
-static GPtrArray *agent_arguments(void)
+static GPtrArray *agent_arguments(struct record_settings settings)
 {
     GPtrArray *arguments = g_ptr_array_new_with_free_func(g_free);
-    struct option_tables options = {0};
+    struct record_settings defaults = record_defaults;
+    struct option_tables asked = {0};
+    struct option_tables unchanged = {0};
     g_ptr_array_add(arguments, g_strdup("record"));
     g_ptr_array_add(arguments, g_strdup("--output=-"));
-    record_options_add(&options);
-    for (size_t i = 0; i < options.count; i++)
-        options_each_given(options.tables[i], add_option, arguments);
+    record_options_add(&asked, &settings);
+    flight_options_add(&asked, &settings);
+    record_options_add(&unchanged, &defaults);
+    flight_options_add(&unchanged, &defaults);
+    options_each_changed(&asked, &unchanged, add_option, arguments);
     g_ptr_array_add(arguments, g_strdup("--"));
-    for (char **word = record_settings.command; word && *word; word++)
+    for (char **word = settings.command; word && *word; word++)
         g_ptr_array_add(arguments, g_strdup(*word));
     g_ptr_array_add(arguments, NULL);
     return arguments;
@@ -42,11 +45,12 @@ static bool tick(void *context)
 
 static bool run(struct recording *recording, struct error *error)
 {
-    g_autoptr(GPtrArray) arguments = agent_arguments();
+    g_autoptr(GPtrArray) arguments = agent_arguments(*recording->settings);
     struct remote_job job = {
         .arguments = (const char *const *)arguments->pdata,
-        .runs_command = record_settings.command != NULL,
-        .needs_preload = record_settings.command && record_settings.classes & EVENTS_PRELOADED,
+        .runs_command = recording->settings->command != NULL,
+        .needs_preload =
+            recording->settings->command && recording->settings->classes & EVENTS_PRELOADED,
         .take_trace = take_trace,
         .tick = tick,
         .context = recording,

@@ -25,22 +25,10 @@ static inline unsigned block_slot(uint64_t lock, uint64_t site)
     return ((uint32_t)lock * 0x9e3779b1U + (uint32_t)site * 0x85ebca6bU) >> (32 - BLOCK_SLOT_BITS);
 }
 
-/* The class that a record belongs to; 0 for one that the others rest on, such as a stack. */
-static inline unsigned block_class_of(unsigned kind)
-{
-    if (kind == KIND_CALL_ENTER || kind == KIND_CALL_EXIT)
-        return EVENTS_CALLS;
-    if (kind / 16 == KIND_ALLOC / 16)
-        return EVENTS_HEAP;
-    if (kind == KIND_LOCK_ACQUIRE || kind == KIND_LOCK_RELEASE || kind == KIND_LOCK_SIGNAL)
-        return EVENTS_LOCKS;
-    return kind / 16 == KIND_WAIT_BEGIN / 16 && kind != KIND_BLOCK ? EVENTS_WAITS : 0;
-}
-
 /* Whether a record may go from a program into the trace as it is. */
 static inline bool block_may_hold(unsigned kind)
 {
-    return block_class_of(kind) || kind == KIND_RAW_STACK;
+    return kind_class(kind) & EVENTS_PRELOADED || kind == KIND_RAW_STACK;
 }
 
 /* What the writer's and the reader's coder are set to at the start of a block. */

@@ -24,14 +24,14 @@ enum field_type {
 #define MASK(type, a, b, c, d, e, f, g, h, i, j, ...)                                          \
     (HAS(type, a, 0) | HAS(type, b, 1) | HAS(type, c, 2) | HAS(type, d, 3) | HAS(type, e, 4) | \
      HAS(type, f, 5) | HAS(type, g, 6) | HAS(type, h, 7) | HAS(type, i, 8) | HAS(type, j, 9))
-#define SHAPE(member, keep, ...)                                             \
-    {                                                                        \
-        sizeof(((struct event *)0)->as.member) / sizeof(uint64_t), keep,     \
-            MASK(TYPE_ZIGZAG, __VA_ARGS__), MASK(TYPE_ADDRESS, __VA_ARGS__), \
-            MASK(TYPE_STACK, __VA_ARGS__), MASK(TYPE_PLACE, __VA_ARGS__)     \
+#define SHAPE(member, class, keep, ...)                                         \
+    {                                                                           \
+        sizeof(((struct event *)0)->as.member) / sizeof(uint64_t), keep, class, \
+            MASK(TYPE_ZIGZAG, __VA_ARGS__), MASK(TYPE_ADDRESS, __VA_ARGS__),    \
+            MASK(TYPE_STACK, __VA_ARGS__), MASK(TYPE_PLACE, __VA_ARGS__)        \
     }
-#define ROW(NAME, member, number, keep, fields) \
-    [number] = SHAPE(member, KEEP_##keep, fields 0, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+#define ROW(NAME, member, number, class, keep, fields) \
+    [number] = SHAPE(member, EVENTS_##class, KEEP_##keep, fields 0, 0, 0, 0, 0, 0, 0, 0, 0, 0),
 
 const struct kind_shape kind_shapes[KIND_LIMIT] = {KINDS(ROW)};
 

@@ -17,9 +17,9 @@
 #define A U
 #define S U
 #define P U
-#define KIND_MEMBER(NAME, member, number, keep, fields) \
-    struct {                                            \
-        fields                                          \
+#define KIND_MEMBER(NAME, member, number, class, keep, fields) \
+    struct {                                                   \
+        fields                                                 \
     } member; /* NOLINT(bugprone-macro-parentheses) */
 
 struct event {
@@ -78,9 +78,15 @@ enum kind_keep {
 struct kind_shape {
     uint8_t fields; /* 0 for a kind that this version does not know */
     uint8_t keep;
+    uint16_t event_class;
     uint16_t zigzagged, addresses, stacks, places;
 };
 
 extern const struct kind_shape kind_shapes[KIND_LIMIT];
+
+static inline unsigned kind_class(unsigned kind)
+{
+    return kind_shapes[kind].event_class;
+}
 
 #endif

@@ -1,8 +1,12 @@
 /* The one table of record kinds, gathered from a file for each family.
  *
- * A row is K(NAME, member, number, keep, fields): the kind is KIND_NAME and its fields are
- * `event.as.member.field`. Once released, a row's number and the order of its fields never change;
- * fields may be added at the end. Put the fields that are seldom zero first.
+ * A row is K(NAME, member, number, class, keep, fields): the kind is KIND_NAME and its fields are
+ * `event.as.member.field`. A new row takes any free number below KIND_LIMIT. Once released, a row's
+ * number and the order of its fields never change; fields may be added at the end. Put the fields
+ * that are seldom zero first.
+ *
+ * `class` is an enum event_class without its EVENTS_: what `-e` calls the record, and what is
+ * reported as lost if it is dropped.
  *
  * Field types:
  *   U  an unsigned number
@@ -40,7 +44,7 @@
 
 #define KIND_LIMIT 128
 
-#define KIND_NUMBER(NAME, member, number, keep, fields) KIND_##NAME = (number),
+#define KIND_NUMBER(NAME, member, number, class, keep, fields) KIND_##NAME = (number),
 enum kind {
     KINDS(KIND_NUMBER)
 };

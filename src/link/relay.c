@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "format/chunk.h"
 #include "link/channel.h"
-#include "recorder/output/outbox.h"
+#include "recorder/output/destination.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -87,7 +87,7 @@ static void become_job(struct relay *relay, const int *pipes)
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     for (int i = 0; i < JOB_PIPES; i++)
         dup2(moved[i], i + 1);
-    setenv(OUTBOX_FD_VARIABLE, (char[]){'0' + TRACE_FD, '\0'}, 1);
+    setenv(TRACE_FD_VARIABLE, (char[]){'0' + TRACE_FD, '\0'}, 1);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -1,7 +1,7 @@
 #include "linux/interrupts.h"
 
-#include "base/clock.h"
 #include "base/file.h"
+#include "format/kinds.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -47,75 +47,11 @@ void interrupts_parse(const char *text, bool soft,
     }
 }
 
-static void emit_name(void *context, const struct interrupt_line *line)
-{
-    struct recorder *recorder = context;
-    struct event record = event_make(KIND_IRQ_NAME, recorder->now_ns, CPU_NONE, TID_UNKNOWN);
-    char name[64];
-    snprintf(name, sizeof name, "%s%.*s", line->irq & IRQ_SOFT ? "softirq " : "",
-             (int)line->name_size, line->name);
-    record.as.irq_name.irq = line->irq;
-    event_set_text(&record, name);
-    recorder_emit(recorder, &record);
-}
-
-static void read_lists(struct buffer *text,
-                       void (*take)(void *context, const struct interrupt_line *line),
-                       void *context)
+void interrupts_read(struct buffer *text,
+                     void (*take)(void *context, const struct interrupt_line *line), void *context)
 {
     if (file_read_all("/proc/interrupts", text))
         interrupts_parse((char *)text->bytes, false, take, context);
     if (file_read_all("/proc/softirqs", text))
         interrupts_parse((char *)text->bytes, true, take, context);
-}
-
-void interrupts_emit_names(struct recorder *recorder)
-{
-    struct buffer text = {0};
-    read_lists(&text, emit_name, recorder);
-    buffer_free(&text);
-}
-
-struct counting {
-    struct recorder *recorder;
-    struct interrupt_counts *counts;
-    uint64_t now_ns;
-};
-
-static void emit_count(void *context, const struct interrupt_line *line)
-{
-    const struct counting *counting = context;
-    struct interrupt_counts *counts = counting->counts;
-    uint64_t *total = idmap_get(&counts->totals, line->irq);
-    if (!total) {
-        total = memory_new(1, sizeof *total);
-        idmap_put(&counts->totals, line->irq, total);
-    }
-    if (counts->read_ns && line->count > *total) {
-        struct event record = event_make(KIND_IRQ_COUNT, counting->now_ns, CPU_NONE, TID_UNKNOWN);
-        record.as.irq_count.irq = line->irq;
-        record.as.irq_count.count = line->count - *total;
-        record.as.irq_count.interval_ns = counting->now_ns - counts->read_ns;
-        recorder_emit(counting->recorder, &record);
-    }
-    *total = line->count;
-}
-
-void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
-                            uint64_t now_ns)
-{
-    struct counting counting = {recorder, counts, now_ns};
-    if (now_ns < counts->due_ns)
-        return;
-    uint64_t began_ns = clock_now_ns();
-    read_lists(&counts->text, emit_count, &counting);
-    uint64_t pause_ns = 1024 * (clock_now_ns() - began_ns);
-    counts->read_ns = now_ns;
-    counts->due_ns = now_ns + (pause_ns < NS_PER_S / 5 ? pause_ns : NS_PER_S / 5);
-}
-
-void interrupt_counts_free(struct interrupt_counts *counts)
-{
-    idmap_free(&counts->totals, free);
-    buffer_free(&counts->text);
 }

@@ -135,7 +135,7 @@ static bool turn_page(struct preload_thread *thread, unsigned classes)
 static inline bool put(struct preload_thread *thread, const struct event *event, unsigned flags)
 {
     if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST + event->size) &&
-        !turn_page(thread, block_class_of(event->kind)))
+        !turn_page(thread, kind_class(event->kind)))
         return false;
     if (flags)
         thread->page->flags |= flags;

@@ -124,7 +124,7 @@ static void try_recording(struct findings *findings, const struct record_setting
 /* Asks each source that `record` passed over for its reason. */
 static void explain_choice(struct findings *findings, const struct record_settings *settings)
 {
-    for (const struct source *const *each = sources_by_rank(); *each; each++) {
+    for (const struct source *const *each = all_sources; *each; each++) {
         const struct source *source = *each;
         struct recorder recorder;
         struct error error;
@@ -184,12 +184,9 @@ static void suggest(struct findings *findings)
 bool doctor_examine(struct buffer *text)
 {
     static char *command[] = {"/proc/self/exe", NULL};
-    const struct record_settings settings = {
-        .command = command,
-        .source = "auto",
-        .output = "-",
-        .classes = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS | EVENTS_STACKS,
-    };
+    struct record_settings settings = record_defaults;
+    settings.command = command;
+    settings.classes = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS | EVENTS_STACKS;
     struct findings findings = {.text = text, .label = "", .source = ""};
     describe_system(&findings);
     try_recording(&findings, &settings);

@@ -5,7 +5,7 @@
 #include "base/cursor.h"
 #include "base/duration.h"
 #include "format/classes.h"
-#include "recorder/output/outbox.h"
+#include "recorder/detach.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -24,6 +24,9 @@ void recorder_init(struct recorder *recorder, const struct record_settings *sett
     recorder->cpus = proc_cpu_count();
     recorder->stop_ns = NEVER_NS;
     recorder->failure_status = 1;
+    recorder->detaching = -1;
+    recorder->now_ns = clock_now_ns();
+    recorder->filter = (struct filter){.recorder = recorder, .next = output, .due_ns = NEVER_NS};
     raw_stream_init(&recorder->stream, output);
     sigprocmask(SIG_SETMASK, NULL, &recorder->original_signals);
 }
@@ -39,13 +42,6 @@ static bool is_worth_trying(const struct recorder *recorder, const struct source
            (strcmp(chosen, "auto") == 0 ? !source->on_request : strcmp(chosen, source->name) == 0);
 }
 
-static void add_observer(struct open_source **list, struct open_source *open)
-{
-    while (*list)
-        list++;
-    *list = open;
-}
-
 static bool try_source(struct recorder *recorder, const struct source *source, struct error *error)
 {
     assert(recorder->source_count < RECORDER_MOST_SOURCES);
@@ -58,15 +54,13 @@ static bool try_source(struct recorder *recorder, const struct source *source, s
     if (source->provides & EVENTS_SWITCHES)
         recorder->switch_source = source->name;
     if (source->observe)
-        add_observer(recorder->observers[0], open);
-    if (source->observe && source->rank <= SOURCE_RANK_OUTPUT)
-        add_observer(recorder->observers[1], open);
+        recorder->observers[recorder->observer_count++] = open;
     return true;
 }
 
 static bool open_sources(struct recorder *recorder, bool before_command, struct error *error)
 {
-    for (const struct source *const *each = sources_by_rank(); *each; each++) {
+    for (const struct source *const *each = all_sources; *each; each++) {
         const struct source *source = *each;
         if (source->before_command != before_command || !is_worth_trying(recorder, source) ||
             try_source(recorder, source, error))
@@ -124,6 +118,18 @@ static void note_facts(struct recorder *recorder)
         recorder_fact(recorder, "command=%s", recorder->settings->command[0]);
 }
 
+static void open_filter(struct recorder *recorder)
+{
+    /* The flight recorder needs no queue: it writes only at the end, which is worth waiting for. */
+    static const struct filter_type *const types[] = {&filter_flight, &filter_queue};
+    struct filter *filter = &recorder->filter;
+    for (size_t i = 0; i < COUNT_OF(types) && !filter->type; i++)
+        if ((filter->self = types[i]->open(filter)))
+            filter->type = types[i];
+    if (filter->type)
+        recorder->stream.output = (struct output){filter->self, filter->type->write, NULL};
+}
+
 bool recorder_open(struct recorder *recorder, struct error *error)
 {
     const struct record_settings *settings = recorder->settings;
@@ -137,6 +143,10 @@ bool recorder_open(struct recorder *recorder, struct error *error)
         recorder->failure_status = errno == ENOENT ? 127 : 126;
         return false;
     }
+    if (settings->detach && (recorder->detaching = detach_begin(error)) < 0)
+        return false;
+    recorder->own_pid = getpid();
+    open_filter(recorder);
     if (!open_sources(recorder, true, error) ||
         (settings->command &&
          !program_fork(program, settings->command, &recorder->original_signals, error)))
@@ -154,6 +164,8 @@ void recorder_free(struct recorder *recorder)
         const struct open_source *open = &recorder->sources[--recorder->source_count];
         open->source->close(open->self);
     }
+    if (recorder->filter.type)
+        recorder->filter.type->close(recorder->filter.self);
     program_free(&recorder->program);
     idmap_free(&recorder->tasks, free);
     raw_stream_free(&recorder->stream);
@@ -207,23 +219,23 @@ uint64_t recorder_uncertainty_ns(struct recorder *recorder, uint64_t own_step_ns
     return step_ns;
 }
 
+/* Out of line, so that the way of a switch through recorder_emit() needs no stack frame. */
 static __attribute__((noinline)) void emit_and_show(struct recorder *recorder,
-                                                    const struct event *record,
-                                                    struct open_source *const *observer)
+                                                    const struct event *record)
 {
-    if (!recorder->shed || !outbox_sheds(record))
+    const struct filter *filter = &recorder->filter;
+    if (!filter->sees_records || filter->type->admit(filter->self, record))
         raw_stream_put(&recorder->stream, record);
-    for (; *observer; observer++)
-        (*observer)->source->observe((*observer)->self, record);
+    for (size_t i = 0; i < recorder->observer_count && !kind_is_scheduling(record->kind); i++)
+        recorder->observers[i]->source->observe(recorder->observers[i]->self, record);
 }
 
 void recorder_emit(struct recorder *recorder, const struct event *record)
 {
-    struct open_source *const *observers = recorder->observers[kind_is_scheduling(record->kind)];
-    if (*observers || recorder->shed)
-        emit_and_show(recorder, record, observers);
-    else
+    if (kind_is_scheduling(record->kind) && !recorder->filter.sees_records)
         raw_stream_put(&recorder->stream, record);
+    else
+        emit_and_show(recorder, record);
 }
 
 void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, uint64_t count,

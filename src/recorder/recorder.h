@@ -3,7 +3,7 @@
 #ifndef STINT_RECORDER_RECORDER_H
 #define STINT_RECORDER_RECORDER_H
 
-#include "recorder/output/stream.h"
+#include "recorder/output/filter.h"
 #include "recorder/program.h"
 #include "recorder/settings.h"
 #include "recorder/source.h"
@@ -21,13 +21,13 @@ struct open_source {
 
 struct recorder {
     const struct record_settings *settings;
-    struct raw_stream stream; /* a source may wrap its output */
+    struct raw_stream stream;
+    struct filter filter;
     struct program program;
     struct idmap tasks; /* tid to struct task */
     int32_t own_pid;
     int cpus;
-    unsigned claimed; /* the classes being recorded */
-    unsigned shed; /* classes to leave out for now, counted as lost, because the link is behind */
+    unsigned claimed;          /* the classes being recorded */
     const char *switch_source; /* its name, or NULL */
     uint64_t begin_ns;
     uint64_t now_ns;   /* when the loop last woke */
@@ -35,7 +35,6 @@ struct recorder {
     uint32_t wakeups;
     uint64_t gathering_ns; /* set by a poller to its next poll, which slow timers then wait for */
     uint64_t stop_ns;      /* when to stop; a source may bring it forward */
-    bool stays_after_program; /* set by a source that stops the recording itself */
     uint64_t lost;
     int failure_status; /* what to exit with, if recording fails */
 
@@ -46,14 +45,15 @@ struct recorder {
 
     struct open_source sources[RECORDER_MOST_SOURCES];
     size_t source_count;
-    /* Each is ended by NULL. The second has those that are shown the scheduler's events. */
-    struct open_source *observers[2][RECORDER_MOST_SOURCES + 1];
+    struct open_source *observers[RECORDER_MOST_SOURCES];
+    size_t observer_count;
     struct pollfd *watched;
     const struct source **watchers;
     size_t watch_count;
     struct buffer facts, notices; /* texts, each with its NUL */
     struct error refusals[EVENT_CLASS_COUNT];
     sigset_t original_signals;
+    int detaching; /* with --detach, a descriptor until the recording is under way; else -1 */
     bool started;
 };
 
@@ -65,7 +65,7 @@ bool recorder_open(struct recorder *recorder, struct error *error);
 bool recorder_run(struct recorder *recorder, struct error *error);
 void recorder_free(struct recorder *recorder);
 
-/* The rest is for sources. */
+/* The rest is for sources and filters. */
 
 /* Whether any of the classes is asked for, and not yet claimed by another source. */
 static inline bool recorder_wants(const struct recorder *recorder, unsigned classes)

@@ -1,7 +1,8 @@
 /* The recorder's loop. */
 #include "base/clock.h"
+#include "linux/thread_counters.h"
+#include "recorder/detach.h"
 #include "recorder/recorder.h"
-#include "recorder/switches/poll/readings.h"
 
 #include <string.h>
 
@@ -81,6 +82,8 @@ static void step_sources(struct recorder *recorder, bool all)
         open->due_ns =
             open->source->step ? open->source->step(open->self, recorder->now_ns) : NEVER_NS;
     }
+    if (recorder->filter.type && (all || recorder->filter.due_ns <= recorder->now_ns))
+        recorder->filter.type->step(recorder->filter.self, recorder->now_ns);
 }
 
 static void flush(struct recorder *recorder)
@@ -94,7 +97,12 @@ static void flush(struct recorder *recorder)
             horizon_ns = settled_ns;
     }
     emit_plain(recorder, KIND_HORIZON, horizon_ns, 0);
+    if (recorder->filter.type && recorder->filter.type->settled)
+        recorder->filter.type->settled(recorder->filter.self, horizon_ns);
     raw_stream_flush(&recorder->stream);
+    if (recorder->detaching >= 0)
+        detach_finish(recorder->detaching);
+    recorder->detaching = -1;
     if (recorder->progress)
         recorder->progress(recorder->context, recorder);
 }
@@ -122,6 +130,8 @@ static uint64_t gathered(const struct recorder *recorder, const struct open_sour
 
 static void sleep_until(struct recorder *recorder, uint64_t until_ns)
 {
+    if (recorder->filter.due_ns < until_ns)
+        until_ns = recorder->filter.due_ns;
     for (size_t i = 0; i < recorder->source_count; i++)
         if (gathered(recorder, &recorder->sources[i]) < until_ns)
             until_ns = gathered(recorder, &recorder->sources[i]);
@@ -143,7 +153,8 @@ static bool should_stop(struct recorder *recorder, bool flushed)
         program_has_ended(&recorder->program, 0);
     }
     return stop_asked || recorder->stream.failed || recorder->now_ns >= recorder->stop_ns ||
-           (recorder->program.ended && !recorder->stays_after_program);
+           recorder->filter.has_enough ||
+           (recorder->program.ended && !recorder->filter.outlasts_program);
 }
 
 static void loop(struct recorder *recorder)
@@ -184,35 +195,31 @@ static void start(struct recorder *recorder)
     recorder_snapshot(recorder, recorder->begin_ns);
 }
 
-static void stop_sources(struct recorder *recorder, bool of_output)
-{
-    for (size_t i = recorder->source_count; i-- > 0;) {
-        const struct open_source *open = &recorder->sources[i];
-        if (open->source->stop && (open->source->rank <= SOURCE_RANK_OUTPUT) == of_output)
-            open->source->stop(open->self);
-    }
-}
-
 static void stop(struct recorder *recorder)
 {
     emit_switch_count(recorder);
     uint64_t end_ns = recorder->now_ns = clock_now_ns();
-    stop_sources(recorder, false);
+    for (size_t i = recorder->source_count; i-- > 0;)
+        if (recorder->sources[i].source->stop)
+            recorder->sources[i].source->stop(recorder->sources[i].self);
     for (size_t i = 0; i < recorder->source_count; i++)
         if (recorder->sources[i].source->conclude)
             recorder->sources[i].source->conclude(recorder->sources[i].self);
+    if (recorder->filter.type)
+        recorder->filter.type->stop(recorder->filter.self);
     emit_plain(recorder, KIND_END, end_ns, 0);
     raw_stream_flush(&recorder->stream);
-    stop_sources(recorder, true);
 }
 
-/* A command ends with the recording only when the time that it was given is up. */
+/* A command ends with the recording only when the time that it was given is up, or when a
+ * flight recorder in the foreground has what it was waiting for. */
 static void part_with_command(struct recorder *recorder)
 {
     struct program *program = &recorder->program;
     if (!program->is_child || program->ended)
         return;
-    if (recorder->now_ns >= recorder->stop_ns) {
+    if (recorder->now_ns >= recorder->stop_ns ||
+        (recorder->filter.has_enough && !recorder->settings->detach)) {
         kill(program->pid, SIGTERM);
         if (program_has_ended(program, ENDING_NS) && program_exit_status(program) == 128 + SIGTERM)
             program->wait_status = 0;

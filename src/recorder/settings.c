@@ -2,7 +2,6 @@
 
 #include "format/classes.h"
 #include "recorder/source.h"
-#include "recorder/stacks/sampling.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,32 +9,73 @@
 enum {
     DEFAULT_CLASSES = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS | EVENTS_STACKS | EVENTS_WAITS,
     MOST_BUFFER_KB = 1 << 20,
+    MOST_MEMORY_MB = 2047, /* so that it fits a 32-bit size_t, with room */
+    MOST_HZ = 100000,      /* the kernel's default perf_event_max_sample_rate */
 };
 
-struct record_settings record_settings = {.output = "trace.stint", .source = "auto"};
-
-static const struct option_spec shared_options[] = {
-    {"pid", 'p', OPTION_TEXT, &record_settings.process, "PID|NAME", "record a running process"},
-    {"all", 'a', OPTION_FLAG, &record_settings.all, NULL, "record the whole system"},
-    {"duration", 'd', OPTION_DURATION, &record_settings.duration_ns, "TIME",
-     "stop after this long; a COMMAND is then sent SIGTERM"},
-    {"output", 'o', OPTION_TEXT, &record_settings.output, "FILE",
-     "the trace (default: trace.stint); - is standard output"},
-    {"events", 'e', OPTION_TEXT, &record_settings.event_list, "LIST",
-     "of switches,wakeups,irqs,stacks,waits (the default) and locks,heap,calls,syscalls; "
-     "+heap adds to the default, -irqs takes from it"},
-    {"source", 0, OPTION_TEXT, &record_settings.source, "NAME",
-     "where switches come from: auto, bpf, ftrace, perf, poll or mem"},
-    {"buffer", 0, OPTION_NUMBER, &record_settings.buffer_kb, "KB",
-     "the size of the kernel's ring on each CPU, and of the preload library's pool"},
-    {0},
+const struct record_settings record_defaults = {
+    .output = "trace.stint",
+    .source = "auto",
+    .sampling = {.counter_name = "time", .method = "auto"},
+    .poll = {.shortest_period_ns = 400 * NS_PER_US},
 };
 
-void record_options_add(struct option_tables *options)
+void record_options_add(struct option_tables *options, struct record_settings *settings)
 {
-    options_add(options, shared_options);
-    for (const struct source *const *source = sources_by_rank(); *source; source++)
-        options_add(options, (*source)->options);
+    const struct option_spec table[] = {
+        {"pid", 'p', OPTION_TEXT, &settings->process, "PID|NAME", "record a running process"},
+        {"all", 'a', OPTION_FLAG, &settings->all, NULL, "record the whole system"},
+        {"duration", 'd', OPTION_DURATION, &settings->duration_ns, "TIME",
+         "stop after this long; a COMMAND is then sent SIGTERM"},
+        {"output", 'o', OPTION_TEXT, &settings->output, "FILE",
+         "the trace (default: trace.stint); - is standard output"},
+        {"events", 'e', OPTION_TEXT, &settings->event_list, "LIST",
+         "of switches,wakeups,irqs,stacks,waits (the default) and locks,heap,calls,syscalls; "
+         "+heap adds to the default, -irqs takes from it"},
+        {"source", 0, OPTION_TEXT, &settings->source, "NAME",
+         "where switches come from: auto, bpf, ftrace, perf, poll or mem"},
+        {"buffer", 0, OPTION_NUMBER, &settings->buffer_kb, "KB",
+         "the size of the kernel's ring on each CPU, and of the preload library's pool"},
+        {"poll-cpu", 0, OPTION_NUMBER, &settings->poll.share_percent, "PERCENT",
+         "The share of one CPU that polling may take, up to 25; by default 5 to 11"},
+        {"poll-period", 0, OPTION_DURATION, &settings->poll.shortest_period_ns, "TIME",
+         "Poll no more often than this"},
+        {"call-depth", 0, OPTION_NUMBER, &settings->call_depth, "N",
+         "with -e calls, only the outer N levels"},
+        {"call-least", 0, OPTION_DURATION, &settings->call_least_ns, "TIME",
+         "with -e calls, only those that last this long"},
+        {"frequency", 'F', OPTION_NUMBER, &settings->sampling.hz, "HZ",
+         "stack samples a second (default: 997; fewer on a small board, or by ptrace)"},
+        {"sample-on", 0, OPTION_TEXT, &settings->sampling.counter_name, "EVENT",
+         "time (the default), page-faults, major-faults, cycles, instructions, cache-misses or "
+         "branch-misses"},
+        {"sampler", 0, OPTION_TEXT, &settings->sampling.method, "NAME",
+         "where stacks come from: auto, perf, ptrace or proc"},
+        {"stack-kb", 0, OPTION_NUMBER, &settings->sampling.stack_kb, "KB",
+         "the most of a stack to copy (default: 32 by perf, 256 by ptrace)"},
+        {"snapshots", 0, OPTION_NUMBER, &settings->sampling.snapshots, "COUNT",
+         "take every thread's stack so many times, running or not, and then end"},
+        {0},
+    };
+    options_add(options, table);
+}
+
+void flight_options_add(struct option_tables *options, struct record_settings *settings)
+{
+    const struct option_spec table[] = {
+        {"last", 0, OPTION_DURATION, &settings->flight.last_ns, "TIME",
+         "keep only this much, in memory, and save it on a missed deadline, a crash or SIGUSR1"},
+        {"until-stall", 0, OPTION_DURATION, &settings->flight.stall_ns, "TIME",
+         "also save when a thread is held up for this long (implies --last 2s)"},
+        {"thread", 0, OPTION_LIST, &settings->flight.threads, "TID|NAME",
+         "the thread to watch for that; may be repeated, and a name may have * and ?"},
+        {"memory", 0, OPTION_NUMBER, &settings->flight.memory_mb, "MB",
+         "the most that --last keeps (default: 64, or an eighth of a small machine's)"},
+        {"detach", 0, OPTION_FLAG, &settings->detach, NULL,
+         "record in the background, and print the recorder's pid"},
+        {0},
+    };
+    options_add(options, table);
 }
 
 static bool parse_classes(struct record_settings *settings, const char *list, struct error *error)
@@ -68,7 +108,7 @@ static bool check_source(const char *name, struct error *error)
 {
     char known[128] = "auto";
     bool found = strcmp(name, known) == 0;
-    for (const struct source *const *source = sources_by_rank(); *source; source++) {
+    for (const struct source *const *source = all_sources; *source; source++) {
         size_t used = strlen(known);
         if (!((*source)->provides & EVENTS_SWITCHES))
             continue;
@@ -78,10 +118,58 @@ static bool check_source(const char *name, struct error *error)
     return found || error_set(error, "--source: '%s' is not one of %s", name, known);
 }
 
-bool record_settings_finish(char **operands, struct error *error)
+static int index_of(const char *name, const char *const *names, int count)
 {
-    struct record_settings *settings = &record_settings;
-    settings->command = *operands ? operands : NULL;
+    while (count-- && strcmp(name, names[count]) != 0) {
+    }
+    return count;
+}
+
+static bool finish_sampling(struct record_settings *recording, struct error *error)
+{
+    static const char *const counters[] = {COUNTER_NAMES};
+    static const char *const methods[] = {"auto", "perf", "ptrace", "proc"};
+    struct sampling_settings *settings = &recording->sampling;
+    int found = index_of(settings->counter_name, counters, COUNT_OF(counters));
+    if (found < 0)
+        return error_set(error,
+                         "--sample-on: '%s' is not one of time, page-faults, major-faults, cycles, "
+                         "instructions, cache-misses, branch-misses",
+                         settings->counter_name);
+    settings->counter = (enum sample_counter)found;
+    if (settings->counter != COUNTER_TIME || strcmp(settings->method, "auto") != 0)
+        recording->named_classes |= recording->classes & EVENTS_STACKS;
+    if (index_of(settings->method, methods, COUNT_OF(methods)) < 0)
+        return error_set(error, "--sampler: '%s' is not one of auto, perf, ptrace, proc",
+                         settings->method);
+    if (settings->hz > MOST_HZ)
+        return error_set(error, "-F: the most is %d", MOST_HZ);
+    if (settings->snapshots && !recording->command && !recording->process)
+        return error_set(error, "--snapshots needs a command or -p");
+    if (settings->snapshots &&
+        (settings->counter != COUNTER_TIME || strcmp(settings->method, "perf") == 0) &&
+        strcmp(settings->method, "proc") != 0)
+        return error_set(error,
+                         "--snapshots are taken by ptrace or from /proc, and count no events");
+    return settings->stack_kb <= STACK_COPY_MOST / 1024 ||
+           error_set(error, "--stack-kb: the most is %d", STACK_COPY_MOST / 1024);
+}
+
+static bool check_flight(const struct record_settings *settings, struct error *error)
+{
+    const struct flight_settings *flight = &settings->flight;
+    if (!flight->last_ns && !flight->stall_ns && (flight->threads.count || flight->memory_mb))
+        return error_set(error, "%s needs --until-stall or --last",
+                         flight->memory_mb ? "--memory" : "--thread");
+    if (flight->memory_mb > MOST_MEMORY_MB)
+        return error_set(error, "--memory: the most is %d", MOST_MEMORY_MB);
+    return !settings->detach || strcmp(settings->output, "-") != 0 ||
+           error_set(error, "--detach needs a file to write; on a board, run stint-agent there");
+}
+
+bool record_settings_finish(struct record_settings *settings, char **command, struct error *error)
+{
+    settings->command = *command ? command : NULL;
     settings->classes = DEFAULT_CLASSES;
     if (settings->command && settings->process)
         return error_set(error, "give either a command or -p, not both");
@@ -89,7 +177,10 @@ bool record_settings_finish(char **operands, struct error *error)
         settings->all = true;
     if (settings->buffer_kb > MOST_BUFFER_KB)
         return error_set(error, "--buffer: the most is %d", MOST_BUFFER_KB);
-    return check_source(settings->source, error) &&
-           (!settings->event_list || parse_classes(settings, settings->event_list, error)) &&
-           sampling_settings_finish(settings, error);
+    if (settings->event_list && !parse_classes(settings, settings->event_list, error))
+        return false;
+    if ((settings->call_depth || settings->call_least_ns) && !(settings->classes & EVENTS_CALLS))
+        return error_set(error, "--call-depth and --call-least need -e +calls");
+    return check_source(settings->source, error) && finish_sampling(settings, error) &&
+           check_flight(settings, error);
 }

@@ -1,19 +1,29 @@
 #include "recorder/source.h"
 
-extern const struct source source_flight, source_bpf, source_ftrace, source_perf, source_mem,
-    source_poll, source_lives, source_call_limits, source_causes, source_outbox, source_preload,
-    source_syscalls, source_samples, source_stops, source_mappings;
-
-const struct source *const *sources_by_rank(void)
-{
-    static const struct source *const sources[] = {
-        &source_flight,
-#ifndef STINT_AGENT
-        &source_bpf,
+#ifdef STINT_AGENT
+#define HOST_ONLY(source) /* libbpf is not in the agent */
+#else
+#define HOST_ONLY(source) source
 #endif
-        &source_ftrace,  &source_perf,        &source_mem,      &source_poll,   &source_lives,
-        &source_preload, &source_call_limits, &source_causes,   &source_outbox, &source_syscalls,
-        &source_samples, &source_stops,       &source_mappings, NULL,
-    };
-    return sources;
-}
+
+/* clang-format off */
+#define SOURCES(S) \
+    /* First, since it is opened before the command is forked, to set its environment. */ \
+    S(preload) \
+    /* Switches, from the most exact and cheapest down. One alone is opened. */ \
+    HOST_ONLY(S(bpf)) S(ftrace) S(perf) S(mem) S(poll) \
+    /* Follows the threads if none of those does. */ \
+    S(lives) \
+    S(causes) \
+    /* It takes the waits only if the preload library could not. */ \
+    S(syscalls) \
+    /* Stacks: by perf events, or else by stopping threads. */ \
+    S(samples) S(stops) \
+    /* Last, since it is wanted if any of the others records addresses. */ \
+    S(mappings)
+/* clang-format on */
+
+#define DECLARE(name) extern const struct source source_##name;
+#define ADDRESS(name) &source_##name,
+SOURCES(DECLARE)
+const struct source *const all_sources[] = {SOURCES(ADDRESS) NULL};

@@ -1,8 +1,8 @@
 /* One way of getting records out of a Linux system.
  *
- * A file source_NAME.c defines `const struct source source_NAME`, and the build lists it. The
- * recorder goes through the sources by rank and tries each that could add a wanted class of events,
- * so the best one that works is used. Only one source of switches is ever opened.
+ * A file source_NAME.c defines `const struct source source_NAME`, and source.c lists them in order.
+ * The recorder tries each that could add a wanted class of events, so the best one that works is
+ * used. Only one source of switches is ever opened.
  *
  * Everything runs on one thread. A source emits its records in any order, provided that it keeps to
  * `settled_ns`. */
@@ -10,7 +10,7 @@
 #define STINT_RECORDER_SOURCE_H
 
 #include "base/clock.h"
-#include "base/options.h"
+#include "base/error.h"
 #include "format/event.h"
 
 /* A record can be stamped this long before it shows in its ring, if its CPU is taken away. */
@@ -18,24 +18,12 @@
 
 struct recorder;
 
-enum source_rank {
-    SOURCE_RANK_OUTPUT = 10, /* or less: those that wrap the output, and stop after the END */
-    SOURCE_RANK_BPF = 20,
-    SOURCE_RANK_FTRACE = 30,
-    SOURCE_RANK_PERF = 40,
-    SOURCE_RANK_MEM = 50,
-    SOURCE_RANK_POLL = 60,
-    SOURCE_RANK_OTHER = 100,
-};
-
 struct source {
     const char *name;
-    int rank;
     unsigned provides;   /* the classes that it might claim; 0 for one that only has `wanted` */
     bool on_request;     /* used only when --source names it */
     bool before_command; /* opened before the command is forked, so it can set its environment */
     bool is_last_resort; /* if it fails too, the user is told a better source's reason */
-    const struct option_spec *options; /* more options of `record`; may be NULL */
 
     /* Checks that it works here, calls recorder_claim(), and returns its state. If not, it returns
      * NULL with the reason, having changed nothing. The command exists but has not been let go. */
@@ -53,8 +41,8 @@ struct source {
     uint64_t (*step)(void *self, uint64_t now_ns);
     /* No later record of its will be earlier than this. By default, just before its last step. */
     uint64_t (*settled_ns)(void *self);
-    /* Sees every record that is emitted. Switches, wakeups and interrupts are so many that only a
-     * source which wraps the output is shown them. */
+    /* Sees every record that is emitted, but for switches, wakeups and interrupts: they are too
+     * many. */
     void (*observe)(void *self, const struct event *record);
     /* Emits again whatever a reader who joins now would need: mappings, absolute counters. */
     void (*snapshot)(void *self, uint64_t now_ns);
@@ -65,7 +53,7 @@ struct source {
     void (*conclude)(void *self);
 };
 
-/* Every source in this build, by rank, ended by NULL. */
-const struct source *const *sources_by_rank(void);
+/* Every source in this build, in order, ended by NULL. */
+extern const struct source *const all_sources[];
 
 #endif

@@ -2,8 +2,8 @@
  * the throttling of their cgroups, and the kernel's limit on real-time threads. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "linux/thread_counters.h"
 #include "recorder/recorder.h"
-#include "recorder/switches/poll/readings.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -292,7 +292,6 @@ static void close_causes(void *self)
 
 const struct source source_causes = {
     .name = "causes",
-    .rank = SOURCE_RANK_OTHER,
     .wanted = wanted,
     .open = open_causes,
     .close = close_causes,

@@ -1,7 +1,6 @@
 /* Follows the program's threads when no switches are recorded, whose source would do that: by
  * perf's records where those are allowed, else by looking in /proc now and then. */
 #include "recorder/perf/lives.h"
-#include "recorder/stacks/sampling.h"
 
 #include <stdlib.h>
 
@@ -39,7 +38,8 @@ int32_t perf_take_life(struct recorder *recorder, struct perf_record *record)
 
 static bool wanted(const struct recorder *recorder)
 {
-    return !recorder->switch_source && recorder->program.pid && sampling_settings.snapshots != 1;
+    return !recorder->switch_source && recorder->program.pid &&
+           recorder->settings->sampling.snapshots != 1;
 }
 
 static void *open_lives(struct recorder *recorder, struct error *error)
@@ -88,7 +88,6 @@ static void stop(void *set)
 
 const struct source source_lives = {
     .name = "lives",
-    .rank = SOURCE_RANK_POLL + 1,
     .wanted = wanted,
     .open = open_lives,
     .close = close_lives,

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "recorder/recorder.h"
-#include "recorder/stacks/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -116,8 +115,8 @@ void tasks_scan(struct recorder *recorder)
 {
     struct scan scan = {recorder, 0, {0, 0}};
     struct task *task;
-    if (sampling_settings.snapshots && recorder->program.pid && !recorder->settings->all &&
-        recorder->settings->classes == EVENTS_STACKS)
+    if (recorder->settings->sampling.snapshots && recorder->program.pid &&
+        !recorder->settings->all && recorder->settings->classes == EVENTS_STACKS)
         scan_process(&scan, recorder->program.pid);
     else
         proc_each(0, scan_process, &scan);

@@ -8,19 +8,31 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define STAGE(name) extern const struct stage_type stage_##name;
-#include "stage_table.h"
-#undef STAGE
+/* In the order in which records pass through them. Each is defined in its stage_NAME.c. */
+/* clang-format off */
+#define STAGES(S) \
+    /* Packed and target-specific records become ordinary ones. */ \
+    S(deltas) S(kernel_symbols) S(probe) \
+    /* All times are on one clock, which solving and sorting need. */ \
+    S(clocks) \
+    S(solve) \
+    S(order) \
+    /* A block is unpacked before the window is cut, since it can straddle the window's start. */ \
+    S(blocks) S(window) \
+    /* An address is named by the mappings that its process had at that moment. */ \
+    S(spaces) S(stacks) \
+    /* These need the catalog's stacks. */ \
+    S(lock_names) S(repeated_waits)
+/* clang-format on */
 
-#define STAGE(name) &stage_##name,
-static const struct stage_type *const stage_types[] = {
-#include "stage_table.h"
-};
-#undef STAGE
+#define DECLARE(name) extern const struct stage_type stage_##name;
+#define ADDRESS(name) &stage_##name,
+STAGES(DECLARE)
+static const struct stage_type *const stage_types[] = {STAGES(ADDRESS)};
 
 struct resolver {
     struct stage entry, exit;
-    GPtrArray *stages; /* by rank */
+    GPtrArray *stages;
     struct catalog *catalog;
     struct resolve_options options;
     struct event_sink sink;
@@ -44,11 +56,6 @@ static void deliver(struct stage *stage, struct event *event)
 }
 
 static const struct stage_type exit_type = {.push = deliver};
-
-static gint by_rank(gconstpointer one, gconstpointer other)
-{
-    return (*(struct stage *const *)one)->type->rank - (*(struct stage *const *)other)->type->rank;
-}
 
 /* Lets each kind jump straight to the next stage that takes it. */
 static void route(struct resolver *resolver)
@@ -82,7 +89,6 @@ struct resolver *resolver_new(struct catalog *catalog, const struct resolve_opti
         stage->resolver = resolver;
         g_ptr_array_add(resolver->stages, stage);
     }
-    g_ptr_array_sort(resolver->stages, by_rank);
     route(resolver);
     for (guint i = 0; i < resolver->stages->len; i++) {
         struct stage *stage = resolver->stages->pdata[i];

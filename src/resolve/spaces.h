@@ -1,6 +1,6 @@
 /* Each process's address space, as it is at the record that is passing.
  *
- * For stages from RANK_NAMES on. With `resolve_options.elf`, every thread is in the one space of
+ * For stages after stage_spaces. With `resolve_options.elf`, every thread is in the one space of
  * that firmware, unless a NEW_SPACE shows that the target has processes. */
 #ifndef STINT_RESOLVE_SPACES_H
 #define STINT_RESOLVE_SPACES_H

@@ -1,22 +1,13 @@
 /* One step on the way from raw records to events.
  *
- * A file stage_NAME.c defines `const struct stage_type stage_NAME`, and the build lists it. Records
- * pass through the stages by rank. Before RANK_ORDER they come as they were recorded, and a stage
- * that holds some back must hold back the HORIZON records with them; after it they are in time
- * order. Whatever has a RAW kind at the end is dropped. */
+ * resolver.c lists the stages in the order in which records pass through them. Before stage_order
+ * they come as they were recorded, and a stage that holds some back must hold back the HORIZON
+ * records with them; after it they are in time order. Whatever has a RAW kind at the end is
+ * dropped. */
 #ifndef STINT_RESOLVE_STAGE_H
 #define STINT_RESOLVE_STAGE_H
 
 #include "resolve/resolver.h"
-
-enum stage_rank {
-    RANK_EXPAND = 10, /* packed or target-specific records to ordinary ones */
-    RANK_CLOCKS = 20,
-    RANK_SOLVE = 30, /* observations to switches */
-    RANK_ORDER = 40,
-    RANK_NAMES = 50,  /* needs the mappings, and raw addresses */
-    RANK_STACKS = 60, /* fields of type S and P become catalog stacks */
-};
 
 /* The first member of each stage's own structure. */
 struct stage {
@@ -27,7 +18,6 @@ struct stage {
 };
 
 struct stage_type {
-    int rank;    /* an enum stage_rank, or between two */
     size_t size; /* of the stage's structure, which starts zeroed */
     /* The kinds that it takes, ended by 0; others go past it. NULL takes all. */
     const uint8_t *kinds;

@@ -112,7 +112,6 @@ static void free_blocks(struct stage *stage)
 }
 
 const struct stage_type stage_blocks = {
-    .rank = RANK_ORDER + 1,
     .size = sizeof(struct blocks),
     .push = push,
     .init = init,

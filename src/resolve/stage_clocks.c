@@ -92,7 +92,6 @@ static void push(struct stage *stage, struct event *event)
 }
 
 const struct stage_type stage_clocks = {
-    .rank = RANK_CLOCKS,
     .size = sizeof(struct clocks),
     .push = push,
 };

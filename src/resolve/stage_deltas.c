@@ -82,7 +82,6 @@ static void free_deltas(struct stage *stage)
 }
 
 const struct stage_type stage_deltas = {
-    .rank = RANK_EXPAND,
     .size = sizeof(struct deltas),
     .kinds = (const uint8_t[]){KIND_STACK_DELTA, KIND_THREAD_EXIT, 0},
     .push = push,

@@ -53,7 +53,6 @@ static void free_symbols(struct stage *stage)
 }
 
 const struct stage_type stage_kernel_symbols = {
-    .rank = RANK_EXPAND,
     .size = sizeof(struct kernel_symbols),
     .kinds = (const uint8_t[]){KIND_KERNEL_SYMBOL, 0},
     .push = push,

@@ -205,7 +205,6 @@ static void free_names(struct stage *stage)
 }
 
 const struct stage_type stage_lock_names = {
-    .rank = RANK_STACKS + 1,
     .size = sizeof(struct lock_names),
     .kinds = (const uint8_t[]){KIND_LOCK_ACQUIRE, KIND_LOCK_COUNT, KIND_LOCK_HELD, KIND_LOCK_SIGNAL,
                                KIND_WAIT_BEGIN, KIND_LOCK_NOTE, KIND_LOCK_LIFE, KIND_LOCK_NAME,

@@ -135,7 +135,6 @@ static void free_order(struct stage *stage)
 }
 
 const struct stage_type stage_order = {
-    .rank = RANK_ORDER,
     .size = sizeof(struct order),
     .push = push,
     .init = init,

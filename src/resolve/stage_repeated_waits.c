@@ -46,7 +46,6 @@ static void free_looks(struct stage *stage)
 }
 
 const struct stage_type stage_repeated_waits = {
-    .rank = RANK_STACKS + 1,
     .size = sizeof(struct looks),
     .kinds = (const uint8_t[]){KIND_SWITCH, KIND_BLOCKED_AT, KIND_THREAD_EXIT, KIND_LOSS, 0},
     .push = push,

@@ -43,7 +43,6 @@ static void free_solve(struct stage *stage)
 }
 
 const struct stage_type stage_solve = {
-    .rank = RANK_SOLVE,
     .size = sizeof(struct solve),
     .kinds = (const uint8_t[]){KIND_POLL, KIND_POLL_THREAD, KIND_POLL_PROCESS, KIND_HORIZON,
                                KIND_LOSS, 0},

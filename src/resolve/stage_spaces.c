@@ -316,7 +316,6 @@ static void free_spaces(struct stage *stage)
 }
 
 const struct stage_type stage_spaces = {
-    .rank = RANK_NAMES - 1,
     .size = sizeof(struct spaces),
     .kinds = (const uint8_t[]){KIND_THREAD, KIND_THREAD_START, KIND_THREAD_EXIT, KIND_MAPPING,
                                KIND_NEW_SPACE, KIND_UNMAPPING, KIND_VDSO, 0},

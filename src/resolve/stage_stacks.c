@@ -148,12 +148,11 @@ static void free_stacks(struct stage *stage)
 #define A(name)
 #define S(name) || 1
 #define P(name) || 1
-#define TAKEN(NAME, member, number, keep, fields) (0 fields) ? KIND_##NAME : KIND_RAW_STACK,
+#define TAKEN(NAME, member, number, class, keep, fields) (0 fields) ? KIND_##NAME : KIND_RAW_STACK,
 /* NOLINTNEXTLINE(bugprone-branch-clone): RAW_STACK's own row has it on both sides */
 static const uint8_t kinds[] = {KIND_STACK_COPY, KINDS(TAKEN) 0};
 
 const struct stage_type stage_stacks = {
-    .rank = RANK_STACKS,
     .size = sizeof(struct stacks),
     .kinds = kinds,
     .push = push,

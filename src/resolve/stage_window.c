@@ -31,7 +31,6 @@ static void push(struct stage *stage, struct event *event)
 }
 
 const struct stage_type stage_window = {
-    .rank = RANK_ORDER + 1,
     .size = sizeof(struct window),
     .push = push,
 };

@@ -69,7 +69,7 @@ def test_limits():
     assert sum(call_counts(report).values()) < 30  # others only if they were preempted
     assert named(report["calls"], "nap")["total_ns"] > 299e6
     assert "of at least 90.0 ms" in stint("report").stdout
-    assert "need -e +calls" in refusal("record", "--call-depth", "2", "--", "true")
+    assert "need -e +calls" in refusal("record", "--call-depth", "2", "--", "true", status=2)
 
 
 def test_a_program_that_is_not_instrumented_is_told_so():

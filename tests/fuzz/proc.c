@@ -1,6 +1,7 @@
 /* The text of files in /proc, parts of which any process can choose. */
+#include "linux/proc.h"
 #include "linux/interrupts.h"
-#include "recorder/switches/poll/readings.h"
+#include "linux/thread_counters.h"
 
 #include <glib.h>
 #include <string.h>

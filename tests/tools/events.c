@@ -25,7 +25,7 @@
 #define A U
 #define S U
 #define P U
-#define ROW(NAME, member, number, keep, fields) [number] = {#NAME, {fields}},
+#define ROW(NAME, member, number, class, keep, fields) [number] = {#NAME, {fields}},
 static const struct {
     const char *name;
     const char *fields[EVENT_FIELDS + 1];

@@ -1,6 +1,8 @@
 /* The parsers of /proc, on text in the forms of Linux 2.6 and 6, with names that imitate it. */
+#include "format/kinds.h"
 #include "linux/interrupts.h"
-#include "recorder/switches/poll/readings.h"
+#include "linux/proc.h"
+#include "linux/thread_counters.h"
 
 #include <glib.h>
 #include <setjmp.h>

@@ -1,12 +1,21 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "cli/command.h"
-#include "recorder/output/outbox.h"
+#include "recorder/output/destination.h"
 #include "recorder/recorder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+static struct record_settings settings;
+
+static void add_options(struct option_tables *options)
+{
+    settings = record_defaults;
+    record_options_add(options, &settings);
+    flight_options_add(options, &settings);
+}
 
 /* Once a second, since a board's console is slow and printing to it shows in the trace. */
 static void show_status(void *context, struct recorder *recorder)
@@ -25,26 +34,26 @@ static void show_status(void *context, struct recorder *recorder)
 static int run(char **operands)
 {
     struct error error;
-    struct outbox outbox;
+    struct destination destination;
     struct recorder recorder;
     uint64_t shown_s = 0;
-    if (!record_settings_finish(operands, &error))
+    if (!record_settings_finish(&settings, operands, &error))
         return fail_usage(&error);
     /* Whoever reads a stream finds the notices in it. */
-    bool streaming = strcmp(record_settings.output, "-") == 0;
-    recorder_init(&recorder, &record_settings, outbox_open(&outbox, record_settings.output));
+    bool streaming = strcmp(settings.output, "-") == 0;
+    recorder_init(&recorder, &settings, destination_open(&destination, settings.output));
     if (!streaming) {
         recorder.notice = say;
         recorder.progress = show_status;
         recorder.context = &shown_s;
     }
     bool recorded = recorder_open(&recorder, &error) && recorder_run(&recorder, &error) &&
-                    outbox_close(&outbox, &error);
+                    destination_close(&destination, &error);
     if (!recorded)
         say(error.text);
     else if (!streaming)
-        sayf("wrote %s: %" PRIu64 " records, %s, %" PRIu64 " lost", record_settings.output,
-             recorder.stream.records, size_label(recorder.stream.bytes).text, recorder.lost);
+        sayf("wrote %s: %" PRIu64 " records, %s, %" PRIu64 " lost", settings.output,
+             recorder.stream.records, size_label(destination.bytes).text, recorder.lost);
     int status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
     recorder_free(&recorder);
     return status;
@@ -58,6 +67,6 @@ const struct command command_record = {
     .examples = "stint-agent -a -d 10s -o /tmp/trace.stint\n"
                 "stint-agent -o - -- ./encoder | nc host 7000",
     .runs_command = true,
-    .add_options = record_options_add,
+    .add_options = add_options,
     .run = run,
 };

@@ -1,4 +1,4 @@
-/* Kinds 112 to 127: the definitions in a resolved trace's catalog chunks. Strings, frames and
+/* The definitions in a resolved trace's catalog chunks. Strings, frames and
  * stacks count up from 1; 0 means none. */
 #ifndef STINT_FORMAT_KINDS_CATALOG_H
 #define STINT_FORMAT_KINDS_CATALOG_H
@@ -6,15 +6,15 @@
 /* clang-format off */
 #define KINDS_CATALOG(K) \
     /* Data: the text. */ \
-    K(DEF_STRING, def_string, 112, RAW, A(id)) \
+    K(DEF_STRING, def_string, 112, SHARED, RAW, A(id)) \
     /* `function`, `module` and `file` are strings. */ \
-    K(DEF_FRAME, def_frame, 113, RAW, \
+    K(DEF_FRAME, def_frame, 113, SHARED, RAW, \
       A(id) U(function) U(module) U(file) U(line) U(offset) U(flags)) \
     /* The stack `id - caller_distance` with one more frame inside it. */ \
-    K(DEF_STACK, def_stack, 114, RAW, A(id) U(caller_distance) U(frame)) \
+    K(DEF_STACK, def_stack, 114, SHARED, RAW, A(id) U(caller_distance) U(frame)) \
     /* The thread that has `tid` from first_ns on, as last described, at the record's time. \
      * Data: its name. */ \
-    K(DEF_THREAD, def_thread, 115, RAW, \
+    K(DEF_THREAD, def_thread, 115, SHARED, RAW, \
       U(first_ns) U(start_ns) I(pid) I(parent_tid) U(policy) I(prio) U(flags))
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* Kinds 23 to 31: what else it takes to explain a stall. */
+/* What else it takes to explain a stall. */
 #ifndef STINT_FORMAT_KINDS_CAUSES_H
 #define STINT_FORMAT_KINDS_CAUSES_H
 
@@ -6,9 +6,9 @@
 #define KINDS_CAUSES(K) \
     /* In the interval that ends now, `tid` took so many page faults and spent system_ns in the \
      * kernel. */ \
-    K(FAULTS, faults, 23, NONE, U(minor) U(interval_ns) U(system_ns) U(major)) \
+    K(FAULTS, faults, 23, SHARED, NONE, U(minor) U(interval_ns) U(system_ns) U(major)) \
     /* In the interval that ends now, the cgroup of `tid`'s process used up its CPU quota. */ \
-    K(THROTTLED, throttled, 24, NONE, U(throttled_ns) U(interval_ns))
+    K(THROTTLED, throttled, 24, SHARED, NONE, U(throttled_ns) U(interval_ns))
 /* clang-format on */
 
 #endif

@@ -1,4 +1,4 @@
-/* Kinds 64 to 79: the heap and function calls. */
+/* The heap and function calls. */
 #ifndef STINT_FORMAT_KINDS_HEAP_H
 #define STINT_FORMAT_KINDS_HEAP_H
 
@@ -6,16 +6,16 @@
 #define KINDS_HEAP(K) \
     /* Timed after the allocator has returned, and the next kind before it is called, so that the \
      * events of one address are in order across threads. */ \
-    K(ALLOC, alloc, 64, NONE, A(address) U(size) S(stack) U(family)) \
-    K(FREE, free, 65, NONE, A(address) S(stack) U(family)) \
+    K(ALLOC, alloc, 64, HEAP, NONE, A(address) U(size) S(stack) U(family)) \
+    K(FREE, free, 65, HEAP, NONE, A(address) S(stack) U(family)) \
     /* `depth` counts the thread's calls that are already open; `function` is an address in it. \
      * The call began age_ns ago. Either kind ends any call that is open at `depth` or deeper. */ \
-    K(CALL_ENTER, call_enter, 66, OPEN, U(depth) P(function) U(age_ns)) \
-    K(CALL_EXIT, call_exit, 67, NONE, U(depth)) \
+    K(CALL_ENTER, call_enter, 66, CALLS, OPEN, U(depth) P(function) U(age_ns)) \
+    K(CALL_EXIT, call_exit, 67, CALLS, NONE, U(depth)) \
     /* The process of `tid` has a new heap, all of whose events follow. */ \
-    K(HEAP_BEGIN, heap_begin, 68, NONE, U(flags)) \
+    K(HEAP_BEGIN, heap_begin, 68, HEAP, NONE, U(flags)) \
     /* realloc() failed, so the thread's last FREE did not happen. */ \
-    K(FREE_UNDONE, free_undone, 69, NONE, A(address))
+    K(FREE_UNDONE, free_undone, 69, HEAP, NONE, A(address))
 /* clang-format on */
 
 /* A block must be freed by the family that allocated it. */

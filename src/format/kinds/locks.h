@@ -1,42 +1,42 @@
-/* Kinds 48 to 63: locks, waits, and what programs say through stint.h. A lock is known by its
+/* Locks, waits, and what programs say through stint.h. A lock is known by its
  * process and address. */
 #ifndef STINT_FORMAT_KINDS_LOCKS_H
 #define STINT_FORMAT_KINDS_LOCKS_H
 
 /* clang-format off */
 #define KINDS_LOCKS(K) \
-    K(LOCK_ACQUIRE, lock_acquire, 48, OPEN, A(lock) P(site) U(type) U(flags)) \
-    K(LOCK_RELEASE, lock_release, 49, NONE, A(lock)) \
+    K(LOCK_ACQUIRE, lock_acquire, 48, LOCKS, OPEN, A(lock) P(site) U(type) U(flags)) \
+    K(LOCK_RELEASE, lock_release, 49, LOCKS, NONE, A(lock)) \
     /* `tid` starts to wait. holder_tid is 0 if there is none or it is unknown. A wait on a \
      * condition gives up `mutex`. */ \
-    K(WAIT_BEGIN, wait_begin, 50, OPEN, \
+    K(WAIT_BEGIN, wait_begin, 50, WAITS, OPEN, \
       A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags) U(mutex)) \
     /* `result` is 0 or an errno value; waker_tid released or signalled, or is 0 if unknown. */ \
-    K(WAIT_END, wait_end, 51, NONE, A(lock) I(waker_tid) U(result) P(waker_site)) \
+    K(WAIT_END, wait_end, 51, WAITS, NONE, A(lock) I(waker_tid) U(result) P(waker_site)) \
     /* Data: the lock's variable, or where it was created. Precedes the lock's first use. */ \
-    K(LOCK_NAME, lock_name, 52, LATEST, A(lock)) \
+    K(LOCK_NAME, lock_name, 52, WAITS, LATEST, A(lock)) \
     /* `depth` counts the thread's spans that are already open. Data: the name. */ \
-    K(SPAN_BEGIN, span_begin, 53, OPEN, U(depth) U(deadline_ns)) \
-    K(SPAN_END, span_end, 54, NONE, U(depth)) \
+    K(SPAN_BEGIN, span_begin, 53, WAITS, OPEN, U(depth) U(deadline_ns)) \
+    K(SPAN_END, span_end, 54, WAITS, NONE, U(depth)) \
     /* Data, in both: the name. */ \
-    K(MARK, mark, 55, NONE, U(unused)) \
-    K(COUNTER, counter, 56, NONE, I(value)) \
+    K(MARK, mark, 55, WAITS, NONE, U(unused)) \
+    K(COUNTER, counter, 56, WAITS, NONE, I(value)) \
     /* `tid` took or signalled the lock `count` more times, of which there is no LOCK_ACQUIRE. \
      * Data: the lock's name, unless a LOCK_NAME has given it. */ \
-    K(LOCK_COUNT, lock_count, 57, NONE, A(lock) P(site) U(type) U(count)) \
+    K(LOCK_COUNT, lock_count, 57, WAITS, NONE, A(lock) P(site) U(type) U(count)) \
     /* `tid` holds this at the WAIT_BEGIN or LOCK_NOTE that comes next from it. */ \
-    K(LOCK_HELD, lock_held, 58, NONE, A(lock) P(site) U(type)) \
+    K(LOCK_HELD, lock_held, 58, WAITS, NONE, A(lock) P(site) U(type)) \
     /* `note` is an enum lock_note. */ \
-    K(LOCK_NOTE, lock_note, 59, NONE, \
+    K(LOCK_NOTE, lock_note, 59, WAITS, NONE, \
       A(lock) U(note) U(type) S(stack) I(holder_tid) P(holder_site)) \
     /* A lock's life begins or ends: `change` is an enum lock_change. A thread that begins \
      * creates a LOCK_JOIN, which is its handle. */ \
-    K(LOCK_LIFE, lock_life, 60, NONE, A(lock) U(change) P(site) U(type)) \
+    K(LOCK_LIFE, lock_life, 60, WAITS, NONE, A(lock) U(change) P(site) U(type)) \
     /* `tid` signals a condition or posts a semaphore. */ \
-    K(LOCK_SIGNAL, lock_signal, 61, NONE, A(lock) P(site) U(type)) \
+    K(LOCK_SIGNAL, lock_signal, 61, LOCKS, NONE, A(lock) P(site) U(type)) \
     /* Data: records of `tid` as format/block.h describes. Their times count from this \
      * one's, up to span_ticks; the resolver works out how long that is. */ \
-    K(BLOCK, block, 62, RAW, U(span_ticks) U(span_ns))
+    K(BLOCK, block, 62, SHARED, RAW, U(span_ticks) U(span_ns))
 /* clang-format on */
 
 enum lock_type {

@@ -1,4 +1,4 @@
-/* Kinds 80 to 95: what polling observes. The solver turns these into switches.
+/* What polling observes. The solver turns these into switches.
  *
  * A POLL ends one interval and is followed by what was seen of that interval, at the same time.
  * Amounts are differences, so a reader can join at any POLL. `earlier_ns` says how far before the
@@ -11,16 +11,17 @@
     /* The recorder, `tid`, got `cpu` to poll. It had used the first own_ns of the interval, and \
      * stray_ns more at other times. The interval's edges are in doubt by blur_ns. For the last \
      * late_ns, the recorder wanted to poll and could not. */ \
-    K(POLL, poll, 80, RAW, U(own_ns) U(flags) U(blur_ns) U(stray_ns) U(other_cpus) U(late_ns)) \
+    K(POLL, poll, 80, SHARED, RAW, \
+      U(own_ns) U(flags) U(blur_ns) U(stray_ns) U(other_cpus) U(late_ns)) \
     /* Thread `tid` of process `tid` - pid_below ran or changed state; STATE_READY stands for \
      * running too. It left `cpu` so many times to sleep, or by force; last, left_ago_ns ago. */ \
-    K(POLL_THREAD, poll_thread, 81, RAW, \
+    K(POLL_THREAD, poll_thread, 81, SHARED, RAW, \
       U(flags) U(state) I(prio) U(run_ns) I(pid_below) U(sleeps) U(preemptions) I(left_ago_ns) \
       U(earlier_ns) U(left_error_ns)) \
     /* Process `tid` ran, and the kernel does not say which of its threads did. */ \
-    K(POLL_PROCESS, poll_process, 82, RAW, U(run_ns) U(earlier_ns)) \
+    K(POLL_PROCESS, poll_process, 82, SHARED, RAW, U(run_ns) U(earlier_ns)) \
     /* Data: the kernel function in which `tid` waits, now and in later sleeps until the next. */ \
-    K(WAIT_CHANNEL, wait_channel, 83, NONE, U(state))
+    K(WAIT_CHANNEL, wait_channel, 83, SHARED, NONE, U(state))
 /* clang-format on */
 
 enum poll_flag {

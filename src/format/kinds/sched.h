@@ -1,54 +1,54 @@
-/* Kinds 1 to 22: scheduling, interrupts, system calls, and the recording itself. */
+/* Scheduling, interrupts, system calls, and the recording itself. */
 #ifndef STINT_FORMAT_KINDS_SCHED_H
 #define STINT_FORMAT_KINDS_SCHED_H
 
 /* clang-format off */
 #define KINDS_SCHED(K) \
     /* `tid` leaves `cpu`. The true time is within uncertainty_ns, on either side. */ \
-    K(SWITCH, sched_switch, 1, NONE, \
+    K(SWITCH, sched_switch, 1, SWITCHES, NONE, \
       I(next_tid) U(prev_state) I(prev_prio) I(next_prio) U(uncertainty_ns) U(flags)) \
     /* `tid` makes woken_tid ready; with WAKEUP_FROM_IRQ, `tid` was merely interrupted. */ \
-    K(WAKEUP, wakeup, 2, NONE, I(woken_tid) I(prio) U(flags) U(uncertainty_ns)) \
+    K(WAKEUP, wakeup, 2, WAKEUPS, NONE, I(woken_tid) I(prio) U(flags) U(uncertainty_ns)) \
     /* `irq` is a line's number, or IRQ_SOFT or IRQ_VECTOR plus a number. A timer was due \
      * late_ns ago, if that is known. */ \
-    K(IRQ_ENTER, irq_enter, 3, NONE, U(irq) U(late_ns)) \
-    K(IRQ_EXIT, irq_exit, 4, NONE, U(irq)) \
+    K(IRQ_ENTER, irq_enter, 3, IRQS, NONE, U(irq) U(late_ns)) \
+    K(IRQ_EXIT, irq_exit, 4, IRQS, NONE, U(irq)) \
     /* Data: the handler's name. */ \
-    K(IRQ_NAME, irq_name, 5, LATEST, U(irq)) \
+    K(IRQ_NAME, irq_name, 5, SHARED, LATEST, U(irq)) \
     /* So many interrupts in the interval that ends now. */ \
-    K(IRQ_COUNT, irq_count, 6, NONE, U(irq) U(count) U(interval_ns)) \
+    K(IRQ_COUNT, irq_count, 6, IRQS, NONE, U(irq) U(count) U(interval_ns)) \
     /* Describes `tid`, at first and after any change. Data: its name. */ \
-    K(THREAD, thread, 7, NONE, I(pid) U(policy) I(prio) U(flags)) \
+    K(THREAD, thread, 7, SHARED, NONE, I(pid) U(policy) I(prio) U(flags)) \
     /* `tid` is new, even if the number was seen before. It precedes the thread's THREAD. */ \
-    K(THREAD_START, thread_start, 8, NONE, I(pid) I(parent_tid)) \
+    K(THREAD_START, thread_start, 8, SHARED, NONE, I(pid) I(parent_tid)) \
     /* `tid` is ending; its last switch may follow. */ \
-    K(THREAD_EXIT, thread_exit, 9, NONE, U(unused)) \
+    K(THREAD_EXIT, thread_exit, 9, SHARED, NONE, U(unused)) \
     /* `tid` has been in `state` (on `cpu`, if running) for age_ns. */ \
-    K(THREAD_STATE, thread_state, 10, NONE, U(state) U(age_ns) I(prio) U(uncertainty_ns)) \
+    K(THREAD_STATE, thread_state, 10, SHARED, NONE, U(state) U(age_ns) I(prio) U(uncertainty_ns)) \
     /* `count` events (0: an unknown number) of these classes are missing from the gap that ends \
      * now, on `cpu` or on all. */ \
-    K(LOSS, loss, 11, NONE, U(classes) U(count) U(gap_ns)) \
+    K(LOSS, loss, 11, SHARED, NONE, U(classes) U(count) U(gap_ns)) \
     /* The kernel's own count of switches, on all CPUs since boot. */ \
-    K(SWITCH_COUNT, switch_count, 12, NONE, U(total)) \
+    K(SWITCH_COUNT, switch_count, 12, SHARED, NONE, U(total)) \
     /* The first and last moments of the recording. */ \
-    K(BEGIN, begin, 13, NONE, U(unused)) \
-    K(END, end, 14, NONE, U(unused)) \
+    K(BEGIN, begin, 13, SHARED, NONE, U(unused)) \
+    K(END, end, 14, SHARED, NONE, U(unused)) \
     /* Another clock read `ticks` now. `hz` is its nominal rate, or 0 if unknown. Send one before \
      * the records that it brackets. */ \
-    K(CLOCK_SYNC, clock_sync, 15, RAW, U(clock) U(ticks) U(hz)) \
+    K(CLOCK_SYNC, clock_sync, 15, SHARED, RAW, U(clock) U(ticks) U(hz)) \
     /* The times that follow in this chunk are on `clock`. Only the coder sees this. */ \
-    K(CLOCK, clock, 16, RAW, U(clock)) \
+    K(CLOCK, clock, 16, SHARED, RAW, U(clock)) \
     /* No later record has an earlier time than this one. */ \
-    K(HORIZON, horizon, 17, RAW, U(unused)) \
+    K(HORIZON, horizon, 17, SHARED, RAW, U(unused)) \
     /* Data: "key=value", a fact about the recording. */ \
-    K(INFO, info, 18, RAW, U(unused)) \
+    K(INFO, info, 18, SHARED, RAW, U(unused)) \
     /* Data: a line for the user. */ \
-    K(NOTICE, notice, 19, RAW, U(unused)) \
+    K(NOTICE, notice, 19, SHARED, RAW, U(unused)) \
     /* `number` counts in the table of `abi`, an enum syscall_abi. */ \
-    K(SYSCALL_ENTER, syscall_enter, 20, OPEN, U(number) U(abi)) \
-    K(SYSCALL_EXIT, syscall_exit, 21, NONE, U(number) U(abi) I(result)) \
+    K(SYSCALL_ENTER, syscall_enter, 20, SYSCALLS, OPEN, U(number) U(abi)) \
+    K(SYSCALL_EXIT, syscall_exit, 21, SYSCALLS, NONE, U(number) U(abi) I(result)) \
     /* `tid` was seen waiting inside a system call. */ \
-    K(SYSCALL_SEEN, syscall_seen, 22, NONE, U(number) U(abi) A(first_argument))
+    K(SYSCALL_SEEN, syscall_seen, 22, SHARED, NONE, U(number) U(abi) A(first_argument))
 /* clang-format on */
 
 #define TID_IDLE 0
@@ -58,6 +58,7 @@
 
 /* What can be recorded, as named by `-e`. */
 enum event_class {
+    EVENTS_SHARED = 0, /* for records that serve several classes, such as names and stacks */
     EVENTS_SWITCHES = 1 << 0,
     EVENTS_WAKEUPS = 1 << 1,
     EVENTS_IRQS = 1 << 2,

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "format/chunk.h"
-#include "recorder/output/detach.h"
 #include "recorder/output/flight_ring.h"
 #include "recorder/output/trigger.h"
 #include "recorder/recorder.h"
@@ -16,7 +15,6 @@
 
 #define LAST_NS (2 * NS_PER_S)
 #define MEMORY_MB 64
-#define MEMORY_MB_MOST 2047
 #define MEMORY_ONE_IN 8 /* of the machine's, at most, unless the user says more */
 #define SEGMENTS 4
 /* What follows a trigger: some cycles, so that the host sees the thread recover. */
@@ -25,32 +23,11 @@
 #define AFTER_CYCLES 4
 #define UNMATCHED_NOTICE_NS (2 * NS_PER_S)
 
-static struct {
-    uint64_t last_ns, stall_ns;
-    struct option_list threads;
-    unsigned memory_mb;
-    bool detach;
-} settings;
-
-static const struct option_spec options[] = {
-    {"last", 0, OPTION_DURATION, &settings.last_ns, "TIME",
-     "keep only this much, in memory, and save it on a missed deadline, a crash or SIGUSR1"},
-    {"until-stall", 0, OPTION_DURATION, &settings.stall_ns, "TIME",
-     "also save when a thread is held up for this long (implies --last 2s)"},
-    {"thread", 0, OPTION_LIST, &settings.threads, "TID|NAME",
-     "the thread to watch for that; may be repeated, and a name may have * and ?"},
-    {"memory", 0, OPTION_NUMBER, &settings.memory_mb, "MB",
-     "the most that --last keeps (default: 64, or an eighth of a small machine's)"},
-    {"detach", 0, OPTION_FLAG, &settings.detach, NULL,
-     "record in the background, and print the recorder's pid"},
-    {0},
-};
-
 struct flight {
+    struct filter *filter;
     struct recorder *recorder;
-    int detaching; /* a descriptor, or -1 */
-    bool has_ring;
-    struct output output;     /* the real one */
+    const struct flight_settings *settings;
+    bool has_preamble, is_saved;
     struct raw_stream direct; /* for records that skip the ring */
     uint8_t sequence;
     size_t facts_sent, notices_sent;
@@ -77,7 +54,7 @@ static void on_save_signal(int number)
 static bool send_chunk(struct flight *flight, uint8_t *chunk, size_t size, struct error *error)
 {
     chunk_seal(chunk, CHUNK_RAW, flight->sequence++, size - CHUNK_OVERHEAD);
-    return flight->output.write(flight->output.self, chunk, size, error);
+    return flight->filter->next.write(flight->filter->next.self, chunk, size, error);
 }
 
 static bool write_direct(void *self, const uint8_t *bytes, size_t size, struct error *error)
@@ -90,16 +67,6 @@ static bool write_direct(void *self, const uint8_t *bytes, size_t size, struct e
 static void put_direct(void *self, const struct event *record)
 {
     raw_stream_put(&((struct flight *)self)->direct, record);
-}
-
-static void flush_direct(struct flight *flight)
-{
-    struct raw_stream *stream = &flight->recorder->stream;
-    raw_stream_flush(&flight->direct);
-    if (flight->direct.failed && !stream->failed) {
-        stream->failed = true;
-        stream->failure = flight->direct.failure;
-    }
 }
 
 static void send_new_texts(struct flight *flight, enum kind kind, const struct buffer *texts,
@@ -116,18 +83,25 @@ static void send_news(struct flight *flight)
 {
     send_new_texts(flight, KIND_INFO, &flight->recorder->facts, &flight->facts_sent);
     send_new_texts(flight, KIND_NOTICE, &flight->recorder->notices, &flight->notices_sent);
-    flush_direct(flight);
+    raw_stream_flush(&flight->direct);
 }
 
 static bool write_to_ring(void *self, const uint8_t *bytes, size_t size, struct error *error)
 {
     struct flight *flight = self;
-    if (!flight->has_ring || !flight->recorder->stream.bytes) /* the preamble creates the file */
-        return flight->output.write(flight->output.self, bytes, size, error);
+    bool written = !flight->direct.failed || error_set(error, "%s", flight->direct.failure.text);
+    if (!flight->has_preamble) { /* it creates the file */
+        flight->has_preamble = true;
+        return flight->filter->next.write(flight->filter->next.self, bytes, size, error);
+    }
     flight_ring_add(&flight->ring, bytes, size);
-    return true;
+    for (struct flight_chunk *chunk; flight->is_saved && (chunk = flight_ring_take(&flight->ring));
+         free(chunk))
+        written = written && send_chunk(flight, chunk->bytes, chunk->size, error);
+    return written;
 }
 
+/* The ring follows this, when the chunk with the END is written. */
 static void save(struct flight *flight)
 {
     struct recorder *recorder = flight->recorder;
@@ -141,17 +115,7 @@ static void save(struct flight *flight)
         trigger_restate(&flight->trigger, from_ns + 1, put_direct, flight);
     }
     send_news(flight);
-    raw_stream_flush(&recorder->stream);
-    recorder->stream.bytes = flight->direct.bytes;
-    for (struct flight_chunk *chunk; (chunk = flight_ring_take(&flight->ring)); free(chunk)) {
-        recorder->stream.bytes += chunk->size;
-        if (!recorder->stream.failed)
-            recorder->stream.failed =
-                !send_chunk(flight, chunk->bytes, chunk->size, &recorder->stream.failure);
-    }
-    /* A last notice may follow, and it has to be numbered to suit. */
-    recorder->stream.sequence = flight->sequence;
-    flight->has_ring = false;
+    flight->is_saved = true;
 }
 
 /* Triggers. */
@@ -176,7 +140,7 @@ static void check_trigger(struct flight *flight)
     snprintf(reason, sizeof reason, "%s (%d) %s", trigger->name, (int)trigger->tid,
              trigger->reason);
     recorder_fact(flight->recorder, "trigger_tid=%d", (int)trigger->tid);
-    recorder_fact(flight->recorder, "trigger_threshold_ns=%" PRIu64, settings.stall_ns);
+    recorder_fact(flight->recorder, "trigger_threshold_ns=%" PRIu64, flight->settings->stall_ns);
     set_off(flight, reason, trigger->stall_begin_ns);
     flight->after_ns += AFTER_CYCLES * trigger->period_ns;
 }
@@ -192,35 +156,20 @@ static void check_program(struct flight *flight)
     set_off(flight, reason, flight->recorder->now_ns);
 }
 
-/* In the background it leaves the command running, as a signal from the user would. */
-static void end_recording(struct flight *flight)
-{
-    if (settings.detach)
-        raise(SIGTERM);
-    else
-        flight->recorder->stop_ns = 0;
-}
-
-static uint64_t step(void *self, uint64_t now_ns)
+static void step(void *self, uint64_t now_ns)
 {
     struct flight *flight = self;
-    struct recorder *recorder = flight->recorder;
-    if (!flight->has_ring)
-        return NEVER_NS;
     if (save_asked)
         set_off(flight, "SIGUSR1 came", now_ns);
     check_program(flight);
     if (!flight->triggered_ns) {
-        if (recorder->program.ended)
-            end_recording(flight);
-        return NEVER_NS;
+        flight->filter->has_enough = flight->recorder->program.ended;
+        return;
     }
     if (trigger_stall_goes_on(&flight->trigger))
         flight->after_ns = now_ns + AFTER_LEAST_NS + AFTER_CYCLES * flight->trigger.period_ns;
-    if (now_ns >= flight->after_ns || now_ns >= flight->latest_ns ||
-        flight->ring.bytes > flight->most_bytes)
-        end_recording(flight);
-    return NEVER_NS;
+    flight->filter->has_enough = now_ns >= flight->after_ns || now_ns >= flight->latest_ns ||
+                                 flight->ring.bytes > flight->most_bytes;
 }
 
 /* Keeping the ring. */
@@ -228,9 +177,10 @@ static uint64_t step(void *self, uint64_t now_ns)
 static void trim(struct flight *flight, uint64_t horizon_ns)
 {
     /* A stall that is yet to reach the threshold may have begun that long ago. */
-    uint64_t until_ns = flight->triggered_ns             ? flight->triggered_ns
-                        : horizon_ns > settings.stall_ns ? horizon_ns - settings.stall_ns
-                                                         : 0;
+    uint64_t until_ns = flight->triggered_ns ? flight->triggered_ns
+                        : horizon_ns > flight->settings->stall_ns
+                            ? horizon_ns - flight->settings->stall_ns
+                            : 0;
     /* A quarter of the memory is saved for what follows the trigger. */
     size_t most_bytes = flight->triggered_ns ? SIZE_MAX : flight->most_bytes / 4 * 3;
     if (!flight_ring_trim(&flight->ring,
@@ -242,15 +192,16 @@ static void trim(struct flight *flight, uint64_t horizon_ns)
 
 static void note_unmatched(struct flight *flight)
 {
-    if (settings.threads.count && !flight->trigger.has_matched)
+    if (flight->settings->threads.count && !flight->trigger.has_matched)
         recorder_notice(flight->recorder,
                         "no thread matches '%s' so far; `stint report` lists them",
-                        settings.threads.items[0]);
+                        flight->settings->threads.items[0]);
 }
 
 /* Every source has just been drained, so this is the place to begin a segment. */
-static void take_horizon(struct flight *flight, uint64_t horizon_ns)
+static void settled(void *self, uint64_t horizon_ns)
 {
+    struct flight *flight = self;
     struct recorder *recorder = flight->recorder;
     trigger_judge(&flight->trigger, horizon_ns);
     check_trigger(flight);
@@ -267,49 +218,20 @@ static void take_horizon(struct flight *flight, uint64_t horizon_ns)
     send_news(flight);
 }
 
-static void observe(void *self, const struct event *record)
+static bool admit(void *self, const struct event *record)
 {
-    struct flight *flight = self;
-    if (record->kind != KIND_HORIZON) {
-        if (flight->has_ring)
-            trigger_observe(&flight->trigger, record);
-        return;
-    }
-    if (flight->has_ring)
-        take_horizon(flight, record->time_ns);
-    if (flight->detaching >= 0)
-        detach_finish(flight->detaching);
-    flight->detaching = -1;
-}
-
-/* The source. */
-
-static bool wanted(const struct recorder *recorder)
-{
-    (void)recorder;
-    return settings.last_ns || settings.stall_ns || settings.threads.count || settings.memory_mb ||
-           settings.detach;
-}
-
-static bool check_settings(const struct recorder *recorder, struct error *error)
-{
-    if (!settings.last_ns && !settings.stall_ns && (settings.threads.count || settings.memory_mb))
-        return error_set(error, "%s needs --until-stall or --last",
-                         settings.memory_mb ? "--memory" : "--thread");
-    if (settings.memory_mb > MEMORY_MB_MOST)
-        return error_set(error, "--memory: the most is %d", MEMORY_MB_MOST);
-    if (settings.detach && strcmp(recorder->settings->output, "-") == 0)
-        return error_set(error,
-                         "--detach needs a file to write; on a board, run stint-agent there");
+    trigger_observe(&((struct flight *)self)->trigger, record);
     return true;
 }
 
-static size_t memory_bytes(void)
+/* Its life. */
+
+static size_t memory_bytes(unsigned asked_mb)
 {
-    uint64_t bytes = (uint64_t)(settings.memory_mb ? settings.memory_mb : MEMORY_MB) * 1000 * 1000;
+    uint64_t bytes = (uint64_t)(asked_mb ? asked_mb : MEMORY_MB) * 1000 * 1000;
     long pages = sysconf(_SC_PHYS_PAGES);
     uint64_t share = (uint64_t)pages * (uint64_t)sysconf(_SC_PAGESIZE) / MEMORY_ONE_IN;
-    return (size_t)(!settings.memory_mb && pages > 0 && share < bytes ? share : bytes);
+    return (size_t)(!asked_mb && pages > 0 && share < bytes ? share : bytes);
 }
 
 /* Like the recorder's other signals, it is let in only while the loop sleeps. */
@@ -323,32 +245,23 @@ static void catch_save_signal(void)
     sigaction(SIGUSR1, &action, NULL);
 }
 
-static void *open_flight(struct recorder *recorder, struct error *error)
+static void *open_flight(struct filter *filter)
 {
-    int detaching = -1;
-    if (!check_settings(recorder, error)) {
-        recorder->failure_status = 2;
-        return NULL;
-    }
-    if (settings.detach && (detaching = detach_begin(error)) < 0)
+    const struct record_settings *settings = filter->recorder->settings;
+    if (!settings->flight.last_ns && !settings->flight.stall_ns)
         return NULL;
     struct flight *flight = memory_new(1, sizeof *flight);
-    recorder->own_pid = getpid();
-    flight->recorder = recorder;
-    flight->detaching = detaching;
-    flight->has_ring = settings.last_ns || settings.stall_ns;
-    flight->last_ns = settings.last_ns ? settings.last_ns : LAST_NS;
-    flight->most_bytes = memory_bytes();
-    flight->trigger.threshold_ns = settings.stall_ns;
-    flight->trigger.named = &settings.threads;
-    flight->trigger.wanted_flags =
-        recorder->settings->command || recorder->settings->process ? THREAD_TRACED : 0;
-    flight->output = recorder->stream.output;
-    recorder->stream.output = (struct output){flight, write_to_ring};
-    raw_stream_init(&flight->direct, (struct output){flight, write_direct});
-    recorder->stays_after_program = flight->has_ring;
-    if (flight->has_ring)
-        catch_save_signal();
+    flight->filter = filter;
+    flight->recorder = filter->recorder;
+    flight->settings = &settings->flight;
+    flight->last_ns = settings->flight.last_ns ? settings->flight.last_ns : LAST_NS;
+    flight->most_bytes = memory_bytes(settings->flight.memory_mb);
+    flight->trigger.threshold_ns = settings->flight.stall_ns;
+    flight->trigger.named = &settings->flight.threads;
+    flight->trigger.wanted_flags = settings->command || settings->process ? THREAD_TRACED : 0;
+    raw_stream_init(&flight->direct, (struct output){flight, write_direct, NULL});
+    filter->sees_records = filter->outlasts_program = true;
+    catch_save_signal();
     return flight;
 }
 
@@ -356,14 +269,12 @@ static void stop(void *self)
 {
     struct flight *flight = self;
     struct recorder *recorder = flight->recorder;
-    if (!flight->has_ring)
-        return;
     trigger_judge(&flight->trigger, recorder->now_ns);
     check_trigger(flight);
     note_unmatched(flight);
-    if (!flight->triggered_ns && settings.stall_ns && flight->trigger.has_matched)
+    if (!flight->triggered_ns && flight->settings->stall_ns && flight->trigger.has_matched)
         recorder_notice(recorder, "no stall of %s came; saving the last moments anyway",
-                        duration_label(settings.stall_ns).text);
+                        duration_label(flight->settings->stall_ns).text);
     trim(flight, recorder->now_ns);
     save(flight);
 }
@@ -371,7 +282,6 @@ static void stop(void *self)
 static void close_flight(void *self)
 {
     struct flight *flight = self;
-    flight->recorder->stream.output = flight->output;
     for (struct flight_chunk *chunk; (chunk = flight_ring_take(&flight->ring));)
         free(chunk);
     trigger_free(&flight->trigger);
@@ -379,15 +289,12 @@ static void close_flight(void *self)
     free(flight);
 }
 
-const struct source source_flight = {
-    .name = "flight",
-    .rank = SOURCE_RANK_OUTPUT,
-    .before_command = true,
-    .options = options,
-    .wanted = wanted,
+const struct filter_type filter_flight = {
     .open = open_flight,
-    .close = close_flight,
+    .write = write_to_ring,
+    .admit = admit,
     .step = step,
-    .observe = observe,
+    .settled = settled,
     .stop = stop,
+    .close = close_flight,
 };

@@ -6,10 +6,15 @@
 #include "base/memory.h"
 #include "format/repeats.h"
 
+#include <sys/types.h>
+
 /* Where a raw stream goes. The first write is the preamble, and each later one a whole chunk. */
 struct output {
     void *self;
     bool (*write)(void *self, const uint8_t *bytes, size_t size, struct error *error);
+    /* Only where the reader may be slower than the recorder: takes what it can without waiting, and
+     * returns how much, or -1. */
+    ssize_t (*offer)(void *self, const uint8_t *bytes, size_t size, struct error *error);
 };
 
 struct raw_stream {

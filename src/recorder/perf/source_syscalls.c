@@ -238,7 +238,6 @@ static void stop(void *self)
 
 const struct source source_syscalls = {
     .name = "syscalls",
-    .rank = SOURCE_RANK_OTHER,
     .provides = EVENTS_SYSCALLS | EVENTS_WAITS,
     .is_last_resort = true,
     .open = open_calls,

@@ -33,8 +33,8 @@ static void take_record(struct preload_area *area, const struct page_state *stat
         newcomers_take(&area->newcomers, area->recorder, record);
     } else if (record->kind == KIND_MAPPING) {
         take_mapping(area, state->pid, record);
-    } else if (area->recorder->shed & block_class_of(record->kind)) {
-        area->shed_classes |= block_class_of(record->kind);
+    } else if (area->recorder->filter.shed & kind_class(record->kind)) {
+        area->shed_classes |= kind_class(record->kind);
         area->shed_count++;
     } else if (block_may_hold(record->kind)) {
         recorder_emit(area->recorder, record);
@@ -48,7 +48,7 @@ static void read_records(struct preload_area *area, struct page_state *state,
     if (used > PAGE_RECORDS_BYTES || used <= state->read_bytes)
         return;
     if (is_whole && !state->reader && !(SHARED(page->flags) & PAGE_WATCHED) &&
-        !(area->recorder->shed & EVENTS_PRELOADED)) {
+        !(area->recorder->filter.shed & EVENTS_PRELOADED)) {
         struct event record = event_make(KIND_BLOCK, page->time, CPU_NONE, state->tid);
         record.clock = state->clock;
         record.as.block.span_ticks = page->last_time - page->time;

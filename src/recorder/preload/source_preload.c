@@ -3,6 +3,8 @@
 #include "recorder/preload/area.h"
 #include "recorder/preload/library.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* The programs cannot wake the recorder, since they keep no descriptor. */
@@ -20,6 +22,18 @@ struct preload_source {
     bool is_busy;
 };
 
+static void pass_call_limits(struct recorder *recorder)
+{
+    const struct record_settings *settings = recorder->settings;
+    char limits[48];
+    if (!settings->call_depth && !settings->call_least_ns)
+        return;
+    snprintf(limits, sizeof limits, "%u:%" PRIu64, settings->call_depth, settings->call_least_ns);
+    program_setenv(&recorder->program, CALL_LIMITS_VARIABLE, limits);
+    recorder_fact(recorder, "call_depth=%u", settings->call_depth);
+    recorder_fact(recorder, "call_least_ns=%" PRIu64, settings->call_least_ns);
+}
+
 static void *open_preload(struct recorder *recorder, struct error *error)
 {
     struct preload_library library;
@@ -36,6 +50,7 @@ static void *open_preload(struct recorder *recorder, struct error *error)
         return NULL;
     }
     preload_library_use(&library, &recorder->program);
+    pass_call_limits(recorder);
     recorder_claim(recorder, classes);
     return source;
 }
@@ -90,7 +105,6 @@ static void stop(void *self)
 
 const struct source source_preload = {
     .name = "preload",
-    .rank = SOURCE_RANK_OTHER,
     .provides = EVENTS_PRELOADED,
     .before_command = true,
     .open = open_preload,

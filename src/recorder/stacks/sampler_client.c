@@ -31,8 +31,8 @@ static void stand_apart(int socket)
     prctl(PR_SET_NAME, "stack-sampler", 0, 0, 0);
 }
 
-bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
-                     const struct watch_plan *plan, struct error *error)
+bool sampler_launch(struct sampler_client *client, struct stack_sender *sender,
+                    const struct sampler_plan *plan, struct error *error)
 {
     const int room = SOCKET_BYTES;
     int ends[2];
@@ -42,7 +42,7 @@ bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
     pid_t pid = fork();
     if (pid == 0) {
         stand_apart(ends[1]);
-        watcher_run(ends[1], plan);
+        sampler_run(ends[1], plan);
         _exit(0);
     }
     if (pid < 0)
@@ -52,61 +52,62 @@ bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
         close(ends[0]);
         return false;
     }
-    guardian->sender = sender;
-    guardian->pid = pid;
-    guardian->socket = ends[0];
+    client->sender = sender;
+    client->pid = pid;
+    client->socket = ends[0];
     return true;
 }
 
-static void order(struct guardian *guardian, enum order_type type, int32_t pid, int32_t tid)
+static void order(struct sampler_client *client, enum order_type type, int32_t pid, int32_t tid)
 {
-    const struct watch_order message = {(int32_t)type, pid, tid};
-    buffer_append(&guardian->orders, &message, sizeof message);
+    const struct sampler_order message = {(int32_t)type, pid, tid};
+    buffer_append(&client->orders, &message, sizeof message);
 }
 
-static void tell_of(struct guardian *guardian, const struct task *task)
+static void tell_of(struct sampler_client *client, const struct task *task)
 {
-    if (!task || task->exited || task->pid == guardian->pid ||
-        !sampling_covers(guardian->sender->recorder, task) ||
-        idmap_get(&guardian->told, (uint32_t)task->tid))
+    if (!task || task->exited || task->pid == client->pid ||
+        !sampling_covers(client->sender->recorder, task) ||
+        idmap_get(&client->told, (uint32_t)task->tid))
         return;
-    idmap_put(&guardian->told, (uint32_t)task->tid, guardian);
-    order(guardian, ORDER_WATCH, task->pid, task->tid);
+    idmap_put(&client->told, (uint32_t)task->tid, client);
+    order(client, ORDER_WATCH, task->pid, task->tid);
 }
 
-void guardian_begin(struct guardian *guardian)
+void sampler_begin(struct sampler_client *client)
 {
-    struct recorder *recorder = guardian->sender->recorder;
+    struct recorder *recorder = client->sender->recorder;
     const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
     const struct task *task;
-    tasks_get(recorder, guardian->pid, now)->flags |= THREAD_RECORDER;
+    tasks_get(recorder, client->pid, now)->flags |= THREAD_RECORDER;
     IDMAP_EACH (&recorder->tasks, task)
-        if (!sampling_settings.snapshots || task->pid == recorder->program.pid)
-            tell_of(guardian, task);
-    order(guardian, ORDER_BEGIN, 0, 0);
-    watcher_send(guardian->socket, &guardian->orders);
-    guardian->begun = true;
+        if (!recorder->settings->sampling.snapshots || task->pid == recorder->program.pid)
+            tell_of(client, task);
+    order(client, ORDER_BEGIN, 0, 0);
+    sampler_send(client->socket, &client->orders);
+    client->begun = true;
 }
 
-void guardian_look_at_waits(struct guardian *guardian, bool goes_on)
+void sampler_check_waits(struct sampler_client *client, bool goes_on)
 {
-    if (!guardian->pid)
+    if (!client->pid)
         return;
-    order(guardian, goes_on ? ORDER_LOOK_AT_WAITS : ORDER_LOOK_A_LAST_TIME, 0, 0);
-    watcher_send(guardian->socket, &guardian->orders);
+    order(client, goes_on ? ORDER_CHECK_WAITS : ORDER_CHECK_WAITS_ONCE_MORE, 0, 0);
+    sampler_send(client->socket, &client->orders);
 }
 
-void guardian_observe(struct guardian *guardian, const struct event *record)
+void sampler_observe(struct sampler_client *client, const struct event *record)
 {
-    if (!guardian->begun)
+    if (!client->begun)
         return;
     if (record->kind == KIND_THREAD) {
-        const struct recorder *recorder = guardian->sender->recorder;
-        if (!sampling_settings.snapshots || record->as.thread.pid == recorder->program.pid)
-            tell_of(guardian, tasks_find(recorder, record->tid));
-        watcher_send(guardian->socket, &guardian->orders);
+        const struct recorder *recorder = client->sender->recorder;
+        if (!recorder->settings->sampling.snapshots ||
+            record->as.thread.pid == recorder->program.pid)
+            tell_of(client, tasks_find(recorder, record->tid));
+        sampler_send(client->socket, &client->orders);
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
-        idmap_remove(&guardian->told, (uint32_t)record->tid);
+        idmap_remove(&client->told, (uint32_t)record->tid);
     }
 }
 
@@ -124,12 +125,13 @@ static void add_kernel_frames(struct stack_sender *sender, const char *lines, si
                                         (size_t)(end - lines));
 }
 
-static void take_stack(struct guardian *guardian, struct sighting *sighting, const uint8_t *rest)
+static void take_stack(struct sampler_client *client, struct sighting *sighting,
+                       const uint8_t *rest)
 {
-    struct recorder *recorder = guardian->sender->recorder;
+    struct recorder *recorder = client->sender->recorder;
     struct thread_stack *stack = &sighting->stack;
-    if (guardian->stopping && sighting->time_ns > recorder->now_ns) {
-        /* After the end, only a first look counts: its wait was under way then. */
+    if (client->stopping && sighting->time_ns > recorder->now_ns) {
+        /* After the end, only a first check counts: its wait was under way then. */
         if (sighting->type != SIGHTING_WAITING || sighting->period_ns)
             return;
         sighting->time_ns = recorder->now_ns;
@@ -145,85 +147,86 @@ static void take_stack(struct guardian *guardian, struct sighting *sighting, con
         recorder_emit_loss(recorder, CPU_NONE, EVENTS_STACKS, sighting->missed, when, 0);
     }
     if (sighting->type == SIGHTING_STILL_WAITING) {
-        stack_sender_repeat(guardian->sender, sighting->taken_ns, &record);
+        stack_sender_repeat(client->sender, sighting->taken_ns, &record);
     } else if (mappings_check(recorder, stack->pid, &sighting->stat, sighting->time_ns)) {
-        add_kernel_frames(guardian->sender, (const char *)rest, sighting->names_size, stack);
+        add_kernel_frames(client->sender, (const char *)rest, sighting->names_size, stack);
         stack->bytes = rest + sighting->names_size;
-        stack_sender_send(guardian->sender, stack, &record);
+        stack_sender_send(client->sender, stack, &record);
     }
 }
 
-static void take_sighting(struct guardian *guardian, struct sighting *sighting, const uint8_t *rest)
+static void take_sighting(struct sampler_client *client, struct sighting *sighting,
+                          const uint8_t *rest)
 {
     struct error reason;
     if (sighting->type == SIGHTING_FINISHED) {
-        guardian->finished = true;
+        client->finished = true;
     } else if (sighting->type == SIGHTING_DENIED) {
         errno = sighting->cause;
         ptrace_explain_refusal(sighting->stack.pid, &reason);
-        recorder_notice(guardian->sender->recorder, "some stacks are cut: %s", reason.text);
+        recorder_notice(client->sender->recorder, "some stacks are cut: %s", reason.text);
     } else {
-        take_stack(guardian, sighting, rest);
+        take_stack(client, sighting, rest);
     }
 }
 
 /* False if there was nothing to read. */
-static bool read_sightings(struct guardian *guardian)
+static bool read_sightings(struct sampler_client *client)
 {
-    struct buffer *input = &guardian->input;
+    struct buffer *input = &client->input;
     struct sighting sighting;
     size_t used = 0;
-    ssize_t got = recv(guardian->socket, buffer_room(input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
+    ssize_t got = recv(client->socket, buffer_room(input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
     if (got == 0)
-        guardian->finished = true;
+        client->finished = true;
     if (got <= 0)
         return false;
     for (input->size += (size_t)got; input->size - used >= sizeof sighting; used += sighting.size) {
         memcpy(&sighting, input->bytes + used, sizeof sighting);
         if (input->size - used < sighting.size)
             break;
-        take_sighting(guardian, &sighting, input->bytes + used + sizeof sighting);
+        take_sighting(client, &sighting, input->bytes + used + sizeof sighting);
     }
     buffer_consume(input, used);
     return true;
 }
 
-void guardian_step(struct guardian *guardian)
+void sampler_step(struct sampler_client *client)
 {
     enum {
         READS_MOST = 64
     };
-    if (!guardian->pid)
+    if (!client->pid)
         return;
-    watcher_send(guardian->socket, &guardian->orders);
-    for (int reads = 0; reads < READS_MOST && read_sightings(guardian); reads++) {
+    sampler_send(client->socket, &client->orders);
+    for (int reads = 0; reads < READS_MOST && read_sightings(client); reads++) {
     }
 }
 
-void guardian_stop(struct guardian *guardian)
+void sampler_stop(struct sampler_client *client)
 {
-    struct pollfd socket = {guardian->socket, POLLIN, 0};
-    if (!guardian->pid)
+    struct pollfd socket = {client->socket, POLLIN, 0};
+    if (!client->pid)
         return;
-    guardian->stopping = true;
-    order(guardian, ORDER_END_FIRST_LOOKS, 0, 0);
-    watcher_send(guardian->socket, &guardian->orders);
-    shutdown(guardian->socket, SHUT_WR);
-    while (!guardian->finished && poll(&socket, 1, FAREWELL_MS) > 0)
-        read_sightings(guardian);
+    client->stopping = true;
+    order(client, ORDER_END_FIRST_CHECKS, 0, 0);
+    sampler_send(client->socket, &client->orders);
+    shutdown(client->socket, SHUT_WR);
+    while (!client->finished && poll(&socket, 1, FAREWELL_MS) > 0)
+        read_sightings(client);
 }
 
 /* It outlives us only while a thread that it asked to stop has not been given a CPU. */
-void guardian_close(struct guardian *guardian)
+void sampler_close(struct sampler_client *client)
 {
     const struct timespec pause = clock_timespec(100 * NS_PER_US);
-    if (guardian->pid) {
-        close(guardian->socket);
+    if (client->pid) {
+        close(client->socket);
         for (uint64_t until_ns = clock_now_ns() + 20 * NS_PER_MS;
-             !waitpid(guardian->pid, NULL, WNOHANG) && clock_now_ns() < until_ns;)
+             !waitpid(client->pid, NULL, WNOHANG) && clock_now_ns() < until_ns;)
             nanosleep(&pause, NULL);
     }
-    idmap_free(&guardian->told, NULL);
-    buffer_free(&guardian->orders);
-    buffer_free(&guardian->input);
+    idmap_free(&client->told, NULL);
+    buffer_free(&client->orders);
+    buffer_free(&client->input);
 }

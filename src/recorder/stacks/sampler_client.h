@@ -1,7 +1,8 @@
-/* The guardian: a process of its own that takes stacks with ptrace and from /proc.
+/* The sampler: a process of its own that takes stacks with ptrace and from /proc.
  *
  * It owns every attach, so whatever becomes of the recorder, it finishes the stops that it has
- * begun, lets the threads go and exits. This is the recorder's side of it; watcher.h is the other.
+ * begun, lets the threads go and exits. This is the recorder's side of it; sampler/sampler.h is the
+ * other.
  */
 #ifndef STINT_RECORDER_STACKS_SAMPLER_CLIENT_H
 #define STINT_RECORDER_STACKS_SAMPLER_CLIENT_H
@@ -10,7 +11,7 @@
 #include "recorder/stacks/sampling.h"
 
 /* Zeroed, it is not running. */
-struct guardian {
+struct sampler_client {
     struct stack_sender *sender;
     int32_t pid;
     int socket;
@@ -20,22 +21,22 @@ struct guardian {
     struct buffer orders, input;
 };
 
-bool guardian_launch(struct guardian *guardian, struct stack_sender *sender,
-                     const struct watch_plan *plan, struct error *error);
+bool sampler_launch(struct sampler_client *client, struct stack_sender *sender,
+                    const struct sampler_plan *plan, struct error *error);
 
 /* Tells it of every covered thread, and has it begin. */
-void guardian_begin(struct guardian *guardian);
+void sampler_begin(struct sampler_client *client);
 
 /* Whether it is to go on looking at waiting threads. If not, it takes one last look, for the waits
  * that have begun since the one before. */
-void guardian_look_at_waits(struct guardian *guardian, bool goes_on);
+void sampler_check_waits(struct sampler_client *client, bool goes_on);
 
 /* To be called from the source's functions of those names, or `conclude` for the stop; they do
  * nothing if it is not running.
  */
-void guardian_observe(struct guardian *guardian, const struct event *record);
-void guardian_step(struct guardian *guardian);
-void guardian_stop(struct guardian *guardian);
-void guardian_close(struct guardian *guardian);
+void sampler_observe(struct sampler_client *client, const struct event *record);
+void sampler_step(struct sampler_client *client);
+void sampler_stop(struct sampler_client *client);
+void sampler_close(struct sampler_client *client);
 
 #endif

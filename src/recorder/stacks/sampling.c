@@ -5,74 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    HZ_MOST = 100000
-};
-
-struct sampling_settings sampling_settings = {.counter_name = "time", .method = "auto"};
-
-const struct option_spec sampling_options[] = {
-    {"frequency", 'F', OPTION_NUMBER, &sampling_settings.hz, "HZ",
-     "stack samples a second (default: 997; fewer on a small board, or by ptrace)"},
-    {"sample-on", 0, OPTION_TEXT, &sampling_settings.counter_name, "EVENT",
-     "time (the default), page-faults, major-faults, cycles, instructions, cache-misses or "
-     "branch-misses"},
-    {"sampler", 0, OPTION_TEXT, &sampling_settings.method, "NAME",
-     "where stacks come from: auto, perf, ptrace or proc"},
-    {"stack-kb", 0, OPTION_NUMBER, &sampling_settings.stack_kb, "KB",
-     "the most of a stack to copy (default: 32 by perf, 256 by ptrace)"},
-    {"snapshots", 0, OPTION_NUMBER, &sampling_settings.snapshots, "COUNT",
-     "take every thread's stack so many times, running or not, and then end"},
-    {0},
-};
-
-static int index_of(const char *name, const char *const *names, int count)
-{
-    while (count-- && strcmp(name, names[count]) != 0) {
-    }
-    return count;
-}
-
-bool sampling_settings_finish(struct record_settings *recording, struct error *error)
-{
-    static const char *const counters[] = {COUNTER_NAMES};
-    static const char *const methods[] = {"auto", "perf", "ptrace", "proc"};
-    struct sampling_settings *settings = &sampling_settings;
-    int found = index_of(settings->counter_name, counters, COUNT_OF(counters));
-    if (found < 0)
-        return error_set(error,
-                         "--sample-on: '%s' is not one of time, page-faults, major-faults, cycles, "
-                         "instructions, cache-misses, branch-misses",
-                         settings->counter_name);
-    settings->counter = (enum sample_counter)found;
-    if (settings->counter != COUNTER_TIME || strcmp(settings->method, "auto") != 0)
-        recording->named_classes |= recording->classes & EVENTS_STACKS;
-    if (index_of(settings->method, methods, COUNT_OF(methods)) < 0)
-        return error_set(error, "--sampler: '%s' is not one of auto, perf, ptrace, proc",
-                         settings->method);
-    if (settings->hz > HZ_MOST)
-        return error_set(error, "-F: the most is %d", HZ_MOST);
-    if (settings->snapshots && !recording->command && !recording->process)
-        return error_set(error, "--snapshots needs a command or -p");
-    if (settings->snapshots &&
-        (settings->counter != COUNTER_TIME || !sampling_method_allowed("ptrace")) &&
-        strcmp(settings->method, "proc") != 0)
-        return error_set(error,
-                         "--snapshots are taken by ptrace or from /proc, and count no events");
-    return settings->stack_kb <= STACK_COPY_MOST / 1024 ||
-           error_set(error, "--stack-kb: the most is %d", STACK_COPY_MOST / 1024);
-}
-
 bool sampling_on_small_board(void)
 {
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) < UINT64_C(768)
                                                                                      << 20;
 }
 
-bool sampling_method_allowed(const char *method)
+bool sampling_method_allowed(const struct recorder *recorder, const char *method)
 {
-    return strcmp(sampling_settings.method, "auto") == 0 ||
-           strcmp(sampling_settings.method, method) == 0;
+    const char *chosen = recorder->settings->sampling.method;
+    return strcmp(chosen, "auto") == 0 || strcmp(chosen, method) == 0;
 }
 
 static bool covers_everyone(const struct recorder *recorder)
@@ -141,7 +83,7 @@ void stack_sender_send(struct stack_sender *sender, const struct thread_stack *s
 {
     struct recorder *recorder = sender->recorder;
     struct event delta = event_make(KIND_STACK_DELTA, record->time_ns, record->cpu, record->tid);
-    if (recorder->shed & EVENTS_STACKS) {
+    if (recorder->filter.shed & EVENTS_STACKS) {
         if (!sender->shed_count++)
             sender->shed_since_ns = recorder->now_ns;
         return;
@@ -177,7 +119,8 @@ static void report_shed(struct stack_sender *sender)
 
 uint64_t stack_sender_step(struct stack_sender *sender, uint64_t now_ns)
 {
-    if (!(sender->recorder->shed & EVENTS_STACKS) || now_ns > sender->shed_since_ns + NS_PER_S)
+    if (!(sender->recorder->filter.shed & EVENTS_STACKS) ||
+        now_ns > sender->shed_since_ns + NS_PER_S)
         report_shed(sender);
     return kernel_names_step(&sender->kernel_names, sender->recorder);
 }

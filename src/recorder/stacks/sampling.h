@@ -1,4 +1,4 @@
-/* What the samplers share: their options, whom they cover, and sending stacks. */
+/* What the samplers share: whom they cover, and sending stacks. */
 #ifndef STINT_RECORDER_STACKS_SAMPLING_H
 #define STINT_RECORDER_STACKS_SAMPLING_H
 
@@ -10,26 +10,11 @@
 struct perf_set;
 struct perf_event_attr;
 
-struct sampling_settings {
-    unsigned hz; /* 0: the sampler chooses */
-    const char *counter_name;
-    enum sample_counter counter;
-    const char *method;
-    unsigned stack_kb;  /* 0: the sampler chooses */
-    unsigned snapshots; /* if not 0, every thread's stack is taken so many times, and no more */
-};
-
-extern struct sampling_settings sampling_settings;
-extern const struct option_spec sampling_options[];
-
-/* Checks the options. Naming a counter or a sampler is asking for stacks by name. */
-bool sampling_settings_finish(struct record_settings *recording, struct error *error);
-
 /* Little memory is taken as a sign of a slow CPU, which gets lower rates by default. */
 bool sampling_on_small_board(void);
 #define SMALL_BOARD_HZ 47
 
-bool sampling_method_allowed(const char *method);
+bool sampling_method_allowed(const struct recorder *recorder, const char *method);
 
 /* Stacks are those of the named program and its children; with no program, those of every process,
  * but only if they were asked for by name. */

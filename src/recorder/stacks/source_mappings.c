@@ -1,8 +1,8 @@
+#include "linux/thread_counters.h"
 #include "recorder/perf/ring.h"
 #include "recorder/stacks/mapping_table.h"
 #include "recorder/stacks/mappings.h"
 #include "recorder/stacks/sampling.h"
-#include "recorder/switches/poll/readings.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -178,7 +178,7 @@ static const struct open_source *find_open(const struct recorder *recorder,
     return NULL;
 }
 
-/* The guardian's stacks each come through mappings_check(), so with no others, any process but the
+/* The sampler's stacks each come through mappings_check(), so with no others, any process but the
  * named one can wait for that. */
 static void poll_at_start(struct mappings *mappings, uint64_t now_ns)
 {
@@ -284,7 +284,8 @@ static bool open_events(struct mappings *mappings)
     /* At once, because a file can be deleted as soon as it has run. */
     attr.watermark = 1;
     attr.wakeup_watermark = 1;
-    return !sampling_settings.snapshots && sampling_method_allowed("perf") &&
+    return !mappings->recorder->settings->sampling.snapshots &&
+           sampling_method_allowed(mappings->recorder, "perf") &&
            sampling_add_event(&mappings->set, &attr);
 }
 
@@ -372,7 +373,6 @@ static void stop(void *self)
 
 const struct source source_mappings = {
     .name = "mappings",
-    .rank = SOURCE_RANK_OTHER + 50,
     .wanted = wanted,
     .open = open_mappings,
     .close = close_mappings,

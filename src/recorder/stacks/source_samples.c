@@ -2,7 +2,7 @@
  * switch off a CPU.
  *
  * A stack at every switch would slow a program that makes very many. So those are taken within an
- * allowance, and while that is used up the guardian looks at waiting threads from outside. */
+ * allowance, and while that is used up the sampler looks at waiting threads from outside. */
 #include "recorder/stacks/perf_stack.h"
 #include "recorder/stacks/stack_source.h"
 
@@ -28,7 +28,7 @@ enum {
 };
 
 struct samples {
-    struct sampler sampler;
+    struct stack_source source;
     struct recorder *recorder;
     struct stack_finder finder;
     enum sample_counter counter;
@@ -50,8 +50,8 @@ extern const struct source source_samples;
 static struct perf_event_attr with_stack(const struct perf_set *set, uint32_t type, uint64_t config)
 {
     struct perf_event_attr attr = perf_attr(type, config, PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN);
-    perf_stack_ask(&attr, sampling_settings.stack_kb ? (size_t)sampling_settings.stack_kb * 1024
-                                                     : DEFAULT_STACK_BYTES);
+    size_t asked_kb = set->recorder->settings->sampling.stack_kb;
+    perf_stack_ask(&attr, asked_kb ? asked_kb * 1024 : DEFAULT_STACK_BYTES);
     attr.exclude_callchain_user = 1;
     attr.exclude_hv = 1;
     attr.exclude_idle = type == PERF_TYPE_SOFTWARE;
@@ -75,9 +75,9 @@ static struct perf_event_attr tick_event(struct samples *samples)
     };
     struct perf_event_attr attr =
         with_stack(&samples->ticks, events[samples->counter].type, events[samples->counter].config);
-    unsigned hz = sampling_settings.hz        ? sampling_settings.hz
-                  : sampling_on_small_board() ? SMALL_BOARD_HZ
-                                              : FAST_HZ;
+    unsigned hz = samples->recorder->settings->sampling.hz;
+    if (!hz)
+        hz = sampling_on_small_board() ? SMALL_BOARD_HZ : FAST_HZ;
     if (samples->counter == COUNTER_TIME) {
         attr.sample_period = NS_PER_S / hz;
     } else if (events[samples->counter].type == PERF_TYPE_HARDWARE) {
@@ -105,7 +105,7 @@ static bool open_ticks(struct samples *samples, struct error *error)
     }
     if (attr.type == PERF_TYPE_HARDWARE && (errno == ENOENT || errno == EOPNOTSUPP))
         return error_set(error, "this CPU, or virtual machine, has no counter of %s",
-                         sampling_settings.counter_name);
+                         samples->recorder->settings->sampling.counter_name);
     if (errno == EINVAL || errno == E2BIG)
         return error_set(error, "the kernel's perf events cannot copy stacks");
     return perf_explain_refusal(error);
@@ -129,21 +129,21 @@ static void close_samples(void *self)
     perf_set_close(&samples->ticks);
     perf_set_close(&samples->switches);
     stack_finder_free(&samples->finder);
-    sampler_close(samples);
+    stack_source_close(samples);
 }
 
 static void *open_samples(struct recorder *recorder, struct error *error)
 {
-    enum sample_counter counter = sampling_settings.counter;
-    if (!sampling_has_subject(recorder) || !sampling_method_allowed("perf") ||
-        sampling_settings.snapshots || !cpu_native_abi()) {
+    enum sample_counter counter = recorder->settings->sampling.counter;
+    if (!sampling_has_subject(recorder) || !sampling_method_allowed(recorder, "perf") ||
+        recorder->settings->sampling.snapshots || !cpu_native_abi()) {
         error_set(error, "only time can be sampled without perf events");
         return NULL;
     }
     struct samples *samples = memory_new(1, sizeof *samples);
-    samples->recorder = samples->sampler.sender.recorder = recorder;
+    samples->recorder = samples->source.sender.recorder = recorder;
     samples->counter = counter;
-    bool is_busy = sampling_settings.hz > 2 * FAST_HZ || counter != COUNTER_TIME;
+    bool is_busy = recorder->settings->sampling.hz > 2 * FAST_HZ || counter != COUNTER_TIME;
     perf_set_init(&samples->ticks, recorder, &source_samples,
                   is_busy ? SAMPLE_RING_BYTES : SAMPLE_RING_BYTES / 2, EVENTS_STACKS);
     perf_set_init(&samples->switches, recorder, &source_samples, SWITCH_RING_BYTES, 0);
@@ -180,7 +180,7 @@ static void take_user_stack(struct samples *samples, struct cursor *body,
         return;
     size_t in_use =
         stack_in_use(&samples->finder, stack->pid,
-                     stack_sender_range(&samples->sampler.sender, stack->tid), stack->address);
+                     stack_sender_range(&samples->source.sender, stack->tid), stack->address);
     if (in_use == SIZE_MAX) /* the process is gone already */
         in_use = stack_below_environment(stack->bytes, stack->size, stack->abi & ABI_64_BIT);
     if (in_use < stack->size)
@@ -195,7 +195,7 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
     stack.pid = (int32_t)cursor_uint(body, 4);
     stack.tid = (int32_t)cursor_uint(body, 4);
     if (record->type != PERF_RECORD_SAMPLE || stack.tid <= 0 ||
-        stack.pid == samples->recorder->own_pid || stack.pid == samples->sampler.guardian.pid)
+        stack.pid == samples->recorder->own_pid || stack.pid == samples->source.sampler.pid)
         return;
     struct event event = event_make(kind, record->when.time, record->cpu, stack.tid);
     event.clock = record->when.clock;
@@ -206,7 +206,7 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
     }
     take_kernel_frames(body, &stack);
     take_user_stack(samples, body, &stack);
-    stack_sender_send(&samples->sampler.sender, &stack, &event);
+    stack_sender_send(&samples->source.sender, &stack, &event);
 }
 
 static void take_tick(void *self, struct perf_record *record)
@@ -221,29 +221,30 @@ static void take_switch(void *self, struct perf_record *record)
     take(samples, record, KIND_BLOCKED_AT);
 }
 
-/* Threads that were waiting before we came make no switch, and need a first look. /proc does not
+/* Threads that were waiting before we came make no switch, and need a first check. /proc does not
  * show the link register, so where there is one, a look without a stop seldom finds the caller. */
-static void call_guardian(struct samples *samples, bool looks_first)
+static void call_sampler(struct samples *samples, bool checks_first)
 {
-    struct watch_plan plan = {.looks_first = looks_first,
-                              .may_stop = looks_first,
-                              .may_stop_for_waits =
-                                  !CPU_STACKS_RETURN_ADDRESSES && sampling_method_allowed("ptrace"),
-                              .stack_bytes = STACK_COPY_MOST,
-                              .cpus = samples->recorder->cpus};
+    struct sampler_plan plan = {.checks_first = checks_first,
+                                .may_stop = checks_first,
+                                .may_stop_for_waits =
+                                    !CPU_STACKS_RETURN_ADDRESSES &&
+                                    sampling_method_allowed(samples->recorder, "ptrace"),
+                                .stack_bytes = STACK_COPY_MOST,
+                                .cpus = samples->recorder->cpus};
     struct error error;
-    if (samples->sampler.guardian.pid)
+    if (samples->source.sampler.pid)
         return;
-    if (guardian_launch(&samples->sampler.guardian, &samples->sampler.sender, &plan, &error))
-        guardian_begin(&samples->sampler.guardian);
+    if (sampler_launch(&samples->source.sampler, &samples->source.sender, &plan, &error))
+        sampler_begin(&samples->source.sampler);
     else
         recorder_notice(samples->recorder, "some waits have no stack: %s", error.text);
 }
 
 static void look_from_outside(struct samples *samples)
 {
-    call_guardian(samples, false);
-    guardian_look_at_waits(&samples->sampler.guardian, true);
+    call_sampler(samples, false);
+    sampler_check_waits(&samples->source.sampler, true);
 }
 
 static bool has_overflowed(const struct perf_set *set)
@@ -263,7 +264,7 @@ static void drain_switches(struct samples *samples, uint64_t now_ns)
         samples->resume_ns = 0;
         samples->resumed_ns = samples->paid_until_ns = now_ns;
         perf_set_enable(&samples->switches, true);
-        guardian_look_at_waits(&samples->sampler.guardian, false);
+        sampler_check_waits(&samples->source.sampler, false);
     } else if (!samples->resume_ns && (samples->paid_until_ns > now_ns + samples->burst_ns ||
                                        (drained && has_overflowed(&samples->switches)))) {
         bool again = now_ns < samples->resumed_ns + PAUSE_MOST_NS;
@@ -291,20 +292,20 @@ static uint64_t step(void *self, uint64_t now_ns)
     struct samples *samples = self;
     if (!samples->drained_ns && samples->wants_waits) {
         if (samples->recorder->settings->process)
-            call_guardian(samples, true);
+            call_sampler(samples, true);
         if (!samples->switches.fd_count)
             look_from_outside(samples);
     }
     drain_switches(samples, now_ns);
     perf_set_drain(&samples->ticks, take_tick, samples);
     samples->drained_ns = now_ns;
-    return sampler_step(samples, now_ns);
+    return stack_source_step(samples, now_ns);
 }
 
 static uint64_t settled_ns(void *self)
 {
     const struct samples *samples = self;
-    return kernel_names_settled_ns(&samples->sampler.sender.kernel_names,
+    return kernel_names_settled_ns(&samples->source.sender.kernel_names,
                                    samples->drained_ns - SETTLING_NS);
 }
 
@@ -317,16 +318,14 @@ static void stop(void *self)
 
 const struct source source_samples = {
     .name = "samples",
-    .rank = SOURCE_RANK_OTHER + 10,
     .provides = EVENTS_STACKS,
-    .options = sampling_options,
     .open = open_samples,
     .close = close_samples,
     .start = start,
     .step = step,
     .settled_ns = settled_ns,
-    .observe = sampler_observe,
-    .snapshot = sampler_snapshot,
+    .observe = stack_source_observe,
+    .snapshot = stack_source_snapshot,
     .stop = stop,
-    .conclude = sampler_conclude,
+    .conclude = stack_source_conclude,
 };

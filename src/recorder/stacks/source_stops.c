@@ -1,5 +1,5 @@
 /* Stacks where perf events cannot copy them: by stopping threads with ptrace; or, where that is
- * denied, from what /proc shows. Also snapshots of every thread. The guardian does the work. */
+ * denied, from what /proc shows. Also snapshots of every thread. The sampler does the work. */
 #include "base/file.h"
 #include "recorder/stacks/sampler/thread_stop.h"
 #include "recorder/stacks/stack_source.h"
@@ -16,8 +16,8 @@ enum {
 };
 
 struct stops {
-    struct sampler sampler;
-    bool looks_at_waits;
+    struct stack_source source;
+    bool checks_waits;
 };
 
 extern const struct source source_stops;
@@ -47,40 +47,40 @@ static bool shows_program_counter(int32_t pid)
     return proc_read_stat(pid, pid, &stat) && stat.program_counter;
 }
 
-static bool choose_method(struct recorder *recorder, struct watch_plan *plan, struct error *error)
+static bool choose_method(struct recorder *recorder, struct sampler_plan *plan, struct error *error)
 {
     int32_t pid = recorder->program.pid ? recorder->program.pid : 1;
-    bool asked_for_proc = strcmp(sampling_settings.method, "proc") == 0;
+    bool asked_for_proc = strcmp(recorder->settings->sampling.method, "proc") == 0;
     if (!cpu_native_abi())
         return error_set(error, "the registers of this kind of CPU are not supported");
-    plan->may_stop = sampling_method_allowed("ptrace") && may_trace(pid, error);
+    plan->may_stop = sampling_method_allowed(recorder, "ptrace") && may_trace(pid, error);
     if (plan->may_stop || (asked_for_proc && plan->snapshots))
         return true;
     if (asked_for_proc)
         return shows_program_counter(pid) ||
                error_set(error, "this kernel's /proc does not show where a thread is running");
-    if (!sampling_method_allowed("proc") || !shows_program_counter(pid))
+    if (!sampling_method_allowed(recorder, "proc") || !shows_program_counter(pid))
         return false;
     recorder_notice(recorder, "stacks have only their innermost function: %s", error->text);
     return true;
 }
 
-static unsigned default_hz(void)
+static unsigned default_hz(const struct recorder *recorder)
 {
-    if (sampling_settings.snapshots)
+    if (recorder->settings->sampling.snapshots)
         return SNAPSHOT_HZ;
     return sampling_on_small_board() ? SMALL_BOARD_HZ : DEFAULT_HZ;
 }
 
 static void *open_stops(struct recorder *recorder, struct error *error)
 {
-    const struct sampling_settings *settings = &sampling_settings;
-    unsigned hz = settings->hz ? settings->hz : default_hz();
+    const struct sampling_settings *settings = &recorder->settings->sampling;
+    unsigned hz = settings->hz ? settings->hz : default_hz(recorder);
     bool has_waits = recorder->claimed & EVENTS_SWITCHES && !settings->snapshots;
-    struct watch_plan plan = {
+    struct sampler_plan plan = {
         .period_ns = NS_PER_S / hz,
         .frugal = !settings->hz,
-        .looks_first = has_waits && !recorder->program.is_child,
+        .checks_first = has_waits && !recorder->program.is_child,
         .snapshots = settings->snapshots,
         .stack_bytes = settings->stack_kb ? (size_t)settings->stack_kb * 1024 : STACK_COPY_MOST,
         .cpus = recorder->cpus,
@@ -97,14 +97,14 @@ static void *open_stops(struct recorder *recorder, struct error *error)
     plan.may_stop_for_waits = plan.may_stop && !spares_waits;
 
     struct stops *stops = memory_new(1, sizeof *stops);
-    stops->sampler.sender.recorder = recorder;
-    stops->looks_at_waits = has_waits;
-    if (!guardian_launch(&stops->sampler.guardian, &stops->sampler.sender, &plan, error)) {
-        sampler_close(stops);
+    stops->source.sender.recorder = recorder;
+    stops->checks_waits = has_waits;
+    if (!sampler_launch(&stops->source.sampler, &stops->source.sender, &plan, error)) {
+        stack_source_close(stops);
         return NULL;
     }
     if (plan.snapshots)
-        recorder_watch(recorder, stops->sampler.guardian.socket, &source_stops);
+        recorder_watch(recorder, stops->source.sampler.socket, &source_stops);
     recorder_claim(recorder, EVENTS_STACKS);
     recorder_fact(recorder, "sampler=%s", plan.may_stop ? "ptrace" : "proc");
     if (spares_waits)
@@ -115,26 +115,26 @@ static void *open_stops(struct recorder *recorder, struct error *error)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     struct stops *stops = self;
+    struct recorder *recorder = stops->source.sender.recorder;
     /* Not before now, when a command has been let go and is no longer a copy of the recorder. */
-    if (!stops->sampler.guardian.begun) {
-        guardian_begin(&stops->sampler.guardian);
-        if (stops->looks_at_waits)
-            guardian_look_at_waits(&stops->sampler.guardian, true);
+    if (!stops->source.sampler.begun) {
+        sampler_begin(&stops->source.sampler);
+        if (stops->checks_waits)
+            sampler_check_waits(&stops->source.sampler, true);
     }
-    sampler_step(stops, now_ns);
-    if (stops->sampler.guardian.finished && sampling_settings.snapshots)
-        stops->sampler.sender.recorder->stop_ns = now_ns;
+    stack_source_step(stops, now_ns);
+    if (stops->source.sampler.finished && recorder->settings->sampling.snapshots)
+        recorder->stop_ns = now_ns;
     return now_ns + DRAIN_PERIOD_NS;
 }
 
 const struct source source_stops = {
     .name = "stops",
-    .rank = SOURCE_RANK_OTHER + 11,
     .provides = EVENTS_STACKS,
     .open = open_stops,
-    .close = sampler_close,
+    .close = stack_source_close,
     .step = step,
-    .observe = sampler_observe,
-    .snapshot = sampler_snapshot,
-    .conclude = sampler_conclude,
+    .observe = stack_source_observe,
+    .snapshot = stack_source_snapshot,
+    .conclude = stack_source_conclude,
 };

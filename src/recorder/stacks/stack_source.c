@@ -2,37 +2,37 @@
 
 #include <stdlib.h>
 
-uint64_t sampler_step(void *self, uint64_t now_ns)
+uint64_t stack_source_step(void *self, uint64_t now_ns)
 {
-    struct sampler *sampler = self;
-    guardian_step(&sampler->guardian);
-    return stack_sender_step(&sampler->sender, now_ns);
+    struct stack_source *source = self;
+    sampler_step(&source->sampler);
+    return stack_sender_step(&source->sender, now_ns);
 }
 
-void sampler_observe(void *self, const struct event *record)
+void stack_source_observe(void *self, const struct event *record)
 {
-    struct sampler *sampler = self;
-    stack_sender_observe(&sampler->sender, record);
-    guardian_observe(&sampler->guardian, record);
+    struct stack_source *source = self;
+    stack_sender_observe(&source->sender, record);
+    sampler_observe(&source->sampler, record);
 }
 
-void sampler_snapshot(void *self, uint64_t now_ns)
+void stack_source_snapshot(void *self, uint64_t now_ns)
 {
     (void)now_ns;
-    stack_sender_snapshot(&((struct sampler *)self)->sender);
+    stack_sender_snapshot(&((struct stack_source *)self)->sender);
 }
 
-void sampler_conclude(void *self)
+void stack_source_conclude(void *self)
 {
-    struct sampler *sampler = self;
-    guardian_stop(&sampler->guardian);
-    stack_sender_stop(&sampler->sender);
+    struct stack_source *source = self;
+    sampler_stop(&source->sampler);
+    stack_sender_stop(&source->sender);
 }
 
-void sampler_close(void *self)
+void stack_source_close(void *self)
 {
-    struct sampler *sampler = self;
-    guardian_close(&sampler->guardian);
-    stack_sender_free(&sampler->sender);
+    struct stack_source *source = self;
+    sampler_close(&source->sampler);
+    stack_sender_free(&source->sender);
     free(self);
 }

@@ -1,21 +1,21 @@
-/* What both sources of stacks are built on: a sender, and a guardian that may be running. */
+/* What both sources of stacks are built on: a sender, and a sampler that may be running. */
 #ifndef STINT_RECORDER_STACKS_STACK_SOURCE_H
 #define STINT_RECORDER_STACKS_STACK_SOURCE_H
 
 #include "recorder/stacks/sampler_client.h"
 
 /* The first member of the source's own structure. Zeroed but for `sender.recorder`, it is ready. */
-struct sampler {
+struct stack_source {
     struct stack_sender sender;
-    struct guardian guardian;
+    struct sampler_client sampler;
 };
 
 /* For the members of `struct source` that have the same names, or to be called last in them. */
-uint64_t sampler_step(void *self, uint64_t now_ns);
-void sampler_observe(void *self, const struct event *record);
-void sampler_snapshot(void *self, uint64_t now_ns);
-void sampler_conclude(void *self);
+uint64_t stack_source_step(void *self, uint64_t now_ns);
+void stack_source_observe(void *self, const struct event *record);
+void stack_source_snapshot(void *self, uint64_t now_ns);
+void stack_source_conclude(void *self);
 /* Frees `self` too. */
-void sampler_close(void *self);
+void stack_source_close(void *self);
 
 #endif

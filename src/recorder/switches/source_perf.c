@@ -1,7 +1,7 @@
 /* Switches from perf events, by the best of four methods that the kernel and privilege allow. */
 #include "base/clock.h"
-#include "linux/interrupts.h"
 #include "recorder/perf/lives.h"
+#include "recorder/switches/interrupts.h"
 #include "recorder/switches/tracepoints.h"
 
 #include <sched.h>
@@ -342,7 +342,6 @@ static void stop(void *self)
 
 const struct source source_perf = {
     .name = "perf",
-    .rank = SOURCE_RANK_PERF,
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
     .open = open_perf,
     .close = close_perf,

@@ -212,7 +212,6 @@ static void free_stage(struct stage *stage)
 }
 
 const struct stage_type stage_probe = {
-    .rank = RANK_EXPAND,
     .size = sizeof(struct probe_stage),
     .kinds = (const uint8_t[]){KIND_PROBE_BATCH, KIND_PROBE_HELLO, KIND_LOSS, 0},
     .push = push,

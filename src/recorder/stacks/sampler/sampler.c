@@ -15,16 +15,16 @@ static void free_thread(struct watched_thread *thread)
     free(thread);
 }
 
-static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
+static void watch(struct sampler *sampler, int32_t pid, int32_t tid)
 {
-    struct watched_thread *thread = idmap_get(&watcher->threads, (uint32_t)tid);
-    struct watched_process *process = idmap_get(&watcher->processes, (uint32_t)pid);
+    struct watched_thread *thread = idmap_get(&sampler->threads, (uint32_t)tid);
+    struct watched_process *process = idmap_get(&sampler->processes, (uint32_t)pid);
     if (thread && thread->stop.phase != STOP_NONE)
         return;
     if (!process) {
         process = memory_new(1, sizeof *process);
         process->pid = pid;
-        idmap_put(&watcher->processes, (uint32_t)pid, process);
+        idmap_put(&sampler->processes, (uint32_t)pid, process);
     }
     process->threads++;
     if (thread) { /* its id has been used again */
@@ -36,27 +36,27 @@ static void watch(struct watcher *watcher, int32_t pid, int32_t tid)
     thread->stop.view = &thread->view;
     thread->view.pid = thread->stop.pid = pid;
     thread->view.tid = thread->stop.tid = tid;
-    idmap_put(&watcher->threads, (uint32_t)tid, thread);
+    idmap_put(&sampler->threads, (uint32_t)tid, thread);
 }
 
 static int drop_if_gone(void *value, void *context)
 {
     struct watched_thread *thread = value;
-    struct watcher *watcher = context;
+    struct sampler *sampler = context;
     if (!thread->gone || thread->stop.phase != STOP_NONE)
         return 0;
     if (!--thread->process->threads)
-        free(idmap_remove(&watcher->processes, (uint32_t)thread->process->pid));
+        free(idmap_remove(&sampler->processes, (uint32_t)thread->process->pid));
     free_thread(thread);
     return 1;
 }
 
-void watcher_forget_gone(struct watcher *watcher)
+void sampler_forget_gone(struct sampler *sampler)
 {
-    idmap_remove_if(&watcher->threads, drop_if_gone, watcher);
+    idmap_remove_if(&sampler->threads, drop_if_gone, sampler);
 }
 
-const struct proc_stat *watcher_refresh(struct watched_thread *thread)
+const struct proc_stat *sampler_refresh(struct watched_thread *thread)
 {
     struct proc_stat *stat = &thread->sighting.stat;
     if (thread->stop.phase != STOP_NONE)
@@ -75,7 +75,7 @@ static void doze(struct loop *loop, struct pollfd *socket, uint64_t until_ns)
     sigdelset(&all_but_child, SIGCHLD);
     ppoll(socket, socket != NULL, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
     loop->awake_ns = clock_now_ns();
-    watcher_reap(&loop->watcher);
+    sampler_reap(&loop->sampler);
 }
 
 void loop_step_aside(struct loop *loop, uint64_t until_ns)
@@ -84,24 +84,24 @@ void loop_step_aside(struct loop *loop, uint64_t until_ns)
         doze(loop, NULL, until_ns);
 }
 
-static void obey(struct loop *loop, const struct watch_order *order)
+static void obey(struct loop *loop, const struct sampler_order *order)
 {
-    const struct watch_plan *plan = &loop->watcher.plan;
+    const struct sampler_plan *plan = &loop->sampler.plan;
     uint64_t now_ns = clock_now_ns();
     if (order->type == ORDER_WATCH) {
-        watch(&loop->watcher, order->pid, order->tid);
-    } else if (order->type == ORDER_LOOK_AT_WAITS) {
-        loop->goes_on_looking = true;
-        if (loop->looks.due_ns == NEVER_NS)
-            loop_beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS, 0);
-    } else if (order->type == ORDER_LOOK_A_LAST_TIME) {
-        loop->goes_on_looking = false;
-    } else if (order->type == ORDER_END_FIRST_LOOKS) {
-        loop->ends_first_looks = true;
+        watch(&loop->sampler, order->pid, order->tid);
+    } else if (order->type == ORDER_CHECK_WAITS) {
+        loop->goes_on_checking = true;
+        if (loop->wait_checks.due_ns == NEVER_NS)
+            loop_beat(loop, &loop->wait_checks, now_ns, WAIT_CHECK_PERIOD_NS, 0);
+    } else if (order->type == ORDER_CHECK_WAITS_ONCE_MORE) {
+        loop->goes_on_checking = false;
+    } else if (order->type == ORDER_END_FIRST_CHECKS) {
+        loop->ends_first_checks = true;
     } else {
         loop->begun = true;
-        if (plan->looks_first)
-            loop_begin_first_looks(loop, now_ns);
+        if (plan->checks_first)
+            loop_begin_first_checks(loop, now_ns);
         if (plan->period_ns && !plan->snapshots)
             loop_beat(loop, &loop->samples, now_ns, plan->period_ns, 0);
         loop->charged = NULL;
@@ -113,9 +113,9 @@ static void read_orders(struct loop *loop)
     enum {
         READ_BYTES = 4096
     };
-    struct watch_order order;
+    struct sampler_order order;
     size_t used = 0;
-    ssize_t got = recv(loop->watcher.socket, buffer_room(&loop->orders, READ_BYTES), READ_BYTES,
+    ssize_t got = recv(loop->sampler.socket, buffer_room(&loop->orders, READ_BYTES), READ_BYTES,
                        MSG_DONTWAIT);
     if (got <= 0) {
         loop->ending = got == 0 || (errno != EAGAIN && errno != EINTR);
@@ -131,14 +131,14 @@ static void read_orders(struct loop *loop)
 
 void loop_sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
 {
-    struct watcher *watcher = &loop->watcher;
-    struct pollfd socket = {watcher->socket, loop->ending ? 0 : POLLIN, 0};
-    if (sends && !watcher_send(watcher->socket, &watcher->output)) {
+    struct sampler *sampler = &loop->sampler;
+    struct pollfd socket = {sampler->socket, loop->ending ? 0 : POLLIN, 0};
+    if (sends && !sampler_send(sampler->socket, &sampler->output)) {
         loop->ending = true;
-        watcher->output.size = 0;
+        sampler->output.size = 0;
     }
-    socket.events |= sends && watcher->output.size ? POLLOUT : 0;
-    if (socket.events || watcher->attached)
+    socket.events |= sends && sampler->output.size ? POLLOUT : 0;
+    if (socket.events || sampler->attached)
         doze(loop, socket.events ? &socket : NULL, until_ns);
     if (socket.revents & ~POLLOUT && !loop->ending)
         read_orders(loop);
@@ -147,7 +147,7 @@ void loop_sleep_until(struct loop *loop, uint64_t until_ns, bool sends)
 void loop_await_stops(struct loop *loop, unsigned stragglers, uint64_t most_ns)
 {
     for (uint64_t until_ns = clock_now_ns() + most_ns;
-         loop->watcher.stopping > stragglers && clock_now_ns() < until_ns;)
+         loop->sampler.stopping > stragglers && clock_now_ns() < until_ns;)
         loop_sleep_until(loop, until_ns, false);
 }
 
@@ -162,10 +162,10 @@ static bool set_policy(int policy, int priority)
     return syscall(SYS_sched_setscheduler, 0L, (long)policy, &parameters) == 0;
 }
 
-void watcher_run(int socket, const struct watch_plan *plan)
+void sampler_run(int socket, const struct sampler_plan *plan)
 {
     static struct loop loop;
-    struct watcher *watcher = &loop.watcher;
+    struct sampler *sampler = &loop.sampler;
     struct sigaction action;
     memset(&action, 0, sizeof action);
     action.sa_handler = on_child;
@@ -173,10 +173,11 @@ void watcher_run(int socket, const struct watch_plan *plan)
     sigprocmask(SIG_SETMASK, &action.sa_mask, NULL);
     sigaction(SIGCHLD, &action, NULL);
     /* A thread that is stopped must not have to wait for anything but us. */
-    watcher->is_real_time = set_policy(SCHED_FIFO, 99);
-    watcher->plan = *plan;
-    watcher->socket = socket;
-    loop.samples.due_ns = loop.looks.due_ns = loop.first_looks.due_ns = loop.settle_ns = NEVER_NS;
+    sampler->is_real_time = set_policy(SCHED_FIFO, 99);
+    sampler->plan = *plan;
+    sampler->socket = socket;
+    loop.samples.due_ns = loop.wait_checks.due_ns = loop.first_checks.due_ns = loop.settle_ns =
+        NEVER_NS;
     loop.tick = 1;
 
     if (plan->snapshots)
@@ -184,10 +185,10 @@ void watcher_run(int socket, const struct watch_plan *plan)
     else
         loop_sample(&loop);
     loop.ending = true;
-    if (loop.ends_first_looks)
-        loop_end_first_looks(&loop);
-    watcher_say_finished(watcher);
-    while (watcher->attached || watcher->output.size)
+    if (loop.ends_first_checks)
+        loop_end_first_checks(&loop);
+    sampler_say_finished(sampler);
+    while (sampler->attached || sampler->output.size)
         loop_sleep_until(&loop, NEVER_NS, true);
     /* An exit takes hundreds of microseconds, for which no thread should lose its CPU. */
     set_policy(SCHED_OTHER, 0);

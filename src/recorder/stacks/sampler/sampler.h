@@ -1,4 +1,4 @@
-/* The guardian's own work: when to take whose stack, and the messages between it and the recorder.
+/* The sampler's own work: when to take whose stack, and the messages between it and the recorder.
  */
 #ifndef STINT_RECORDER_STACKS_SAMPLER_SAMPLER_H
 #define STINT_RECORDER_STACKS_SAMPLER_SAMPLER_H
@@ -6,11 +6,11 @@
 #include "base/stack_image.h"
 #include "linux/proc.h"
 
-struct watch_plan {
+struct sampler_plan {
     uint64_t period_ns; /* between samples of running threads; 0 for none */
     bool frugal;        /* lengthens the period so as to use little of the CPU */
-    bool looks_first;   /* once at every thread that is already waiting, a few at a time */
-    /* Whether a thread may be stopped for a sample or the first look; and in any other wait. */
+    bool checks_first;  /* once at every thread that is already waiting, a few at a time */
+    /* Whether a thread may be stopped for a sample or the first check; and in any other wait. */
     bool may_stop, may_stop_for_waits;
     bool may_catch;     /* a running thread by a perf event, which spares it the stop */
     unsigned snapshots; /* so many times every thread, whatever it does, and nothing else */
@@ -21,13 +21,13 @@ struct watch_plan {
 enum order_type {
     ORDER_WATCH,
     ORDER_BEGIN,
-    ORDER_LOOK_AT_WAITS,
-    ORDER_LOOK_A_LAST_TIME,
-    ORDER_END_FIRST_LOOKS,
+    ORDER_CHECK_WAITS,
+    ORDER_CHECK_WAITS_ONCE_MORE,
+    ORDER_END_FIRST_CHECKS,
 };
 
 /* The recorder closes its end to say stop. */
-struct watch_order {
+struct sampler_order {
     int32_t type, pid, tid;
 };
 
@@ -53,9 +53,9 @@ struct sighting {
 };
 
 /* For either end: sends and drops what the socket has room for. False if the other end is gone. */
-bool watcher_send(int socket, struct buffer *bytes);
+bool sampler_send(int socket, struct buffer *bytes);
 
 /* Serves the recorder at the other end of `socket` until that closes and no thread is attached. */
-void watcher_run(int socket, const struct watch_plan *plan);
+void sampler_run(int socket, const struct sampler_plan *plan);
 
 #endif

@@ -1,6 +1,6 @@
 /* Samples running threads and looks at waiting ones, each at a rate that its cost allows. */
+#include "linux/thread_counters.h"
 #include "recorder/stacks/sampler/loop.h"
-#include "recorder/switches/poll/readings.h"
 
 #include <stdlib.h>
 
@@ -9,15 +9,15 @@
 #define SETTLE_MOST_NS (50 * NS_PER_MS)
 #define BURST_NS (200 * NS_PER_US)
 #define BREATH_NS (2 * NS_PER_MS)
-/* First looks take this long at the start, and from then on only their share. */
+/* First checks take this long at the start, and from then on only their share. */
 #define OPENING_NS (2 * NS_PER_MS)
 #define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
 
 enum {
     /* To be frugal, sampling takes one part in so many of a CPU, and looking at waits likewise. */
     SAMPLING_SHARE = 100,
-    LOOKING_SHARE = 200,
-    FIRST_LOOKS_SHARE = 400,
+    WAIT_CHECKS_SHARE = 200,
+    FIRST_CHECKS_SHARE = 400,
     LEAST_SHARE = 3, /* whatever rate is asked for, the target must get on */
     CREDIT_PERIODS = 20,
     COST_WEIGHT_MOST = 7,
@@ -35,14 +35,14 @@ static bool has_run_since(struct loop *loop, struct watched_process *process, ui
             process->ran_ns = now_ns;
         process->cpu_ns = cpu_ns;
     }
-    return process->ran_ns + (loop->watcher.plan.cpus > 1 ? 2 * CPU_TICK_NS : 0) > since_ns;
+    return process->ran_ns + (loop->sampler.plan.cpus > 1 ? 2 * CPU_TICK_NS : 0) > since_ns;
 }
 
 /* Steps aside after a short burst, so that no thread is kept from its CPU for long. */
 static void breathe(struct loop *loop)
 {
     uint64_t now_ns = clock_now_ns();
-    if (!loop->watcher.is_real_time || now_ns < loop->awake_ns + BURST_NS)
+    if (!loop->sampler.is_real_time || now_ns < loop->awake_ns + BURST_NS)
         return;
     loop_step_aside(loop, now_ns + BREATH_NS);
     loop->breathed_ns += loop->awake_ns - now_ns;
@@ -75,88 +75,89 @@ static int likelier_running_first(const void *one, const void *other)
  * sampled than there are CPUs, and none more often than its CPU time has paid for. */
 static void sample_running(struct loop *loop, uint64_t now_ns)
 {
-    struct watcher *watcher = &loop->watcher;
+    struct sampler *sampler = &loop->sampler;
     struct watched_thread *thread;
-    struct watched_thread **ready = memory_new(watcher->threads.count + 1, sizeof(void *));
+    struct watched_thread **ready = memory_new(sampler->threads.count + 1, sizeof(void *));
     size_t count = 0;
     uint64_t period_ns = now_ns - loop->samples.last_ns;
-    IDMAP_EACH (&watcher->threads, thread) {
+    IDMAP_EACH (&sampler->threads, thread) {
         if (!has_run_since(loop, thread->process, loop->samples.last_ns, now_ns) ||
             (thread->process->threads > 1 && thread_view_is_waiting(&thread->view)))
             continue;
-        const struct proc_stat *stat = watcher_refresh(thread);
+        const struct proc_stat *stat = sampler_refresh(thread);
         if (stat && stat->state == STATE_READY && !thread->settling) {
-            thread->awaits_first_look = false;
+            thread->awaits_first_check = false;
             earn_credit(thread, period_ns);
             ready[count++] = thread;
         }
     }
     qsort(ready, count, sizeof(void *), likelier_running_first);
-    for (size_t i = 0; i < count && i < (size_t)watcher->plan.cpus; i++) {
+    for (size_t i = 0; i < count && i < (size_t)sampler->plan.cpus; i++) {
         if (ready[i]->credit_ns < -(int64_t)(2 * CPU_TICK_NS))
             continue;
         ready[i]->credit_ns -= (int64_t)period_ns;
-        watcher_take(watcher, ready[i], SIGHTING_RUNNING, watcher->plan.may_stop, period_ns);
+        sampler_take(sampler, ready[i], SIGHTING_RUNNING, sampler->plan.may_stop, period_ns);
     }
     free(ready);
 }
 
-/* Each wait is taken once, by the first look that finds it. */
-static void look_at(struct loop *loop, struct watched_thread *thread, bool may_stop,
-                    uint64_t period_ns, uint64_t now_ns)
+/* Each wait is taken once, by the first check that finds it. */
+static void check_wait(struct loop *loop, struct watched_thread *thread, bool may_stop,
+                       uint64_t period_ns, uint64_t now_ns)
 {
     breathe(loop);
-    const struct proc_stat *stat = watcher_refresh(thread);
+    const struct proc_stat *stat = sampler_refresh(thread);
     if (!stat || stat->state == STATE_READY)
         return;
     uint64_t runs = thread_view_runs(&thread->view);
-    if (!thread->looked_ns || runs != thread->runs)
-        watcher_take(&loop->watcher, thread, SIGHTING_WAITING, may_stop, period_ns);
+    if (!thread->checked_ns || runs != thread->runs)
+        sampler_take(&loop->sampler, thread, SIGHTING_WAITING, may_stop, period_ns);
     thread->runs = runs;
-    thread->looked_ns = now_ns;
+    thread->checked_ns = now_ns;
 }
 
-static void look_at_waits(struct loop *loop, uint64_t now_ns)
+static void check_waits(struct loop *loop, uint64_t now_ns)
 {
     struct watched_thread *thread;
-    IDMAP_EACH (&loop->watcher.threads, thread) {
-        if (thread->settling || thread->awaits_first_look)
+    IDMAP_EACH (&loop->sampler.threads, thread) {
+        if (thread->settling || thread->awaits_first_check)
             continue;
         /* A CPU clock that moves in whole ticks of the kernel's misses brief runs. */
-        if (has_run_since(loop, thread->process, thread->looked_ns, now_ns) ||
+        if (has_run_since(loop, thread->process, thread->checked_ns, now_ns) ||
             thread->process->cpu_ns % NS_PER_MS == 0)
-            look_at(loop, thread, loop->watcher.plan.may_stop_for_waits,
-                    now_ns - loop->looks.last_ns, now_ns);
+            check_wait(loop, thread, loop->sampler.plan.may_stop_for_waits,
+                       now_ns - loop->wait_checks.last_ns, now_ns);
     }
 }
 
 /* A wait keeps its stack, so threads that were waiting at the start can be taken one by one. Those
  * of the process that ran last are the likeliest to move on. False if none is left. */
-static bool take_first_look(struct loop *loop, uint64_t now_ns)
+static bool take_first_check(struct loop *loop, uint64_t now_ns)
 {
     struct watched_thread *thread;
     struct watched_thread *next = NULL;
-    IDMAP_EACH (&loop->watcher.threads, thread)
-        if (thread->awaits_first_look && (!next || thread->process->ran_ns > next->process->ran_ns))
+    IDMAP_EACH (&loop->sampler.threads, thread)
+        if (thread->awaits_first_check &&
+            (!next || thread->process->ran_ns > next->process->ran_ns))
             next = thread;
     if (!next)
         return false;
-    next->awaits_first_look = false;
-    look_at(loop, next, loop->watcher.plan.may_stop, 0, now_ns);
+    next->awaits_first_check = false;
+    check_wait(loop, next, loop->sampler.plan.may_stop, 0, now_ns);
     return true;
 }
 
 /* Returns when to do it again. */
 static uint64_t settle(struct loop *loop, uint64_t now_ns)
 {
-    struct watcher *watcher = &loop->watcher;
+    struct sampler *sampler = &loop->sampler;
     struct watched_thread *thread;
     uint64_t next_ns = NEVER_NS;
-    IDMAP_EACH (&watcher->threads, thread) {
+    IDMAP_EACH (&sampler->threads, thread) {
         if (!thread->settling)
             continue;
         breathe(loop);
-        if (watcher_take_again(watcher, thread) ||
+        if (sampler_take_again(sampler, thread) ||
             now_ns > thread->sighting.time_ns + SETTLE_MOST_NS)
             thread->settling = false;
         else
@@ -185,51 +186,51 @@ void loop_beat(struct loop *loop, struct rhythm *rhythm, uint64_t now_ns, uint64
 
 static void do_what_is_due(struct loop *loop, uint64_t now_ns)
 {
-    struct watcher *watcher = &loop->watcher;
-    if (watcher->has_woken && loop->settle_ns == NEVER_NS)
+    struct sampler *sampler = &loop->sampler;
+    if (sampler->has_woken && loop->settle_ns == NEVER_NS)
         loop->settle_ns = now_ns + SETTLE_PERIOD_NS;
-    watcher->has_woken = false;
+    sampler->has_woken = false;
     if (now_ns >= loop->settle_ns) {
         loop->settle_ns = settle(loop, now_ns);
-        loop->charged = &loop->looks;
+        loop->charged = &loop->wait_checks;
     } else if (now_ns >= loop->samples.due_ns) {
         sample_running(loop, now_ns);
-        loop_beat(loop, &loop->samples, now_ns, watcher->plan.period_ns,
-                  watcher->plan.frugal ? SAMPLING_SHARE : LEAST_SHARE);
-    } else if (now_ns >= loop->looks.due_ns) {
-        look_at_waits(loop, now_ns);
+        loop_beat(loop, &loop->samples, now_ns, sampler->plan.period_ns,
+                  sampler->plan.frugal ? SAMPLING_SHARE : LEAST_SHARE);
+    } else if (now_ns >= loop->wait_checks.due_ns) {
+        check_waits(loop, now_ns);
         /* Where threads seldom run, looking can have what sampling leaves. */
-        bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= watcher->plan.period_ns &&
-                         loop->first_looks.due_ns == NEVER_NS;
-        loop_beat(loop, &loop->looks, now_ns, LOOK_PERIOD_NS,
-                  has_spare ? SAMPLING_SHARE : LOOKING_SHARE);
-        if (!loop->goes_on_looking)
-            loop->looks.due_ns = NEVER_NS;
-    } else if (now_ns >= loop->first_looks.due_ns) {
-        bool found = take_first_look(loop, now_ns);
-        loop_beat(loop, &loop->first_looks, now_ns, SETTLE_PERIOD_NS, FIRST_LOOKS_SHARE);
+        bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= sampler->plan.period_ns &&
+                         loop->first_checks.due_ns == NEVER_NS;
+        loop_beat(loop, &loop->wait_checks, now_ns, WAIT_CHECK_PERIOD_NS,
+                  has_spare ? SAMPLING_SHARE : WAIT_CHECKS_SHARE);
+        if (!loop->goes_on_checking)
+            loop->wait_checks.due_ns = NEVER_NS;
+    } else if (now_ns >= loop->first_checks.due_ns) {
+        bool found = take_first_check(loop, now_ns);
+        loop_beat(loop, &loop->first_checks, now_ns, SETTLE_PERIOD_NS, FIRST_CHECKS_SHARE);
         if (!found)
-            loop->first_looks.due_ns = NEVER_NS;
+            loop->first_checks.due_ns = NEVER_NS;
     } else {
         return;
     }
-    watcher_forget_gone(watcher);
+    sampler_forget_gone(sampler);
 }
 
-void loop_begin_first_looks(struct loop *loop, uint64_t now_ns)
+void loop_begin_first_checks(struct loop *loop, uint64_t now_ns)
 {
     struct watched_thread *thread;
     unsigned looks = 0;
-    IDMAP_EACH (&loop->watcher.threads, thread) {
-        thread->awaits_first_look = true;
+    IDMAP_EACH (&loop->sampler.threads, thread) {
+        thread->awaits_first_check = true;
         process_run_ns(thread->process->pid, &thread->process->cpu_ns);
     }
     uint64_t begin_ns = clock_now_ns();
     do
         looks++;
-    while (take_first_look(loop, now_ns) && clock_now_ns() < begin_ns + OPENING_NS);
-    loop->first_looks.spent_ns = 2 * (clock_now_ns() - begin_ns) / looks;
-    loop_beat(loop, &loop->first_looks, now_ns, SETTLE_PERIOD_NS, FIRST_LOOKS_SHARE);
+    while (take_first_check(loop, now_ns) && clock_now_ns() < begin_ns + OPENING_NS);
+    loop->first_checks.spent_ns = 2 * (clock_now_ns() - begin_ns) / looks;
+    loop_beat(loop, &loop->first_checks, now_ns, SETTLE_PERIOD_NS, FIRST_CHECKS_SHARE);
 }
 
 /* Without a real-time priority, the time that passes may be someone else's. With one it is exact,
@@ -237,7 +238,7 @@ void loop_begin_first_looks(struct loop *loop, uint64_t now_ns)
 static uint64_t own_time_ns(const struct loop *loop)
 {
     uint64_t time_ns = 0;
-    clock_read(loop->watcher.is_real_time ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time_ns);
+    clock_read(loop->sampler.is_real_time ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time_ns);
     return time_ns - loop->breathed_ns;
 }
 
@@ -248,9 +249,9 @@ static uint64_t earlier(uint64_t a, uint64_t b)
 
 void loop_sample(struct loop *loop)
 {
-    struct watcher *watcher = &loop->watcher;
+    struct sampler *sampler = &loop->sampler;
     /* Their first turn also opens files, and must not alone decide when the second comes. */
-    loop->samples.weight = loop->looks.weight = COST_WEIGHT_MOST / 2;
+    loop->samples.weight = loop->wait_checks.weight = COST_WEIGHT_MOST / 2;
     while (!loop->ending) {
         uint64_t before_ns = own_time_ns(loop);
         do_what_is_due(loop, clock_now_ns());
@@ -258,21 +259,21 @@ void loop_sample(struct loop *loop)
          */
         if (loop->charged)
             loop->charged->spent_ns +=
-                (own_time_ns(loop) - before_ns) * (watcher->stopping ? 2 : 1);
-        if (watcher->has_woken)
+                (own_time_ns(loop) - before_ns) * (sampler->stopping ? 2 : 1);
+        if (sampler->has_woken)
             continue;
         loop_sleep_until(loop,
                          earlier(earlier(loop->settle_ns, loop->samples.due_ns),
-                                 earlier(loop->looks.due_ns, loop->first_looks.due_ns)),
+                                 earlier(loop->wait_checks.due_ns, loop->first_checks.due_ns)),
                          true);
     }
 }
 
-void loop_end_first_looks(struct loop *loop)
+void loop_end_first_checks(struct loop *loop)
 {
-    while (take_first_look(loop, clock_now_ns())) {
+    while (take_first_check(loop, clock_now_ns())) {
         loop_await_stops(loop, 0, THREAD_PATIENCE_NS);
-        watcher_send(loop->watcher.socket, &loop->watcher.output);
+        sampler_send(loop->sampler.socket, &loop->sampler.output);
     }
     loop_await_stops(loop, 0, SETTLE_MOST_NS);
 }

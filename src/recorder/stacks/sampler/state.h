@@ -1,5 +1,5 @@
-/* The guardian's state, shared by its loop, which decides when to take a stack, and
- * watcher_take.c, which takes and sends it. */
+/* The sampler's state, shared by its loop, which decides when to take a stack, and
+ * take.c, which takes and sends it. */
 #ifndef STINT_RECORDER_STACKS_SAMPLER_STATE_H
 #define STINT_RECORDER_STACKS_SAMPLER_STATE_H
 
@@ -32,9 +32,9 @@ struct watched_thread {
     uint64_t cpu_ticks;
     bool has_cpu_ticks;
 
-    bool awaits_first_look;
+    bool awaits_first_check;
     uint64_t runs;               /* when its wait was last looked at */
-    uint64_t looked_ns;          /* 0 if it never was */
+    uint64_t checked_ns;         /* 0 if it never was */
     bool settling;               /* its runs since then are of our making */
     struct thread_stack fragile; /* its registers when a stop last made its call start afresh */
 
@@ -43,8 +43,8 @@ struct watched_thread {
     struct buffer early_copy; /* of its stack, from before the stop */
 };
 
-struct watcher {
-    struct watch_plan plan;
+struct sampler {
+    struct sampler_plan plan;
     int socket;
     bool is_real_time;
     struct idmap threads, processes;
@@ -58,16 +58,16 @@ struct watcher {
 };
 
 /* Takes the stack of a thread whose `sighting.stat` is fresh. If it is to be stopped for that, the
- * rest happens in watcher_reap(). */
-void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum sighting_type type,
+ * rest happens in sampler_reap(). */
+void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum sighting_type type,
                   bool may_stop, uint64_t period_ns);
 
 /* For a thread that is `settling`: false if it has not gone back to sleep yet. */
-bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread);
+bool sampler_take_again(struct sampler *sampler, struct watched_thread *thread);
 
 /* Deals with each attached thread that has something to report. */
-void watcher_reap(struct watcher *watcher);
+void sampler_reap(struct sampler *sampler);
 
-void watcher_say_finished(struct watcher *watcher);
+void sampler_say_finished(struct sampler *sampler);
 
 #endif

@@ -15,7 +15,7 @@ enum {
     BYTES_IF_UNKNOWN = 32 * 1024,
 };
 
-bool watcher_send(int socket, struct buffer *bytes)
+bool sampler_send(int socket, struct buffer *bytes)
 {
     ssize_t sent =
         bytes->size ? send(socket, bytes->bytes, bytes->size, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
@@ -24,7 +24,7 @@ bool watcher_send(int socket, struct buffer *bytes)
     return sent >= 0 || errno == EAGAIN || errno == EINTR;
 }
 
-static void put_note(struct watcher *watcher, enum sighting_type type, int32_t pid, int cause)
+static void put_note(struct sampler *sampler, enum sighting_type type, int32_t pid, int cause)
 {
     struct sighting note;
     memset(&note, 0, sizeof note);
@@ -32,32 +32,32 @@ static void put_note(struct watcher *watcher, enum sighting_type type, int32_t p
     note.type = type;
     note.cause = cause;
     note.stack.pid = pid;
-    buffer_append(&watcher->output, &note, sizeof note);
+    buffer_append(&sampler->output, &note, sizeof note);
 }
 
-void watcher_say_finished(struct watcher *watcher)
+void sampler_say_finished(struct sampler *sampler)
 {
-    put_note(watcher, SIGHTING_FINISHED, 0, 0);
+    put_note(sampler, SIGHTING_FINISHED, 0, 0);
 }
 
-static size_t bytes_to_copy(struct watcher *watcher, struct watched_thread *thread)
+static size_t bytes_to_copy(struct sampler *sampler, struct watched_thread *thread)
 {
     const struct thread_stack *stack = &thread->sighting.stack;
     if (!stack->address)
         return 0;
-    size_t size = stack_in_use(&watcher->finder, stack->pid, &thread->range, stack->address);
+    size_t size = stack_in_use(&sampler->finder, stack->pid, &thread->range, stack->address);
     if (size == SIZE_MAX)
         size = BYTES_IF_UNKNOWN;
-    return size < watcher->plan.stack_bytes ? size : watcher->plan.stack_bytes;
+    return size < sampler->plan.stack_bytes ? size : sampler->plan.stack_bytes;
 }
 
 /* Copies the stack straight into the output. It counts only once `output.size` has been moved. */
-static size_t copy_stack(struct watcher *watcher, struct watched_thread *thread)
+static size_t copy_stack(struct sampler *sampler, struct watched_thread *thread)
 {
     struct sighting *sighting = &thread->sighting;
     const struct buffer *early = &thread->early_copy;
-    size_t size = early->size ? early->size : bytes_to_copy(watcher, thread);
-    uint8_t *out = buffer_room(&watcher->output, sizeof *sighting + sighting->names_size + size);
+    size_t size = early->size ? early->size : bytes_to_copy(sampler, thread);
+    uint8_t *out = buffer_room(&sampler->output, sizeof *sighting + sighting->names_size + size);
     uint8_t *bytes = out + sizeof *sighting + sighting->names_size;
     if (early->size)
         memcpy(bytes, early->bytes, size);
@@ -66,16 +66,16 @@ static size_t copy_stack(struct watcher *watcher, struct watched_thread *thread)
     buffer_free(&thread->early_copy);
     sighting->stack.size = size;
     sighting->size = (uint32_t)(bytes + size - out);
-    sighting->missed = watcher->missed;
+    sighting->missed = sampler->missed;
     memcpy(out, sighting, sizeof *sighting);
     memcpy(out + sizeof *sighting, thread->names, sighting->names_size);
     return sighting->size;
 }
 
-static void keep_copy(struct watcher *watcher, size_t size)
+static void keep_copy(struct sampler *sampler, size_t size)
 {
-    watcher->output.size += size;
-    watcher->missed = 0;
+    sampler->output.size += size;
+    sampler->missed = 0;
 }
 
 /* Whether it waits just where a stop once made its call start afresh. Doing that again and again
@@ -96,7 +96,7 @@ static bool is_too_wide(const struct proc_stat *stat)
 
 /* Without a stop there are only two registers, and only if the thread waits or the kernel is old.
  */
-static void peek(struct watcher *watcher, struct watched_thread *thread)
+static void peek(struct sampler *sampler, struct watched_thread *thread)
 {
     struct sighting *sighting = &thread->sighting;
     struct thread_stack *stack = &sighting->stack;
@@ -113,25 +113,25 @@ static void peek(struct watcher *watcher, struct watched_thread *thread)
         *stack = thread->fragile; /* the same place, and all of its registers */
     if (sighting->type == SIGHTING_WAITING)
         stack->address = sighting->stat.stack_pointer;
-    if (!stack->valid && !sighting->names_size && !watcher->plan.snapshots)
+    if (!stack->valid && !sighting->names_size && !sampler->plan.snapshots)
         return;
-    size_t size = copy_stack(watcher, thread);
+    size_t size = copy_stack(sampler, thread);
     /* The copy is good only if the thread has not run since it was found waiting. */
     if (sighting->type == SIGHTING_RUNNING || thread_view_is_waiting(&thread->view) ||
-        !sighting->names_size || watcher->plan.snapshots)
-        keep_copy(watcher, size);
+        !sighting->names_size || sampler->plan.snapshots)
+        keep_copy(sampler, size);
 }
 
-static bool is_harmless_to_stop(const struct watcher *watcher, const struct watched_thread *thread,
+static bool is_harmless_to_stop(const struct sampler *sampler, const struct watched_thread *thread,
                                 const struct system_call *call)
 {
     const struct proc_stat *stat = &thread->sighting.stat;
     if (stat->is_kernel || stat->state == STATE_BLOCKED || is_too_wide(stat) || is_fragile(thread))
         return false;
-    if (watcher->plan.snapshots)
+    if (sampler->plan.snapshots)
         return true;
     /* Anything could keep us from letting it go again. */
-    if (stat->prio < PRIO_FIRST_NICE && !watcher->is_real_time)
+    if (stat->prio < PRIO_FIRST_NICE && !sampler->is_real_time)
         return false;
     if (stat->state != STATE_SLEEPING)
         return stat->state == STATE_READY;
@@ -139,71 +139,71 @@ static bool is_harmless_to_stop(const struct watcher *watcher, const struct watc
 }
 
 /* The stack of a thread that sleeps holds still, so the stop need only be for its registers. */
-static void copy_early(struct watcher *watcher, struct watched_thread *thread)
+static void copy_early(struct sampler *sampler, struct watched_thread *thread)
 {
     struct thread_stack *stack = &thread->sighting.stack;
     stack->address = thread->sighting.stat.stack_pointer;
-    size_t size = bytes_to_copy(watcher, thread);
+    size_t size = bytes_to_copy(sampler, thread);
     uint8_t *bytes = buffer_room(&thread->early_copy, size);
     thread->early_copy.size =
         size ? thread_view_memory(&thread->view, stack->address, bytes, size) : 0;
 }
 
 /* Takes the page faults of a usual copy before the thread has to wait for them. */
-static void prepare_output(struct watcher *watcher)
+static void prepare_output(struct sampler *sampler)
 {
-    memset(buffer_room(&watcher->output, BYTES_IF_UNKNOWN), 0, BYTES_IF_UNKNOWN);
+    memset(buffer_room(&sampler->output, BYTES_IF_UNKNOWN), 0, BYTES_IF_UNKNOWN);
 }
 
-static bool ask_to_stop(struct watcher *watcher, struct watched_thread *thread)
+static bool ask_to_stop(struct sampler *sampler, struct watched_thread *thread)
 {
-    if (!thread->range.high && watcher->finder.pid != thread->stop.pid)
-        stack_finder_load(&watcher->finder, thread->stop.pid);
+    if (!thread->range.high && sampler->finder.pid != thread->stop.pid)
+        stack_finder_load(&sampler->finder, thread->stop.pid);
     if (thread->sighting.type == SIGHTING_WAITING)
-        copy_early(watcher, thread);
-    else if (watcher->plan.snapshots)
-        prepare_output(watcher);
+        copy_early(sampler, thread);
+    else if (sampler->plan.snapshots)
+        prepare_output(sampler);
     if (thread_stop_ask(&thread->stop, thread->sighting.stat.state)) {
-        watcher->stopping++;
-        watcher->attached++;
+        sampler->stopping++;
+        sampler->attached++;
         return true;
     }
     int cause = errno;
     struct proc_stat stat;
     /* A thread that is exiting is refused too. */
-    if (cause == EPERM && !watcher->told_of_denial && thread_view_stat(&thread->view, &stat) &&
+    if (cause == EPERM && !sampler->told_of_denial && thread_view_stat(&thread->view, &stat) &&
         stat.state != STATE_DEAD && stat.virtual_bytes) {
-        put_note(watcher, SIGHTING_DENIED, thread->stop.pid, cause);
-        watcher->told_of_denial = true;
+        put_note(sampler, SIGHTING_DENIED, thread->stop.pid, cause);
+        sampler->told_of_denial = true;
     }
     return false;
 }
 
 /* False too for a stack that is deeper than perf events copy. */
-static bool catch_running(struct watcher *watcher, struct watched_thread *thread)
+static bool catch_running(struct sampler *sampler, struct watched_thread *thread)
 {
     struct thread_stack *stack = &thread->sighting.stack;
     const struct thread_stack empty = *stack;
     bool caught = perf_stack_catch(stack, &thread->early_copy);
-    size_t wanted = caught ? bytes_to_copy(watcher, thread) : 0;
+    size_t wanted = caught ? bytes_to_copy(sampler, thread) : 0;
     if (!wanted || wanted > thread->early_copy.size) {
         *stack = empty;
         thread->early_copy.size = 0;
         return false;
     }
     thread->early_copy.size = wanted;
-    keep_copy(watcher, copy_stack(watcher, thread));
+    keep_copy(sampler, copy_stack(sampler, thread));
     return true;
 }
 
-void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum sighting_type type,
+void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum sighting_type type,
                   bool may_stop, uint64_t period_ns)
 {
     struct sighting *sighting = &thread->sighting;
     struct system_call call;
     bool in_call = false;
-    if (watcher->output.size > OUTPUT_BYTES_MOST && !watcher->plan.snapshots) {
-        watcher->missed++;
+    if (sampler->output.size > OUTPUT_BYTES_MOST && !sampler->plan.snapshots) {
+        sampler->missed++;
         return;
     }
     if (sighting->stat.stack_start != thread->stack_start)
@@ -222,14 +222,14 @@ void watcher_take(struct watcher *watcher, struct watched_thread *thread, enum s
         sighting->names_size =
             (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
     }
-    if (type == SIGHTING_RUNNING && watcher->plan.may_catch && catch_running(watcher, thread))
+    if (type == SIGHTING_RUNNING && sampler->plan.may_catch && catch_running(sampler, thread))
         return;
-    if (!may_stop || !is_harmless_to_stop(watcher, thread, in_call ? &call : NULL) ||
-        !ask_to_stop(watcher, thread))
-        peek(watcher, thread);
+    if (!may_stop || !is_harmless_to_stop(sampler, thread, in_call ? &call : NULL) ||
+        !ask_to_stop(sampler, thread))
+        peek(sampler, thread);
 }
 
-static void take_held(struct watcher *watcher, struct watched_thread *thread)
+static void take_held(struct sampler *sampler, struct watched_thread *thread)
 {
     struct sighting *sighting = &thread->sighting;
     uint64_t now_ns = clock_now_ns();
@@ -246,18 +246,18 @@ static void take_held(struct watcher *watcher, struct watched_thread *thread)
     bool has_copy = thread->early_copy.size;
     if (has_copy)
         thread_stop_release(&thread->stop);
-    size_t size = copy_stack(watcher, thread);
+    size_t size = copy_stack(sampler, thread);
     if (!has_copy)
         thread_stop_release(&thread->stop);
-    if (!moved_on || watcher->plan.snapshots)
-        keep_copy(watcher, size);
+    if (!moved_on || sampler->plan.snapshots)
+        keep_copy(sampler, size);
     if (sighting->type == SIGHTING_WAITING && thread->stop.restarted)
         thread->fragile = sighting->stack;
-    thread->settling = sighting->type == SIGHTING_WAITING && !moved_on && !watcher->plan.snapshots;
-    watcher->has_woken |= thread->settling;
+    thread->settling = sighting->type == SIGHTING_WAITING && !moved_on && !sampler->plan.snapshots;
+    sampler->has_woken |= thread->settling;
 }
 
-bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
+bool sampler_take_again(struct sampler *sampler, struct watched_thread *thread)
 {
     struct sighting again = thread->sighting;
     struct system_call call;
@@ -274,31 +274,31 @@ bool watcher_take_again(struct watcher *watcher, struct watched_thread *thread)
     again.taken_ns = again.time_ns;
     again.time_ns = clock_now_ns();
     again.period_ns = again.missed = 0;
-    buffer_append(&watcher->output, &again, sizeof again);
+    buffer_append(&sampler->output, &again, sizeof again);
     return true;
 }
 
 /* Even with none attached: a thread that was killed while held cannot be detached, and its parent
  * does not learn of its death until we have. */
-void watcher_reap(struct watcher *watcher)
+void sampler_reap(struct sampler *sampler)
 {
     int status;
     for (int32_t tid;
-         (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0 || (tid < 0 && watcher->attached);) {
+         (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0 || (tid < 0 && sampler->attached);) {
         struct watched_thread *thread =
-            tid > 0 ? idmap_get(&watcher->threads, (uint32_t)tid) : NULL;
+            tid > 0 ? idmap_get(&sampler->threads, (uint32_t)tid) : NULL;
         if (tid < 0) { /* one of them has changed its id by an exec */
-            IDMAP_EACH (&watcher->threads, thread)
+            IDMAP_EACH (&sampler->threads, thread)
                 thread->stop.phase = STOP_NONE;
-            watcher->attached = watcher->stopping = 0;
+            sampler->attached = sampler->stopping = 0;
         } else if (!thread || thread->stop.phase == STOP_NONE) {
             thread_stop_adopt(tid, status);
         } else {
             bool was_stopping = thread->stop.phase == STOP_ASKED;
             if (thread_stop_take(&thread->stop, status))
-                take_held(watcher, thread);
-            watcher->stopping -= was_stopping && thread->stop.phase != STOP_ASKED;
-            watcher->attached -= thread->stop.phase == STOP_NONE;
+                take_held(sampler, thread);
+            sampler->stopping -= was_stopping && thread->stop.phase != STOP_ASKED;
+            sampler->attached -= thread->stop.phase == STOP_NONE;
         }
     }
 }

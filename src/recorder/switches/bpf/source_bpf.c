@@ -1,8 +1,8 @@
 /* Switches, wakeups and interrupts from BPF programs on BTF tracepoints: Linux 5.12 and later. */
 #include "base/clock.h"
-#include "linux/interrupts.h"
 #include "recorder/recorder.h"
 #include "recorder/switches/bpf/slots.h"
+#include "recorder/switches/interrupts.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -331,7 +331,6 @@ static void stop(void *self)
 
 const struct source source_bpf = {
     .name = "bpf",
-    .rank = SOURCE_RANK_BPF,
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
     .open = open_bpf,
     .close = close_bpf,

@@ -1,7 +1,7 @@
 /* Switches, wakeups and interrupts from the kernel's trace ring, for Linux 2.6.32 onward. */
-#include "linux/interrupts.h"
 #include "recorder/switches/ftrace/control.h"
 #include "recorder/switches/ftrace/reader.h"
+#include "recorder/switches/interrupts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -382,7 +382,6 @@ static void stop(void *self)
 
 const struct source source_ftrace = {
     .name = "ftrace",
-    .rank = SOURCE_RANK_FTRACE,
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
     .open = open_ftrace,
     .close = close_ftrace,

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/file.h"
+#include "linux/thread_counters.h"
 #include "recorder/switches/poll/pace.h"
-#include "recorder/switches/poll/readings.h"
 
 #include <string.h>
 

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "format/kinds.h"
 #include "linux/proc.h"
-#include "recorder/switches/poll/readings.h"
+#include "linux/thread_counters.h"
 
 #include <fcntl.h>
 #include <pthread.h>

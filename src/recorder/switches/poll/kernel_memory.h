@@ -6,7 +6,7 @@
 #define STINT_RECORDER_SWITCHES_POLL_KERNEL_MEMORY_H
 
 #include "base/error.h"
-#include "recorder/switches/poll/readings.h"
+#include "linux/thread_counters.h"
 
 struct kernel_memory;
 

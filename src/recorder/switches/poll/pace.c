@@ -1,7 +1,7 @@
 #include "recorder/switches/poll/pace.h"
 
 #include "base/clock.h"
-#include "recorder/switches/poll/readings.h"
+#include "linux/thread_counters.h"
 
 #include <sched.h>
 #include <string.h>

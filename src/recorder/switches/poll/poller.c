@@ -14,19 +14,9 @@
 
 #define MOST_SHARE_PERCENT 25
 
-static unsigned share_percent;
-static uint64_t shortest_period_ns = 400 * NS_PER_US;
-
-const struct option_spec poller_options[] = {
-    {"poll-cpu", 0, OPTION_NUMBER, &share_percent, "PERCENT",
-     "The share of one CPU that polling may take, up to 25; by default 5 to 11"},
-    {"poll-period", 0, OPTION_DURATION, &shortest_period_ns, "TIME",
-     "Poll no more often than this"},
-    {0},
-};
-
 static unsigned share_permille(const struct poller *poller)
 {
+    unsigned share_percent = poller->recorder->settings->poll.share_percent;
     if (share_percent)
         return 10 * share_percent;
     if (poller->abilities.coarse_accounting)
@@ -45,9 +35,9 @@ void *poller_open(struct recorder *recorder, struct kernel_memory *memory, struc
     poller->clocks = memory_new((size_t)recorder->cpus, sizeof *poller->clocks);
     thread_files_init(&poller->own, recorder->own_pid, (int32_t)syscall(SYS_gettid));
     bool usable = true;
-    if (share_percent > MOST_SHARE_PERCENT)
+    if (recorder->settings->poll.share_percent > MOST_SHARE_PERCENT)
         usable = error_set(error, "--poll-cpu can be at most %d", MOST_SHARE_PERCENT);
-    if (shortest_period_ns > NS_PER_S / 10)
+    if (recorder->settings->poll.shortest_period_ns > NS_PER_S / 10)
         usable = error_set(error, "--poll-period can be at most 100ms");
     if (!usable || !poll_abilities_measure(&poller->abilities, error)) {
         poller_close(poller);
@@ -123,7 +113,7 @@ void poller_start(void *self)
     read_baselines(poller);
     pace_begin(&poller->pace);
     poller->pace.share_permille = share_permille(poller);
-    poller->pace.shortest_period_ns = (uint32_t)shortest_period_ns;
+    poller->pace.shortest_period_ns = (uint32_t)poller->recorder->settings->poll.shortest_period_ns;
     poller->lead_ns = measure_lead(poller);
     poller->pace.mean_cost_ns = (uint32_t)(12 * poller->lead_ns);
 
@@ -279,7 +269,7 @@ static void poll_now(struct poller *poller, uint64_t woke_ns)
     poller->ended_ns = clock_now_ns();
     poller->due_ns = pace_next_ns(&poller->pace, poller->now_ns, poller->ended_ns);
     /* Fewer polls make fewer records for a link that is behind. */
-    if (poller->recorder->shed)
+    if (poller->recorder->filter.shed)
         poller->due_ns += UINT64_C(3) * poller->pace.period_ns;
     poller->recorder->gathering_ns = poller->due_ns;
 }

@@ -8,11 +8,11 @@
 #ifndef STINT_RECORDER_SWITCHES_POLL_POLLER_H
 #define STINT_RECORDER_SWITCHES_POLL_POLLER_H
 
-#include "linux/interrupts.h"
+#include "linux/thread_counters.h"
 #include "recorder/recorder.h"
+#include "recorder/switches/interrupts.h"
 #include "recorder/switches/poll/abilities.h"
 #include "recorder/switches/poll/pace.h"
-#include "recorder/switches/poll/readings.h"
 
 /* Threads and processes that have not run for this long are read only in turn. */
 #define ACTIVE_NS (3 * NS_PER_S)
@@ -146,8 +146,6 @@ uint64_t poller_step(void *self, uint64_t now_ns);
 void poller_snapshot(void *self, uint64_t now_ns);
 void poller_stop(void *self);
 void poller_close(void *self);
-extern const struct option_spec poller_options[];
-
 /* Whether the kernel tells each thread's run time, and not only its process's. */
 static inline bool poller_times_threads(const struct poller *poller)
 {

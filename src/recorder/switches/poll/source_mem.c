@@ -14,7 +14,6 @@ static void *open_mem(struct recorder *recorder, struct error *error)
 
 const struct source source_mem = {
     .name = "mem",
-    .rank = SOURCE_RANK_MEM,
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
     .on_request = true,
     .open = open_mem,

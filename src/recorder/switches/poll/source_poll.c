@@ -8,9 +8,7 @@ static void *open_poll(struct recorder *recorder, struct error *error)
 
 const struct source source_poll = {
     .name = "poll",
-    .rank = SOURCE_RANK_POLL,
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
-    .options = poller_options,
     .open = open_poll,
     .close = poller_close,
     .start = poller_start,

@@ -1,4 +1,4 @@
-#include "recorder/output/detach.h"
+#include "recorder/detach.h"
 
 #include "base/file.h"
 

@@ -1,4 +1,4 @@
-#include "recorder/switches/poll/readings.h"
+#include "linux/thread_counters.h"
 
 #include "format/kinds.h"
 #include "linux/proc.h"

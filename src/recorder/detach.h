@@ -1,6 +1,6 @@
 /* Lets a recording go on in the background, away from the terminal that started it. */
-#ifndef STINT_RECORDER_OUTPUT_DETACH_H
-#define STINT_RECORDER_OUTPUT_DETACH_H
+#ifndef STINT_RECORDER_DETACH_H
+#define STINT_RECORDER_DETACH_H
 
 #include "base/error.h"
 

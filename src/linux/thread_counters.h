@@ -1,9 +1,9 @@
-/* The single readings that a poll is made of: CPU clocks, and a thread's files in /proc.
+/* What the kernel counts for threads and processes: CPU clocks, and a thread's files in /proc.
  *
  * At 250 MIPS a clock costs 2 us, `wchan` 10, /proc/loadavg 15, `sched` and `stat` 70, and `status`
  * 200. Opening a file costs as much as reading `stat`, so descriptors are kept. */
-#ifndef STINT_RECORDER_SWITCHES_POLL_READINGS_H
-#define STINT_RECORDER_SWITCHES_POLL_READINGS_H
+#ifndef STINT_LINUX_THREAD_COUNTERS_H
+#define STINT_LINUX_THREAD_COUNTERS_H
 
 #include "base/clock.h"
 
