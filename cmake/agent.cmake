@@ -3,7 +3,7 @@ stint_glob(AGENT_SOURCES src/cli/agent/*.c)
 stint_table(agent_command COMMAND cmd ${AGENT_SOURCES})
 
 add_executable(stint-agent ${TARGET_SOURCES} ${AGENT_SOURCES} src/cli/command.c src/link/channel.c
-  src/link/relay.c)
+  src/link/relay.c src/link/sink.c)
 set_target_properties(stint-agent PROPERTIES C_STANDARD 99)
 target_compile_definitions(stint-agent PRIVATE STINT_AGENT)
 set(SMALL -Os -ffunction-sections -fdata-sections -fno-unwind-tables

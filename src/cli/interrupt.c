@@ -3,11 +3,11 @@
 #include <signal.h>
 #include <stddef.h>
 
-static volatile sig_atomic_t interrupts;
+static volatile sig_atomic_t interrupts, latest;
 
 static void on_interrupt(int number)
 {
-    (void)number;
+    latest = number;
     interrupts++;
 }
 
@@ -24,4 +24,9 @@ void interrupt_catch(void)
 int interrupt_count(void)
 {
     return interrupts;
+}
+
+bool interrupt_is_ctrl_c(void)
+{
+    return latest == SIGINT;
 }

@@ -22,9 +22,8 @@ enum {
     FETCHED_FILES_MOST = 4096,
 };
 
-static const char preload_name[] = "stint-preload.so";
-
 static const char *ssh_host, *via_command, *serial_device, *board_folder;
+static bool keeps_agent;
 
 const struct option_spec remote_options[] = {
     {"ssh", 0, OPTION_TEXT, (void *)&ssh_host, "HOST", "a Linux board, reached by ssh"},
@@ -34,14 +33,14 @@ const struct option_spec remote_options[] = {
      "a board's logged-in console; also a socket or HOST:PORT"},
     {"board-dir", 0, OPTION_TEXT, (void *)&board_folder, "FOLDER",
      "where on the board to put the agent meanwhile (default: somewhere in RAM)"},
+    {"keep-agent", 0, OPTION_FLAG, &keeps_agent, NULL,
+     "leave the agent on the board, so that later commands need not send it"},
     {0},
 };
 
 static struct {
     struct session *session;
     struct installation installation;
-    char *agents;
-    bool has_preload;
     char *copies; /* the folder of fetched files */
     unsigned copy_count;
     uint64_t copied_bytes;
@@ -115,6 +114,7 @@ static char *copy_path(unsigned number)
 static void disconnect(void)
 {
     session_close(board.session);
+    installation_free(&board.installation);
     while (board.copy_count) {
         g_autofree char *path = copy_path(--board.copy_count);
         g_unlink(path);
@@ -125,9 +125,9 @@ static void disconnect(void)
 
 static bool connect_board(struct error *error)
 {
-    board.agents = find_agents();
-    const struct install_request request = {board.agents, board_folder, serial_device != NULL,
-                                            show_upload};
+    g_autofree char *agents = find_agents();
+    const struct install_request request = {agents, board_folder, keeps_agent,
+                                            serial_device != NULL, show_upload};
     interrupt_catch();
     signal(SIGUSR1, on_save_signal);
     struct link *link = open_link(error);
@@ -136,22 +136,23 @@ static bool connect_board(struct error *error)
     else
         link_close(link);
     status_clear();
+    if (board.installation.kept_in)
+        sayf("the agent stays in the board's %s", board.installation.kept_in);
     if (!board.session)
         return error_prefix(error, "cannot use the board");
     atexit(disconnect);
     return true;
 }
 
+/* Without its library, the agent says what is not recorded. */
 static void send_preload(void)
 {
-    g_autofree char *path =
-        g_build_filename(board.agents, board.installation.arch, preload_name, NULL);
-    g_autofree char *bytes = NULL;
-    size_t size;
-    /* Without it, the agent says what is not recorded. */
-    if (g_file_get_contents(path, &bytes, &size, NULL))
-        session_put(board.session, preload_name, bytes, size);
-    board.has_preload = true;
+    for (int i = RELAY_LIBRARY; i < RELAY_FILE_COUNT; i++) {
+        const struct agent_file *file = &board.installation.files.files[i];
+        if (board.installation.lacks[i] && file->bytes)
+            session_put(board.session, file->name, file->bytes, file->size);
+        board.installation.lacks[i] = false;
+    }
 }
 
 /* Writes and drops the text, but for the start of a character whose rest may be still to come. */
@@ -202,10 +203,12 @@ static bool steer(struct remote_job *job, bool *stopping, struct error *error)
     if (*stopping)
         return interrupt_count() <= interrupts_spent ||
                error_set(error, "interrupted before the end of the trace had arrived");
-    *stopping = !goes_on || interrupt_count() > interrupts_spent;
-    interrupts_spent = interrupt_count();
+    int interrupts = interrupt_count();
+    *stopping = !goes_on || interrupts > interrupts_spent;
+    interrupts_spent = interrupts;
     if (*stopping)
-        session_signal(board.session, MESSAGE_INTERRUPT);
+        session_signal(board.session,
+                       !goes_on || interrupt_is_ctrl_c() ? MESSAGE_INTERRUPT : MESSAGE_STOP);
     return true;
 }
 
@@ -240,7 +243,7 @@ bool remote_run(struct remote_job *job, struct error *error)
 {
     if (!board.session && !connect_board(error))
         return false;
-    if (job->needs_preload && !board.has_preload)
+    if (job->needs_preload)
         send_preload();
     session_run(board.session, job->arguments);
     job_runs = true;

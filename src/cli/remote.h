@@ -1,7 +1,7 @@
 /* Running the agent on a board, for the commands that take --ssh, --via or --serial.
  *
  * The first job connects and installs the agent. The connection lasts until the program exits,
- * which removes the agent again. */
+ * which removes the agent again, unless it is one that stays. */
 #ifndef STINT_CLI_REMOTE_H
 #define STINT_CLI_REMOTE_H
 

@@ -24,13 +24,14 @@ enum message_type {
     /* From the host. */
     MESSAGE_ARGUMENTS, /* adds bytes to the next job's arguments, each ended by a NUL */
     MESSAGE_RUN,
-    MESSAGE_INTERRUPT,
-    MESSAGE_SAVE,     /* SIGUSR1, for a flight recorder */
-    MESSAGE_PUT,      /* starts a file beside the agent; data: its name */
-    MESSAGE_PUT_DATA, /* empty at the end */
-    MESSAGE_GET,      /* data: a path */
+    MESSAGE_INTERRUPT, /* Ctrl-C, for the job and its command */
+    MESSAGE_SAVE,      /* SIGUSR1, for a flight recorder */
+    MESSAGE_PUT,       /* starts a file beside the agent; data: its name */
+    MESSAGE_PUT_DATA,  /* empty at the end */
+    MESSAGE_GET,       /* data: a path */
     MESSAGE_GET_STOP,
-    MESSAGE_BYE, /* echoed by the agent, as its last word */
+    MESSAGE_BYE,  /* echoed by the agent, as its last word */
+    MESSAGE_STOP, /* SIGTERM, for the job alone */
 
     /* From the agent. */
     MESSAGE_HELLO = 0x60, /* data: "VERSION CRC", the CRC being that of its own file */

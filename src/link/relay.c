@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "format/chunk.h"
 #include "link/channel.h"
+#include "link/sink.h"
 #include "recorder/output/destination.h"
 
 #include <errno.h>
@@ -30,6 +31,7 @@ static const enum message_type pipe_messages[JOB_PIPES] = {MESSAGE_OUTPUT, MESSA
 
 struct relay {
     const char *folder;
+    bool is_kept;
     char agent[PATH_MAX];
     struct channel channel;
     struct buffer arguments;
@@ -39,6 +41,7 @@ struct relay {
     uint8_t job_status;
     int pipes[JOB_PIPES];
     int unread[JOB_PIPES]; /* once the job has ended: how much more to relay at most */
+    struct sink sink;
     int put_fd, get_fd;
     bool finished;
 };
@@ -106,7 +109,7 @@ static void start_job(struct relay *relay)
         write_ends[i] = ends[1];
     }
     *buffer_room(&relay->arguments, 1) = '\0';
-    pid_t pid = piped ? fork() : -1;
+    pid_t pid = piped && sink_start(&relay->sink, relay->pipes[0], relay->pipes[1]) ? fork() : -1;
     if (pid == 0)
         become_job(relay, write_ends);
     if (pid < 0)
@@ -171,6 +174,8 @@ static void obey(struct relay *relay, const struct message *message)
         start_job(relay);
     else if (message->type == MESSAGE_INTERRUPT && relay->job && !relay->job_ended)
         kill(getpgid(relay->job) == relay->job ? -relay->job : relay->job, SIGINT);
+    else if (message->type == MESSAGE_STOP && relay->job && !relay->job_ended)
+        kill(relay->job, SIGTERM);
     else if (message->type == MESSAGE_SAVE && relay->job && !relay->job_ended)
         kill(relay->job, SIGUSR1);
     else if (message->type == MESSAGE_PUT && relay->put_fd < 0)
@@ -239,6 +244,7 @@ static void fill_channel(struct relay *relay)
     if (relay->job && relay->job_ended &&
         (relay->pipes[0] & relay->pipes[1] & relay->pipes[2]) < 0) {
         channel_send(&relay->channel, MESSAGE_EXIT, &relay->job_status, 1);
+        sink_take_over(&relay->sink);
         relay->job = 0;
     }
     while (relay->get_fd >= 0 && channel_has_room(&relay->channel)) {
@@ -281,14 +287,28 @@ static void sleep_until(struct relay *relay, uint64_t until_ns)
     ppoll(fds, COUNT_OF(fds), &timeout, &none);
 }
 
+static unsigned long crc_of(const char *folder, const char *name)
+{
+    struct buffer content = {0};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    uint32_t crc = file_read_all(path, &content) ? format_crc32(content.bytes, content.size) : 0;
+    buffer_free(&content);
+    return crc;
+}
+
+void relay_print_checksums(const char *folder)
+{
+    static const char *const names[] = {RELAY_FILE_NAMES};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        printf("%08lx", crc_of(folder, names[i]));
+    putchar('\n');
+}
+
 static void send_hello(struct relay *relay)
 {
-    struct buffer self = {0};
     char text[32];
-    file_read_all(relay->agent, &self);
-    snprintf(text, sizeof text, "%d %lu", CHANNEL_VERSION,
-             (unsigned long)format_crc32(self.bytes, self.size));
-    buffer_free(&self);
+    snprintf(text, sizeof text, "%d %lu", CHANNEL_VERSION, crc_of(relay->folder, RELAY_AGENT_NAME));
     send_text(relay, MESSAGE_HELLO, text);
 }
 
@@ -298,6 +318,7 @@ static void end_job(struct relay *relay)
     const struct timespec pause = clock_timespec(10 * NS_PER_MS);
     for (int i = 0; i < JOB_PIPES; i++)
         close_if_open(&relay->pipes[i]);
+    sink_take_over(&relay->sink);
     if (!relay->job || relay->job_ended)
         return;
     kill(relay->job, SIGTERM);
@@ -344,14 +365,16 @@ static void serve(struct relay *relay)
         sleep_until(relay, speak(relay));
     }
     end_job(relay);
-    remove_files(relay);
+    if (!relay->is_kept)
+        remove_files(relay);
     channel_send(&relay->channel, MESSAGE_BYE, NULL, 0);
     speak(relay);
 }
 
-void relay_serve(const char *folder, bool console)
+void relay_serve(const char *folder, bool console, bool is_kept)
 {
-    struct relay relay = {.folder = folder, .pipes = {-1, -1, -1}, .put_fd = -1, .get_fd = -1};
+    struct relay relay = {
+        .folder = folder, .is_kept = is_kept, .pipes = {-1, -1, -1}, .put_fd = -1, .get_fd = -1};
     snprintf(relay.agent, sizeof relay.agent, "%s/" RELAY_AGENT_NAME, folder);
     channel_init(&relay.channel, false, console, clock_now_ns());
     catch_signals();

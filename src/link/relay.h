@@ -6,11 +6,23 @@
 
 #include <stdbool.h>
 
-/* The host made `folder` and put the agent there under this name. */
+/* What the host puts in the agent's folder. */
 #define RELAY_AGENT_NAME "stint-agent"
+#define RELAY_FILE_NAMES RELAY_AGENT_NAME, "stint-preload.so", "stint-preload-32.so"
+enum {
+    RELAY_AGENT,
+    RELAY_LIBRARY,
+    RELAY_NARROW_LIBRARY, /* for the 32-bit programs of a 64-bit kernel */
+    RELAY_FILE_COUNT,
+};
 
 /* Serves the host on standard input and output until it says goodbye, hangs up or falls silent.
- * Then it ends the running job, and removes the agent, the files that it was sent, and `folder`. */
-void relay_serve(const char *folder, bool console);
+ * Then it ends the running job. Unless `folder` is kept, it also removes that, with the agent and
+ * the files that it was sent. */
+void relay_serve(const char *folder, bool console, bool is_kept);
+
+/* Prints the CRC of each of those files as eight hexadecimal digits, 0 for one that is not there.
+ */
+void relay_print_checksums(const char *folder);
 
 #endif

@@ -194,7 +194,7 @@ struct session *session_open(struct link *link, const struct installation *insta
     pthread_sigmask(SIG_BLOCK, &all, &before);
     session->thread = g_thread_new("stint-link", pump, session);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (await_greeting(session, installation->agent_crc, error))
+    if (await_greeting(session, installation->files.files[RELAY_AGENT].crc, error))
         return session;
     session_close(session);
     return NULL;

@@ -20,7 +20,7 @@ void session_close(struct session *session);
 /* These only queue; a failure comes back from session_next(). */
 void session_put(struct session *session, const char *name, const void *bytes, size_t size);
 void session_run(struct session *session, const char *const *arguments);
-/* Sends the job MESSAGE_INTERRUPT or MESSAGE_SAVE. */
+/* Sends the job MESSAGE_INTERRUPT, MESSAGE_STOP or MESSAGE_SAVE. */
 void session_signal(struct session *session, enum message_type type);
 
 /* A piece of a job's OUTPUT, ERRORS or TRACE, or its EXIT; for g_free(). */

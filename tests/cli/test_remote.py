@@ -37,11 +37,11 @@ def check_pingpong(rounds):
                if thread["name"].startswith(("ping", "pong"))) >= 2 * rounds
 
 
-def start_recording(folder, *link):
+def start_recording(folder, *link, script="exec sleep 200"):
     """Returns once the command runs."""
     process = subprocess.Popen(
         [STINT, "record", *link, "--board-dir", folder, *SWITCHES, "--", "sh", "-c",
-         "echo $$; exec sleep 200"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
+         f"echo $$; {script}"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
         start_new_session=True)
     return process, int(process.stdout.readline())
 
@@ -100,6 +100,49 @@ def test_a_killed_host_leaves_no_agent_and_spares_the_program(board_dir):  # noq
     process.wait()
     wait_until(lambda: not processes_from(board_dir))
     os.kill(program, signal.SIGKILL)  # raises if it has gone
+
+
+@pytest.mark.parametrize("mishap", ["SIGTERM", "SIGHUP", "host killed", "link dropped",
+                                    "agent killed", "no cat"])
+def test_a_program_that_prints_runs_on_undisturbed(board_dir, mishap):  # noqa: F811
+    """Afterwards it prints more than a pipe holds, to both outputs."""
+    tools = toolbox("tools", *LEAST_TOOLS, *([] if mishap == "no cat" else ["cat"]))
+    script = ("PATH=/usr/bin:/bin; echo $PPID >recorder; until [ -e go ]; do echo a; sleep 0.02; "
+              "done; head -c 300000 /dev/zero && head -c 300000 /dev/zero >&2 && : >survived")
+    process, _ = start_recording(board_dir, "--via",
+                                 f"sh -c 'echo $$ >cable; exec cat' | env PATH={tools} sh",
+                                 script=script)
+    assert process.stdout.readline() == "a\n"
+    recorder = Path("/proc", Path("recorder").read_text().strip())
+    if mishap == "link dropped":
+        os.kill(int(Path("cable").read_text()), signal.SIGKILL)
+    elif mishap == "agent killed":
+        os.kill(int((recorder / "stat").read_text().split()[3]), signal.SIGKILL)
+    else:
+        process.send_signal(getattr(signal, mishap, signal.SIGKILL))
+    said = process.communicate()[1]
+    wait_until(lambda: not list(board_dir.iterdir()) and not (recorder / "exe").exists())
+    Path("go").touch()
+    wait_until(Path("survived").exists, 30)
+    if mishap.startswith("SIG"):
+        assert process.returncode == 0 and "runs on" in said and "wrote trace.stint" in said
+
+
+def test_a_child_that_outlives_the_command_may_still_print(board_dir):  # noqa: F811
+    record("--via", "busybox", folder=board_dir,
+           command=["sh", "-c", "(until [ -e go ]; do sleep 0.02; done; echo a && : >survived) &"])
+    Path("go").touch()
+    wait_until(Path("survived").exists, 30)
+
+
+@pytest.mark.parametrize("is_console", [False, True], ids=["pipe", "console"])
+def test_a_32_bit_program_on_a_64_bit_kernel_gets_its_library(board_dir, is_console):  # noqa: F811
+    cross.agent("i386")
+    narrow = support.program("tests/programs/locks/c11.c", compiler="i686-linux-gnu-gcc")
+    with Console() as console:
+        link = ["--serial", console.device] if is_console else ["--via", "busybox"]
+        stint("record", *link, "--board-dir", board_dir, "-e", "locks", "--", narrow)
+    assert stint_json("locks")["locks"]
 
 
 def test_a_dropped_link_keeps_what_arrived(board_dir):  # noqa: F811

@@ -2,12 +2,15 @@
 #include "link/relay.h"
 
 static const char *folder;
-static bool console;
+static bool console, is_kept, prints_checksums;
 
 static const struct option_spec options[] = {
     {"installed-in", 0, OPTION_TEXT, (void *)&folder, "FOLDER",
      "where the host put this agent; both are removed at the end"},
     {"console", 0, OPTION_FLAG, &console, NULL, "the line is slow or noisy"},
+    {"kept", 0, OPTION_FLAG, &is_kept, NULL, "remove nothing"},
+    {"checksums", 0, OPTION_FLAG, &prints_checksums, NULL,
+     "only print those of the folder's files"},
     {0},
 };
 
@@ -22,7 +25,10 @@ static int run(char **operands)
     (void)operands;
     if (!folder)
         return fail_usage(&error);
-    relay_serve(folder, console);
+    if (prints_checksums)
+        relay_print_checksums(folder);
+    else
+        relay_serve(folder, console, is_kept);
     return 0;
 }
 

@@ -133,7 +133,8 @@ static bool search_folders(struct preload_library *library, const char *own_fold
             *end++ = '\\';
     for (size_t i = 0; i < COUNT_OF(folders) && !found; i++) {
         glob_t paths;
-        snprintf(end, 64, "/%s/" LIBRARY_NAME, folders[i]);
+        /* A host sends the second word size's to a board as stint-preload-32.so. */
+        snprintf(end, 64, "/%s/stint-preload*.so", folders[i]);
         if (glob(pattern, 0, NULL, &paths) != 0)
             continue;
         for (size_t at = 0; at < paths.gl_pathc && !found; at++)
