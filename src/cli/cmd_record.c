@@ -41,9 +41,10 @@ static int run(char **operands)
         return fail_usage(&error);
 
     uint64_t begin_ns = clock_now_ns();
-    struct recording recording = {&settings,    capture_to_file(settings.output, &options),
-                                  show_status,  &begin_ns,
-                                  EXIT_SUCCESS, false};
+    struct recording recording = {
+        &settings,    capture_to_file(settings.output, &options, settings.detach),
+        show_status,  &begin_ns,
+        EXIT_SUCCESS, false};
     bool recorded = route->run(&recording, &error);
     status_show("naming the stacks...");
     bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);

@@ -127,7 +127,7 @@ static bool run(struct recording *recording, struct error *error)
     struct stub_resumer resumer = {0};
     recording->finished = link && stub_resumer_start(&resumer, link, firmware.elf, error) &&
                           record(recording, &firmware, link, error);
-    standby_dismiss(&resumer.standby);
+    helper_dismiss(&resumer.process);
     link_close(link);
     firmware_close(&firmware);
     return recording->finished;

@@ -3,6 +3,7 @@
 #ifndef STINT_RECORDER_RECORDER_H
 #define STINT_RECORDER_RECORDER_H
 
+#include "base/helper.h"
 #include "recorder/output/filter.h"
 #include "recorder/program.h"
 #include "recorder/settings.h"
@@ -66,6 +67,12 @@ bool recorder_run(struct recorder *recorder, struct error *error);
 void recorder_free(struct recorder *recorder);
 
 /* The rest is for sources and filters. */
+
+/* Whether the process is stint, or one of its helpers. */
+static inline bool recorder_owns(const struct recorder *recorder, int32_t pid)
+{
+    return pid == recorder->own_pid || helper_is_ours(pid);
+}
 
 /* Whether any of the classes is asked for, and not yet claimed by another source. */
 static inline bool recorder_wants(const struct recorder *recorder, unsigned classes)

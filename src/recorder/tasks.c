@@ -59,7 +59,7 @@ static struct task *add(struct recorder *recorder, int32_t tid, int32_t pid)
     task->pid = pid ? pid : tid;
     task->policy = POLICY_UNKNOWN;
     task->prio = task->checked_prio = PRIO_UNKNOWN;
-    if (task->pid == recorder->own_pid)
+    if (recorder_owns(recorder, task->pid))
         task->flags = THREAD_RECORDER;
     return task;
 }

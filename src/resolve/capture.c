@@ -1,361 +1,337 @@
 #include "resolve/capture.h"
 
-#include "base/clock.h"
 #include "base/file.h"
+#include "base/helper.h"
 #include "resolve/open.h"
-#include "resolve/resolver_process.h"
 #include "resolve/spool.h"
 
-#include <fcntl.h>
+#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 
-/* Beyond the first, the stream waits on disk; where it cannot, in memory up to the second. */
-#define SPOOLING_BYTES ((size_t)8 << 20)
-#define MOST_QUEUED_BYTES ((size_t)256 << 20)
 /* With the recorder's own delay, this keeps the file within a second of the present. */
 #define FLUSH_PERIOD_US (400 * G_TIME_SPAN_MILLISECOND)
+#define PIECE_BYTES ((size_t)256 << 10)
 
-/* What an heir and the recorder both see. Only the spool's counts need be exact before its end. */
+/* What the resolver's process asks of stint, which has the terminal and the link. */
+enum request {
+    REQUEST_NONE,
+    REQUEST_NOTICE,
+    REQUEST_FETCH,
+};
+
+/* What both sides see. Whoever changes it wakes the other with a byte on their socket. */
 struct shared {
-    struct spool spool; /* what follows the pieces */
-    struct capture_status status;
+    struct spool spool;
+    struct capture_status status; /* exact only once the resolver has concluded */
+    _Atomic bool is_closing, has_failed;
     bool finished; /* as given to capture_close() */
-    bool concluded;
-    _Atomic bool failed;
+    bool has_concluded;
     struct error failure;
+    _Atomic enum request request;
+    char text[PATH_MAX]; /* of the request, and then of its answer */
 };
 
 struct capture {
-    const char *path;
+    const char *path; /* NULL with a sink */
     int fd;
     struct resolve_options options;
-    struct catalog *catalog;
-    struct trace_writer *writer;
-    struct resolver *resolver;
-    GThread *thread;
-    GMutex resolving;
-    struct heir heir;
-
-    GMutex mutex; /* guards the rest */
-    GCond changed;
-    GQueue pieces; /* GBytes */
-    size_t queued_bytes;
-    bool closing;
-    bool may_retire, has_retired; /* the thread, to make way for an heir */
     struct shared *shared;
+    int socket, resolvers_socket;
+    struct helper process;
+    GThread *thread;  /* the resolver, or else the one that answers its requests */
+    bool is_orphaned; /* in the resolver's process: stint is dead */
+
+    struct catalog *catalog;
+    struct event_sink sink;
 };
-
-static struct capture_status status_now(const struct capture *capture)
-{
-    return (struct capture_status){*resolver_counts(capture->resolver),
-                                   capture->writer ? trace_writer_bytes(capture->writer) : 0};
-}
-
-/* A fork is sound only once the recorder's thread is the only one. The folder has a link for each
- * thread, beside its own two. */
-static bool has_only_two_threads(void)
-{
-    struct stat threads;
-    return stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 4;
-}
-
-static void await_piece(struct capture *capture, gint64 until_us)
-{
-    while (g_queue_is_empty(&capture->pieces) && spool_is_empty(&capture->shared->spool) &&
-           !capture->closing && g_get_monotonic_time() < until_us) {
-        if (capture->heir.is_self)
-            capture->closing = !heir_wait(&capture->heir, until_us - g_get_monotonic_time());
-        else
-            g_cond_wait_until(&capture->changed, &capture->mutex, until_us);
-    }
-}
-
-/* Waits for a piece, but not past `until_us`. False once all is done, or left to an heir. */
-static bool take_piece(struct capture *capture, gint64 until_us, GBytes **piece)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
-    capture->shared->status = status_now(capture);
-    await_piece(capture, until_us);
-    g_cond_broadcast(&capture->changed);
-    if (capture->may_retire && !spool_is_empty(&capture->shared->spool)) {
-        capture->may_retire = false;
-        capture->has_retired = has_only_two_threads();
-        if (capture->has_retired)
-            return false;
-    }
-    *piece = g_queue_pop_head(&capture->pieces);
-    if (*piece)
-        capture->queued_bytes -= g_bytes_get_size(*piece);
-    else
-        *piece = spool_take(&capture->shared->spool);
-    return *piece || !capture->closing;
-}
 
 /* The first failure stands. */
 static void note_failure(struct capture *capture, const struct error *error)
 {
-    if (capture->shared->failed)
+    if (capture->shared->has_failed)
         return;
     capture->shared->failure = *error;
-    capture->shared->failed = true;
+    capture->shared->has_failed = true;
 }
 
-static void flush(struct capture *capture)
+static void note_errno(struct capture *capture, const char *what)
 {
     struct error error;
-    if (capture->writer && !trace_writer_flush(capture->writer, &error))
-        note_failure(capture, &error);
+    error_format_errno(&error, "cannot %s", what);
+    note_failure(capture, &error);
 }
 
-static gpointer resolve_pieces(gpointer self)
+static void wake(int socket)
+{
+    send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* Sleeps until woken, or for `most_ms` unless that is -1. False if the other side is gone. */
+static bool await(int socket, int most_ms)
+{
+    char bytes[4096];
+    struct pollfd readable = {socket, POLLIN, 0};
+    return poll(&readable, 1, most_ms) <= 0 || recv(socket, bytes, sizeof bytes, 0) > 0;
+}
+
+/* Sends `*fd`, or else receives it. */
+static bool pass_descriptor(int socket, int *fd, bool sends)
+{
+    char byte = 0;
+    struct iovec data = {&byte, 1};
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof *fd)];
+    } control = {{CMSG_LEN(sizeof *fd), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {NULL, 0, &data, 1, &control, sizeof control, 0};
+    memcpy(CMSG_DATA(&control.header), fd, sizeof *fd);
+    if ((sends ? sendmsg(socket, &message, MSG_NOSIGNAL)
+               : recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) != 1)
+        return false;
+    memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
+    return *fd >= 0;
+}
+
+/* The resolver's side. */
+
+static void report(struct capture *capture, struct resolver *resolver, struct trace_writer *writer,
+                   bool flushes)
+{
+    struct error error;
+    if (flushes && writer && !trace_writer_flush(writer, &error))
+        note_failure(capture, &error);
+    capture->shared->status = (struct capture_status){*resolver_counts(resolver),
+                                                      writer ? trace_writer_bytes(writer) : 0};
+}
+
+/* Goes on until the queue is empty, and stint has closed it or is dead. `writer` may be NULL. */
+static void resolve_all(struct capture *capture, const struct resolve_options *options,
+                        struct trace_writer *writer)
+{
+    struct resolver *resolver = resolver_new(capture->catalog, options, capture->sink);
+    g_autofree uint8_t *piece = g_malloc(PIECE_BYTES);
+    for (gint64 flush_us = g_get_monotonic_time() + FLUSH_PERIOD_US;;) {
+        bool is_last = capture->shared->is_closing || capture->is_orphaned;
+        size_t size = spool_take(&capture->shared->spool, piece, PIECE_BYTES);
+        gint64 left_us = flush_us - g_get_monotonic_time();
+        if (size)
+            resolver_feed(resolver, piece, size);
+        else if (is_last)
+            break;
+        else if (left_us > 0)
+            capture->is_orphaned = !await(capture->resolvers_socket, (int)(left_us / 1000) + 1);
+        report(capture, resolver, writer, left_us <= 0);
+        if (left_us <= 0)
+            flush_us = g_get_monotonic_time() + FLUSH_PERIOD_US;
+    }
+    resolver_finish(resolver);
+    report(capture, resolver, writer, true);
+    resolver_free(resolver);
+}
+
+static gpointer resolve_to_sink(gpointer self)
 {
     struct capture *capture = self;
-    gint64 flush_us = g_get_monotonic_time() + FLUSH_PERIOD_US;
-    for (GBytes *piece; take_piece(capture, flush_us, &piece);) {
-        if (piece) {
-            capture_lock(capture);
-            resolver_feed(capture->resolver, g_bytes_get_data(piece, NULL),
-                          g_bytes_get_size(piece));
-            capture_unlock(capture);
-            g_bytes_unref(piece);
-        }
-        if (g_get_monotonic_time() >= flush_us) {
-            flush(capture);
-            flush_us = g_get_monotonic_time() + FLUSH_PERIOD_US;
-        }
-    }
-    /* An heir must start from a writer that holds nothing, since the recorder keeps a copy. */
-    if (capture->has_retired)
-        flush(capture);
+    resolve_all(capture, &capture->options, NULL);
     return NULL;
 }
 
-static void start_thread(struct capture *capture)
+static struct capture *own_capture; /* in the resolver's process */
+
+/* Returns the answer, or NULL if stint is dead. */
+static const char *ask(enum request request, const char *text)
+{
+    struct capture *capture = own_capture;
+    g_strlcpy(capture->shared->text, text, sizeof capture->shared->text);
+    capture->shared->request = request;
+    wake(capture->resolvers_socket);
+    while (capture->shared->request && !capture->is_orphaned)
+        capture->is_orphaned = !await(capture->resolvers_socket, -1);
+    return capture->shared->request ? NULL : capture->shared->text;
+}
+
+static void ask_for_notice(const char *text)
+{
+    ask(REQUEST_NOTICE, text);
+}
+
+static char *ask_for_file(void *unused, const char *path)
+{
+    const char *copy = ask(REQUEST_FETCH, path);
+    (void)unused;
+    return copy && *copy ? g_strdup(copy) : NULL;
+}
+
+static void resolve_to_file(void *self)
+{
+    struct capture *capture = own_capture = self;
+    struct shared *shared = capture->shared;
+    struct resolve_options options = capture->options;
+    struct error error;
+    options.notice = options.notice ? ask_for_notice : NULL;
+    options.fetch = options.fetch ? ask_for_file : NULL;
+    capture->resolvers_socket = capture->process.socket;
+    capture->fd = -1;
+    if (!pass_descriptor(capture->resolvers_socket, &capture->fd, false))
+        return;
+    capture->catalog = catalog_new();
+    struct trace_writer *writer = trace_writer_new(capture->fd, capture->path, capture->catalog);
+    capture->sink = sink_to_writer(writer);
+    resolve_all(capture, &options, writer);
+    if (!trace_writer_close(writer, shared->finished || shared->status.counts.finished, &error))
+        note_failure(capture, &error);
+    /* On NFS, a full disk shows only now. */
+    if (close(capture->fd) != 0 && !error_set_errno(&error, "cannot write %s", capture->path))
+        note_failure(capture, &error);
+    shared->has_concluded = true;
+}
+
+/* The recorder's side. */
+
+static gpointer answer_requests(gpointer self)
+{
+    struct capture *capture = self;
+    struct shared *shared = capture->shared;
+    const struct resolve_options *options = &capture->options;
+    struct error error;
+    while (await(capture->socket, -1)) {
+        enum request request = shared->request;
+        g_autofree char *copy =
+            request == REQUEST_FETCH ? options->fetch(options->fetch_context, shared->text) : NULL;
+        if (request == REQUEST_NOTICE)
+            options->notice(shared->text);
+        if (request == REQUEST_NONE)
+            continue;
+        g_strlcpy(shared->text, copy ? copy : "", sizeof shared->text);
+        shared->request = REQUEST_NONE;
+        wake(capture->socket);
+    }
+    error_format(&error, "%s ends early: the process that was writing it has died", capture->path);
+    if (!shared->has_concluded)
+        note_failure(capture, &error);
+    return NULL;
+}
+
+static void start_thread(struct capture *capture, GThreadFunc run)
 {
     sigset_t all;
     sigset_t before;
     /* Signals are for the thread that records. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    capture->thread = g_thread_new("stint-resolve", resolve_pieces, capture);
+    capture->thread = g_thread_new("stint-resolve", run, capture);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void close_writer(struct capture *capture, bool finished)
+static struct capture *capture_new(const char *path, const struct resolve_options *options)
 {
-    struct error error;
-    if (capture->writer && !trace_writer_close(g_steal_pointer(&capture->writer), finished, &error))
-        note_failure(capture, &error);
-}
-
-/* All the pieces have been fed. */
-static void conclude(struct capture *capture)
-{
-    struct shared *shared = capture->shared;
-    resolver_finish(capture->resolver);
-    flush(capture);
-    shared->status = status_now(capture);
-    close_writer(capture, shared->finished || shared->status.counts.finished);
-    shared->concluded = true;
-}
-
-/* The thread has retired and been joined. If there can be no heir, a new thread goes on. */
-static void hand_over(struct capture *capture)
-{
-    capture->has_retired = false;
-    if (!heir_fork(&capture->heir, capture->fd)) {
-        start_thread(capture);
-    } else if (capture->heir.is_self) {
-        capture->closing = false;
-        resolve_pieces(capture);
-        conclude(capture);
-        _exit(0);
-    } else {
-        g_queue_clear_full(&capture->pieces, (GDestroyNotify)g_bytes_unref);
-    }
-}
-
-static void start(struct capture *capture, struct event_sink sink)
-{
-    capture->resolver = resolver_new(capture->catalog, &capture->options, sink);
-    start_thread(capture);
-}
-
-static struct capture *capture_new(const struct resolve_options *options)
-{
-    struct capture *capture = g_new0(struct capture, 1);
-    capture->fd = -1;
-    capture->options = *options;
+    struct capture *capture = g_new(struct capture, 1);
+    *capture = (struct capture){path, -1, *options, .socket = -1, .resolvers_socket = -1};
     capture->shared = mmap(NULL, sizeof *capture->shared, PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (capture->shared == MAP_FAILED)
         g_error("out of memory");
-    g_mutex_init(&capture->resolving);
-    g_mutex_init(&capture->mutex);
-    g_cond_init(&capture->changed);
+    if (!spool_open(&capture->shared->spool, path))
+        note_errno(capture, "make the resolver's queue");
     return capture;
 }
 
-struct capture *capture_to_file(const char *path, const struct resolve_options *options)
+struct capture *capture_to_file(const char *path, const struct resolve_options *options,
+                                bool in_background)
 {
-    struct capture *capture = capture_new(options);
-    capture->path = path;
-    capture->may_retire = !options->fetch; /* an heir could not use the link */
+    struct capture *capture = capture_new(path, options);
+    const struct spool *spool = &capture->shared->spool;
+    const int kept[] = {spool->memory.fd, spool->overflow.fd, in_background ? -1 : STDERR_FILENO,
+                        -1};
     if (strcmp(path, "-") == 0)
         capture->fd = file_take_stdout();
+    if (helper_start(&capture->process, "trace-resolver", kept, resolve_to_file, capture))
+        capture->socket = capture->process.socket;
+    else
+        note_errno(capture, "start the resolver");
     return capture;
 }
 
 struct capture *capture_to_sink(struct catalog *catalog, struct event_sink sink,
                                 const struct resolve_options *options)
 {
-    struct capture *capture = capture_new(options);
+    struct capture *capture = capture_new(NULL, options);
+    int ends[2] = {-1, -1};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        note_errno(capture, "start the resolver");
+    capture->socket = ends[0];
+    capture->resolvers_socket = ends[1];
     capture->catalog = catalog;
-    start(capture, sink);
+    capture->sink = sink;
+    start_thread(capture, resolve_to_sink);
     return capture;
 }
 
-static bool start_file(struct capture *capture, struct error *error)
-{
-    if (capture->fd < 0)
-        capture->fd = file_create_trace(capture->path, error);
-    if (capture->fd < 0)
-        return false;
-    capture->catalog = catalog_new();
-    capture->writer = trace_writer_new(capture->fd, capture->path, capture->catalog);
-    start(capture, sink_to_writer(capture->writer));
-    return true;
-}
-
-void capture_lock(struct capture *capture)
-{
-    g_mutex_lock(&capture->resolving);
-}
-
-void capture_unlock(struct capture *capture)
-{
-    g_mutex_unlock(&capture->resolving);
-}
-
-/* Returns how many of the bytes there was room for. */
-static size_t enqueue(struct capture *capture, const uint8_t *bytes, size_t size)
-{
-    struct spool *spool = &capture->shared->spool;
-    bool is_spooling = !spool_is_empty(spool);
-    size_t spooled = (is_spooling || capture->queued_bytes > SPOOLING_BYTES) && capture->path
-                         ? spool_put(spool, capture->path, bytes, size)
-                         : 0;
-    if (spooled || is_spooling || capture->queued_bytes > MOST_QUEUED_BYTES)
-        return spooled;
-    g_queue_push_tail(&capture->pieces, g_bytes_new(bytes, size));
-    capture->queued_bytes += size;
-    return size;
-}
-
-/* Likewise, and after a wait for room if there is none. */
-static size_t give_to_thread(struct capture *capture, const uint8_t *bytes, size_t size)
-{
-    g_mutex_lock(&capture->mutex);
-    size_t given = enqueue(capture, bytes, size);
-    g_cond_broadcast(&capture->changed);
-    if (!given && !capture->has_retired)
-        g_cond_wait(&capture->changed, &capture->mutex);
-    bool has_retired = capture->has_retired;
-    g_mutex_unlock(&capture->mutex);
-    if (has_retired) {
-        g_thread_join(g_steal_pointer(&capture->thread));
-        hand_over(capture);
-    }
-    return given;
-}
-
-static void note_lost_heir(struct capture *capture)
+/* It is opened here, since a name such as /dev/stdout means another file to the resolver. */
+static void start_file(struct capture *capture)
 {
     struct error error;
-    error_set(&error, "%s ends early: the process that was writing it has died", capture->path);
-    note_failure(capture, &error);
-}
-
-static size_t give_to_heir(struct capture *capture, const uint8_t *bytes, size_t size)
-{
-    struct error error;
-    bool was_empty = spool_is_empty(&capture->shared->spool);
-    size_t given = spool_put(&capture->shared->spool, capture->path, bytes, size);
-    if (!given && was_empty) {
-        error_set_errno(&error, "cannot write %s", capture->path);
+    if (capture->fd < 0)
+        capture->fd = file_create_trace(capture->path, &error);
+    if (capture->fd < 0)
         note_failure(capture, &error);
-    } else if (!heir_wake(&capture->heir)) {
-        note_lost_heir(capture);
-    } else if (!given) {
-        g_usleep(G_TIME_SPAN_MILLISECOND);
-    }
-    return given;
+    else if (!pass_descriptor(capture->socket, &capture->fd, true))
+        note_errno(capture, "start the resolver");
+    else
+        start_thread(capture, answer_requests);
 }
 
 bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, struct error *error)
 {
-    if (!capture->resolver && !start_file(capture, error))
-        return false;
-    for (size_t given = 0; given < size && !capture->shared->failed;)
-        given += (capture->heir.pid ? give_to_heir : give_to_thread)(capture, bytes + given,
-                                                                     size - given);
-    if (!capture->shared->failed)
-        return true;
-    *error = capture->shared->failure;
-    return false;
+    struct shared *shared = capture->shared;
+    if (!capture->thread && !shared->has_failed)
+        start_file(capture);
+    for (size_t put; size && !shared->has_failed; bytes += put, size -= put) {
+        bool was_empty = spool_is_empty(&shared->spool);
+        put = spool_put(&shared->spool, bytes, size);
+        if (!put && was_empty)
+            note_errno(capture, "write the trace");
+        wake(capture->socket);
+        if (!put)
+            g_usleep(G_TIME_SPAN_MILLISECOND);
+    }
+    if (shared->has_failed)
+        *error = shared->failure;
+    return !shared->has_failed;
 }
 
 struct capture_status capture_status(struct capture *capture)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&capture->mutex);
     return capture->shared->status;
-}
-
-static void finish(struct capture *capture, bool finished)
-{
-    capture->shared->finished = finished;
-    g_mutex_lock(&capture->mutex);
-    capture->closing = true;
-    g_cond_broadcast(&capture->changed);
-    g_mutex_unlock(&capture->mutex);
-    while (capture->thread) {
-        g_thread_join(g_steal_pointer(&capture->thread));
-        if (capture->has_retired)
-            hand_over(capture);
-    }
-    if (capture->heir.pid) {
-        heir_join(&capture->heir);
-        close_writer(capture, false); /* which writes nothing */
-    } else {
-        conclude(capture);
-    }
-    if (!capture->shared->concluded)
-        note_lost_heir(capture);
-    resolver_free(capture->resolver);
-    if (capture->path)
-        catalog_free(capture->catalog);
 }
 
 bool capture_close(struct capture *capture, bool finished, struct capture_status *status,
                    struct error *error)
 {
-    if (capture->resolver)
-        finish(capture, finished);
-    bool written = !capture->shared->failed;
+    struct shared *shared = capture->shared;
+    shared->finished = finished;
+    shared->is_closing = true;
+    if (capture->thread) {
+        wake(capture->socket);
+        g_thread_join(capture->thread);
+    }
+    helper_dismiss(&capture->process);
+    if (!capture->path) {
+        close(capture->socket);
+        close(capture->resolvers_socket);
+    }
+    bool written = !shared->has_failed;
     if (!written)
-        *error = capture->shared->failure;
-    if (capture->fd >= 0 && close(capture->fd) != 0 && written)
-        written = error_set_errno(error, "cannot write %s", capture->path);
+        *error = shared->failure;
     if (status)
-        *status = capture->shared->status;
-    spool_free(&capture->shared->spool);
-    munmap(capture->shared, sizeof *capture->shared);
-    g_mutex_clear(&capture->resolving);
-    g_mutex_clear(&capture->mutex);
-    g_cond_clear(&capture->changed);
+        *status = shared->status;
+    close(capture->fd);
+    spool_close(&shared->spool);
+    munmap(shared, sizeof *shared);
     g_free(capture);
     return written;
 }

@@ -1,8 +1,8 @@
 /* Resolves a raw stream while it is being recorded.
  *
- * The work is done by a thread of its own behind a queue, so a pause to load debug data never keeps
- * the recorder from its buffers. If it falls so far behind that the queue goes on to disk, an heir
- * takes over, so that a kill of the recorder loses nothing that had been queued. */
+ * The resolver works behind a queue, so a pause to load debug data never keeps the recorder from
+ * its buffers. Where it writes a file it is a process of its own, `trace-resolver`, so that a kill
+ * of stint loses nothing that had arrived. */
 #ifndef STINT_RESOLVE_CAPTURE_H
 #define STINT_RESOLVE_CAPTURE_H
 
@@ -16,16 +16,15 @@ struct capture_status {
 };
 
 /* Stores the trace at `path` ("-": standard output), keeping any file there as PATH.old. The file
- * is created by the first write, so a recording that fails to start changes nothing. */
-struct capture *capture_to_file(const char *path, const struct resolve_options *options);
+ * is created by the first write, so a recording that fails to start changes nothing. It forks, so
+ * the caller must have no other thread yet; `notice` and `fetch` are still called in this process.
+ * With `in_background`, the resolver does not hold standard error open. */
+struct capture *capture_to_file(const char *path, const struct resolve_options *options,
+                                bool in_background);
 
-/* Passes the events to `sink` instead, which is called on the capture's thread with its lock held.
- */
+/* Passes the events to `sink` instead, on a thread of this process. */
 struct capture *capture_to_sink(struct catalog *catalog, struct event_sink sink,
                                 const struct resolve_options *options);
-/* Keeps the capture's thread away from the sink and the catalog. */
-void capture_lock(struct capture *capture);
-void capture_unlock(struct capture *capture);
 
 /* Queues raw bytes, and waits only if the queue is full. False once the file cannot be written. */
 bool capture_write(struct capture *capture, const uint8_t *bytes, size_t size, struct error *error);

@@ -1,31 +1,32 @@
-/* A queue of bytes in a file without a name, for a raw stream that comes faster than it is
- * resolved. Without it a busy program would be slowed to the resolver's pace, or fill memory.
+/* The queue of raw bytes between a recorder and its resolver: in memory, and beyond a few megabytes
+ * in a file without a name. Without that a busy program would be slowed to the resolver's pace, or
+ * fill memory.
  *
  * One process may put while another takes, if the spool is in memory that they share. */
 #ifndef STINT_RESOLVE_SPOOL_H
 #define STINT_RESOLVE_SPOOL_H
 
-#include <glib.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-/* Zeroed, it is empty. */
-struct spool {
-    bool is_open;
+struct spool_ring {
     int fd;
-    uint64_t most_bytes; /* the file is a ring of this size */
+    uint64_t size;
     _Atomic uint64_t read_bytes, written_bytes;
 };
 
-static inline bool spool_is_empty(const struct spool *spool)
-{
-    return spool->read_bytes == spool->written_bytes;
-}
+struct spool {
+    struct spool_ring memory, overflow; /* all that is in the first is older */
+};
 
-/* The file is made in the folder of `beside`. Returns how many of the bytes there was room for. */
-size_t spool_put(struct spool *spool, const char *beside, const void *bytes, size_t size);
-/* The next piece; NULL if it is empty. */
-GBytes *spool_take(struct spool *spool);
-void spool_free(struct spool *spool);
+/* The overflow is in the folder of `beside`; in memory too, if that is NULL or will not do. False
+ * sets errno; the spool is still to be closed. */
+bool spool_open(struct spool *spool, const char *beside);
+/* Each returns how many bytes it moved, which may be fewer than `size`. */
+size_t spool_put(struct spool *spool, const void *bytes, size_t size);
+size_t spool_take(struct spool *spool, void *bytes, size_t size);
+bool spool_is_empty(const struct spool *spool);
+void spool_close(struct spool *spool);
 
 #endif

@@ -32,12 +32,12 @@ static void learn_process(struct target *target)
         target->stopped = g_array_index(threads, struct stub_thread, 0);
 }
 
-static void guard(void *context)
+static void resume_if_orphaned(void *context)
 {
     struct stub_resumer *resumer = context;
     struct target target;
     struct error ignored;
-    standby_await(&resumer->standby);
+    helper_await_parents_death(&resumer->process);
     skip_last_reply(resumer->link);
     target_open(&target, resumer->link, resumer->elf, &ignored);
     if (target.is_non_stop && !target.stopped.pid)
@@ -50,6 +50,6 @@ bool stub_resumer_start(struct stub_resumer *resumer, struct link *link, struct 
                         struct error *error)
 {
     *resumer = (struct stub_resumer){.link = link, .elf = elf};
-    return standby_start(&resumer->standby, "stint-resume", guard, resumer) ||
+    return helper_start(&resumer->process, "stint-resume", NULL, resume_if_orphaned, resumer) ||
            error_set_errno(error, "cannot start a process");
 }

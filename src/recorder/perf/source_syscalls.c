@@ -194,7 +194,7 @@ static void take_record(void *self, struct perf_record *record)
     call.size = (size_t)cursor_uint(body, 4);
     call.raw = cursor_bytes(body, call.size);
     const struct trace_entry *entry = trace_entry_of(call.raw, call.size);
-    if (!entry || call.pid == calls->recorder->own_pid)
+    if (!entry || recorder_owns(calls->recorder, call.pid))
         return;
     bool is_64_bit = calls->set.sample_type & PERF_SAMPLE_REGS_USER
                          ? cursor_uint(body, 8) == PERF_SAMPLE_REGS_ABI_64

@@ -1,13 +1,11 @@
 #include "recorder/stacks/sampler_client.h"
 
-#include "base/descriptors.h"
 #include "recorder/stacks/mappings.h"
 #include "recorder/stacks/sampler/thread_stop.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -17,45 +15,22 @@ enum {
     FAREWELL_MS = 2000,
 };
 
-static bool is_socket(int fd, void *socket)
+static void run(void *context)
 {
-    return fd == *(int *)socket;
-}
-
-/* It must not hold open the recorder's pipes, rings and files, nor share its fate by being in its
- * process group or answering to its name. */
-static void stand_apart(int socket)
-{
-    descriptors_close_all_but(is_socket, &socket);
-    setsid();
-    prctl(PR_SET_NAME, "stack-sampler", 0, 0, 0);
+    const struct sampler_client *client = context;
+    const int room = SOCKET_BYTES;
+    setsockopt(client->process.socket, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    sampler_run(client->process.socket, &client->plan);
 }
 
 bool sampler_launch(struct sampler_client *client, struct stack_sender *sender,
                     const struct sampler_plan *plan, struct error *error)
 {
-    const int room = SOCKET_BYTES;
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return error_set_errno(error, "cannot start the sampler");
-    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-    pid_t pid = fork();
-    if (pid == 0) {
-        stand_apart(ends[1]);
-        sampler_run(ends[1], plan);
-        _exit(0);
-    }
-    if (pid < 0)
-        error_set_errno(error, "cannot start the sampler");
-    close(ends[1]);
-    if (pid < 0) {
-        close(ends[0]);
-        return false;
-    }
+    static const int none[] = {-1};
     client->sender = sender;
-    client->pid = pid;
-    client->socket = ends[0];
-    return true;
+    client->plan = *plan;
+    return helper_start(&client->process, "stack-sampler", none, run, client) ||
+           error_set_errno(error, "cannot start the sampler");
 }
 
 static void order(struct sampler_client *client, enum order_type type, int32_t pid, int32_t tid)
@@ -66,8 +41,7 @@ static void order(struct sampler_client *client, enum order_type type, int32_t p
 
 static void tell_of(struct sampler_client *client, const struct task *task)
 {
-    if (!task || task->exited || task->pid == client->pid ||
-        !sampling_covers(client->sender->recorder, task) ||
+    if (!task || task->exited || !sampling_covers(client->sender->recorder, task) ||
         idmap_get(&client->told, (uint32_t)task->tid))
         return;
     idmap_put(&client->told, (uint32_t)task->tid, client);
@@ -77,23 +51,21 @@ static void tell_of(struct sampler_client *client, const struct task *task)
 void sampler_begin(struct sampler_client *client)
 {
     struct recorder *recorder = client->sender->recorder;
-    const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
     const struct task *task;
-    tasks_get(recorder, client->pid, now)->flags |= THREAD_RECORDER;
     IDMAP_EACH (&recorder->tasks, task)
         if (!recorder->settings->sampling.snapshots || task->pid == recorder->program.pid)
             tell_of(client, task);
     order(client, ORDER_BEGIN, 0, 0);
-    sampler_send(client->socket, &client->orders);
+    sampler_send(client->process.socket, &client->orders);
     client->begun = true;
 }
 
 void sampler_check_waits(struct sampler_client *client, bool goes_on)
 {
-    if (!client->pid)
+    if (!client->process.pid)
         return;
     order(client, goes_on ? ORDER_CHECK_WAITS : ORDER_CHECK_WAITS_ONCE_MORE, 0, 0);
-    sampler_send(client->socket, &client->orders);
+    sampler_send(client->process.socket, &client->orders);
 }
 
 void sampler_observe(struct sampler_client *client, const struct event *record)
@@ -105,7 +77,7 @@ void sampler_observe(struct sampler_client *client, const struct event *record)
         if (!recorder->settings->sampling.snapshots ||
             record->as.thread.pid == recorder->program.pid)
             tell_of(client, tasks_find(recorder, record->tid));
-        sampler_send(client->socket, &client->orders);
+        sampler_send(client->process.socket, &client->orders);
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
         idmap_remove(&client->told, (uint32_t)record->tid);
     }
@@ -176,7 +148,8 @@ static bool read_sightings(struct sampler_client *client)
     struct buffer *input = &client->input;
     struct sighting sighting;
     size_t used = 0;
-    ssize_t got = recv(client->socket, buffer_room(input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
+    ssize_t got =
+        recv(client->process.socket, buffer_room(input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
     if (got == 0)
         client->finished = true;
     if (got <= 0)
@@ -196,22 +169,22 @@ void sampler_step(struct sampler_client *client)
     enum {
         READS_MOST = 64
     };
-    if (!client->pid)
+    if (!client->process.pid)
         return;
-    sampler_send(client->socket, &client->orders);
+    sampler_send(client->process.socket, &client->orders);
     for (int reads = 0; reads < READS_MOST && read_sightings(client); reads++) {
     }
 }
 
 void sampler_stop(struct sampler_client *client)
 {
-    struct pollfd socket = {client->socket, POLLIN, 0};
-    if (!client->pid)
+    struct pollfd socket = {client->process.socket, POLLIN, 0};
+    if (!client->process.pid)
         return;
     client->stopping = true;
     order(client, ORDER_END_FIRST_CHECKS, 0, 0);
-    sampler_send(client->socket, &client->orders);
-    shutdown(client->socket, SHUT_WR);
+    sampler_send(client->process.socket, &client->orders);
+    shutdown(client->process.socket, SHUT_WR);
     while (!client->finished && poll(&socket, 1, FAREWELL_MS) > 0)
         read_sightings(client);
 }
@@ -220,10 +193,10 @@ void sampler_stop(struct sampler_client *client)
 void sampler_close(struct sampler_client *client)
 {
     const struct timespec pause = clock_timespec(100 * NS_PER_US);
-    if (client->pid) {
-        close(client->socket);
+    if (client->process.pid) {
+        close(client->process.socket);
         for (uint64_t until_ns = clock_now_ns() + 20 * NS_PER_MS;
-             !waitpid(client->pid, NULL, WNOHANG) && clock_now_ns() < until_ns;)
+             !waitpid(client->process.pid, NULL, WNOHANG) && clock_now_ns() < until_ns;)
             nanosleep(&pause, NULL);
     }
     idmap_free(&client->told, NULL);

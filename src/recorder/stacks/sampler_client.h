@@ -7,14 +7,15 @@
 #ifndef STINT_RECORDER_STACKS_SAMPLER_CLIENT_H
 #define STINT_RECORDER_STACKS_SAMPLER_CLIENT_H
 
+#include "base/helper.h"
 #include "recorder/stacks/sampler/sampler.h"
 #include "recorder/stacks/sampling.h"
 
 /* Zeroed, it is not running. */
 struct sampler_client {
     struct stack_sender *sender;
-    int32_t pid;
-    int socket;
+    struct sampler_plan plan;
+    struct helper process;
     bool begun, stopping;
     bool finished;     /* it has taken all that it was to */
     struct idmap told; /* the threads that it knows of */

@@ -195,7 +195,7 @@ static void take(struct samples *samples, struct perf_record *record, enum kind 
     stack.pid = (int32_t)cursor_uint(body, 4);
     stack.tid = (int32_t)cursor_uint(body, 4);
     if (record->type != PERF_RECORD_SAMPLE || stack.tid <= 0 ||
-        stack.pid == samples->recorder->own_pid || stack.pid == samples->source.sampler.pid)
+        recorder_owns(samples->recorder, stack.pid))
         return;
     struct event event = event_make(kind, record->when.time, record->cpu, stack.tid);
     event.clock = record->when.clock;
@@ -233,7 +233,7 @@ static void call_sampler(struct samples *samples, bool checks_first)
                                 .stack_bytes = STACK_COPY_MOST,
                                 .cpus = samples->recorder->cpus};
     struct error error;
-    if (samples->source.sampler.pid)
+    if (samples->source.sampler.process.pid)
         return;
     if (sampler_launch(&samples->source.sampler, &samples->source.sender, &plan, &error))
         sampler_begin(&samples->source.sampler);

@@ -104,7 +104,7 @@ static void *open_stops(struct recorder *recorder, struct error *error)
         return NULL;
     }
     if (plan.snapshots)
-        recorder_watch(recorder, stops->source.sampler.socket, &source_stops);
+        recorder_watch(recorder, stops->source.sampler.process.socket, &source_stops);
     recorder_claim(recorder, EVENTS_STACKS);
     recorder_fact(recorder, "sampler=%s", plan.may_stop ? "ptrace" : "proc");
     if (spares_waits)

@@ -83,22 +83,17 @@ static void restore(const struct ftrace_control *control)
     close(control->directory);
 }
 
-static void guard(void *context)
+static void restore_if_orphaned(void *context)
 {
-    enum {
-        INHERITED_FDS_MOST = 1024
-    };
     const struct ftrace_control *control = context;
-    for (int fd = 0; fd < INHERITED_FDS_MOST; fd++)
-        if (fd != control->restorer.lifeline && fd != control->tracefs && fd != control->directory)
-            close(fd);
-    standby_await(&control->restorer);
+    helper_await_parents_death(&control->restorer);
     restore(control);
 }
 
 static bool start_restorer(struct ftrace_control *control)
 {
-    return standby_start(&control->restorer, "stint-restore", guard, control);
+    const int kept[] = {control->tracefs, control->directory, -1};
+    return helper_start(&control->restorer, "stint-restore", kept, restore_if_orphaned, control);
 }
 
 static bool is_in_use(const struct ftrace_control *control, int cpus)
@@ -117,7 +112,7 @@ static bool take_instance(struct ftrace_control *control, struct error *error)
     snprintf(control->instance, sizeof control->instance, "instances/stint-%d", (int)getpid());
     if (!start_restorer(control) || mkdirat(control->tracefs, control->instance, 0700) != 0) {
         error_format_errno(error, "cannot make a tracing instance");
-        standby_dismiss(&control->restorer);
+        helper_dismiss(&control->restorer);
         return false;
     }
     control->directory =
@@ -209,5 +204,5 @@ void ftrace_control_switch(const struct ftrace_control *control, bool on)
 void ftrace_control_give_back(struct ftrace_control *control)
 {
     restore(control);
-    standby_dismiss(&control->restorer);
+    helper_dismiss(&control->restorer);
 }

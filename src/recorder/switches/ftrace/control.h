@@ -6,7 +6,7 @@
 #ifndef STINT_RECORDER_SWITCHES_FTRACE_CONTROL_H
 #define STINT_RECORDER_SWITCHES_FTRACE_CONTROL_H
 
-#include "base/standby.h"
+#include "base/helper.h"
 #include "recorder/switches/tracepoints.h"
 
 struct ftrace_control {
@@ -18,7 +18,7 @@ struct ftrace_control {
         char text[32];
     } saved[4];
     size_t saved_count;
-    struct standby restorer;
+    struct helper restorer;
     bool clock_is_monotonic;
 };
 
