@@ -1,18 +1,9 @@
 #include "link/sink.h"
 
-#include "base/descriptors.h"
-#include "base/error.h"
-
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>
-
-static bool is_needed(int fd, void *self)
-{
-    const struct sink *sink = self;
-    return fd == sink->standby.lifeline || fd == sink->pipes[0] || fd == sink->pipes[1];
-}
 
 /* The board's own `cat` does it if there is one, so that no part of the agent stays in memory. */
 static void discard(int pipe)
@@ -33,25 +24,24 @@ static void discard(int pipe)
 static void stand_by(void *self)
 {
     const struct sink *sink = self;
-    descriptors_close_all_but(is_needed, self);
-    standby_await(&sink->standby);
-    for (size_t i = 0; i < COUNT_OF(sink->pipes); i++) {
-        struct pollfd hung_up = {sink->pipes[i], 0, 0};
+    helper_await_parents_death(&sink->process);
+    for (const int *pipe = sink->pipes; *pipe >= 0; pipe++) {
+        struct pollfd hung_up = {*pipe, 0, 0};
         if (poll(&hung_up, 1, 0) == 0 && fork() == 0)
-            discard(sink->pipes[i]);
+            discard(*pipe);
     }
 }
 
 bool sink_start(struct sink *sink, int output, int errors)
 {
-    sink->pipes[0] = output;
-    sink->pipes[1] = errors;
-    return standby_start(&sink->standby, "stint-sink", stand_by, sink);
+    *sink = (struct sink){.pipes = {output, errors, -1}};
+    return helper_start(&sink->process, "stint-sink", sink->pipes, stand_by, sink);
 }
 
+/* To the helper, the end of its socket is our death. */
 void sink_take_over(struct sink *sink)
 {
-    if (sink->standby.pid)
-        close(sink->standby.lifeline);
-    sink->standby.pid = 0;
+    if (sink->process.pid)
+        close(sink->process.socket);
+    sink->process.pid = 0;
 }

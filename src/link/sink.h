@@ -5,11 +5,11 @@
 #ifndef STINT_LINK_SINK_H
 #define STINT_LINK_SINK_H
 
-#include "base/standby.h"
+#include "base/helper.h"
 
 struct sink {
-    struct standby standby;
-    int pipes[2];
+    struct helper process;
+    int pipes[3]; /* ended by -1 */
 };
 
 /* Starts a process that shares these reading ends. False with errno. */
