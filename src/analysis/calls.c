@@ -18,7 +18,7 @@ struct open_call {
     struct path *path;
 };
 
-struct wait {
+struct call_wait {
     uint64_t begin_ns, end_ns;
     uint64_t earlier_ns; /* the sum of all before it */
 };
@@ -26,42 +26,42 @@ struct wait {
 struct thread_calls {
     const struct thread *thread;
     GArray *open;  /* struct open_call */
-    GArray *waits; /* struct wait */
+    GArray *waits; /* struct call_wait */
     uint64_t waited_ns;
     uint64_t charged_ns; /* on the thread's own clock, which stands still while it waits */
     struct idmap paths;  /* by the caller's path and the function's place */
 };
 
-struct counting {
+struct call_tally {
     struct calls calls;
     struct pass *pass;
     GArray *threads;  /* struct thread_calls */
     GPtrArray *paths; /* all, owned */
 };
 
-static struct thread_calls *calls_of(struct counting *counting, const struct thread *thread)
+static struct thread_calls *calls_of(struct call_tally *counting, const struct thread *thread)
 {
     struct thread_calls *own = thread_item(counting->threads, thread, sizeof *own);
     if (!own->thread) {
         own->thread = thread;
         own->open = g_array_new(false, false, sizeof(struct open_call));
-        own->waits = g_array_new(false, false, sizeof(struct wait));
+        own->waits = g_array_new(false, false, sizeof(struct call_wait));
     }
     return own;
 }
 
-static bool is_wait(const struct counting *counting, enum thread_state state)
+static bool is_wait(const struct call_tally *counting, enum thread_state state)
 {
     return counting->calls.is_cpu_time && state != STATE_RUNNING && state != STATE_UNKNOWN;
 }
 
 static void take_interval(void *self, const struct interval *interval)
 {
-    struct counting *counting = self;
+    struct call_tally *counting = self;
     if (!is_wait(counting, interval->state))
         return;
     struct thread_calls *own = calls_of(counting, interval->thread);
-    struct wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns};
+    struct call_wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns};
     if (own->waits->len == 2 * WAITS_KEPT)
         g_array_remove_range(own->waits, 0, WAITS_KEPT);
     g_array_append_val(own->waits, wait);
@@ -69,7 +69,7 @@ static void take_interval(void *self, const struct interval *interval)
 }
 
 /* The time, within the range, less all the thread's waits until then. */
-static uint64_t own_clock(const struct counting *counting, const struct thread_calls *own,
+static uint64_t own_clock(const struct call_tally *counting, const struct thread_calls *own,
                           uint64_t time_ns)
 {
     const struct selection *selection = counting->pass->selection;
@@ -80,7 +80,7 @@ static uint64_t own_clock(const struct counting *counting, const struct thread_c
     time_ns = CLAMP(time_ns, selection->begin_ns, selection->end_ns);
     uint64_t waited_ns = own->waited_ns;
     for (guint i = own->waits->len; i-- > 0;) {
-        const struct wait *wait = &g_array_index(own->waits, struct wait, i);
+        const struct call_wait *wait = &g_array_index(own->waits, struct call_wait, i);
         if (wait->end_ns <= time_ns)
             break;
         waited_ns = wait->earlier_ns + (time_ns > wait->begin_ns ? time_ns - wait->begin_ns : 0);
@@ -94,7 +94,7 @@ static struct open_call *innermost(const struct thread_calls *own)
 }
 
 /* Gives the time since the thread's last event to the call that it was in. */
-static void charge(const struct counting *counting, struct thread_calls *own, uint64_t time_ns)
+static void charge(const struct call_tally *counting, struct thread_calls *own, uint64_t time_ns)
 {
     uint64_t clock_ns = MAX(own_clock(counting, own, time_ns), own->charged_ns);
     if (own->open->len)
@@ -110,7 +110,7 @@ static void close_from(struct thread_calls *own, uint64_t depth)
     g_array_set_size(own->open, count);
 }
 
-static struct path *add_path(struct counting *counting, const struct thread *thread,
+static struct path *add_path(struct call_tally *counting, const struct thread *thread,
                              const struct path *caller, uint32_t caller_stack, uint32_t function)
 {
     const struct selection *selection = counting->pass->selection;
@@ -128,7 +128,8 @@ static struct path *add_path(struct counting *counting, const struct thread *thr
     return path;
 }
 
-static struct path *path_for(struct counting *counting, struct thread_calls *own, uint32_t function)
+static struct path *path_for(struct call_tally *counting, struct thread_calls *own,
+                             uint32_t function)
 {
     guint depth = MIN(own->open->len, PATH_MOST_DEPTH);
     struct path *caller = depth ? g_array_index(own->open, struct open_call, depth - 1).path : NULL;
@@ -148,7 +149,7 @@ static struct path *path_for(struct counting *counting, struct thread_calls *own
     return path;
 }
 
-static void end_calls(struct counting *counting, struct thread_calls *own, uint64_t time_ns)
+static void end_calls(struct call_tally *counting, struct thread_calls *own, uint64_t time_ns)
 {
     if (own->thread) {
         charge(counting, own, time_ns);
@@ -156,7 +157,7 @@ static void end_calls(struct counting *counting, struct thread_calls *own, uint6
     }
 }
 
-static void end_all_calls(struct counting *counting, uint64_t time_ns)
+static void end_all_calls(struct call_tally *counting, uint64_t time_ns)
 {
     for (guint i = 0; i < counting->threads->len; i++)
         end_calls(counting, &g_array_index(counting->threads, struct thread_calls, i), time_ns);
@@ -165,7 +166,7 @@ static void end_all_calls(struct counting *counting, uint64_t time_ns)
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
-    struct counting *counting = self;
+    struct call_tally *counting = self;
     uint64_t time_ns = event->time_ns;
     if (event->kind == KIND_LOSS) {
         if (event->as.loss.classes & EVENTS_CALLS)
@@ -192,7 +193,7 @@ static void take_event(void *self, const struct event *event, const struct threa
 
 static void end(void *self)
 {
-    struct counting *counting = self;
+    struct call_tally *counting = self;
     end_all_calls(counting, counting->pass->selection->end_ns);
     for (guint i = 0; i < counting->paths->len; i++) {
         struct path *path = counting->paths->pdata[i];
@@ -210,7 +211,7 @@ struct calls *calls_new(struct pass *pass)
 {
     static const uint8_t kinds[] = {KIND_CALL_ENTER, KIND_CALL_EXIT, KIND_THREAD_EXIT, KIND_LOSS,
                                     0};
-    struct counting *counting = g_new0(struct counting, 1);
+    struct call_tally *counting = g_new0(struct call_tally, 1);
     const struct catalog *catalog = pass->selection->catalog;
     counting->calls.entries = g_array_new(false, false, sizeof(struct profile_entry));
     counting->calls.catalog = catalog;
@@ -225,7 +226,7 @@ struct calls *calls_new(struct pass *pass)
 
 void calls_free(struct calls *calls)
 {
-    struct counting *counting = (struct counting *)calls;
+    struct call_tally *counting = (struct call_tally *)calls;
     for (guint i = 0; i < counting->threads->len; i++) {
         struct thread_calls *own = &g_array_index(counting->threads, struct thread_calls, i);
         g_clear_pointer(&own->open, g_array_unref);

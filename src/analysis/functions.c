@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-struct group {
+struct function_group {
     struct function_cost cost;
     const struct profile_entry *last_counted;
 };
@@ -32,18 +32,18 @@ static GBytes *key_of(const struct frame *frame, enum grouping grouping)
 }
 
 /* NULL if the grouping leaves the frame out. */
-static struct group *group_of(struct summing *summing, uint32_t frame_id)
+static struct function_group *group_of(struct summing *summing, uint32_t frame_id)
 {
     const struct frame *frame = catalog_frame(summing->catalog, frame_id);
     if (summing->grouping == BY_UNNAMED_MODULE && !(frame->flags & FRAME_UNNAMED))
         return NULL;
-    struct group *group = idmap_get(&summing->by_frame, frame_id);
+    struct function_group *group = idmap_get(&summing->by_frame, frame_id);
     if (group)
         return group;
     g_autoptr(GBytes) key = key_of(frame, summing->grouping);
     group = g_hash_table_lookup(summing->groups, key);
     if (!group) {
-        group = g_new0(struct group, 1);
+        group = g_new0(struct function_group, 1);
         group->cost.frame = frame;
         g_hash_table_insert(summing->groups, g_bytes_ref(key), group);
     }
@@ -56,7 +56,7 @@ static void add_entry(struct summing *summing, const struct profile_entry *entry
     uint32_t id = entry->stack;
     do {
         const struct stack *stack = catalog_stack(summing->catalog, id);
-        struct group *group = group_of(summing, stack->frame);
+        struct function_group *group = group_of(summing, stack->frame);
         if (group && id == entry->stack)
             cost_add(&group->cost.self, entry->cost);
         if (group && group->last_counted != entry) {
@@ -91,7 +91,7 @@ GArray *functions_of(struct profile_part part, enum grouping grouping)
     GHashTableIter each;
     g_hash_table_iter_init(&each, groups);
     for (gpointer group; g_hash_table_iter_next(&each, NULL, &group);)
-        g_array_append_val(functions, ((struct group *)group)->cost);
+        g_array_append_val(functions, ((struct function_group *)group)->cost);
     g_array_sort(functions, heavier_first);
     return functions;
 }

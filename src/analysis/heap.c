@@ -9,19 +9,20 @@
 /* On a clock that moves in steps, or on two CPUs, events this close may be in the wrong order. */
 #define SAME_MOMENT_NS 1000
 
-struct block {
+struct heap_block {
     struct site_sums *site; /* NULL if it is not selected */
     uint64_t size, time_ns;
     uint32_t stack;
     int32_t tid;
     uint8_t family;
-    bool is_counted;    /* it was allocated within the range */
-    struct block *next; /* an allocation at this address that awaits this one's free; or spare */
+    bool is_counted; /* it was allocated within the range */
+    struct heap_block
+        *next; /* an allocation at this address that awaits this one's free; or spare */
 };
 
 struct freed_block {
     uint64_t address, process_number;
-    struct block block;
+    struct heap_block block;
     uint32_t freed_at;
 };
 
@@ -48,7 +49,7 @@ struct tracking {
     struct idmap processes; /* by pid */
     GQueue ended;
     uint64_t process_count;
-    struct block *spare;
+    struct heap_block *spare;
     struct freed_block *freed; /* the latest for each hash of an address */
     GHashTable *findings;      /* by fault and stacks */
 };
@@ -82,7 +83,7 @@ static void settle_early_frees(struct tracking *tracking, struct process *proces
     idmap_free(&process->early_frees, g_free);
 }
 
-static void hold(struct tracking *tracking, struct process *process, const struct block *block,
+static void hold(struct tracking *tracking, struct process *process, const struct heap_block *block,
                  uint64_t sign)
 {
     if (block->site) {
@@ -91,7 +92,7 @@ static void hold(struct tracking *tracking, struct process *process, const struc
     }
 }
 
-static void count_unfreed(const struct block *block, uint64_t sign)
+static void count_unfreed(const struct heap_block *block, uint64_t sign)
 {
     if (block->is_counted) {
         block->site->site.unfreed_blocks += sign;
@@ -101,7 +102,7 @@ static void count_unfreed(const struct block *block, uint64_t sign)
 
 static void set_ended(struct tracking *tracking, struct process *process, bool has_ended)
 {
-    const struct block *block;
+    const struct heap_block *block;
     IDMAP_EACH (&process->blocks, block)
         hold(tracking, process, block, has_ended ? -1 : 1);
     process->has_ended = has_ended;
@@ -113,7 +114,7 @@ static void set_ended(struct tracking *tracking, struct process *process, bool h
 
 static void free_blocks(void *first)
 {
-    for (struct block *block = first, *next; block; block = next) {
+    for (struct heap_block *block = first, *next; block; block = next) {
         next = block->next;
         g_free(block);
     }
@@ -122,7 +123,7 @@ static void free_blocks(void *first)
 /* The blocks of an ended process stay unfreed. Those that an exec or a gap takes do not. */
 static void forget_blocks(struct tracking *tracking, struct process *process)
 {
-    const struct block *block;
+    const struct heap_block *block;
     IDMAP_EACH (&process->blocks, block) {
         if (!process->has_ended) {
             hold(tracking, process, block, -1);
@@ -155,7 +156,7 @@ static struct freed_block *freed_at(const struct tracking *tracking, uint64_t ad
 }
 
 static void release(struct tracking *tracking, struct process *process, uint64_t address,
-                    struct block *block)
+                    struct heap_block *block)
 {
     hold(tracking, process, block, -1);
     count_unfreed(block, -1);
@@ -168,14 +169,14 @@ static void release(struct tracking *tracking, struct process *process, uint64_t
 }
 
 static void add_block(struct tracking *tracking, struct process *process, uint64_t address,
-                      const struct block *content)
+                      const struct heap_block *content)
 {
-    struct block *block = tracking->spare ? tracking->spare : g_new0(struct block, 1);
+    struct heap_block *block = tracking->spare ? tracking->spare : g_new0(struct heap_block, 1);
     tracking->spare = block->next;
     *block = *content;
     block->next = NULL;
     count_unfreed(block, 1);
-    struct block *old = idmap_get(&process->blocks, address);
+    struct heap_block *old = idmap_get(&process->blocks, address);
     if (old) { /* its free is about to follow, or was not seen */
         while (old->next)
             old = old->next;
@@ -187,11 +188,11 @@ static void add_block(struct tracking *tracking, struct process *process, uint64
 }
 
 /* The oldest block at an address, less those whose free was never seen; it leaves the map. */
-static struct block *take_block(struct tracking *tracking, struct process *process,
-                                const struct event *event)
+static struct heap_block *take_block(struct tracking *tracking, struct process *process,
+                                     const struct event *event)
 {
     uint64_t address = event->as.free.address;
-    struct block *block = idmap_remove(&process->blocks, address);
+    struct heap_block *block = idmap_remove(&process->blocks, address);
     while (block && block->next &&
            (block->next->time_ns + SAME_MOMENT_NS < event->time_ns ||
             (block->next->tid == event->tid && block->tid == event->tid))) {
@@ -205,7 +206,7 @@ static void take_alloc(struct tracking *tracking, struct process *process,
                        const struct event *event, const struct thread *thread, bool selected)
 {
     uint64_t address = event->as.alloc.address;
-    struct block block = {
+    struct heap_block block = {
         .size = event->as.alloc.size,
         .time_ns = event->time_ns,
         .stack = (uint32_t)event->as.alloc.stack,
@@ -229,7 +230,7 @@ static void take_alloc(struct tracking *tracking, struct process *process,
 }
 
 static struct heap_finding finding_for(enum heap_fault fault, const struct event *event,
-                                       const struct thread *thread, const struct block *block)
+                                       const struct thread *thread, const struct heap_block *block)
 {
     return (struct heap_finding){
         .fault = fault,
@@ -259,7 +260,7 @@ static void take_unknown_free(struct tracking *tracking, struct process *process
         idmap_put(&process->early_frees, address, early = g_new(struct early_free, 1));
     }
     early->finding = finding_for(is_double ? HEAP_DOUBLE_FREE : HEAP_INVALID_FREE, event, thread,
-                                 is_double ? &freed->block : &(struct block){0});
+                                 is_double ? &freed->block : &(struct heap_block){0});
     early->finding.freed_at = is_double ? freed->freed_at : 0;
     early->is_fault = selected && (is_double || process->knows_all);
 }
@@ -268,7 +269,7 @@ static void take_free(struct tracking *tracking, struct process *process, const 
                       const struct thread *thread, bool selected)
 {
     uint64_t address = event->as.free.address;
-    struct block *block = take_block(tracking, process, event);
+    struct heap_block *block = take_block(tracking, process, event);
     selected = selected && selection_has_stack(tracking->selection, event->as.free.stack);
     tracking->heap.frees += selected;
     if (!block) {

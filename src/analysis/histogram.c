@@ -41,13 +41,13 @@ void histogram_each(const struct histogram *histogram,
     }
 }
 
-struct search {
+struct rank_search {
     uint64_t rank, seen, value;
 };
 
 static void find_rank(void *context, uint64_t low, uint64_t high, uint64_t count)
 {
-    struct search *search = context;
+    struct rank_search *search = context;
     if (search->seen < search->rank)
         search->value = low + (high - low) / 2;
     search->seen += count;
@@ -55,7 +55,7 @@ static void find_rank(void *context, uint64_t low, uint64_t high, uint64_t count
 
 uint64_t histogram_percentile(const struct histogram *histogram, double share)
 {
-    struct search search = {(uint64_t)ceil(share * (double)histogram->count), 0, 0};
+    struct rank_search search = {(uint64_t)ceil(share * (double)histogram->count), 0, 0};
     if (search.rank >= histogram->count)
         return histogram->most;
     histogram_each(histogram, find_rank, &search);

@@ -10,7 +10,7 @@ struct sum {
     uint64_t unseen_share_ns;
 };
 
-struct sighting {
+struct seen_wait {
     uint32_t stack;
     uint64_t from_ns, seen_ns, period_ns;
 };
@@ -26,7 +26,7 @@ struct placed_wait {
 
 struct thread_waits {
     /* Of the wait that it is in. There are several if the trace missed brief runs in between. */
-    struct sighting sightings[SIGHTINGS_MOST];
+    struct seen_wait sightings[SIGHTINGS_MOST];
     unsigned sighting_count;
     uint64_t waited_ns, end_ns;
     struct placed_wait last; /* whose share is not settled yet */
@@ -94,9 +94,9 @@ uint32_t stack_without_kernel(const struct catalog *catalog, uint32_t stack)
 static void take_sighting(struct profile *profile, struct thread_waits *waits,
                           const struct event *event)
 {
-    struct sighting sighting = {checked_stack(profile, event->as.blocked_at.stack), event->time_ns,
-                                event->time_ns, event->as.blocked_at.period_ns};
-    struct sighting *last =
+    struct seen_wait sighting = {checked_stack(profile, event->as.blocked_at.stack), event->time_ns,
+                                 event->time_ns, event->as.blocked_at.period_ns};
+    struct seen_wait *last =
         waits->sighting_count ? &waits->sightings[waits->sighting_count - 1] : NULL;
     if (profile->waits_in_user_code)
         sighting.stack = stack_without_kernel(profile->catalog, sighting.stack);
@@ -137,7 +137,7 @@ static void settle_last_wait(struct profile *profile, const struct thread *threa
 }
 
 static void place_wait(struct profile *profile, const struct thread *thread,
-                       const struct sighting *sighting, uint64_t begin_ns, uint64_t end_ns)
+                       const struct seen_wait *sighting, uint64_t begin_ns, uint64_t end_ns)
 {
     struct placed_wait *last = &waits_of(profile, thread)->last;
     uint64_t length_ns = end_ns - begin_ns;

@@ -2,7 +2,7 @@
 
 #include "analysis/syscall_names.h"
 
-struct entry {
+struct open_syscall {
     bool open;
     uint64_t number, abi, time_ns;
 };
@@ -28,7 +28,7 @@ static struct syscall_total *total_of(struct syscalls *syscalls, uint64_t abi, u
 }
 
 static void take_exit(struct syscalls *syscalls, const struct event *event,
-                      const struct thread *thread, struct entry entry)
+                      const struct thread *thread, struct open_syscall entry)
 {
     uint64_t number = event->as.syscall_exit.number;
     /* A return from a signal handler forgets its number, and an exec may change the table. */
@@ -60,14 +60,15 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_LOSS) {
         for (guint i = 0; i < syscalls->entries->len && event->as.loss.classes & EVENTS_SYSCALLS;
              i++)
-            g_array_index(syscalls->entries, struct entry, i).open = false;
+            g_array_index(syscalls->entries, struct open_syscall, i).open = false;
         return;
     }
-    struct entry *entry = thread_item(syscalls->entries, thread, sizeof *entry);
+    struct open_syscall *entry = thread_item(syscalls->entries, thread, sizeof *entry);
     if (event->kind == KIND_SYSCALL_EXIT && selected)
         take_exit(syscalls, event, thread, *entry);
-    *entry = (struct entry){event->kind == KIND_SYSCALL_ENTER, event->as.syscall_enter.number,
-                            event->as.syscall_enter.abi, event->time_ns};
+    *entry =
+        (struct open_syscall){event->kind == KIND_SYSCALL_ENTER, event->as.syscall_enter.number,
+                              event->as.syscall_enter.abi, event->time_ns};
 }
 
 static void free_total(gpointer total)
@@ -81,7 +82,7 @@ struct syscalls *syscalls_new(struct pass *pass)
     static const uint8_t kinds[] = {KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT, KIND_LOSS, 0};
     struct syscalls *syscalls = g_new0(struct syscalls, 1);
     syscalls->totals = g_ptr_array_new_with_free_func(free_total);
-    syscalls->entries = g_array_new(false, true, sizeof(struct entry));
+    syscalls->entries = g_array_new(false, true, sizeof(struct open_syscall));
     pass_add(pass, (struct visitor){.self = syscalls, .kinds = kinds, .event = take_event});
     return syscalls;
 }

@@ -1,4 +1,5 @@
 #include "analysis/functions.h"
+#include "analysis/stack_groups.h"
 #include "cli/reading.h"
 #include "cli/recording.h"
 #include "cli/remote.h"
@@ -32,81 +33,6 @@ static void add_options(struct option_tables *options)
     naming_options_add(options);
 }
 
-/* The sightings whose stacks read the same. */
-struct group {
-    uint32_t stack;
-    bool running;
-    unsigned sightings;
-    GPtrArray *threads;
-};
-
-struct snapshot {
-    struct catalog *catalog;
-    struct state state; /* keeps the threads' names */
-    GHashTable *by_text;
-    GPtrArray *groups;
-    unsigned sightings;
-};
-
-static void free_group(gpointer group)
-{
-    g_ptr_array_unref(((struct group *)group)->threads);
-    g_free(group);
-}
-
-static GBytes *key_of(const struct catalog *catalog, uint32_t stack, bool running)
-{
-    GByteArray *key = g_byte_array_append(g_byte_array_new(), &(uint8_t){running}, 1);
-    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
-        const struct frame *frame = catalog_leaf(catalog, stack);
-        uint32_t shown[] = {frame->function, frame->module, frame->file, frame->line};
-        g_byte_array_append(key, (const uint8_t *)shown, sizeof shown);
-    }
-    return g_byte_array_free_to_bytes(key);
-}
-
-static void take_event(void *self, const struct event *event)
-{
-    struct snapshot *snapshot = self;
-    if (event->kind == KIND_HORIZON)
-        return;
-    struct thread *thread = state_apply(&snapshot->state, event);
-    if (event->kind != KIND_SAMPLE && event->kind != KIND_BLOCKED_AT)
-        return;
-    uint32_t stack = (uint32_t)event->as.sample.stack;
-    bool running = event->kind == KIND_SAMPLE;
-    if (!with_kernel)
-        stack = stack_without_kernel(snapshot->catalog, stack);
-    g_autoptr(GBytes) key = key_of(snapshot->catalog, stack, running);
-    struct group *group = g_hash_table_lookup(snapshot->by_text, key);
-    if (!group) {
-        group = g_new(struct group, 1);
-        *group = (struct group){stack, running, 0, g_ptr_array_new()};
-        g_hash_table_insert(snapshot->by_text, g_bytes_ref(key), group);
-        g_ptr_array_add(snapshot->groups, group);
-    }
-    if (!g_ptr_array_find(group->threads, thread, NULL))
-        g_ptr_array_add(group->threads, thread);
-    group->sightings++;
-    snapshot->sightings++;
-}
-
-static gint by_tid(gconstpointer one, gconstpointer other)
-{
-    int32_t a = (*(const struct thread *const *)one)->tid;
-    int32_t b = (*(const struct thread *const *)other)->tid;
-    return (a > b) - (a < b);
-}
-
-static gint commoner_first(gconstpointer one, gconstpointer other)
-{
-    const struct group *a = *(const struct group *const *)one;
-    const struct group *b = *(const struct group *const *)other;
-    if (a->sightings != b->sightings)
-        return a->sightings > b->sightings ? -1 : 1;
-    return by_tid(a->threads->pdata, b->threads->pdata);
-}
-
 static json_t *frame_rows(const struct catalog *catalog, uint32_t stack)
 {
     json_t *rows = json_array();
@@ -125,7 +51,7 @@ static json_t *frame_rows(const struct catalog *catalog, uint32_t stack)
     return rows;
 }
 
-static json_t *group_row(const struct catalog *catalog, const struct group *group)
+static json_t *group_row(const struct catalog *catalog, const struct stack_group *group)
 {
     json_t *threads = json_array();
     for (guint i = 0; i < group->threads->len; i++) {
@@ -133,18 +59,18 @@ static json_t *group_row(const struct catalog *catalog, const struct group *grou
         json_array_append_new(
             threads, json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name)));
     }
-    return json_pack("{si ss so so}", "count", group->sightings, "state",
+    return json_pack("{si ss so so}", "count", group->count, "state",
                      group->running ? "running" : "waiting", "threads", threads, "frames",
                      frame_rows(catalog, group->stack));
 }
 
-static void print_heading(const struct snapshot *snapshot, const struct group *group)
+static void print_heading(const struct stack_groups *groups, const struct stack_group *group)
 {
     g_autoptr(GString) line = g_string_new(NULL);
     guint threads = group->threads->len;
     if (count > 1)
-        g_string_printf(line, "%u times (%.1f%%), ", group->sightings,
-                        100.0 * group->sightings / snapshot->sightings);
+        g_string_printf(line, "%u times (%.1f%%), ", group->count,
+                        100.0 * group->count / groups->count);
     g_string_append_printf(line, "%u thread%s %s:", threads, threads == 1 ? "" : "s",
                            group->running ? "running" : "waiting");
     for (guint i = 0; i < MIN(threads, THREADS_NAMED); i++) {
@@ -192,29 +118,27 @@ static void explain_unnamed(const struct catalog *catalog)
     }
 }
 
-static void print(const struct snapshot *snapshot, enum output_format format)
+static void print(const struct stack_groups *groups, enum output_format format)
 {
     json_auto_t *rows = json_array();
-    for (guint i = 0; i < snapshot->groups->len; i++)
-        g_ptr_array_sort(((struct group *)snapshot->groups->pdata[i])->threads, by_tid);
-    g_ptr_array_sort(snapshot->groups, commoner_first);
-    for (guint i = 0; i < snapshot->groups->len; i++) {
-        const struct group *group = snapshot->groups->pdata[i];
+    stack_groups_sort(groups);
+    for (guint i = 0; i < groups->all->len; i++) {
+        const struct stack_group *group = groups->all->pdata[i];
         if (format == FORMAT_JSON) {
-            json_array_append_new(rows, group_row(snapshot->catalog, group));
+            json_array_append_new(rows, group_row(groups->catalog, group));
             continue;
         }
         if (i)
             putchar('\n');
-        print_heading(snapshot, group);
-        print_frames(snapshot->catalog, group->stack);
+        print_heading(groups, group);
+        print_frames(groups->catalog, group->stack);
     }
     if (format == FORMAT_JSON) {
         json_auto_t *result = json_pack("{sO}", "stacks", rows);
         json_print(stdout, result);
     }
     fflush(stdout);
-    explain_unnamed(snapshot->catalog);
+    explain_unnamed(groups->catalog);
 }
 
 static bool go_on(struct recording *recording)
@@ -223,29 +147,15 @@ static bool go_on(struct recording *recording)
     return true;
 }
 
-static void snapshot_free(struct snapshot *snapshot)
-{
-    g_hash_table_unref(snapshot->by_text);
-    g_ptr_array_unref(snapshot->groups);
-    state_free(&snapshot->state);
-    catalog_free(snapshot->catalog);
-}
-
-/* It is a recording, so that it can go by any route. Returns the exit status. The snapshot is to be
+/* It is a recording, so that it can go by any route. Returns the exit status. The groups are to be
  * freed even after a failure. */
 static int take_stacks(const char *process, unsigned times, const char *sampler,
-                       struct snapshot *snapshot)
+                       struct stack_groups *groups)
 {
     struct error error;
     struct error close_error;
     struct resolve_options naming;
-    *snapshot = (struct snapshot){
-        .catalog = catalog_new(),
-        .by_text =
-            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
-        .groups = g_ptr_array_new_with_free_func(free_group),
-    };
-    state_init(&snapshot->state, snapshot->catalog, NULL);
+    stack_groups_init(groups, with_kernel);
     struct record_settings settings = record_defaults;
     settings.process = process;
     settings.event_list = "stacks";
@@ -258,30 +168,19 @@ static int take_stacks(const char *process, unsigned times, const char *sampler,
     naming.without_lines = !with_lines;
     struct recording recording = {
         &settings,
-        capture_to_sink(snapshot->catalog, (struct event_sink){snapshot, take_event}, &naming),
+        capture_to_sink(groups->catalog, (struct event_sink){groups, stack_groups_take}, &naming),
         go_on};
     bool recorded = route->run(&recording, &error);
     capture_close(recording.capture, recording.finished, NULL, &close_error);
-    if (recorded && !recording.status && !snapshot->sightings)
+    if (recorded && !recording.status && !groups->count)
         recorded = error_set(&error, "process %s ended before its stacks were taken", process);
     return recorded ? recording.status : fail(&error);
-}
-
-/* Whether a waiting thread that was not stopped has too few registers to be unwound. */
-static bool needs_stops(const struct snapshot *snapshot)
-{
-    bool has_cut = false;
-    for (guint i = 0; i < snapshot->groups->len; i++) {
-        const struct group *group = snapshot->groups->pdata[i];
-        has_cut |= !group->running && stack_is_cut(snapshot->catalog, group->stack);
-    }
-    return has_cut && catalog_fact_number(snapshot->catalog, "spared_waits");
 }
 
 static int run(char **operands)
 {
     struct error error;
-    struct snapshot snapshot;
+    struct stack_groups groups;
     enum output_format format;
     if (!format_parse(&format, &error))
         return fail_usage(&error);
@@ -289,15 +188,15 @@ static int run(char **operands)
         error_set(&error, count ? "--format: stacks come as text or json" : "-n: the least is 1");
         return fail_usage(&error);
     }
-    int status = take_stacks(operands[0], 1, "auto", &snapshot);
-    bool stops = needs_stops(&snapshot);
+    int status = take_stacks(operands[0], 1, "auto", &groups);
+    bool stops = stack_groups_need_stops(&groups);
     if (!status && (stops || count > 1)) {
-        snapshot_free(&snapshot);
-        status = take_stacks(operands[0], count, stops ? "ptrace" : "auto", &snapshot);
+        stack_groups_free(&groups);
+        status = take_stacks(operands[0], count, stops ? "ptrace" : "auto", &groups);
     }
     if (!status)
-        print(&snapshot, format);
-    snapshot_free(&snapshot);
+        print(&groups, format);
+    stack_groups_free(&groups);
     return status;
 }
 

@@ -16,14 +16,15 @@ struct party {
     uint8_t policy;
 };
 
-struct listing {
+struct switch_listing {
     struct reading *reading;
     GArray *parties[2]; /* as the one who leaves and the one who comes, by thread index */
     uint64_t count;
     struct printer out;
 };
 
-static void describe(const struct listing *listing, struct party *party, int32_t tid, bool is_next)
+static void describe(const struct switch_listing *listing, struct party *party, int32_t tid,
+                     bool is_next)
 {
     const char *side = is_next ? "next" : "prev";
     g_autofree char *prio = party->prio == PRIO_UNKNOWN ? NULL : g_strdup_printf("%d", party->prio);
@@ -50,7 +51,7 @@ static void describe(const struct listing *listing, struct party *party, int32_t
     }
 }
 
-static void print_party(struct listing *listing, const struct thread *thread, int prio,
+static void print_party(struct switch_listing *listing, const struct thread *thread, int prio,
                         bool is_next)
 {
     const struct thread_now *now = state_of(&listing->reading->pass.state, thread);
@@ -68,7 +69,7 @@ static void print_party(struct listing *listing, const struct thread *thread, in
     print_bytes(&listing->out, party->text->str, party->text->len);
 }
 
-static void print_when(struct listing *listing, const struct event *event)
+static void print_when(struct switch_listing *listing, const struct event *event)
 {
     struct printer *out = &listing->out;
     enum output_format format = listing->reading->format;
@@ -85,7 +86,7 @@ static void print_when(struct listing *listing, const struct event *event)
     print_number(out, MAX(event->cpu, 0));
 }
 
-static void print_switch(struct listing *listing, const struct event *event,
+static void print_switch(struct switch_listing *listing, const struct event *event,
                          const struct thread *prev, const struct thread *next)
 {
     static const char *const before_state[] = {" ", ",\"prev_state\":\"", ","};
@@ -114,7 +115,7 @@ static void print_switch(struct listing *listing, const struct event *event,
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
-    struct listing *listing = self;
+    struct switch_listing *listing = self;
     struct reading *reading = listing->reading;
     if (event->time_ns < reading->selection.begin_ns)
         return;
@@ -151,7 +152,7 @@ static int run(char **operands)
     int status = reading_open(&reading, operands[0], EVENTS_SWITCHES);
     if (status)
         return status;
-    g_autofree struct listing *listing = g_new0(struct listing, 1);
+    g_autofree struct switch_listing *listing = g_new0(struct switch_listing, 1);
     listing->reading = &reading;
     listing->out.stream = stdout;
     for (size_t i = 0; i < COUNT_OF(listing->parties); i++) {

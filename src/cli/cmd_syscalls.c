@@ -7,7 +7,7 @@
 static bool lists;
 static uint64_t least_ns;
 
-struct listing {
+struct syscall_listing {
     const struct reading *reading;
     struct escaped_names names;
     uint64_t count;
@@ -26,7 +26,8 @@ static void add_options(struct option_tables *options)
     reading_options_add(options);
 }
 
-static void print_call_text(struct listing *listing, const struct syscall *call, const char *name)
+static void print_call_text(struct syscall_listing *listing, const struct syscall *call,
+                            const char *name)
 {
     struct printer *out = &listing->out;
     print_fixed(out, (int64_t)(call->begin_ns - listing->reading->trace->begin_ns) / 1000, 6, 12);
@@ -56,7 +57,7 @@ static void print_call(void *context, const struct syscall *call)
         "\n{\"time_ns\":", ",\"tid\":", ",\"thread\":", ",\"name\":\"", "\",\"duration_ns\":",
         ",\"result\":",    "}"};
     static const char *const csv[] = {"", ",", ",", ",", ",", ",", "\n"};
-    struct listing *listing = context;
+    struct syscall_listing *listing = context;
     struct printer *out = &listing->out;
     enum output_format format = listing->reading->format;
     const char *const *before = format == FORMAT_JSON ? json : csv;
@@ -97,7 +98,7 @@ static void list_calls(struct reading *reading, struct syscalls *syscalls)
     };
     static char *(*const escapes[])(const char *) = {
         [FORMAT_TEXT] = escape_line, [FORMAT_JSON] = escape_json, [FORMAT_CSV] = escape_csv};
-    g_autofree struct listing *listing = g_new0(struct listing, 1);
+    g_autofree struct syscall_listing *listing = g_new0(struct syscall_listing, 1);
     listing->reading = reading;
     listing->names.escape = escapes[reading->format];
     listing->out.stream = stdout;

@@ -1,9 +1,12 @@
+#include "analysis/functions.h"
+#include "analysis/live.h"
 #include "base/clock.h"
 #include "cli/recording.h"
 #include "cli/status.h"
 #include "cli/top_screen.h"
+#include "text/escape.h"
+#include "text/labels.h"
 #include "text/table.h"
-#include "view/live.h"
 
 #include <string.h>
 
@@ -32,9 +35,51 @@ static bool wants_json(void)
     return g_ascii_strcasecmp(format_name, "json") == 0;
 }
 
-static void show(void *context, json_t *frame)
+static json_t *thread_json(const struct live_stretch *stretch, const struct live_thread *live)
 {
-    (void)context;
+    const struct thread *thread = live->thread;
+    json_t *row = json_pack(
+        "{so si so ss so so so}", "name", json_text(thread->name), "tid", thread->tid, "process",
+        json_text(catalog_process_of(stretch->catalog, thread)->name), "priority",
+        priority_label(thread->policy, thread->prio).text, "cpu_percent",
+        json_percent((double)live->run_ns, (double)stretch->length_ns), "function",
+        live->hottest ? json_text(function_name(stretch->catalog, live->hottest)) : json_null(),
+        "function_percent",
+        live->hottest ? json_percent((double)live->hottest_weight, (double)live->weight)
+                      : json_null());
+    json_put_number(row, "run_ns", live->run_ns);
+    json_put_number_if(row, "switches", live->switches, stretch->has_switches);
+    json_put_number_if(row, "wait_ns", live->wait_ns, live->wait_ns);
+    json_put_number_if(row, "worst_ns", live->worst_ns, live->worst_ns);
+    return row;
+}
+
+/* One line of --format json, which the screen and the text are drawn from too. */
+static json_t *stretch_json(const struct live_stretch *stretch)
+{
+    const struct catalog *catalog = stretch->catalog;
+    json_t *rows = json_array();
+    for (guint i = 0; i < stretch->threads->len; i++)
+        json_array_append_new(
+            rows, thread_json(stretch, &g_array_index(stretch->threads, struct live_thread, i)));
+    json_t *frame =
+        json_pack("{so so si sb sb so}", "system", json_text(catalog_fact(catalog, "system")),
+                  "source", json_text(catalog_fact(catalog, "source")), "cpus",
+                  (int)CLAMP(catalog_fact_number(catalog, "cpus"), 1, CPU_LIMIT), "exact",
+                  catalog_fact_number(catalog, "exact") != 0, "has_switches", stretch->has_switches,
+                  "threads", json_sort_descending(rows, "run_ns"));
+    json_put_number(frame, "unknown_ns", stretch->unknown_ns);
+    json_put_number(frame, "elapsed_ns", stretch->elapsed_ns);
+    json_put_number(frame, "interval_ns", stretch->length_ns);
+    json_put_number(frame, "busy_ns", stretch->busy_ns);
+    json_put_number(frame, "switches", stretch->switches);
+    json_put_number(frame, "lost", stretch->lost);
+    return frame;
+}
+
+static void show(const struct live_stretch *stretch)
+{
+    json_t *frame = stretch_json(stretch);
     if (screen) {
         top_screen_show(screen, frame);
         return;
@@ -86,7 +131,7 @@ static int run(char **operands)
         status_show("measuring...");
     }
     struct catalog *catalog = catalog_new();
-    struct live *live = live_new(catalog, interval_ns, show, NULL);
+    struct live *live = live_new(catalog, interval_ns, show);
     struct recording recording = {&settings, capture_to_sink(catalog, live_sink(live), &options),
                                   goes_on};
     bool recorded = route->run(&recording, &error);

@@ -16,7 +16,7 @@ enum {
 };
 
 /* The end of each event on a track: ,"pid":1,"tid":2} */
-struct tracks {
+struct chrome_tracks {
     char *tails[STATE_TRACK + 1];
 };
 
@@ -24,7 +24,7 @@ struct chrome {
     struct export_job *job;
     struct printer *out;
     uint64_t origin_ns;
-    GArray *threads;        /* struct tracks */
+    GArray *threads;        /* struct chrome_tracks */
     struct idmap cpu_tails; /* by track */
     struct idmap irq_names;
     GHashTable *processes; /* those that have been named */
@@ -52,7 +52,8 @@ static char *begin_track(struct chrome *chrome, int pid, const char *process, in
 static const char *thread_track(struct chrome *chrome, const struct thread *thread, int track)
 {
     const struct catalog *catalog = chrome->job->catalog;
-    char **tail = &((struct tracks *)thread_item(chrome->threads, thread, sizeof(struct tracks)))
+    char **tail = &((struct chrome_tracks *)thread_item(chrome->threads, thread,
+                                                        sizeof(struct chrome_tracks)))
                        ->tails[track];
     if (*tail)
         return *tail;
@@ -171,13 +172,13 @@ static void put_event(void *self, const struct event *event, const struct thread
 static void clear_tracks(gpointer tracks)
 {
     for (int track = 0; track <= STATE_TRACK; track++)
-        g_free(((struct tracks *)tracks)->tails[track]);
+        g_free(((struct chrome_tracks *)tracks)->tails[track]);
 }
 
 static void write_chrome(struct export_job *job)
 {
     static const uint8_t kinds[] = {KIND_MARK, KIND_COUNTER, 0};
-    g_autoptr(GArray) threads = g_array_new(false, true, sizeof(struct tracks));
+    g_autoptr(GArray) threads = g_array_new(false, true, sizeof(struct chrome_tracks));
     g_autoptr(GHashTable) processes = g_hash_table_new(NULL, NULL);
     struct chrome chrome = {
         .job = job,

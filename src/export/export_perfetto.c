@@ -8,7 +8,7 @@ enum {
     TRACKS_EACH = SLICE_TYPES + 1, /* the thread's own, and one below it for each type of slice */
 };
 
-struct tracks {
+struct perfetto_tracks {
     struct perfetto *perfetto;
     GArray *described; /* a bit for each track of each thread */
     GHashTable *counters;
@@ -80,7 +80,7 @@ static void put_track(struct perfetto *perfetto, Perfetto__Track *track)
 }
 
 /* `type` is an enum slice_type, or SLICE_TYPES for the thread's own track. */
-static uint64_t track_of(struct tracks *tracks, const struct thread *thread, unsigned type)
+static uint64_t track_of(struct perfetto_tracks *tracks, const struct thread *thread, unsigned type)
 {
     uint8_t *described = thread_item(tracks->described, thread, 1);
     uint64_t uuid = ((uint64_t)thread->index * TRACKS_EACH + type + 1) * 2;
@@ -104,7 +104,7 @@ static uint64_t track_of(struct tracks *tracks, const struct thread *thread, uns
     return uuid;
 }
 
-static uint64_t counter_track(struct tracks *tracks, char *name)
+static uint64_t counter_track(struct perfetto_tracks *tracks, char *name)
 {
     Perfetto__Track track = PERFETTO__TRACK__INIT;
     Perfetto__Counter counter = PERFETTO__COUNTER__INIT;
@@ -119,7 +119,8 @@ static uint64_t counter_track(struct tracks *tracks, char *name)
     return track.uuid;
 }
 
-static void put_track_event(struct tracks *tracks, Perfetto__TrackEvent *event, uint64_t time_ns)
+static void put_track_event(struct perfetto_tracks *tracks, Perfetto__TrackEvent *event,
+                            uint64_t time_ns)
 {
     Perfetto__Packet packet = PERFETTO__PACKET__INIT;
     packet.has_timestamp = true;
@@ -130,7 +131,7 @@ static void put_track_event(struct tracks *tracks, Perfetto__TrackEvent *event, 
 
 static void begin_slice(void *self, const struct slice *slice)
 {
-    struct tracks *tracks = self;
+    struct perfetto_tracks *tracks = self;
     Perfetto__TrackEvent event = PERFETTO__TRACK_EVENT__INIT;
     event.type = PERFETTO__TRACK_EVENT__TYPE__TYPE_SLICE_BEGIN;
     event.track_uuid = track_of(tracks, slice->thread, slice->type);
@@ -173,7 +174,7 @@ static void write_perfetto(struct export_job *job)
     g_autoptr(GArray) described = g_array_new(false, true, 1);
     g_autoptr(GHashTable) counters = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     struct perfetto perfetto = {.job = job, .thread_names = {escape_utf8}, .announced = announced};
-    struct tracks tracks = {&perfetto, described, counters, {escape_utf8}};
+    struct perfetto_tracks tracks = {&perfetto, described, counters, {escape_utf8}};
     struct slices *slices =
         slices_new(job->pass, (struct slice_observer){&tracks, begin_slice, end_slice});
     pass_add(job->pass, (struct visitor){.self = &tracks, .kinds = kinds, .event = put_mark});

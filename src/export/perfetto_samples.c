@@ -10,26 +10,26 @@ enum sent {
     SENT_STACK = 1 << 3,
 };
 
-struct samples {
+struct perfetto_samples {
     struct perfetto *perfetto;
     uint8_t *sent; /* enum sent, by id */
 };
 
-static bool is_new(struct samples *samples, uint64_t id, enum sent what)
+static bool is_new(struct perfetto_samples *samples, uint64_t id, enum sent what)
 {
     bool was_sent = samples->sent[id] & what;
     samples->sent[id] |= what;
     return !was_sent;
 }
 
-static void put_interned(struct samples *samples, Perfetto__Interned *interned)
+static void put_interned(struct perfetto_samples *samples, Perfetto__Interned *interned)
 {
     Perfetto__Packet packet = PERFETTO__PACKET__INIT;
     packet.interned_data = interned;
     perfetto_put(samples->perfetto, &packet);
 }
 
-static void send_frame(struct samples *samples, uint32_t id)
+static void send_frame(struct perfetto_samples *samples, uint32_t id)
 {
     const struct catalog *catalog = samples->perfetto->job->catalog;
     const struct frame *frame = catalog_frame(catalog, id);
@@ -56,7 +56,7 @@ static void send_frame(struct samples *samples, uint32_t id)
     put_interned(samples, &interned);
 }
 
-static void send_stack(struct samples *samples, uint32_t id)
+static void send_stack(struct perfetto_samples *samples, uint32_t id)
 {
     const struct catalog *catalog = samples->perfetto->job->catalog;
     Perfetto__Interned interned = PERFETTO__INTERNED__INIT;
@@ -79,7 +79,7 @@ static void send_stack(struct samples *samples, uint32_t id)
 static void put_sample(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
-    struct samples *samples = self;
+    struct perfetto_samples *samples = self;
     struct perfetto *perfetto = samples->perfetto;
     Perfetto__Packet packet = PERFETTO__PACKET__INIT;
     Perfetto__Sample sample = PERFETTO__SAMPLE__INIT;
@@ -99,7 +99,7 @@ static void put_sample(void *self, const struct event *event, const struct threa
 
 static void finish(void *self)
 {
-    g_free(((struct samples *)self)->sent);
+    g_free(((struct perfetto_samples *)self)->sent);
     g_free(self);
 }
 
@@ -107,7 +107,7 @@ void perfetto_add_samples(struct perfetto *perfetto)
 {
     static const uint8_t kinds[] = {KIND_SAMPLE, 0};
     const struct catalog *catalog = perfetto->job->catalog;
-    struct samples *samples = g_new(struct samples, 1);
+    struct perfetto_samples *samples = g_new(struct perfetto_samples, 1);
     samples->perfetto = perfetto;
     samples->sent =
         g_malloc0(MAX(catalog->strings->len, MAX(catalog->frames->len, catalog->stacks->len)));

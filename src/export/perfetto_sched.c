@@ -16,7 +16,7 @@ struct column_set {
     uint32_t names[BATCH];
 };
 
-struct cpu {
+struct perfetto_cpu {
     int number;
     uint64_t until_ns; /* the end of its last stint; 0 before the first */
     enum thread_state left_in;
@@ -30,7 +30,7 @@ struct cpu {
 
 struct scheduling {
     struct perfetto *perfetto;
-    struct cpu *cpus[CPU_LIMIT];
+    struct perfetto_cpu *cpus[CPU_LIMIT];
 };
 
 static void put_bundle(struct perfetto *perfetto, Perfetto__Bundle *bundle, int cpu)
@@ -41,7 +41,7 @@ static void put_bundle(struct perfetto *perfetto, Perfetto__Bundle *bundle, int 
     perfetto_put(perfetto, &packet);
 }
 
-static void flush(struct scheduling *scheduling, struct cpu *cpu)
+static void flush(struct scheduling *scheduling, struct perfetto_cpu *cpu)
 {
     Perfetto__Bundle bundle = PERFETTO__BUNDLE__INIT;
     Perfetto__Sched sched = PERFETTO__SCHED__INIT;
@@ -70,19 +70,20 @@ static void flush(struct scheduling *scheduling, struct cpu *cpu)
     idmap_free(&cpu->name_indexes, NULL);
 }
 
-static struct cpu *cpu_of(struct scheduling *scheduling, int number)
+static struct perfetto_cpu *cpu_of(struct scheduling *scheduling, int number)
 {
-    struct cpu **cpu = &scheduling->cpus[MAX(number, 0)];
+    struct perfetto_cpu **cpu = &scheduling->cpus[MAX(number, 0)];
     if (!*cpu) {
-        *cpu = g_new0(struct cpu, 1);
+        *cpu = g_new0(struct perfetto_cpu, 1);
         (*cpu)->number = MAX(number, 0);
     }
     return *cpu;
 }
 
 /* Returns the row, for the columns that only switches or only wakeups have. */
-static size_t add_row(struct scheduling *scheduling, struct cpu *cpu, struct column_set *set,
-                      uint64_t time_ns, const struct thread *thread, int prio)
+static size_t add_row(struct scheduling *scheduling, struct perfetto_cpu *cpu,
+                      struct column_set *set, uint64_t time_ns, const struct thread *thread,
+                      int prio)
 {
     if (set->count == BATCH)
         flush(scheduling, cpu);
@@ -101,7 +102,7 @@ static size_t add_row(struct scheduling *scheduling, struct cpu *cpu, struct col
     return set->count++;
 }
 
-static void add_switch(struct scheduling *scheduling, struct cpu *cpu, uint64_t time_ns,
+static void add_switch(struct scheduling *scheduling, struct perfetto_cpu *cpu, uint64_t time_ns,
                        const struct thread *next, int prio)
 {
     size_t row = add_row(scheduling, cpu, &cpu->switches, time_ns, next, prio);
@@ -118,7 +119,7 @@ static void put_stint(void *self, const struct interval *stint)
 {
     if (stint->state != STATE_RUNNING)
         return;
-    struct cpu *cpu = cpu_of(self, stint->cpu);
+    struct perfetto_cpu *cpu = cpu_of(self, stint->cpu);
     /* Perfetto starts no slice at a CPU's first switch, and has no gaps between slices. */
     if (!cpu->until_ns)
         add_switch(self, cpu, stint->begin_ns, fixed_thread(self, THREAD_INDEX_IDLE), PRIO_NORMAL);
@@ -139,7 +140,7 @@ static void put_wakeup(void *self, const struct event *event, const struct threa
     (void)selected;
     if (event->time_ns < pass->selection->begin_ns || !selection_has_thread(pass->selection, woken))
         return;
-    struct cpu *cpu = cpu_of(self, event->cpu);
+    struct perfetto_cpu *cpu = cpu_of(self, event->cpu);
     size_t row =
         add_row(self, cpu, &cpu->wakeups, event->time_ns, woken, (int)event->as.wakeup.prio);
     cpu->target_cpus[row] = MAX(open->cpu, 0);
@@ -177,7 +178,7 @@ static void finish(void *self)
 {
     struct scheduling *scheduling = self;
     for (int number = 0; number < CPU_LIMIT; number++) {
-        struct cpu *cpu = scheduling->cpus[number];
+        struct perfetto_cpu *cpu = scheduling->cpus[number];
         if (cpu && cpu->until_ns)
             add_switch(self, cpu, cpu->until_ns, fixed_thread(self, THREAD_INDEX_IDLE),
                        PRIO_NORMAL);

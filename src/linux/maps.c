@@ -50,14 +50,14 @@ void maps_parse(char *text, void (*take)(void *context, const struct maps_line *
     }
 }
 
-struct reading {
+struct maps_text {
     int32_t pid;
     struct buffer text;
 };
 
 static void read_through_thread(void *context, int32_t tid)
 {
-    struct reading *reading = context;
+    struct maps_text *reading = context;
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/task/%d/maps", reading->pid, tid);
     if (!reading->text.size && !file_read_all(path, &reading->text))
@@ -67,7 +67,7 @@ static void read_through_thread(void *context, int32_t tid)
 bool maps_each(int32_t pid, void (*take)(void *context, const struct maps_line *line),
                void *context)
 {
-    struct reading reading = {pid, {0}};
+    struct maps_text reading = {pid, {0}};
     read_through_thread(&reading, pid);
     if (!reading.text.size) /* the main thread may have ended before the others */
         proc_each(pid, read_through_thread, &reading);

@@ -4,15 +4,51 @@
 
 #ifdef __arm__
 
+#include "base/arm_unwind.h"
+
 enum {
     REGISTER_THUMB_FP = 7,
     REGISTER_FP = 11,
-    REGISTER_SP = 13,
     REGISTER_LR = 14,
-    EXIDX_CANNOT_UNWIND = 1,
     PROLOGUE_SEARCH_BYTES = 32768,
     PROLOGUE_MOST_BYTES = 160,
 };
+
+/* The tables. */
+
+static bool read_word(const void *unused, uint32_t address, uint32_t *word)
+{
+    (void)unused;
+    *word = *(const uint32_t *)address;
+    return true;
+}
+
+/* Only a slot that counts from the same register as the frame's top has a place in a rule. */
+static bool take_slot(const struct exidx_frame *frame, unsigned number, struct saved_at *place)
+{
+    if (!(frame->saved >> number & 1))
+        return true;
+    *place = saved_at(BASE_CFA, frame->slots[number].offset - frame->top.offset);
+    return frame->slots[number].base == frame->top.base;
+}
+
+static bool read_tables(const struct module *module, uintptr_t address, struct unwind_rule *rule)
+{
+    struct exidx_reader reader = {read_word, NULL, false, 0, 0};
+    struct exidx_frame frame;
+    if (!exidx_describe(&reader, (uintptr_t)module->exidx, module->exidx_size, address, &frame))
+        return false;
+    unsigned base = frame.top.base;
+    rule->cfa_base = base == EXIDX_SP ? BASE_SP : BASE_FP + (base != REGISTER_FP);
+    rule->cfa_offset = frame.top.offset;
+    return (base == EXIDX_SP || base == REGISTER_FP || base == REGISTER_THUMB_FP) &&
+           frame.saved >> REGISTER_LR & 1 &&
+           take_slot(&frame, REGISTER_LR, &rule->return_address) &&
+           take_slot(&frame, REGISTER_FP, &rule->frame_pointer[0]) &&
+           take_slot(&frame, REGISTER_THUMB_FP, &rule->frame_pointer[1]);
+}
+
+/* Prologues. */
 
 /* While a rule is being made, its offsets count from `cfa_base`. */
 static void pop(struct unwind_rule *rule, unsigned registers)
@@ -38,101 +74,8 @@ static bool finish(struct unwind_rule *rule, int32_t below_bytes)
     return rule->return_address.base != BASE_NONE;
 }
 
-/* The tables. */
-
-struct opcodes {
-    const uint32_t *word;
-    unsigned bytes_left; /* counted from the end of the last word */
-};
-
-static unsigned next_opcode(struct opcodes *opcodes)
-{
-    if (!opcodes->bytes_left)
-        return 0xb0; /* finish */
-    unsigned place = --opcodes->bytes_left % 4;
-    unsigned byte = *opcodes->word >> 8 * place & 0xff;
-    opcodes->word += place == 0;
-    return byte;
-}
-
-static uintptr_t follow_prel31(const uint32_t *word)
-{
-    return (uintptr_t)word + (uintptr_t)((int32_t)(*word << 1) >> 1);
-}
-
-static bool find_opcodes(const struct module *module, uintptr_t address, struct opcodes *opcodes)
-{
-    const uint32_t *table = (const uint32_t *)module->exidx;
-    size_t low = 0;
-    size_t high = module->exidx_size / 8;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (follow_prel31(&table[2 * middle]) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (!low || table[2 * low - 1] == EXIDX_CANNOT_UNWIND)
-        return false;
-    const uint32_t *word = &table[2 * low - 1];
-    if (!(*word >> 31))
-        word = (const uint32_t *)follow_prel31(word);
-    if (!(*word >> 31)) { /* a personality routine's address, then GCC's form */
-        word++;
-        opcodes->bytes_left = 3 + 4 * (*word >> 24);
-    } else {
-        opcodes->bytes_left = *word >> 24 == 0x80 ? 3 : 2 + 4 * (*word >> 16 & 0xff);
-    }
-    opcodes->word = word;
-    return true;
-}
-
-/* How far an opcode that pops no core register moves the stack pointer; 0 for any other. */
-static int32_t movement_of(unsigned opcode, struct opcodes *opcodes)
-{
-    if (opcode < 0x80)
-        return (opcode & 0x40 ? -1 : 1) * (int32_t)((opcode & 0x3f) * 4 + 4);
-    if (opcode == 0xb2) {
-        uint32_t words = 0;
-        for (unsigned shift = 0, byte = 0x80; byte & 0x80 && shift < 28; shift += 7)
-            words |= ((byte = next_opcode(opcodes)) & 0x7f) << shift;
-        return (int32_t)(0x204 + words * 4);
-    }
-    if (opcode == 0xb3 || opcode == 0xc8 || opcode == 0xc9)
-        return (int32_t)((next_opcode(opcodes) & 15) * 8 + 8 + (opcode == 0xb3 ? 4 : 0));
-    if ((opcode & 0xf8) == 0xb8 || (opcode & 0xf8) == 0xd0)
-        return (int32_t)((opcode & 7) * 8 + 8 + (opcode < 0xc0 ? 4 : 0));
-    return 0;
-}
-
-static bool run_opcodes(struct opcodes *opcodes, struct unwind_rule *rule)
-{
-    int32_t below_bytes = 0;
-    rule->cfa_base = BASE_SP;
-    for (unsigned opcode; (opcode = next_opcode(opcodes)) != 0xb0;) {
-        int32_t movement = movement_of(opcode, opcodes);
-        if (movement) {
-            *(rule->cfa_offset ? &rule->cfa_offset : &below_bytes) += movement;
-        } else if (opcode >> 4 == 8) {
-            pop(rule, ((opcode & 15) << 8 | next_opcode(opcodes)) << 4);
-        } else if (opcode == 0x90 + REGISTER_FP || opcode == 0x90 + REGISTER_THUMB_FP) {
-            rule->cfa_base = BASE_FP + (opcode != 0x90 + REGISTER_FP);
-            below_bytes = 0;
-        } else if (opcode >> 4 == 0xa) {
-            pop(rule, ((2U << (opcode & 7)) - 1) << 4 | (opcode & 8 ? 1U << REGISTER_LR : 0));
-        } else if (opcode == 0xb1) {
-            pop(rule, next_opcode(opcodes) & 15);
-        } else {
-            return false;
-        }
-    }
-    return finish(rule, below_bytes);
-}
-
-/* Prologues. */
-
 /* What one instruction does to the frame. */
-struct step {
+struct prologue_step {
     unsigned size;
     unsigned pushed;        /* a bit for each register */
     int32_t reserved_bytes; /* otherwise taken from the stack */
@@ -146,11 +89,11 @@ static uint32_t rotate_right(uint32_t value, unsigned bits)
     return bits ? value >> bits | value << (32 - bits) : value;
 }
 
-static struct step decode_arm(uintptr_t address)
+static struct prologue_step decode_arm(uintptr_t address)
 {
     uint32_t word = *(const uint32_t *)address;
     int32_t immediate = (int32_t)rotate_right(word & 0xff, (word >> 8 & 15) * 2);
-    struct step step = {4, 0, 0, BASE_NONE, 0, false};
+    struct prologue_step step = {4, 0, 0, BASE_NONE, 0, false};
     if (word >> 16 == 0xe92d)
         step.pushed = word & 0xffff;
     else if ((word & 0xffff0fff) == 0xe52d0004)
@@ -166,13 +109,13 @@ static struct step decode_arm(uintptr_t address)
     return step;
 }
 
-static struct step decode_thumb(uintptr_t address)
+static struct prologue_step decode_thumb(uintptr_t address)
 {
     const uint16_t *at = (const uint16_t *)address;
     unsigned first = at[0];
     unsigned second = first >= 0xe800 ? at[1] : 0;
     unsigned twelve = (first & 0x400) << 1 | (second >> 4 & 0x700) | (second & 0xff);
-    struct step step = {first >= 0xe800 ? 4 : 2, 0, 0, BASE_NONE, 0, false};
+    struct prologue_step step = {first >= 0xe800 ? 4 : 2, 0, 0, BASE_NONE, 0, false};
     if ((first & 0xfe00) == 0xb400)
         step.pushed = (first & 0xff) | (first & 0x100 ? 1U << REGISTER_LR : 0);
     else if (first == 0xe92d)
@@ -192,7 +135,7 @@ static struct step decode_thumb(uintptr_t address)
     return step;
 }
 
-static struct step decode(uintptr_t address, bool is_thumb)
+static struct prologue_step decode(uintptr_t address, bool is_thumb)
 {
     return is_thumb ? decode_thumb(address) : decode_arm(address);
 }
@@ -217,11 +160,11 @@ static bool read_prologue(const struct module *module, uintptr_t end, bool is_th
     uintptr_t push = find_push(module, end, is_thumb);
     if (!push)
         return false;
-    struct step first = decode(push, is_thumb);
+    struct prologue_step first = decode(push, is_thumb);
     int32_t below_bytes = 0;
     rule->cfa_base = BASE_SP;
     for (uintptr_t at = push + first.size; at < end && at - push < PROLOGUE_MOST_BYTES;) {
-        struct step step = decode(at, is_thumb);
+        struct prologue_step step = decode(at, is_thumb);
         /* Optimised code may use r11 for anything, so only the form that points at the saved
          * registers counts as a frame pointer. */
         if (step.sets_base && !below_bytes && first.pushed >> REGISTER_FP & 1) {
@@ -238,7 +181,7 @@ static bool read_prologue(const struct module *module, uintptr_t end, bool is_th
     }
     pop(rule, first.pushed);
     /* A function with variable arguments makes room for them first. */
-    struct step before = decode(push - (is_thumb ? 2 : 4), is_thumb);
+    struct prologue_step before = decode(push - (is_thumb ? 2 : 4), is_thumb);
     pop(rule, before.pushed < 16 ? before.pushed : 0);
     rule->cfa_offset += before.reserved_bytes <= 16 ? before.reserved_bytes : 0;
     return finish(rule, below_bytes);
@@ -258,12 +201,11 @@ void unwind_rule_for(const struct module *module, uintptr_t address, struct unwi
     const struct unwind_rule empty = {0};
     bool is_thumb = address & 1;
     uintptr_t end = address - is_thumb;
-    struct opcodes opcodes;
     if (!module || end < module->start + 8 || (!module->is_ours && !follows_call(end, is_thumb))) {
         rule->flags = RULE_NOT_A_CALL;
         return;
     }
-    if (find_opcodes(module, end - 1, &opcodes) && run_opcodes(&opcodes, rule))
+    if (read_tables(module, end - 1, rule))
         return;
     *rule = empty;
     if (!read_prologue(module, end, is_thumb, rule))

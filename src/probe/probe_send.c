@@ -20,7 +20,7 @@ enum {
     BATCH_FIELDS = sizeof(struct probe_batch) / sizeof(uint32_t),
 };
 
-struct moment {
+struct probe_moment {
     uint32_t made, ticks, ticks_high;
 };
 
@@ -75,7 +75,7 @@ static uint8_t *put_record(uint8_t *out, enum kind kind, unsigned parts, const u
 #define PARTS(fields) (((1U << (fields)) - 1) * PART_FIRST_FIELD)
 
 /* Sends one chunk, of notes before number `then->made`. */
-static void send_chunk(struct probe_state *probe, const struct moment *then, int hello)
+static void send_chunk(struct probe_state *probe, const struct probe_moment *then, int hello)
 {
     struct probe_batch *batch = &probe->batch;
     uint8_t *frame = (uint8_t *)probe_note_at(0) - STINT_PROBE_FRAME_SIZE;
@@ -132,7 +132,7 @@ static uint32_t drain(struct probe_state *probe)
         probe->batch.task = shared->task;
     }
     uint32_t is_closed = probe->dropped;
-    const struct moment now = {shared->made, shared->ticks, shared->ticks_high};
+    const struct probe_moment now = {shared->made, shared->ticks, shared->ticks_high};
     stint_port_unlock(lock);
 
     int hello = now.ticks - probe->announced_ticks >= shared->settings.clock_hz;

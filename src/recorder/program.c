@@ -18,7 +18,7 @@
 #define PR_SET_PTRACER 0x59616d61
 #endif
 
-struct search {
+struct process_search {
     const char *name;
     int32_t pid;
     unsigned matches;
@@ -30,7 +30,7 @@ static void match_name(void *context, int32_t pid)
     enum {
         KEPT_OF_NAME = 15
     };
-    struct search *search = context;
+    struct process_search *search = context;
     struct proc_stat stat;
     size_t used = strlen(search->list);
     if (pid == getpid() || !proc_read_stat(pid, pid, &stat) ||
@@ -50,7 +50,7 @@ bool program_find(struct program *program, const char *pid_or_name, struct error
         return (program->pid && !program_has_ended(program, 0)) ||
                error_set(error, "no process has pid %s", pid_or_name);
     }
-    struct search search = {pid_or_name, 0, 0, ""};
+    struct process_search search = {pid_or_name, 0, 0, ""};
     proc_each(0, match_name, &search);
     if (search.matches > 1)
         return error_set(error, "%u processes are called '%s'; give -p one of:%s", search.matches,

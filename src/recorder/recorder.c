@@ -26,7 +26,8 @@ void recorder_init(struct recorder *recorder, const struct record_settings *sett
     recorder->failure_status = 1;
     recorder->detaching = -1;
     recorder->now_ns = clock_now_ns();
-    recorder->filter = (struct filter){.recorder = recorder, .next = output, .due_ns = NEVER_NS};
+    recorder->filter =
+        (struct output_filter){.recorder = recorder, .next = output, .due_ns = NEVER_NS};
     raw_stream_init(&recorder->stream, output);
     sigprocmask(SIG_SETMASK, NULL, &recorder->original_signals);
 }
@@ -122,7 +123,7 @@ static void open_filter(struct recorder *recorder)
 {
     /* The flight recorder needs no queue: it writes only at the end, which is worth waiting for. */
     static const struct filter_type *const types[] = {&filter_flight, &filter_queue};
-    struct filter *filter = &recorder->filter;
+    struct output_filter *filter = &recorder->filter;
     for (size_t i = 0; i < COUNT_OF(types) && !filter->type; i++)
         if ((filter->self = types[i]->open(filter)))
             filter->type = types[i];
@@ -223,7 +224,7 @@ uint64_t recorder_uncertainty_ns(struct recorder *recorder, uint64_t own_step_ns
 static __attribute__((noinline)) void emit_and_show(struct recorder *recorder,
                                                     const struct event *record)
 {
-    const struct filter *filter = &recorder->filter;
+    const struct output_filter *filter = &recorder->filter;
     if (!filter->sees_records || filter->type->admit(filter->self, record))
         raw_stream_put(&recorder->stream, record);
     for (size_t i = 0; i < recorder->observer_count && !kind_is_scheduling(record->kind); i++)

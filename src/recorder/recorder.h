@@ -23,7 +23,7 @@ struct open_source {
 struct recorder {
     const struct record_settings *settings;
     struct raw_stream stream;
-    struct filter filter;
+    struct output_filter filter;
     struct program program;
     struct idmap tasks; /* tid to struct task */
     int32_t own_pid;

@@ -88,7 +88,7 @@ static bool is_traced(const struct recorder *recorder, const struct task *task)
     return false;
 }
 
-struct scan {
+struct task_scan {
     struct recorder *recorder;
     int32_t pid;
     struct moment when;
@@ -96,7 +96,7 @@ struct scan {
 
 static void scan_thread(void *context, int32_t tid)
 {
-    const struct scan *scan = context;
+    const struct task_scan *scan = context;
     struct proc_stat stat;
     if (!proc_read_stat(scan->pid, tid, &stat))
         return;
@@ -107,13 +107,13 @@ static void scan_thread(void *context, int32_t tid)
 
 static void scan_process(void *context, int32_t pid)
 {
-    ((struct scan *)context)->pid = pid;
+    ((struct task_scan *)context)->pid = pid;
     proc_each(pid, scan_thread, context);
 }
 
 void tasks_scan(struct recorder *recorder)
 {
-    struct scan scan = {recorder, 0, {0, 0}};
+    struct task_scan scan = {recorder, 0, {0, 0}};
     struct task *task;
     if (recorder->settings->sampling.snapshots && recorder->program.pid &&
         !recorder->settings->all && recorder->settings->classes == EVENTS_STACKS)
@@ -258,20 +258,20 @@ void tasks_check_prio(struct recorder *recorder, struct task *task, int prio, st
 
 static void rescan_thread(void *context, int32_t tid)
 {
-    const struct scan *scan = context;
+    const struct task_scan *scan = context;
     tasks_get(scan->recorder, tid, scan->when);
 }
 
 static void rescan_process(void *context, int32_t pid)
 {
-    const struct scan *scan = context;
+    const struct task_scan *scan = context;
     if (tasks_get(scan->recorder, pid, scan->when)->flags & THREAD_TRACED)
         proc_each(pid, rescan_thread, context);
 }
 
 void tasks_rescan(struct recorder *recorder, uint64_t now_ns)
 {
-    struct scan scan = {recorder, 0, {now_ns, RAW_CLOCK_MONOTONIC}};
+    struct task_scan scan = {recorder, 0, {now_ns, RAW_CLOCK_MONOTONIC}};
     struct task *task;
     struct proc_stat stat;
     proc_each(0, rescan_process, &scan);

@@ -1,7 +1,7 @@
 /* Takes KERNEL_SYMBOL records before ordering, because each follows the stack that needed it. */
 #include "resolve/kernel_symbols.h"
 
-struct symbol {
+struct kernel_function {
     uint64_t start, length;
     uint32_t name;
 };
@@ -19,7 +19,7 @@ uint32_t kernel_symbol_at(const struct resolver *resolver, uint64_t address)
         ((struct kernel_symbols *)resolver_stage(resolver, &stage_kernel_symbols))->by_start;
     GTreeNode *after = g_tree_upper_bound(tree, &address);
     GTreeNode *node = after ? g_tree_node_previous(after) : g_tree_node_last(tree);
-    const struct symbol *symbol = node ? g_tree_node_value(node) : NULL;
+    const struct kernel_function *symbol = node ? g_tree_node_value(node) : NULL;
     return symbol && address - symbol->start < symbol->length ? symbol->name : 0;
 }
 
@@ -28,9 +28,10 @@ static void push(struct stage *stage, struct event *event)
     if (!event->size)
         return;
     g_autofree char *name = g_strndup((const char *)event->data, event->size);
-    struct symbol *symbol = g_new(struct symbol, 1);
-    *symbol = (struct symbol){event->as.kernel_symbol.start, event->as.kernel_symbol.length,
-                              catalog_add_string(resolver_catalog(stage->resolver), name)};
+    struct kernel_function *symbol = g_new(struct kernel_function, 1);
+    *symbol =
+        (struct kernel_function){event->as.kernel_symbol.start, event->as.kernel_symbol.length,
+                                 catalog_add_string(resolver_catalog(stage->resolver), name)};
     g_tree_replace(((struct kernel_symbols *)stage)->by_start, &symbol->start, symbol);
 }
 

@@ -12,7 +12,7 @@ enum {
     MAPPINGS_REMEMBERED = 4096,
 };
 
-struct mapping {
+struct announced_mapping {
     uint64_t start, end, offset;
     struct module *module;
 };
@@ -64,7 +64,7 @@ static struct process_space *process_with(struct spaces *spaces, int32_t pid)
     process->pid = pid;
     process->space = space_new();
     process->generation = ++spaces->generation;
-    process->mappings = g_array_new(false, false, sizeof(struct mapping));
+    process->mappings = g_array_new(false, false, sizeof(struct announced_mapping));
     if (spaces->firmware)
         space_map_linked(process->space, spaces->firmware, 0);
     idmap_put(&spaces->processes, (uint32_t)pid, process);
@@ -90,8 +90,8 @@ static void renew(struct spaces *spaces, int32_t pid, int32_t parent_tid)
     space_free(process->space);
     g_array_unref(process->mappings);
     process->space = parent ? space_copy(parent->space) : space_new();
-    process->mappings =
-        parent ? g_array_copy(parent->mappings) : g_array_new(false, false, sizeof(struct mapping));
+    process->mappings = parent ? g_array_copy(parent->mappings)
+                               : g_array_new(false, false, sizeof(struct announced_mapping));
     process->generation = ++spaces->generation;
     process->ended = false;
 }
@@ -187,7 +187,8 @@ static void forget_range(struct spaces *spaces, struct process_space *process, u
                          uint64_t end)
 {
     for (guint i = process->mappings->len; i-- > 0;) {
-        const struct mapping *known = &g_array_index(process->mappings, struct mapping, i);
+        const struct announced_mapping *known =
+            &g_array_index(process->mappings, struct announced_mapping, i);
         if (known->start < end && start < known->end)
             g_array_remove_index_fast(process->mappings, i);
     }
@@ -199,12 +200,13 @@ static bool map(struct spaces *spaces, const struct event *event)
 {
     struct process_space *process = spaces_process(spaces, event->tid);
     uint64_t start = event->as.mapping.start;
-    struct mapping mapping = {start, start + event->as.mapping.length, event->as.mapping.offset,
-                              module_of(spaces, process->pid, event)};
+    struct announced_mapping mapping = {start, start + event->as.mapping.length,
+                                        event->as.mapping.offset,
+                                        module_of(spaces, process->pid, event)};
     if (mapping.end <= start)
         return false;
     for (guint i = 0; i < process->mappings->len; i++)
-        if (memcmp(&g_array_index(process->mappings, struct mapping, i), &mapping,
+        if (memcmp(&g_array_index(process->mappings, struct announced_mapping, i), &mapping,
                    sizeof mapping) == 0)
             return false;
     forget_range(spaces, process, start, mapping.end);
@@ -218,7 +220,8 @@ bool spaces_find_in_file(const struct process_space *process, const char *path, 
                          bool is_file_offset, struct module_address *place)
 {
     for (guint i = 0; i < process->mappings->len; i++) {
-        const struct mapping *mapping = &g_array_index(process->mappings, struct mapping, i);
+        const struct announced_mapping *mapping =
+            &g_array_index(process->mappings, struct announced_mapping, i);
         if (!mapping->module || strcmp(module_path(mapping->module), path) != 0 ||
             (is_file_offset && offset - mapping->offset >= mapping->end - mapping->start))
             continue;

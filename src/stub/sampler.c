@@ -31,7 +31,7 @@ enum place {
     PLACE_HALTED,
 };
 
-struct sampler {
+struct stub_sampler {
     struct stub_session *session;
     struct target target;
     struct address_space *space;
@@ -61,7 +61,7 @@ static void put_record(void *stream, const struct event *record)
     raw_stream_put(stream, record);
 }
 
-static void put_plain(struct sampler *self, enum kind kind, const char *text)
+static void put_plain(struct stub_sampler *self, enum kind kind, const char *text)
 {
     struct event record = event_make(kind, clock_now_ns(), CPU_NONE, TID_UNKNOWN);
     if (text)
@@ -69,7 +69,7 @@ static void put_plain(struct sampler *self, enum kind kind, const char *text)
     raw_stream_put(self->session->stream, &record);
 }
 
-static void put_sample(struct sampler *self, int32_t tid, int cpu)
+static void put_sample(struct stub_sampler *self, int32_t tid, int cpu)
 {
     struct event sample = event_make(KIND_SAMPLE, clock_now_ns(), cpu, tid);
     sample.as.sample.weight = self->weight_ns;
@@ -81,7 +81,7 @@ static void put_sample(struct sampler *self, int32_t tid, int cpu)
 }
 
 /* An address that is reused under another name is another thread. */
-static int32_t tid_of(struct sampler *self, const struct rtos_task *task, enum policy policy)
+static int32_t tid_of(struct stub_sampler *self, const struct rtos_task *task, enum policy policy)
 {
     g_autofree char *key = g_strdup_printf("%" PRIx64 " %s", task->address, task->name);
     int32_t tid = GPOINTER_TO_INT(g_hash_table_lookup(self->tids, key));
@@ -104,7 +104,7 @@ static int32_t tid_of(struct sampler *self, const struct rtos_task *task, enum p
 }
 
 /* OpenOCD describes a thread as "Name: NAME, State: ...". */
-static int32_t tid_of_listed(struct sampler *self, struct stub_thread thread)
+static int32_t tid_of_listed(struct stub_sampler *self, struct stub_thread thread)
 {
     int32_t known = GPOINTER_TO_INT(idmap_get(&self->named, thread.id));
     if (known)
@@ -124,7 +124,7 @@ static int32_t tid_of_listed(struct sampler *self, struct stub_thread thread)
 
 /* Asking takes a round trip while the target stands still. A CPU halts at one or two addresses and
  * stays there, so it need not be asked about one that it has moved to and has only ever run at. */
-static bool is_halted(struct sampler *self, struct stub_thread thread)
+static bool is_halted(struct stub_sampler *self, struct stub_thread thread)
 {
     uint64_t pc = self->walk.frames[0].pc;
     enum place known = GPOINTER_TO_UINT(idmap_get(&self->places, pc));
@@ -139,7 +139,7 @@ static bool is_halted(struct sampler *self, struct stub_thread thread)
     return halted;
 }
 
-static int32_t tid_of_running(struct sampler *self, struct stub_thread thread, int cpu)
+static int32_t tid_of_running(struct stub_sampler *self, struct stub_thread thread, int cpu)
 {
     struct target *target = &self->target;
     uint64_t address = 0;
@@ -158,7 +158,7 @@ static int32_t tid_of_running(struct sampler *self, struct stub_thread thread, i
 }
 
 /* A section is compared when it first runs, since until then it may not have been copied to RAM. */
-static void check_image(struct sampler *self)
+static void check_image(struct stub_sampler *self)
 {
     struct module *elf = self->session->elf;
     uint64_t start;
@@ -170,7 +170,7 @@ static void check_image(struct sampler *self)
     self->failed = !image_compare(elf, start, 0, &self->target, self->error);
 }
 
-static void list_threads(struct sampler *self)
+static void list_threads(struct stub_sampler *self)
 {
     if (self->threads && clock_now_ns() - self->listed_ns < LISTING_PERIOD_NS)
         return;
@@ -182,12 +182,12 @@ static void list_threads(struct sampler *self)
         process_keep_threads(&self->process, self->threads);
 }
 
-static struct stub_thread listed(const struct sampler *self, guint index)
+static struct stub_thread listed(const struct stub_sampler *self, guint index)
 {
     return g_array_index(self->threads, struct stub_thread, index);
 }
 
-static void sample_machine(struct sampler *self)
+static void sample_machine(struct stub_sampler *self)
 {
     struct target *target = &self->target;
     if (!self->threads_are_cpus)
@@ -204,7 +204,7 @@ static void sample_machine(struct sampler *self)
     }
 }
 
-static bool update_map(struct sampler *self)
+static bool update_map(struct stub_sampler *self)
 {
     bool changed = false;
     self->failed |= !process_update_map(&self->process, &changed, self->error);
@@ -215,7 +215,7 @@ static bool update_map(struct sampler *self)
 }
 
 /* The thread is stopped. A stack may be cut by a library that was just loaded. */
-static void sample_thread(struct sampler *self, struct stub_thread thread)
+static void sample_thread(struct stub_sampler *self, struct stub_thread thread)
 {
     struct stub_stack *walk = &self->walk;
     if (!stub_unwind(walk, &self->target, thread, self->space))
@@ -230,7 +230,7 @@ static void sample_thread(struct sampler *self, struct stub_thread thread)
 }
 
 /* Both return how long the target was halted. */
-static uint64_t sample_non_stop(struct sampler *self)
+static uint64_t sample_non_stop(struct stub_sampler *self)
 {
     struct target *target = &self->target;
     g_autoptr(GArray) running = g_array_new(false, false, sizeof(struct stub_thread));
@@ -254,7 +254,7 @@ static uint64_t sample_non_stop(struct sampler *self)
     return (is_alone ? resume_ns : clock_now_ns()) - stop_ns;
 }
 
-static uint64_t sample_all_stop(struct sampler *self)
+static uint64_t sample_all_stop(struct stub_sampler *self)
 {
     struct target *target = &self->target;
     uint64_t stop_ns = clock_now_ns();
@@ -274,12 +274,12 @@ static uint64_t sample_all_stop(struct sampler *self)
     return clock_now_ns() - stop_ns;
 }
 
-static bool is_in_image(const struct sampler *self)
+static bool is_in_image(const struct stub_sampler *self)
 {
     return self->has_process || self->checked.count;
 }
 
-static bool goes_on(struct sampler *self)
+static bool goes_on(struct stub_sampler *self)
 {
     struct stub_session *session = self->session;
     uint64_t now_ns = clock_now_ns();
@@ -296,7 +296,7 @@ static bool goes_on(struct sampler *self)
            session->goes_on(session->context);
 }
 
-static void sample_until_told(struct sampler *self)
+static void sample_until_told(struct stub_sampler *self)
 {
     struct stub_session *session = self->session;
     double period_ns = (double)NS_PER_S / (session->hz         ? session->hz
@@ -331,7 +331,7 @@ static void sample_until_told(struct sampler *self)
     }
 }
 
-static void look_around(struct sampler *self)
+static void look_around(struct stub_sampler *self)
 {
     struct stub_session *session = self->session;
     struct target *target = &self->target;
@@ -360,7 +360,7 @@ static void look_around(struct sampler *self)
         tid_of_listed(self, listed(self, i));
 }
 
-static bool conclude(struct sampler *self)
+static bool conclude(struct stub_sampler *self)
 {
     struct stub_session *session = self->session;
     struct packets *packets = &self->target.packets;
@@ -382,7 +382,7 @@ static bool conclude(struct sampler *self)
 
 bool stub_sample(struct stub_session *session, struct error *error)
 {
-    g_autofree struct sampler *self = g_new0(struct sampler, 1);
+    g_autofree struct stub_sampler *self = g_new0(struct stub_sampler, 1);
     self->session = session;
     self->error = error;
     if (!target_open(&self->target, session->link, session->elf, error)) {

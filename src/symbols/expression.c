@@ -8,13 +8,13 @@ enum {
     MAX_DEPTH = 16
 };
 
-struct stack {
+struct expression_stack {
     uint64_t values[MAX_DEPTH];
     unsigned depth;
     bool broken;
 };
 
-static void push(struct stack *stack, uint64_t value)
+static void push(struct expression_stack *stack, uint64_t value)
 {
     if (stack->depth == MAX_DEPTH)
         stack->broken = true;
@@ -22,13 +22,13 @@ static void push(struct stack *stack, uint64_t value)
         stack->values[stack->depth++] = value;
 }
 
-static uint64_t pop(struct stack *stack)
+static uint64_t pop(struct expression_stack *stack)
 {
     stack->broken |= stack->depth == 0;
     return stack->depth ? stack->values[--stack->depth] : 0;
 }
 
-static void run_binary(struct stack *stack, uint8_t atom)
+static void run_binary(struct expression_stack *stack, uint8_t atom)
 {
     uint64_t right = pop(stack), left = pop(stack);
     switch (atom) {
@@ -68,8 +68,8 @@ static void run_binary(struct stack *stack, uint8_t atom)
     }
 }
 
-static bool push_register(struct stack *stack, struct frame_state *frame, uint64_t number,
-                          uint64_t offset)
+static bool push_register(struct expression_stack *stack, struct frame_state *frame,
+                          uint64_t number, uint64_t offset)
 {
     bool is_pc = (frame->abi.machine == EM_X86_64 && number == 16) ||
                  (frame->abi.machine == EM_386 && number == 8);
@@ -80,7 +80,8 @@ static bool push_register(struct stack *stack, struct frame_state *frame, uint64
     return true;
 }
 
-static bool run_step(struct stack *stack, struct frame_state *frame, const Dwarf_Op *step)
+static bool run_step(struct expression_stack *stack, struct frame_state *frame,
+                     const Dwarf_Op *step)
 {
     uint64_t value;
     if (step->atom >= DW_OP_breg0 && step->atom <= DW_OP_breg31)
@@ -116,7 +117,7 @@ static bool run_step(struct stack *stack, struct frame_state *frame, const Dwarf
 bool expression_run(const struct operand *operand, struct frame_state *frame, uint64_t *result,
                     bool *is_address)
 {
-    struct stack stack = {0};
+    struct expression_stack stack = {0};
     for (uint32_t i = 0; i < operand->step_count; i++)
         if (!run_step(&stack, frame, &operand->steps[i]))
             return false;

@@ -19,7 +19,7 @@ struct module *module_new(const struct store_options *options,
     if (identity->build_id_size)
         module->identity.build_id = (const uint8_t *)g_string_chunk_insert_len(
             module->strings, (const char *)identity->build_id, (gssize)identity->build_id_size);
-    module->search = (struct search){
+    module->search = (struct file_search){
         .options = options,
         .identity = &module->identity,
         .tried = g_ptr_array_new_null_terminated(1, g_free, true),
@@ -235,7 +235,7 @@ bool module_code_range(struct module *module, size_t index, uint64_t *address, u
 struct module_status module_status(struct module *module)
 {
     symbols_of(module);
-    const struct search *search = &module->search;
+    const struct file_search *search = &module->search;
     struct module_status status = {
         .file = module->code ? module->code->path : NULL,
         .debug_file = module->debug ? module->debug->path : NULL,

@@ -9,7 +9,7 @@
 struct module {
     struct module_identity identity; /* points into `strings` */
     GStringChunk *strings;
-    struct search search;
+    struct file_search search;
     int live_fd;
     char *kernel_text;
 

@@ -10,7 +10,7 @@
 
 /* One hunt: what is wanted, and what was found. Once something is, further tries do nothing. */
 struct hunt {
-    struct search *search;
+    struct file_search *search;
     struct module_identity wanted;
     enum {
         WANT_CODE,
@@ -22,7 +22,7 @@ struct hunt {
     struct elf_file *found;
 };
 
-void search_reject(struct search *search, enum module_state state, const char *path,
+void search_reject(struct file_search *search, enum module_state state, const char *path,
                    const char *phrase)
 {
     if (search->reason)
@@ -160,7 +160,7 @@ static void try_user_folders(struct hunt *hunt)
     try_path(hunt, options->sysroot, name, NULL);
 }
 
-struct elf_file *search_code_file(struct search *search, int live_fd)
+struct elf_file *search_code_file(struct file_search *search, int live_fd)
 {
     const struct store_options *options = search->options;
     const struct module_identity *identity = search->identity;
@@ -196,7 +196,7 @@ static void try_debug_name(struct hunt *hunt, char **roots, const char *name)
     }
 }
 
-struct elf_file *search_debug_file(struct search *search, const struct elf_file *code)
+struct elf_file *search_debug_file(struct file_search *search, const struct elf_file *code)
 {
     struct hunt hunt = {search, *search->identity, WANT_DEBUG, code, 0, NULL};
     const char *link = NULL;
@@ -220,7 +220,7 @@ struct elf_file *search_debug_file(struct search *search, const struct elf_file 
     return hunt.found;
 }
 
-struct elf_file *search_shared_file(struct search *search, const struct elf_file *debug,
+struct elf_file *search_shared_file(struct file_search *search, const struct elf_file *debug,
                                     Dwarf *dwarf)
 {
     const char *path;

@@ -12,7 +12,7 @@ enum {
 };
 
 /* One frame in the course of a walk. */
-struct frame {
+struct walk_frame {
     struct registers registers;
     struct unwound_frame shown;
     const struct cpu *cpu;
@@ -23,7 +23,7 @@ struct frame {
     bool is_guess;    /* no caller of it has yet shown that its stack pointer is right */
 };
 
-struct walk {
+struct unwind_walk {
     const struct cpu *cpu;
     struct address_space *space;
     struct frame_state state;
@@ -31,7 +31,7 @@ struct walk {
 };
 
 /* perf events do not give the status register. A caller is most often of its callee's kind. */
-static bool seems_thumb(const struct walk *walk, const struct registers *registers)
+static bool seems_thumb(const struct unwind_walk *walk, const struct registers *registers)
 {
     struct module_address place = space_locate(walk->space, registers->value[REGISTER_PC]);
     const struct symbol *symbol =
@@ -44,7 +44,7 @@ static bool seems_thumb(const struct walk *walk, const struct registers *registe
            (registers_has(registers, ARM_LR) && registers->value[ARM_LR] & 1);
 }
 
-static bool is_thumb(const struct walk *walk, const struct frame *frame)
+static bool is_thumb(const struct unwind_walk *walk, const struct walk_frame *frame)
 {
     const struct registers *registers = &frame->registers;
     if (registers->value[REGISTER_PC] & 1 || !frame->shown.interrupted)
@@ -55,7 +55,7 @@ static bool is_thumb(const struct walk *walk, const struct frame *frame)
 }
 
 /* The PC without what else CPUs keep in it, and the instruction set there. */
-static void read_pc(const struct walk *walk, struct frame *frame)
+static void read_pc(const struct unwind_walk *walk, struct walk_frame *frame)
 {
     const struct registers *registers = &frame->registers;
     uint64_t pc = registers->value[REGISTER_PC];
@@ -72,7 +72,8 @@ static void read_pc(const struct walk *walk, struct frame *frame)
 }
 
 /* Old PowerPC and MIPS kernels put the signal trampoline on the stack. */
-static bool rule_without_module(struct walk *walk, struct frame *frame, struct rule *rule)
+static bool rule_without_module(struct unwind_walk *walk, struct walk_frame *frame,
+                                struct rule *rule)
 {
     uint8_t bytes[TRAMPOLINE_BYTES];
     struct position position = {
@@ -92,7 +93,7 @@ static bool rule_without_module(struct walk *walk, struct frame *frame, struct r
 }
 
 /* Finds out where a frame stands, given its registers. */
-static void place_frame(struct walk *walk, struct frame *frame, bool interrupted,
+static void place_frame(struct unwind_walk *walk, struct walk_frame *frame, bool interrupted,
                         struct rule *spare_rule)
 {
     struct unwound_frame *shown = &frame->shown;
@@ -122,14 +123,15 @@ static void place_frame(struct walk *walk, struct frame *frame, bool interrupted
     }
 }
 
-static const struct rule *rule_of(const struct frame *frame, unsigned index)
+static const struct rule *rule_of(const struct walk_frame *frame, unsigned index)
 {
     if (frame->only_rule)
         return index == 0 ? frame->only_rule : NULL;
     return frame->site ? site_rule(frame->site, index) : NULL;
 }
 
-static bool is_plausible(struct walk *walk, const struct frame *callee, const struct frame *caller)
+static bool is_plausible(struct unwind_walk *walk, const struct walk_frame *callee,
+                         const struct walk_frame *caller)
 {
     const struct site *site = caller->site;
     if (caller->shown.interrupted)
@@ -145,8 +147,9 @@ static bool is_plausible(struct walk *walk, const struct frame *callee, const st
 }
 
 /* True if `caller` is the next frame. Otherwise the state's `failure` tells why there is none. */
-static bool try_rule(struct walk *walk, const struct rule *rule, const struct frame *callee,
-                     struct frame *caller, struct rule *spare_rule)
+static bool try_rule(struct unwind_walk *walk, const struct rule *rule,
+                     const struct walk_frame *callee, struct walk_frame *caller,
+                     struct rule *spare_rule)
 {
     struct frame_state *state = &walk->state;
     struct registers *registers = &caller->registers;
@@ -179,8 +182,8 @@ static bool try_rule(struct walk *walk, const struct rule *rule, const struct fr
     return state->failure == UNWIND_COMPLETE && !(caller->site && caller->site->is_planted);
 }
 
-static bool find_caller(struct walk *walk, const struct frame *callee, struct frame *caller,
-                        struct rule *spare_rule, enum unwind_end *end)
+static bool find_caller(struct unwind_walk *walk, const struct walk_frame *callee,
+                        struct walk_frame *caller, struct rule *spare_rule, enum unwind_end *end)
 {
     *end = callee->site && !callee->site->has_code ? UNWIND_NO_FILE : UNWIND_NO_RULE;
     const struct rule *rule;
@@ -213,12 +216,12 @@ struct unwind_result unwind(struct abi abi, struct address_space *space,
         frames[0] = (struct unwound_frame){pc, 0, space_locate(space, pc), true, false};
         return (struct unwind_result){1, UNWIND_UNKNOWN_CPU};
     }
-    struct walk walk; /* not zeroed: its spare rules are large, and seldom used */
+    struct unwind_walk walk; /* not zeroed: its spare rules are large, and seldom used */
     walk.cpu = cpu;
     walk.space = space;
     walk.state = (struct frame_state){abi, cpu->stack_pointer, memory, .registers = registers};
 
-    struct frame pair[2];
+    struct walk_frame pair[2];
     pair[0].registers = *registers;
     pair[0].frames_at_sp = 1;
     pair[0].is_inferred = pair[0].is_guess = false;

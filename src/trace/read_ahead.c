@@ -12,7 +12,7 @@ enum {
     WORTH_A_THREAD_EVENTS = 40000,
 };
 
-struct block {
+struct event_batch {
     struct event_run run;
     GStringChunk *data; /* copies, since the reader's own go with their chunk */
 };
@@ -26,8 +26,8 @@ struct read_ahead {
 
     GThread *thread;
     GAsyncQueue *spent, *filled; /* of blocks */
-    struct block blocks[BLOCKS];
-    struct block *lent;
+    struct event_batch blocks[BLOCKS];
+    struct event_batch *lent;
     gint is_abandoned;
 };
 
@@ -49,7 +49,7 @@ static size_t read_step(struct read_ahead *ahead, struct event_run *run)
     return count;
 }
 
-static void fill(struct read_ahead *ahead, struct block *block)
+static void fill(struct read_ahead *ahead, struct event_batch *block)
 {
     struct event_run *run = &block->run;
     run->count = 0;
@@ -73,7 +73,7 @@ static gpointer fill_blocks(gpointer self)
 {
     struct read_ahead *ahead = self;
     for (size_t count = 1; count;) {
-        struct block *block = g_async_queue_pop(ahead->spent);
+        struct event_batch *block = g_async_queue_pop(ahead->spent);
         ahead->has_ended |= g_atomic_int_get(&ahead->is_abandoned) != 0;
         fill(ahead, block);
         count = block->run.count;
@@ -94,7 +94,7 @@ static void start_thread(struct read_ahead *ahead)
 {
     ahead->spent = g_async_queue_new();
     ahead->filled = g_async_queue_new();
-    for (struct block *block = ahead->blocks; block < ahead->blocks + BLOCKS; block++) {
+    for (struct event_batch *block = ahead->blocks; block < ahead->blocks + BLOCKS; block++) {
         block->run.events = g_new(struct event, BLOCK_EVENTS);
         block->data = g_string_chunk_new(4096);
         g_async_queue_push(ahead->spent, block);
@@ -135,7 +135,7 @@ void read_ahead_free(struct read_ahead *ahead)
     }
     g_clear_pointer(&ahead->spent, g_async_queue_unref);
     g_clear_pointer(&ahead->filled, g_async_queue_unref);
-    for (struct block *block = ahead->blocks; block < ahead->blocks + BLOCKS; block++) {
+    for (struct event_batch *block = ahead->blocks; block < ahead->blocks + BLOCKS; block++) {
         g_free(block->run.events);
         g_clear_pointer(&block->data, g_string_chunk_free);
     }

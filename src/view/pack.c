@@ -11,7 +11,7 @@ enum {
     DEFLATE_LEVEL = 1,
 };
 
-struct piece {
+struct page_part {
     GByteArray *bytes;
     char *text; /* replaces the bytes */
 };
@@ -19,14 +19,14 @@ struct piece {
 struct page_pack {
     GThreadPool *workers;
     GPtrArray *pieces;
-    struct piece *filling;
+    struct page_part *filling;
     uint64_t size;
 };
 
 static void encode(gpointer self, gpointer unused)
 {
     (void)unused;
-    struct piece *piece = self;
+    struct page_part *piece = self;
     struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(DEFLATE_LEVEL);
     g_assert(compressor);
     size_t room = libdeflate_zlib_compress_bound(compressor, piece->bytes->len);
@@ -57,7 +57,7 @@ uint64_t page_pack_add(struct page_pack *pack, const void *bytes, size_t size)
     uint64_t offset = pack->size;
     for (size_t done = 0, part; done < size; done += part) {
         if (!pack->filling) {
-            pack->filling = g_new0(struct piece, 1);
+            pack->filling = g_new0(struct page_part, 1);
             pack->filling->bytes = g_byte_array_sized_new(PIECE_BYTES);
         }
         part = MIN(size - done, PIECE_BYTES - pack->filling->bytes->len);
@@ -75,7 +75,7 @@ void page_pack_write(struct page_pack *pack, uint64_t manifest_offset, FILE *out
         hand_over(pack);
     g_thread_pool_free(pack->workers, false, true);
     for (guint i = 0; i < pack->pieces->len; i++) {
-        const struct piece *piece = pack->pieces->pdata[i];
+        const struct page_part *piece = pack->pieces->pdata[i];
         fprintf(out, "<script type=text/plain class=piece data-offset=%" PRIu64 ">%s</script>\n",
                 (uint64_t)i * PIECE_BYTES, piece->text);
         g_free(piece->text);

@@ -76,7 +76,7 @@ struct visit {
     const struct blocker *blocker; /* the one being followed */
 };
 
-struct search {
+struct deadlock_search {
     struct findings *findings;
     const struct stuck_thread *threads;
     struct idmap blockers; /* by what they block */
@@ -89,7 +89,8 @@ static uint64_t key_of_lock(const void *process, uint64_t address)
     return hash_in(hash_in(0, (uintptr_t)process), address);
 }
 
-static void add_blocker(struct search *search, uint64_t key, size_t thread, const struct hold *hold)
+static void add_blocker(struct deadlock_search *search, uint64_t key, size_t thread,
+                        const struct hold *hold)
 {
     struct blocker *blocker = g_new(struct blocker, 1);
     *blocker = (struct blocker){thread, hold, idmap_get(&search->blockers, key)};
@@ -104,7 +105,7 @@ static void free_blockers(void *first)
     }
 }
 
-static void enter(struct search *search, size_t index)
+static void enter(struct deadlock_search *search, size_t index)
 {
     const struct stuck_thread *stuck = &search->threads[index];
     uint64_t key = stuck->type == LOCK_JOIN ? (uintptr_t)stuck->wait.other
@@ -114,7 +115,7 @@ static void enter(struct search *search, size_t index)
     search->depths[index] = search->path->len;
 }
 
-static void report_cycle(struct search *search, size_t first)
+static void report_cycle(struct deadlock_search *search, size_t first)
 {
     size_t count = search->path->len - first;
     g_autofree struct finding_step *steps = g_new(struct finding_step, count);
@@ -127,7 +128,7 @@ static void report_cycle(struct search *search, size_t first)
     findings_add(search->findings, FINDING_DEADLOCK, steps, count);
 }
 
-static void search_from(struct search *search, size_t root)
+static void search_from(struct deadlock_search *search, size_t root)
 {
     for (enter(search, root); search->path->len;) {
         struct visit *visit = &g_array_index(search->path, struct visit, search->path->len - 1);
@@ -156,11 +157,11 @@ static void search_from(struct search *search, size_t root)
 void findings_add_deadlocks(struct findings *findings, const struct stuck_thread *threads,
                             size_t count)
 {
-    struct search search = {findings,
-                            threads,
-                            {0},
-                            g_new0(size_t, count),
-                            g_array_new(false, false, sizeof(struct visit))};
+    struct deadlock_search search = {findings,
+                                     threads,
+                                     {0},
+                                     g_new0(size_t, count),
+                                     g_array_new(false, false, sizeof(struct visit))};
     for (size_t i = 0; i < count; i++) {
         add_blocker(&search, (uintptr_t)threads[i].wait.thread, i, NULL);
         for (guint at = 0; at < threads[i].holds->len; at++) {

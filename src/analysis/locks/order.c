@@ -213,7 +213,7 @@ struct stop {
     guint before; /* the stop that it follows; the first follows itself */
 };
 
-struct search {
+struct cycle_search {
     struct findings *findings;
     GArray *stops;
     struct idmap reported; /* the edges of findings, by their stacks */
@@ -229,7 +229,7 @@ static bool exclude_each_other(const struct nesting *a, const struct nesting *b)
     return false;
 }
 
-static bool can_follow(struct search *search, const struct edge *edge, guint last)
+static bool can_follow(struct cycle_search *search, const struct edge *edge, guint last)
 {
     const struct stop *stops = (const struct stop *)search->stops->data;
     if (!modes_conflict(stops[last].edge->nesting->type, edge->held_type))
@@ -249,7 +249,7 @@ static uint64_t stacks_of(const struct edge *edge)
                    edge->nesting->stack ? 0 : (uintptr_t)edge);
 }
 
-static void report(struct search *search)
+static void report(struct cycle_search *search)
 {
     g_autoptr(GArray) steps = g_array_new(false, false, sizeof(struct finding_step));
     for (guint at = search->stops->len - 1;;) {
@@ -268,7 +268,7 @@ static void report(struct search *search)
                  steps->len);
 }
 
-static void search_from(struct search *search, const struct edge *first)
+static void search_from(struct cycle_search *search, const struct edge *first)
 {
     struct stop start = {first, 0};
     search->number++;
@@ -298,7 +298,7 @@ static void search_from(struct search *search, const struct edge *first)
 
 bool lock_order_search(struct lock_order *order, struct findings *findings)
 {
-    struct search search = {findings, g_array_new(false, false, sizeof(struct stop))};
+    struct cycle_search search = {findings, g_array_new(false, false, sizeof(struct stop))};
     prune(order, true);
     link_edges(order);
     EACH_EDGE(order, edge)

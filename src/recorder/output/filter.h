@@ -8,7 +8,7 @@
 struct recorder;
 
 /* A filter writes only here. Of the recorder it uses the services that sources have. */
-struct filter {
+struct output_filter {
     const struct filter_type *type; /* NULL if there is none */
     void *self;
     struct recorder *recorder;
@@ -24,7 +24,7 @@ struct filter {
 
 struct filter_type {
     /* Returns its state, or NULL if neither the settings nor the output call for it. */
-    void *(*open)(struct filter *filter);
+    void *(*open)(struct output_filter *filter);
     /* As in struct output. */
     bool (*write)(void *self, const uint8_t *bytes, size_t size, struct error *error);
     /* Sees a record before it is encoded; false leaves it out. */

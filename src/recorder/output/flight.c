@@ -24,7 +24,7 @@
 #define UNMATCHED_NOTICE_NS (2 * NS_PER_S)
 
 struct flight {
-    struct filter *filter;
+    struct output_filter *filter;
     struct recorder *recorder;
     const struct flight_settings *settings;
     bool has_preamble, is_saved;
@@ -245,7 +245,7 @@ static void catch_save_signal(void)
     sigaction(SIGUSR1, &action, NULL);
 }
 
-static void *open_flight(struct filter *filter)
+static void *open_flight(struct output_filter *filter)
 {
     const struct record_settings *settings = filter->recorder->settings;
     if (!settings->flight.last_ns && !settings->flight.stall_ns)

@@ -18,7 +18,7 @@ enum {
 };
 
 struct queue {
-    struct filter *filter;
+    struct output_filter *filter;
     bool has_stopped;
     size_t start, size;
     uint64_t seen_records, sent_ns, stepped_ns;
@@ -111,7 +111,7 @@ static void shed_to_fit(const struct queue *queue)
 static bool write_to_queue(void *self, const uint8_t *bytes, size_t size, struct error *error)
 {
     struct queue *queue = self;
-    struct filter *filter = queue->filter;
+    struct output_filter *filter = queue->filter;
     if (!move_queue(queue, error))
         return false;
     if (queue->has_stopped)
@@ -178,7 +178,7 @@ static void stop(void *self)
     report_losses(self);
 }
 
-static void *open_queue(struct filter *filter)
+static void *open_queue(struct output_filter *filter)
 {
     if (!filter->next.offer)
         return NULL;

@@ -25,21 +25,21 @@ static const int futex_calls[][2] = {
 #define OPERATIONS_THAT_INHERIT (1U << 6 | 1U << 13)
 #define OPERATIONS_THAT_WAIT (1U << 0 | 1U << 9 | 1U << 11 | OPERATIONS_THAT_INHERIT)
 
-struct wait {
+struct futex_wait {
     uint64_t address;
     int32_t pid, waker_tid;
 };
 
-struct calls {
+struct syscall_source {
     struct recorder *recorder;
     struct perf_set set;
     unsigned enter_id;
     struct trace_field number, arguments, result;
-    struct idmap waits; /* tid to struct wait */
+    struct idmap waits; /* tid to struct futex_wait */
 };
 
 /* One entry or exit. */
-struct call {
+struct syscall_edge {
     struct event event;
     int32_t pid;
     const uint8_t *raw;
@@ -50,13 +50,13 @@ extern const struct source source_syscalls;
 
 static void close_calls(void *self)
 {
-    struct calls *calls = self;
+    struct syscall_source *calls = self;
     perf_set_close(&calls->set);
     idmap_free(&calls->waits, free);
     free(calls);
 }
 
-static bool add_event(struct calls *calls, unsigned id, bool with_abi)
+static bool add_event(struct syscall_source *calls, unsigned id, bool with_abi)
 {
     const struct recorder *recorder = calls->recorder;
     const int *narrow = futex_calls[syscall_abi_for(false)];
@@ -75,7 +75,7 @@ static bool add_event(struct calls *calls, unsigned id, bool with_abi)
                                  : perf_set_add(&calls->set, &attr, PERF_EVERY_THREAD, filter);
 }
 
-static bool add_events(struct calls *calls, int tracefs, struct error *error)
+static bool add_events(struct syscall_source *calls, int tracefs, struct error *error)
 {
     struct buffer format = {0};
     unsigned exit_id = tracepoint_read_format(tracefs, "raw_syscalls/sys_exit", &format);
@@ -109,7 +109,7 @@ static void *open_calls(struct recorder *recorder, struct error *error)
     int tracefs = tracefs_open(error);
     if (tracefs < 0)
         return NULL;
-    struct calls *calls = memory_new(1, sizeof *calls);
+    struct syscall_source *calls = memory_new(1, sizeof *calls);
     calls->recorder = recorder;
     perf_set_init(&calls->set, recorder, &source_syscalls,
                   classes & EVENTS_SYSCALLS ? RING_BYTES : FUTEX_RING_BYTES, classes);
@@ -128,7 +128,8 @@ static void *open_calls(struct recorder *recorder, struct error *error)
     return calls;
 }
 
-static uint64_t argument(const struct calls *calls, const struct call *call, unsigned index)
+static uint64_t argument(const struct syscall_source *calls, const struct syscall_edge *call,
+                         unsigned index)
 {
     struct trace_field field = {calls->arguments.offset, calls->arguments.size / 6};
     field.offset += index * field.size;
@@ -136,7 +137,7 @@ static uint64_t argument(const struct calls *calls, const struct call *call, uns
     return field.size == 4 ? (uint32_t)value : value;
 }
 
-static struct event wait_record(const struct call *call, enum kind kind, uint64_t address)
+static struct event wait_record(const struct syscall_edge *call, enum kind kind, uint64_t address)
 {
     struct event record = event_make(kind, call->event.time_ns, CPU_NONE, call->event.tid);
     record.clock = call->event.clock;
@@ -144,11 +145,11 @@ static struct event wait_record(const struct call *call, enum kind kind, uint64_
     return record;
 }
 
-static void enter_futex(struct calls *calls, const struct call *call)
+static void enter_futex(struct syscall_source *calls, const struct syscall_edge *call)
 {
     uint64_t address = argument(calls, call, 0);
     unsigned operation = 1U << (argument(calls, call, 1) & 31);
-    struct wait *wait;
+    struct futex_wait *wait;
     if (!(operation & OPERATIONS_THAT_WAIT)) {
         IDMAP_EACH (&calls->waits, wait)
             if (wait->address == address && wait->pid == call->pid)
@@ -167,9 +168,9 @@ static void enter_futex(struct calls *calls, const struct call *call)
     idmap_put(&calls->waits, (uint32_t)record.tid, wait);
 }
 
-static void leave_futex(struct calls *calls, const struct call *call)
+static void leave_futex(struct syscall_source *calls, const struct syscall_edge *call)
 {
-    struct wait *wait = idmap_remove(&calls->waits, (uint32_t)call->event.tid);
+    struct futex_wait *wait = idmap_remove(&calls->waits, (uint32_t)call->event.tid);
     int64_t result = call->event.as.syscall_exit.result;
     if (!wait)
         return;
@@ -182,9 +183,9 @@ static void leave_futex(struct calls *calls, const struct call *call)
 
 static void take_record(void *self, struct perf_record *record)
 {
-    struct calls *calls = self;
+    struct syscall_source *calls = self;
     struct cursor *body = &record->body;
-    struct call call;
+    struct syscall_edge call;
     if (record->type != PERF_RECORD_SAMPLE)
         return;
     call.pid = (int32_t)cursor_uint(body, 4);
@@ -219,7 +220,7 @@ static void take_record(void *self, struct perf_record *record)
 
 static void start(void *self)
 {
-    struct calls *calls = self;
+    struct syscall_source *calls = self;
     if (!calls->recorder->program.is_child)
         perf_set_enable(&calls->set, true);
 }
@@ -227,13 +228,13 @@ static void start(void *self)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     (void)now_ns;
-    perf_set_drain(&((struct calls *)self)->set, take_record, self);
+    perf_set_drain(&((struct syscall_source *)self)->set, take_record, self);
     return NEVER_NS;
 }
 
 static void stop(void *self)
 {
-    perf_set_stop(&((struct calls *)self)->set, take_record, self);
+    perf_set_stop(&((struct syscall_source *)self)->set, take_record, self);
 }
 
 const struct source source_syscalls = {

@@ -27,7 +27,7 @@ struct register_run {
     int8_t number, count, ptrace, perf;
 };
 
-struct layout {
+struct register_layout {
     uint32_t abi;
     /* Where ptrace has the parts of a system call. */
     struct {
@@ -42,45 +42,45 @@ struct layout {
 
 /* clang-format off */
 #if defined(__x86_64__)
-static const struct layout native = {EM_X86_64 | ABI_64_BIT, {16, 15, 10, {14, 13, 12, 7}}, 0, {
+static const struct register_layout native = {EM_X86_64 | ABI_64_BIT, {16, 15, 10, {14, 13, 12, 7}}, 0, {
     {0, 1, 10, 0}, {1, 1, 12, 3}, {2, 1, 11, 2}, {3, 1, 5, 1}, {4, 2, 13, 4}, {6, 1, 4, 6},
     {7, 1, 19, 7}, {8, 1, 9, 16}, {9, 1, 8, 17}, {10, 1, 7, 18}, {11, 1, 6, 19}, {12, 1, 3, 20},
     {13, 1, 2, 21}, {14, 1, 1, 22}, {15, 1, 0, 23}, {COPIED_PC, 1, 16, 8}}};
-static const struct layout compat = {EM_386, {16, 15, 10, {5, 11, 12, 13}}, 0, {
+static const struct register_layout compat = {EM_386, {16, 15, 10, {5, 11, 12, 13}}, 0, {
     {0, 1, 10, 0}, {1, 2, 11, 2}, {3, 1, 5, 1}, {4, 1, 19, 7}, {5, 1, 4, 6}, {6, 2, 13, 4},
     {COPIED_PC, 1, 16, 8}}};
 enum { AT_SEGMENT = 17, SEGMENT_32_BIT = 0x23 };
 #elif defined(__i386__)
-static const struct layout native = {EM_386, {12, 11, 6, {0, 1, 2, 3}}, 0, {
+static const struct register_layout native = {EM_386, {12, 11, 6, {0, 1, 2, 3}}, 0, {
     {0, 1, 6, 0}, {1, 2, 1, 2}, {3, 1, 0, 1}, {4, 1, 15, 7}, {5, 1, 5, 6}, {6, 2, 3, 4},
     {COPIED_PC, 1, 12, 8}}};
 enum { AT_SEGMENT = 13, SEGMENT_64_BIT = 0x33 };
 #elif defined(__arm__)
-static const struct layout native = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
+static const struct register_layout native = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
     {0, 15, 0, 0}, {COPIED_PC, 1, 15, 15}, {COPIED_ARM_STATUS, 1, ARM_STATUS, NONE}}};
 #elif defined(__aarch64__)
-static const struct layout native = {EM_AARCH64 | ABI_64_BIT | BYTE_ORDER_FLAG,
+static const struct register_layout native = {EM_AARCH64 | ABI_64_BIT | BYTE_ORDER_FLAG,
     {32, 8, 0, {0, 1, 2, 3}}, 33, {{0, 32, 0, 0}, {COPIED_PC, 1, 32, 32}}};
-static const struct layout compat = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
+static const struct register_layout compat = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
     {0, 15, 0, 0}, {COPIED_PC, 1, 15, 32}, {COPIED_ARM_STATUS, 1, ARM_STATUS, NONE}}};
 enum { STATE_WORDS = 34, COMPAT_STATE_WORDS = 18 };
 #define CALL_INSTRUCTION "\x01\x00\x00\xd4" /* svc #0 */
 #elif defined(__powerpc__) && !defined(__powerpc64__)
-static const struct layout native = {EM_PPC | BYTE_ORDER_FLAG, {32, 0, 3, {34, 4, 5, 6}}, 33, {
+static const struct register_layout native = {EM_PPC | BYTE_ORDER_FLAG, {32, 0, 3, {34, 4, 5, 6}}, 33, {
     {0, 32, 0, 0}, {COPIED_PC, 1, 32, 32}, {COPIED_PPC_LINK, 1, 36, 36}}};
 enum { AT_CONDITIONS = 38, AT_TRAP = 40, FAILED = 0x10000000, TRAP_CALL = 0xc00 };
 #elif defined(__mips__)
 /* After a call has failed, the place of register 0 is not 0; since Linux 2.6.36 it has the number. */
-static const struct layout native = {EM_MIPS | WORD_FLAG | BYTE_ORDER_FLAG,
+static const struct register_layout native = {EM_MIPS | WORD_FLAG | BYTE_ORDER_FLAG,
     {34, 0, 2, {4, 5, 6, 26}}, 0, {{1, 25, 1, 1}, {28, 4, 28, 28}, {COPIED_PC, 1, 34, 0}}};
 enum { AT_FAILED = 7, POKED_PC = 64, SYSCALL = 0xc };
 #elif defined(__riscv)
-static const struct layout native = {MACHINE_RISCV | WORD_FLAG, {0, 17, 10, {10, 11, 12, 13}}, 32, {
+static const struct register_layout native = {MACHINE_RISCV | WORD_FLAG, {0, 17, 10, {10, 11, 12, 13}}, 32, {
     {1, 31, 1, 1}, {COPIED_PC, 1, 0, 0}}};
 enum { STATE_WORDS = 32, COMPAT_STATE_WORDS = 32 };
 #define CALL_INSTRUCTION "\x73\x00\x00\x00" /* ecall */
 #else
-static const struct layout native = {0};
+static const struct register_layout native = {0};
 #endif
 /* clang-format on */
 
@@ -115,8 +115,8 @@ unsigned cpu_stack_pointer(uint32_t abi)
     }
 }
 
-static void set_registers(const struct layout *layout, const uint64_t *words, bool from_perf,
-                          struct thread_stack *stack)
+static void set_registers(const struct register_layout *layout, const uint64_t *words,
+                          bool from_perf, struct thread_stack *stack)
 {
     uint64_t width = layout->abi & ABI_64_BIT ? UINT64_MAX : UINT32_MAX;
     stack->abi = layout->abi;
@@ -317,7 +317,7 @@ static long number_from_code(const struct cpu_state *state)
 
 bool cpu_state_call(const struct cpu_state *state, struct system_call *call)
 {
-    const struct layout *layout = LAYOUT(state->is_compat);
+    const struct register_layout *layout = LAYOUT(state->is_compat);
     call->is_compat = state->is_compat;
     call->number = (long)state->word[layout->at.number];
     call->result = (long)state->word[layout->at.result];
@@ -349,7 +349,7 @@ bool cpu_state_call(const struct cpu_state *state, struct system_call *call)
 
 bool cpu_state_lacks_first_argument(const struct cpu_state *state)
 {
-    const struct layout *layout = LAYOUT(state->is_compat);
+    const struct register_layout *layout = LAYOUT(state->is_compat);
     return layout->at.arguments[0] == layout->at.result;
 }
 
@@ -369,7 +369,7 @@ void cpu_state_show_call(const struct cpu_state *state, bool shown)
 
 void cpu_state_call_again(struct cpu_state *state, const struct system_call *call)
 {
-    const struct layout *layout = LAYOUT(state->is_compat);
+    const struct register_layout *layout = LAYOUT(state->is_compat);
     for (size_t i = 0; i < CALL_ARGUMENTS; i++)
         state->word[layout->at.arguments[i]] = call->arguments[i];
 #if defined(__x86_64__) || defined(__i386__)

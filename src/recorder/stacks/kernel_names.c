@@ -16,7 +16,7 @@ enum {
     STAND_IN_LIMIT = 1 << 30, /* no kernel lies below this */
 };
 
-struct symbol {
+struct kallsyms_entry {
     uint64_t address;
     uint32_t name; /* in `texts`; 0 for what is not a function, and only ends the one before */
 };
@@ -33,7 +33,7 @@ static void emit_symbol(struct recorder *recorder, uint64_t start, uint64_t leng
 
 static void send_name(const struct kernel_names *names, struct recorder *recorder, uint64_t address)
 {
-    const struct symbol *symbols = (const void *)names->symbols.bytes;
+    const struct kallsyms_entry *symbols = (const void *)names->symbols.bytes;
     size_t count = names->symbols.size / sizeof *symbols;
     size_t after = 0;
     for (size_t last = count; after < last;) {
@@ -45,7 +45,7 @@ static void send_name(const struct kernel_names *names, struct recorder *recorde
     }
     if (!after || after == count || !symbols[after - 1].name)
         return;
-    const struct symbol *symbol = &symbols[after - 1];
+    const struct kallsyms_entry *symbol = &symbols[after - 1];
     const char *name = (const char *)names->texts.bytes + symbol->name;
     uint64_t length = symbols[after].address - symbol->address;
     if (address - symbol->address < FUNCTION_BYTES_MOST)
@@ -86,7 +86,7 @@ uint64_t kernel_names_stand_in(struct kernel_names *names, struct recorder *reco
 static void take_line(struct kernel_names *names, struct recorder *recorder, char *line)
 {
     char *at;
-    struct symbol symbol = {strtoull(line, &at, 16), 0};
+    struct kallsyms_entry symbol = {strtoull(line, &at, 16), 0};
     if (!symbol.address || strnlen(at, 4) < 4)
         return;
     char *name = at + 3;
@@ -104,8 +104,8 @@ static void take_line(struct kernel_names *names, struct recorder *recorder, cha
 
 static int by_address(const void *one, const void *other)
 {
-    const struct symbol *a = one;
-    const struct symbol *b = other;
+    const struct kallsyms_entry *a = one;
+    const struct kallsyms_entry *b = other;
     if (a->address != b->address)
         return a->address < b->address ? -1 : 1;
     return (a->name > b->name) - (a->name < b->name);
@@ -113,7 +113,7 @@ static int by_address(const void *one, const void *other)
 
 static void finish_reading(struct kernel_names *names, struct recorder *recorder)
 {
-    struct symbol *symbols = (void *)names->symbols.bytes;
+    struct kallsyms_entry *symbols = (void *)names->symbols.bytes;
     size_t count = names->symbols.size / sizeof *symbols;
     size_t sorted = 1;
     /* The kernel's own come in order, and without modules there are no others. */

@@ -34,7 +34,7 @@ static struct moment at(uint64_t time_ns)
 /* Reading /proc. A change came about at some time since the last look. What is new is taken to have
  * been there all along, unless something else was; then neither is trusted in between. */
 
-struct reading {
+struct found_mappings {
     struct mappings *mappings;
     struct mapped_process *process;
     struct buffer found; /* struct mapped_code */
@@ -44,7 +44,7 @@ struct reading {
 
 static void take_line(void *context, const struct maps_line *line)
 {
-    struct reading *reading = context;
+    struct found_mappings *reading = context;
     if (strcmp(line->path, "[vdso]") == 0) { /* it waits for a file to tell the word size */
         reading->vdso = *line;
         reading->vdso.path = "[vdso]";
@@ -66,7 +66,7 @@ static bool agree(const struct mapped_code *a, const struct mapped_code *b)
     return a->file == b->file && (!a->file || a->start - a->offset == b->start - b->offset);
 }
 
-static void take_found(struct reading *reading, struct mapped_code found, uint64_t now_ns)
+static void take_found(struct found_mappings *reading, struct mapped_code found, uint64_t now_ns)
 {
     struct mapping_table *table = &reading->mappings->table;
     struct mapped_process *process = reading->process;
@@ -89,7 +89,7 @@ static void take_found(struct reading *reading, struct mapped_code found, uint64
 
 static void read_maps(struct mappings *mappings, struct mapped_process *process, uint64_t now_ns)
 {
-    struct reading reading = {mappings, process, {0}, mappings->polled_ns, {0}};
+    struct found_mappings reading = {mappings, process, {0}, mappings->polled_ns, {0}};
     if (now_ns < reading.since_ns) /* for a stack that was on its way during the last look */
         reading.since_ns = now_ns;
     if (process->checked_ns > reading.since_ns)

@@ -24,7 +24,7 @@ void interrupts_emit_names(struct recorder *recorder)
     buffer_free(&text);
 }
 
-struct counting {
+struct interrupt_reading {
     struct recorder *recorder;
     struct interrupt_counts *counts;
     uint64_t now_ns;
@@ -32,7 +32,7 @@ struct counting {
 
 static void emit_count(void *context, const struct interrupt_line *line)
 {
-    const struct counting *counting = context;
+    const struct interrupt_reading *counting = context;
     struct interrupt_counts *counts = counting->counts;
     uint64_t *total = idmap_get(&counts->totals, line->irq);
     if (!total) {
@@ -52,7 +52,7 @@ static void emit_count(void *context, const struct interrupt_line *line)
 void interrupts_emit_counts(struct recorder *recorder, struct interrupt_counts *counts,
                             uint64_t now_ns)
 {
-    struct counting counting = {recorder, counts, now_ns};
+    struct interrupt_reading counting = {recorder, counts, now_ns};
     if (now_ns < counts->due_ns)
         return;
     uint64_t began_ns = clock_now_ns();

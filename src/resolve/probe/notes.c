@@ -14,7 +14,7 @@ enum {
     ALIVE_MOST = 4096, /* tasks, or locks, at one time; further tasks count as unknown */
 };
 
-struct task {
+struct probe_task {
     uint32_t address;
     int32_t tid;
     int32_t prio;         /* as last described */
@@ -38,7 +38,7 @@ struct expansion {
     struct address_space *space;
     struct raw_stacks stacks;
     struct idmap tasks, locks; /* by address */
-    struct task idle, unknown, *running;
+    struct probe_task idle, unknown, *running;
     int32_t last_tid;
     uint64_t now_ns;
     uint32_t open_irqs[IRQS_OPEN_MOST];
@@ -49,7 +49,8 @@ struct expansion {
     uint32_t high_half;
 };
 
-static struct event event_now(const struct expansion *self, enum kind kind, const struct task *task)
+static struct event event_now(const struct expansion *self, enum kind kind,
+                              const struct probe_task *task)
 {
     return event_make(kind, self->now_ns, 0, task->tid);
 }
@@ -65,7 +66,7 @@ static void pass_copy(void *self, const struct event *event)
     pass(self, &copy);
 }
 
-static bool is_real(const struct task *task)
+static bool is_real(const struct probe_task *task)
 {
     return task->tid > 0;
 }
@@ -76,18 +77,18 @@ static int32_t prio_of(const struct expansion *self, uint32_t priority)
                                                           : (int32_t)(uint8_t)priority;
 }
 
-static struct task *task_at(struct expansion *self, uint32_t address)
+static struct probe_task *task_at(struct expansion *self, uint32_t address)
 {
     if (address == NOTE_IDLE_TASK || address == self->settings->idle_task)
         return &self->idle;
     if (address == NOTE_UNKNOWN_TASK)
         return &self->unknown;
-    struct task *task = idmap_get(&self->tasks, address);
+    struct probe_task *task = idmap_get(&self->tasks, address);
     if (!task && self->tasks.count >= ALIVE_MOST)
         return &self->unknown;
     if (!task) {
-        task = g_new(struct task, 1);
-        *task = (struct task){address, ++self->last_tid, PRIO_UNKNOWN, .is_asleep = true};
+        task = g_new(struct probe_task, 1);
+        *task = (struct probe_task){address, ++self->last_tid, PRIO_UNKNOWN, .is_asleep = true};
         idmap_put(&self->tasks, address, task);
     }
     return task;
@@ -95,12 +96,13 @@ static struct task *task_at(struct expansion *self, uint32_t address)
 
 static void free_task(void *pointer)
 {
-    struct task *task = pointer;
+    struct probe_task *task = pointer;
     g_clear_pointer(&task->open_calls, g_array_unref);
     g_free(task);
 }
 
-static void describe(struct expansion *self, struct task *task, const char *name, int32_t prio)
+static void describe(struct expansion *self, struct probe_task *task, const char *name,
+                     int32_t prio)
 {
     char made[NAME_SIZE];
     if (!*name) {
@@ -120,7 +122,7 @@ static void describe(struct expansion *self, struct task *task, const char *name
     pass(self, &event);
 }
 
-static void forget(struct expansion *self, struct task *task)
+static void forget(struct expansion *self, struct probe_task *task)
 {
     if (!*task->name)
         describe(self, task, "", task->prio);
@@ -131,7 +133,7 @@ static void forget(struct expansion *self, struct task *task)
 
 static void take_start(struct expansion *self, uint32_t address)
 {
-    struct task *earlier = idmap_get(&self->tasks, address);
+    struct probe_task *earlier = idmap_get(&self->tasks, address);
     if (earlier)
         forget(self, earlier);
     struct event event = event_now(self, KIND_THREAD_START, task_at(self, address));
@@ -141,7 +143,7 @@ static void take_start(struct expansion *self, uint32_t address)
         pass(self, &event);
 }
 
-static void take_exit(struct expansion *self, struct task *task)
+static void take_exit(struct expansion *self, struct probe_task *task)
 {
     if (!is_real(task))
         return;
@@ -157,7 +159,7 @@ static void take_exit(struct expansion *self, struct task *task)
     forget(self, task);
 }
 
-static void end_wait(struct expansion *self, struct task *task)
+static void end_wait(struct expansion *self, struct probe_task *task)
 {
     if (!task->is_waiting)
         return;
@@ -186,8 +188,8 @@ static void begin_irq(struct expansion *self, uint32_t number)
 
 static void take_switch(struct expansion *self, const struct unpacked_note *note)
 {
-    struct task *left = self->running;
-    struct task *next = task_at(self, note->a);
+    struct probe_task *left = self->running;
+    struct probe_task *next = task_at(self, note->a);
     if (next == left)
         return;
     while (self->irq_depth)
@@ -211,7 +213,7 @@ static void take_switch(struct expansion *self, const struct unpacked_note *note
 /* Kernels also put a task on a ready list to change its priority. */
 static void take_ready(struct expansion *self, const struct unpacked_note *note)
 {
-    struct task *task = task_at(self, note->a);
+    struct probe_task *task = task_at(self, note->a);
     bool from_irq = note->b || self->irq_depth;
     if (task == self->running)
         end_wait(self, task);
@@ -252,7 +254,7 @@ static struct lock *lock_at(struct expansion *self, uint32_t address, const char
 
 static void take_wait(struct expansion *self, const struct unpacked_note *note, const char *name)
 {
-    struct task *task = self->running;
+    struct probe_task *task = self->running;
     if (!is_real(task))
         return;
     end_wait(self, task);
@@ -323,7 +325,7 @@ static uint32_t inside(const struct expansion *self, uint32_t function)
 /* An exit also ends the calls inside it, which a longjmp has left open. */
 static void take_call(struct expansion *self, const struct unpacked_note *note)
 {
-    struct task *task = self->running;
+    struct probe_task *task = self->running;
     if (!task->open_calls)
         task->open_calls = g_array_new(false, false, sizeof(uint32_t));
     GArray *calls = task->open_calls;
@@ -364,7 +366,7 @@ static void pass_labelled(struct expansion *self, struct event *event, uint32_t 
 
 static void take_annotation(struct expansion *self, const struct unpacked_note *note)
 {
-    struct task *task = self->running;
+    struct probe_task *task = self->running;
     uint64_t value = unzigzag((uint64_t)self->high_half << 32 | note->b);
     struct event event = event_now(self, KIND_MARK, task);
     if (note->type == NOTE_SPAN_END) {
@@ -469,7 +471,7 @@ void expansion_take(struct expansion *self, uint64_t time_ns, const struct unpac
     self->name_pieces = self->high_half = 0;
 }
 
-static void drop_what_is_open(struct task *task)
+static void drop_what_is_open(struct probe_task *task)
 {
     task->is_asleep = true; /* so that its next wakeup counts */
     task->is_waiting = false;
@@ -479,7 +481,7 @@ static void drop_what_is_open(struct task *task)
 
 void expansion_resume(struct expansion *self, uint64_t time_ns, uint32_t address)
 {
-    struct task *task;
+    struct probe_task *task;
     IDMAP_EACH (&self->tasks, task)
         drop_what_is_open(task);
     drop_what_is_open(&self->idle);
@@ -499,7 +501,7 @@ void expansion_resume(struct expansion *self, uint64_t time_ns, uint32_t address
 
 void expansion_end_tasks(struct expansion *self, uint64_t time_ns)
 {
-    struct task *task;
+    struct probe_task *task;
     self->now_ns = time_ns;
     IDMAP_EACH (&self->tasks, task)
         if (!*task->name)

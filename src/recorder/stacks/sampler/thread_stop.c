@@ -118,11 +118,12 @@ static bool take_first_report(struct thread_stop *stop, int status)
 }
 
 /* A struct iovec of the thread's. */
-struct piece {
+struct remote_iovec {
     unsigned long address, size;
 };
 
-static bool read_piece(const struct thread_stop *stop, unsigned long index, struct piece *piece)
+static bool read_piece(const struct thread_stop *stop, unsigned long index,
+                       struct remote_iovec *piece)
 {
     uint32_t narrow[2];
     bool is_narrow = stop->write.is_compat;
@@ -131,7 +132,7 @@ static bool read_piece(const struct thread_stop *stop, unsigned long index, stru
                            is_narrow ? (uint8_t *)narrow : (uint8_t *)piece, size) != size)
         return false;
     if (is_narrow)
-        *piece = (struct piece){narrow[0], narrow[1]};
+        *piece = (struct remote_iovec){narrow[0], narrow[1]};
     return true;
 }
 
@@ -145,7 +146,7 @@ static int size_argument(const struct system_call *call)
 static bool rest_of_write(const struct thread_stop *stop, struct system_call *rest)
 {
     unsigned long skipped = stop->written;
-    struct piece piece;
+    struct remote_iovec piece;
     *rest = stop->write;
     if (call_kind(rest) == CALL_WRITEV) {
         call_make_write(rest);
