@@ -24,4 +24,9 @@ static inline enum syscall_abi syscall_abi_for(bool is_64_bit)
 #endif
 }
 
+/* Sets of futex operations, as bits: LOCK_PI and LOCK_PI2; and WAIT, WAIT_BITSET, WAIT_REQUEUE_PI.
+ */
+#define FUTEX_OPERATIONS_THAT_INHERIT (1U << 6 | 1U << 13)
+#define FUTEX_OPERATIONS_THAT_WAIT (1U << 0 | 1U << 9 | 1U << 11 | FUTEX_OPERATIONS_THAT_INHERIT)
+
 #endif

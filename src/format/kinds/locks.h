@@ -8,9 +8,9 @@
     K(LOCK_ACQUIRE, lock_acquire, 48, LOCKS, OPEN, A(lock) P(site) U(type) U(flags)) \
     K(LOCK_RELEASE, lock_release, 49, LOCKS, NONE, A(lock)) \
     /* `tid` starts to wait. holder_tid is 0 if there is none or it is unknown. A wait on a \
-     * condition gives up `mutex`. */ \
+     * condition gives up `mutex`. One that was found from outside began age_ns ago. */ \
     K(WAIT_BEGIN, wait_begin, 50, WAITS, OPEN, \
-      A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags) U(mutex)) \
+      A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags) U(mutex) U(age_ns)) \
     /* `result` is 0 or an errno value; waker_tid released or signalled, or is 0 if unknown. */ \
     K(WAIT_END, wait_end, 51, WAITS, NONE, A(lock) I(waker_tid) U(result) P(waker_site)) \
     /* Data: the lock's variable, or where it was created. Precedes the lock's first use. */ \
@@ -59,6 +59,7 @@ enum lock_flag {
     LOCK_TIMED = 1 << 1,
     LOCK_INHERITS = 1 << 2, /* priority inheritance */
     LOCK_ROBUST = 1 << 3,
+    LOCK_GLIMPSED = 1 << 4, /* a look from outside found this wait, and missed others like it */
 };
 
 enum lock_note {

@@ -21,10 +21,6 @@ static const int futex_calls[][2] = {
     [ABI_OTHER] = {SYS_futex, SYS_futex},
 };
 
-/* Sets of futex operations, as bits. */
-#define OPERATIONS_THAT_INHERIT (1U << 6 | 1U << 13)
-#define OPERATIONS_THAT_WAIT (1U << 0 | 1U << 9 | 1U << 11 | OPERATIONS_THAT_INHERIT)
-
 struct futex_wait {
     uint64_t address;
     int32_t pid, waker_tid;
@@ -150,7 +146,7 @@ static void enter_futex(struct syscall_source *calls, const struct syscall_edge 
     uint64_t address = argument(calls, call, 0);
     unsigned operation = 1U << (argument(calls, call, 1) & 31);
     struct futex_wait *wait;
-    if (!(operation & OPERATIONS_THAT_WAIT)) {
+    if (!(operation & FUTEX_OPERATIONS_THAT_WAIT)) {
         IDMAP_EACH (&calls->waits, wait)
             if (wait->address == address && wait->pid == call->pid)
                 wait->waker_tid = call->event.tid;
@@ -158,7 +154,7 @@ static void enter_futex(struct syscall_source *calls, const struct syscall_edge 
     }
     struct event record = wait_record(call, KIND_WAIT_BEGIN, address);
     record.as.wait_begin.type = LOCK_FUTEX;
-    record.as.wait_begin.flags = (operation & OPERATIONS_THAT_INHERIT ? LOCK_INHERITS : 0) |
+    record.as.wait_begin.flags = (operation & FUTEX_OPERATIONS_THAT_INHERIT ? LOCK_INHERITS : 0) |
                                  (argument(calls, call, 3) ? LOCK_TIMED : 0);
     recorder_emit(calls->recorder, &record);
     wait = memory_new(1, sizeof *wait);

@@ -97,6 +97,21 @@ static void add_kernel_frames(struct stack_sender *sender, const char *lines, si
                                         (size_t)(end - lines));
 }
 
+static void emit_futex(struct recorder *recorder, const struct sighting *sighting)
+{
+    const struct futex_wait *futex = &sighting->futex;
+    const struct task *owner = futex->owner_tid > 0 ? tasks_find(recorder, futex->owner_tid) : NULL;
+    struct event record =
+        event_make(KIND_FUTEX_SEEN, sighting->time_ns, CPU_NONE, sighting->stack.tid);
+    record.as.futex_seen.lock = futex->address;
+    if (owner && (futex->inherits || owner->pid == sighting->stack.pid))
+        record.as.futex_seen.holder_tid = futex->owner_tid;
+    record.as.futex_seen.flags = futex->inherits ? LOCK_INHERITS : 0;
+    record.as.futex_seen.after_stop = sighting->is_woken;
+    if (recorder->settings->classes & EVENTS_WAITS)
+        recorder_emit(recorder, &record);
+}
+
 static void take_stack(struct sampler_client *client, struct sighting *sighting,
                        const uint8_t *rest)
 {
@@ -125,6 +140,8 @@ static void take_stack(struct sampler_client *client, struct sighting *sighting,
         stack->bytes = rest + sighting->names_size;
         stack_sender_send(client->sender, stack, &record);
     }
+    if (sighting->futex.address && sighting->is_woken == (sighting->type == SIGHTING_STILL_WAITING))
+        emit_futex(recorder, sighting);
 }
 
 static void take_sighting(struct sampler_client *client, struct sighting *sighting,

@@ -20,7 +20,7 @@ struct rhythm {
 
 struct loop {
     struct sampler sampler;
-    struct rhythm samples, wait_checks, first_checks, *charged;
+    struct rhythm samples, wait_checks, first_checks, glances, *charged;
     uint64_t settle_ns, tick;
     uint64_t awake_ns, breathed_ns; /* since when it has run; for how long it has stepped aside */
     uint32_t random;

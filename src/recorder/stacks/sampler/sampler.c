@@ -92,6 +92,7 @@ static void obey(struct loop *loop, const struct sampler_order *order)
         watch(&loop->sampler, order->pid, order->tid);
     } else if (order->type == ORDER_CHECK_WAITS) {
         loop->goes_on_checking = true;
+        loop->glances.due_ns = now_ns;
         if (loop->wait_checks.due_ns == NEVER_NS)
             loop_beat(loop, &loop->wait_checks, now_ns, WAIT_CHECK_PERIOD_NS, 0);
     } else if (order->type == ORDER_CHECK_WAITS_ONCE_MORE) {
@@ -178,6 +179,7 @@ void sampler_run(int socket, const struct sampler_plan *plan)
     sampler->socket = socket;
     loop.samples.due_ns = loop.wait_checks.due_ns = loop.first_checks.due_ns = loop.settle_ns =
         NEVER_NS;
+    loop.glances.due_ns = NEVER_NS;
     loop.tick = 1;
 
     if (plan->snapshots)

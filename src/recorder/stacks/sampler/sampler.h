@@ -5,6 +5,7 @@
 
 #include "base/stack_image.h"
 #include "linux/proc.h"
+#include "recorder/stacks/sampler/futex.h"
 
 struct sampler_plan {
     uint64_t period_ns; /* between samples of running threads; 0 for none */
@@ -48,6 +49,8 @@ struct sighting {
     uint64_t time_ns, period_ns;
     uint64_t taken_ns; /* for SIGHTING_STILL_WAITING, the time of the sighting that has the stack */
     uint64_t missed;   /* so many before this one found no room in the socket */
+    bool is_woken;     /* by a stop, after which a wait begins again */
+    struct futex_wait futex;
     struct proc_stat stat;
     struct thread_stack stack;
 };

@@ -112,6 +112,7 @@ static void check_wait(struct loop *loop, struct watched_thread *thread, bool ma
     uint64_t runs = thread_view_runs(&thread->view);
     if (!thread->checked_ns || runs != thread->runs)
         sampler_take(&loop->sampler, thread, SIGHTING_WAITING, may_stop, period_ns);
+    thread->is_dormant = runs == thread->runs;
     thread->runs = runs;
     thread->checked_ns = now_ns;
 }
@@ -127,6 +128,21 @@ static void check_waits(struct loop *loop, uint64_t now_ns)
             thread->process->cpu_ns % NS_PER_MS == 0)
             check_wait(loop, thread, loop->sampler.plan.may_stop_for_waits,
                        now_ns - loop->wait_checks.last_ns, now_ns);
+    }
+}
+
+static void glance_at_waits(struct loop *loop, uint64_t now_ns)
+{
+    struct watched_thread *thread;
+    IDMAP_EACH (&loop->sampler.threads, thread) {
+        if (thread->settling || thread->stop.phase != STOP_NONE ||
+            (thread->process->threads > THREADS_ALWAYS_GLANCED_AT && thread->is_dormant) ||
+            !has_run_since(loop, thread->process, loop->glances.last_ns, now_ns))
+            continue;
+        breathe(loop);
+        if (waits_somewhere_new(&thread->view, &thread->sighting.stat, &thread->recent_waits) &&
+            thread->recent_waits.next > 1)
+            check_wait(loop, thread, loop->sampler.plan.may_stop_for_waits, 0, now_ns);
     }
 }
 
@@ -206,6 +222,11 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
                   has_spare ? SAMPLING_SHARE : WAIT_CHECKS_SHARE);
         if (!loop->goes_on_checking)
             loop->wait_checks.due_ns = NEVER_NS;
+    } else if (now_ns >= loop->glances.due_ns) {
+        glance_at_waits(loop, now_ns);
+        loop_beat(loop, &loop->glances, now_ns, GLANCE_PERIOD_NS, GLANCES_SHARE);
+        if (!loop->goes_on_checking)
+            loop->glances.due_ns = NEVER_NS;
     } else if (now_ns >= loop->first_checks.due_ns) {
         bool found = take_first_check(loop, now_ns);
         loop_beat(loop, &loop->first_checks, now_ns, SETTLE_PERIOD_NS, FIRST_CHECKS_SHARE);
@@ -251,7 +272,7 @@ void loop_sample(struct loop *loop)
 {
     struct sampler *sampler = &loop->sampler;
     /* Their first turn also opens files, and must not alone decide when the second comes. */
-    loop->samples.weight = loop->wait_checks.weight = COST_WEIGHT_MOST / 2;
+    loop->samples.weight = loop->wait_checks.weight = loop->glances.weight = COST_WEIGHT_MOST / 2;
     while (!loop->ending) {
         uint64_t before_ns = own_time_ns(loop);
         do_what_is_due(loop, clock_now_ns());
@@ -262,10 +283,11 @@ void loop_sample(struct loop *loop)
                 (own_time_ns(loop) - before_ns) * (sampler->stopping ? 2 : 1);
         if (sampler->has_woken)
             continue;
-        loop_sleep_until(loop,
-                         earlier(earlier(loop->settle_ns, loop->samples.due_ns),
-                                 earlier(loop->wait_checks.due_ns, loop->first_checks.due_ns)),
-                         true);
+        loop_sleep_until(
+            loop,
+            earlier(earlier(loop->settle_ns, earlier(loop->samples.due_ns, loop->glances.due_ns)),
+                    earlier(loop->wait_checks.due_ns, loop->first_checks.due_ns)),
+            true);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/idmap.h"
 #include "linux/maps.h"
+#include "recorder/stacks/sampler/new_waits.h"
 #include "recorder/stacks/sampler/sampler.h"
 #include "recorder/stacks/sampler/thread_stop.h"
 #include "recorder/stacks/thread_view.h"
@@ -32,6 +33,8 @@ struct watched_thread {
     uint64_t cpu_ticks;
     bool has_cpu_ticks;
 
+    struct recent_waits recent_waits;
+    bool is_dormant; /* the last check found that it had not run */
     bool awaits_first_check;
     uint64_t runs;               /* when its wait was last looked at */
     uint64_t checked_ns;         /* 0 if it never was */

@@ -213,12 +213,16 @@ void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum s
     sighting->stack.pid = thread->stop.pid;
     sighting->stack.tid = thread->stop.tid;
     sighting->type = type;
+    sighting->is_woken = false;
     sighting->time_ns = clock_now_ns();
     sighting->period_ns = period_ns;
     sighting->names_size = 0;
+    memset(&sighting->futex, 0, sizeof sighting->futex);
     thread->early_copy.size = 0;
     if (type == SIGHTING_WAITING) {
         in_call = thread_view_call(&thread->view, &call, &sighting->stat);
+        if (in_call)
+            sighting->futex = futex_wait_read(&thread->view, &call);
         sighting->names_size =
             (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
     }
@@ -227,6 +231,18 @@ void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum s
     if (!may_stop || !is_harmless_to_stop(sampler, thread, in_call ? &call : NULL) ||
         !ask_to_stop(sampler, thread))
         peek(sampler, thread);
+}
+
+/* An old kernel shows a lock's words only now, and some show the call only now. */
+static void read_futex_while_held(struct watched_thread *thread)
+{
+    struct sighting *sighting = &thread->sighting;
+    struct system_call call;
+    if (sighting->type != SIGHTING_WAITING || sighting->futex.owner_tid ||
+        !cpu_state_call(&thread->stop.state, &call) ||
+        cpu_state_lacks_first_argument(&thread->stop.state) || !futex_waited_on(&call))
+        return;
+    sighting->futex = futex_wait_read(&thread->view, &call);
 }
 
 static void take_held(struct sampler *sampler, struct watched_thread *thread)
@@ -243,6 +259,8 @@ static void take_held(struct sampler *sampler, struct watched_thread *thread)
         sighting->names_size = 0;
         thread->early_copy.size = 0;
     }
+    read_futex_while_held(thread);
+    sighting->is_woken = true;
     bool has_copy = thread->early_copy.size;
     if (has_copy)
         thread_stop_release(&thread->stop);
