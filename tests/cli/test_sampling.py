@@ -286,6 +286,16 @@ def test_stops_do_not_disturb(options):
     assert stint_json("report")["samples"] + len(events("trace.stint", "BLOCKED_AT")) > 5
 
 
+@pytest.mark.parametrize("options", [["-F", 3000], ["--snapshots", 10**6, "-F", 1000]],
+                         ids=["samples", "snapshots"])
+@pytest.mark.parametrize("compiler", ["gcc", "i686-linux-gnu-gcc"])
+def test_stops_cut_no_transfer_short(options, compiler):
+    """On i386, glibc makes the calls on sockets through socketcall()."""
+    stint("record", "-e", "stacks", "--sampler", "ptrace", *options, "--",
+          support.program("tests/programs/transfers.c", "-static", compiler=compiler), 120)
+    assert stint_json("report")["samples"] + len(events("trace.stint", "BLOCKED_AT")) > 20
+
+
 @pytest.mark.parametrize("agent, subject", [("x86_64", "i386"), ("i386", "i386"),
                                             ("i386", "x86_64")])
 def test_stops_do_not_disturb_across_word_sizes(agent, subject):

@@ -42,40 +42,41 @@ struct register_layout {
 
 /* clang-format off */
 #if defined(__x86_64__)
-static const struct register_layout native = {EM_X86_64 | ABI_64_BIT, {16, 15, 10, {14, 13, 12, 7}}, 0, {
+static const struct register_layout native = {EM_X86_64 | ABI_64_BIT, {16, 15, 10, {14, 13, 12, 7, 9}}, 0, {
     {0, 1, 10, 0}, {1, 1, 12, 3}, {2, 1, 11, 2}, {3, 1, 5, 1}, {4, 2, 13, 4}, {6, 1, 4, 6},
     {7, 1, 19, 7}, {8, 1, 9, 16}, {9, 1, 8, 17}, {10, 1, 7, 18}, {11, 1, 6, 19}, {12, 1, 3, 20},
     {13, 1, 2, 21}, {14, 1, 1, 22}, {15, 1, 0, 23}, {COPIED_PC, 1, 16, 8}}};
-static const struct register_layout compat = {EM_386, {16, 15, 10, {5, 11, 12, 13}}, 0, {
+static const struct register_layout compat = {EM_386, {16, 15, 10, {5, 11, 12, 13, 14}}, 0, {
     {0, 1, 10, 0}, {1, 2, 11, 2}, {3, 1, 5, 1}, {4, 1, 19, 7}, {5, 1, 4, 6}, {6, 2, 13, 4},
     {COPIED_PC, 1, 16, 8}}};
 enum { AT_SEGMENT = 17, SEGMENT_32_BIT = 0x23 };
 #elif defined(__i386__)
-static const struct register_layout native = {EM_386, {12, 11, 6, {0, 1, 2, 3}}, 0, {
+static const struct register_layout native = {EM_386, {12, 11, 6, {0, 1, 2, 3, 4}}, 0, {
     {0, 1, 6, 0}, {1, 2, 1, 2}, {3, 1, 0, 1}, {4, 1, 15, 7}, {5, 1, 5, 6}, {6, 2, 3, 4},
     {COPIED_PC, 1, 12, 8}}};
 enum { AT_SEGMENT = 13, SEGMENT_64_BIT = 0x33 };
 #elif defined(__arm__)
-static const struct register_layout native = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
+static const struct register_layout native = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3, 4}}, 16, {
     {0, 15, 0, 0}, {COPIED_PC, 1, 15, 15}, {COPIED_ARM_STATUS, 1, ARM_STATUS, NONE}}};
 #elif defined(__aarch64__)
 static const struct register_layout native = {EM_AARCH64 | ABI_64_BIT | BYTE_ORDER_FLAG,
-    {32, 8, 0, {0, 1, 2, 3}}, 33, {{0, 32, 0, 0}, {COPIED_PC, 1, 32, 32}}};
-static const struct register_layout compat = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3}}, 16, {
+    {32, 8, 0, {0, 1, 2, 3, 4}}, 33, {{0, 32, 0, 0}, {COPIED_PC, 1, 32, 32}}};
+static const struct register_layout compat = {EM_ARM | BYTE_ORDER_FLAG, {15, 7, 0, {17, 1, 2, 3, 4}}, 16, {
     {0, 15, 0, 0}, {COPIED_PC, 1, 15, 32}, {COPIED_ARM_STATUS, 1, ARM_STATUS, NONE}}};
 enum { STATE_WORDS = 34, COMPAT_STATE_WORDS = 18 };
 #define CALL_INSTRUCTION "\x01\x00\x00\xd4" /* svc #0 */
 #elif defined(__powerpc__) && !defined(__powerpc64__)
-static const struct register_layout native = {EM_PPC | BYTE_ORDER_FLAG, {32, 0, 3, {34, 4, 5, 6}}, 33, {
+static const struct register_layout native = {EM_PPC | BYTE_ORDER_FLAG, {32, 0, 3, {34, 4, 5, 6, 7}}, 33, {
     {0, 32, 0, 0}, {COPIED_PC, 1, 32, 32}, {COPIED_PPC_LINK, 1, 36, 36}}};
 enum { AT_CONDITIONS = 38, AT_TRAP = 40, FAILED = 0x10000000, TRAP_CALL = 0xc00 };
 #elif defined(__mips__)
-/* After a call has failed, the place of register 0 is not 0; since Linux 2.6.36 it has the number. */
+/* After a call has failed, the place of register 0 is not 0; since Linux 2.6.36 it has the number.
+ * A fifth argument is on the stack, and its place here is a spare one. */
 static const struct register_layout native = {EM_MIPS | WORD_FLAG | BYTE_ORDER_FLAG,
-    {34, 0, 2, {4, 5, 6, 26}}, 0, {{1, 25, 1, 1}, {28, 4, 28, 28}, {COPIED_PC, 1, 34, 0}}};
+    {34, 0, 2, {4, 5, 6, 26, 63}}, 0, {{1, 25, 1, 1}, {28, 4, 28, 28}, {COPIED_PC, 1, 34, 0}}};
 enum { AT_FAILED = 7, POKED_PC = 64, SYSCALL = 0xc };
 #elif defined(__riscv)
-static const struct register_layout native = {MACHINE_RISCV | WORD_FLAG, {0, 17, 10, {10, 11, 12, 13}}, 32, {
+static const struct register_layout native = {MACHINE_RISCV | WORD_FLAG, {0, 17, 10, {10, 11, 12, 13, 14}}, 32, {
     {1, 31, 1, 1}, {COPIED_PC, 1, 0, 0}}};
 enum { STATE_WORDS = 32, COMPAT_STATE_WORDS = 32 };
 #define CALL_INSTRUCTION "\x73\x00\x00\x00" /* ecall */
@@ -336,6 +337,7 @@ bool cpu_state_call(const struct cpu_state *state, struct system_call *call)
         call->result = -call->result;
     return (state->word[AT_TRAP] & ~0xfUL) == TRAP_CALL;
 #elif defined(__mips__)
+    call->arguments[4] = peek(state, (unsigned long)state->word[29] + 16);
     if (state->word[AT_FAILED]) {
         call->result = -call->result;
         return call->number;

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#define CALL_ARGUMENTS 4
+#define CALL_ARGUMENTS 5
 #define CALL_NUMBER_LOST (-1)
 
 struct system_call {
@@ -18,18 +18,25 @@ enum call_kind {
     CALL_OTHER,
     CALL_RESUMED, /* a wait that the kernel takes up again where it was */
     CALL_EPOLL,   /* the fourth argument is a timeout */
+    CALL_CLOSE,
+    /* The rest can be cut short; transfer.h finishes them. */
     CALL_READ,
+    CALL_READV,
     CALL_GETRANDOM,
     CALL_WRITE,
-    CALL_SEND,
     CALL_WRITEV,
-    CALL_CLOSE,
+    CALL_SEND, /* and sendto() */
+    CALL_SENDMSG,
+    CALL_SENDMMSG,
+    CALL_SENDFILE,
+    CALL_RECV, /* and recvfrom() */
+    CALL_RECVMSG,
+    CALL_RECVMMSG,
+    CALL_SOCKETCALL,
+    CALL_KINDS,
 };
 
 enum call_kind call_kind(const struct system_call *call);
-
-/* Changes the call's number to that of write(). */
-void call_make_write(struct system_call *call);
 
 /* Whether a thread that sleeps in this call goes on with it unchanged after a stop. */
 bool call_survives_stop(const struct system_call *call);

@@ -10,7 +10,6 @@
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,6 +18,7 @@ enum {
     REQUEST_SEIZE = 0x4206,
     REQUEST_INTERRUPT = 0x4207,
     CALL_TRAP = SIGTRAP | 0x80,
+    RESTART_IF_ALLOWED = 512, /* the kernel's ERESTARTSYS, which only a tracer sees */
     STATUS_BYTES = 4096,
 };
 
@@ -117,56 +117,6 @@ static bool take_first_report(struct thread_stop *stop, int status)
     return true;
 }
 
-/* A struct iovec of the thread's. */
-struct remote_iovec {
-    unsigned long address, size;
-};
-
-static bool read_piece(const struct thread_stop *stop, unsigned long index,
-                       struct remote_iovec *piece)
-{
-    uint32_t narrow[2];
-    bool is_narrow = stop->write.is_compat;
-    size_t size = is_narrow ? sizeof narrow : sizeof *piece;
-    if (thread_view_memory(stop->view, stop->write.arguments[1] + index * size,
-                           is_narrow ? (uint8_t *)narrow : (uint8_t *)piece, size) != size)
-        return false;
-    if (is_narrow)
-        *piece = (struct remote_iovec){narrow[0], narrow[1]};
-    return true;
-}
-
-/* Which argument is the size; the buffer is the one before. */
-static int size_argument(const struct system_call *call)
-{
-    return call_kind(call) == CALL_GETRANDOM ? 1 : 2;
-}
-
-/* The call that writes what comes after the first `written` bytes; false if nothing does. */
-static bool rest_of_write(const struct thread_stop *stop, struct system_call *rest)
-{
-    unsigned long skipped = stop->written;
-    struct remote_iovec piece;
-    *rest = stop->write;
-    if (call_kind(rest) == CALL_WRITEV) {
-        call_make_write(rest);
-        for (unsigned long i = 0;; i++, skipped -= piece.size) {
-            if (i == stop->write.arguments[2] || !read_piece(stop, i, &piece))
-                return false;
-            if (skipped < piece.size)
-                break;
-        }
-        rest->arguments[1] = piece.address;
-        rest->arguments[2] = piece.size;
-    }
-    int size_at = size_argument(rest);
-    if (skipped >= rest->arguments[size_at])
-        return false;
-    rest->arguments[size_at - 1] += skipped;
-    rest->arguments[size_at] -= skipped;
-    return true;
-}
-
 /* Has the thread make `call` from the place where it stopped, and report as it enters it. */
 static bool make_call(struct thread_stop *stop, const struct system_call *call,
                       enum stop_phase phase)
@@ -181,38 +131,61 @@ static bool make_call(struct thread_stop *stop, const struct system_call *call,
     return true;
 }
 
-static bool write_on(struct thread_stop *stop)
+static bool go_on_with_transfer(struct thread_stop *stop)
 {
-    return !handler_is_due(stop) && make_call(stop, &stop->rest, STOP_WRITE_ENTERING);
+    struct thread_stack stack;
+    struct system_call rest;
+    cpu_state_copy(&stop->state, &stack);
+    return transfer_rest(&stop->transfer, (unsigned long)stack.address, &rest) &&
+           !handler_is_due(stop) && make_call(stop, &rest, STOP_TRANSFER_ENTERING);
 }
 
-/* The thread leaves its own call, with all that has been written. Our calls were made at an exit
- * that it has already passed, so nothing is left for the kernel to restart. */
-static void end_write(struct thread_stop *stop)
+/* The thread leaves its own call, with all that has been moved. Our calls were made at an exit that
+ * it has already passed, so nothing is left for the kernel to restart. */
+static void end_transfer(struct thread_stop *stop)
 {
-    cpu_state_set_result(&stop->state, (long)stop->written);
+    long done = (long)stop->transfer.done;
+    cpu_state_set_result(&stop->state, done ? done : stop->transfer.call.result);
     cpu_state_write(&stop->state);
     detach(stop);
 }
 
-static void take_write_report(struct thread_stop *stop, int status)
+static bool stops_the_process(int signal)
+{
+    return signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+}
+
+/* While a thread is attached, even a signal that it ignores interrupts its calls. */
+static bool was_interrupted(const struct thread_stop *stop, long result)
+{
+    if (result <= 0)
+        return result == -EINTR || result == -RESTART_IF_ALLOWED;
+    struct signal_sets sets = read_signals(stop);
+    return (sets.own | sets.shared) & ~sets.blocked;
+}
+
+static void take_transfer_report(struct thread_stop *stop, int status)
 {
     struct cpu_state state;
-    struct system_call done;
+    struct system_call part;
     if (WSTOPSIG(status) != CALL_TRAP) { /* a signal, before our call began */
         stop->signal = signal_of(stop, status);
-    } else if (stop->phase == STOP_WRITE_ENTERING) {
-        stop->phase = STOP_WRITE_LEAVING;
+        /* Our own interrupt comes only now if a signal had stopped the thread first. */
+        bool is_ours = status >> 16 && WSTOPSIG(status) == SIGTRAP;
+        if ((is_ours || (stop->signal && !stops_the_process(stop->signal))) &&
+            go_on_with_transfer(stop))
+            return;
+    } else if (stop->phase == STOP_TRANSFER_ENTERING) {
+        stop->phase = STOP_TRANSFER_LEAVING;
         request(PTRACE_SYSCALL, stop->tid, 0);
         return;
-    } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &done) &&
-               done.result > 0) {
-        stop->written += (unsigned long)done.result;
-        if ((unsigned long)done.result == stop->rest.arguments[size_argument(&stop->rest)] &&
-            rest_of_write(stop, &stop->rest) && write_on(stop))
+    } else if (cpu_state_read(stop->tid, &state) && cpu_state_call(&state, &part)) {
+        bool is_whole = (unsigned long)part.result == stop->transfer.asked;
+        transfer_add(&stop->transfer, part.result);
+        if ((is_whole || was_interrupted(stop, part.result)) && go_on_with_transfer(stop))
             return;
     }
-    end_write(stop);
+    end_transfer(stop);
 }
 
 /* Setting the PC back would be enough, but that a signal which comes before the thread runs must
@@ -248,7 +221,7 @@ bool thread_stop_take(struct thread_stop *stop, int status)
     else if (stop->phase >= STOP_RESTART_ENTERING)
         take_restart_report(stop, status);
     else
-        take_write_report(stop, status);
+        take_transfer_report(stop, status);
     return false;
 }
 
@@ -278,33 +251,6 @@ static bool find_first_argument(const struct thread_stop *stop, struct system_ca
     if (found)
         call->arguments[0] = shown.arguments[0];
     return found;
-}
-
-/* /dev/zero and /dev/urandom fill any buffer unless they are interrupted, as getrandom() does, so
- * such a read is finished like a write. */
-static bool always_fills(const struct thread_stop *stop, unsigned long fd)
-{
-    char path[48];
-    struct stat file;
-    snprintf(path, sizeof path, "/proc/%d/fd/%lu", stop->tid, fd);
-    return stat(path, &file) == 0 && S_ISCHR(file.st_mode) &&
-           (file.st_rdev == makedev(1, 5) || file.st_rdev == makedev(1, 9));
-}
-
-/* Whether the stop has cut this call short. If so, `stop` is ready for the rest of it. */
-static bool is_cut_short(struct thread_stop *stop, const struct system_call *call)
-{
-    enum call_kind kind = call_kind(call);
-    if (call->result <= 0 || (kind != CALL_WRITE && kind != CALL_SEND && kind != CALL_WRITEV &&
-                              kind != CALL_READ && kind != CALL_GETRANDOM))
-        return false;
-    stop->write = *call;
-    stop->written = (unsigned long)call->result;
-    /* Most calls are whole, which shows without the cost of their first argument. */
-    return (kind == CALL_WRITEV || stop->written < call->arguments[size_argument(call)]) &&
-           find_first_argument(stop, &stop->write) &&
-           (kind != CALL_READ || always_fills(stop, stop->write.arguments[0])) &&
-           rest_of_write(stop, &stop->rest);
 }
 
 /* The registers that a handler's return has restored are still in its frame, just below the stack.
@@ -344,7 +290,10 @@ static bool undo_interruption(struct thread_stop *stop)
         return call_kind(&call) != CALL_CLOSE && !handler_is_due(stop) &&
                !returns_from_handler(stop) && find_first_argument(stop, &call) &&
                restart(stop, &call);
-    return is_cut_short(stop, &call) && !returns_from_handler(stop) && write_on(stop);
+    return transfer_is_short(&stop->transfer, stop->view, &call) &&
+           find_first_argument(stop, &call) &&
+           transfer_may_go_on(&stop->transfer, call.arguments[0]) && !returns_from_handler(stop) &&
+           go_on_with_transfer(stop);
 }
 
 void thread_stop_release(struct thread_stop *stop)

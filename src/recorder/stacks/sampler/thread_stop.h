@@ -1,21 +1,21 @@
 /* Stops one thread with ptrace and lets it go again, so that its program cannot tell.
  *
- * A stop makes some calls fail with EINTR, and cuts a long write short; both are undone. A signal
- * that comes meanwhile is passed on. Nothing here waits: the caller reaps the thread's reports with
- * waitpid() and hands them over. */
+ * A stop makes some calls fail with EINTR, and cuts a long read or write short; both are undone. A
+ * signal that comes meanwhile is passed on. Nothing here waits: the caller reaps the thread's
+ * reports with waitpid() and hands them over. */
 #ifndef STINT_RECORDER_STACKS_SAMPLER_THREAD_STOP_H
 #define STINT_RECORDER_STACKS_SAMPLER_THREAD_STOP_H
 
 #include "base/error.h"
-#include "recorder/stacks/thread_view.h"
+#include "recorder/stacks/sampler/transfer.h"
 
 enum stop_phase {
     STOP_NONE,
     STOP_ASKED,
     STOP_HELD,
-    /* Attached still, while the thread makes a call that finishes its write. */
-    STOP_WRITE_ENTERING,
-    STOP_WRITE_LEAVING,
+    /* Attached still, while the thread makes a call that finishes its read or write. */
+    STOP_TRANSFER_ENTERING,
+    STOP_TRANSFER_LEAVING,
     /* Likewise, while it is led to where the kernel will restart its call. */
     STOP_RESTART_ENTERING,
     STOP_RESTART_LEAVING,
@@ -32,8 +32,7 @@ struct thread_stop {
     bool seized; /* or else attached, which sends SIGSTOP: the only way before Linux 3.4 */
     int signal;
     uint8_t was; /* enum thread_state */
-    struct system_call write, rest;
-    unsigned long written;
+    struct transfer transfer;
 };
 
 /* A thread in STATE_STOPPED, as after Ctrl-Z, is left alone on kernels where a detach would resume
