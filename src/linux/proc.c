@@ -144,15 +144,3 @@ bool proc_switch_count(uint64_t *count)
     buffer_free(&text);
     return found;
 }
-
-int proc_cpu_count(void)
-{
-    /* /proc/stat has a line for each CPU that is online, and needs no sysfs. */
-    struct buffer text = {0};
-    uint64_t highest = 0;
-    if (file_read_all("/proc/stat", &text))
-        for (const char *at = (char *)text.bytes; (at = strstr(at, "\ncpu"));)
-            at = proc_number(at + 4, &highest);
-    buffer_free(&text);
-    return highest < CPU_LIMIT ? (int)highest + 1 : CPU_LIMIT;
-}

@@ -45,7 +45,4 @@ void proc_each(int32_t pid, void (*take)(void *context, int32_t id), void *conte
 /* The kernel's count of context switches since boot. */
 bool proc_switch_count(uint64_t *count);
 
-/* One more than the number of the highest CPU that is online. */
-int proc_cpu_count(void);
-
 #endif

@@ -1,5 +1,6 @@
 #include "recorder/doctor.h"
 
+#include "linux/cpus.h"
 #include "recorder/recorder.h"
 #include "recorder/switches/poll/abilities.h"
 
@@ -55,7 +56,9 @@ static bool discard(void *self, const uint8_t *bytes, size_t size, struct error 
 static void describe_system(struct findings *findings)
 {
     struct utsname system;
-    int cpus = proc_cpu_count();
+    struct cpu_list online;
+    cpus_online(&online);
+    int cpus = cpu_list_end(&online);
     uname(&system);
     add(findings, "system", "%s %s on %s, %d CPU%s, %s", system.sysname, system.release,
         system.machine, cpus, cpus == 1 ? "" : "s", geteuid() ? "without root" : "as root");

@@ -5,6 +5,8 @@
 #include "base/cursor.h"
 #include "base/duration.h"
 #include "format/classes.h"
+#include "linux/cpus.h"
+#include "linux/time_namespace.h"
 #include "recorder/detach.h"
 
 #include <assert.h>
@@ -21,7 +23,8 @@ void recorder_init(struct recorder *recorder, const struct record_settings *sett
     memset(recorder, 0, sizeof *recorder);
     recorder->settings = settings;
     recorder->own_pid = getpid();
-    recorder->cpus = proc_cpu_count();
+    recorder->cpus = cpus_present_end();
+    recorder->kernel_clock_offset_ns = time_namespace_offset_ns(recorder->own_pid);
     recorder->stop_ns = NEVER_NS;
     recorder->failure_status = 1;
     recorder->detaching = -1;
@@ -106,7 +109,6 @@ static void note_facts(struct recorder *recorder)
     recorder_fact(recorder, "source=%s",
                   recorder->switch_source ? recorder->switch_source : "none");
     recorder_fact(recorder, "events=%s", classes_text(recorder->claimed).text);
-    recorder_fact(recorder, "cpus=%d", recorder->cpus);
     recorder_fact(recorder, "system=%s %s", system.sysname, system.release);
     recorder_fact(recorder, "machine=%s", system.machine);
     recorder_fact(recorder, "host=%s", system.nodename);
@@ -248,6 +250,15 @@ void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, ui
     record.as.loss.count = count;
     record.as.loss.gap_ns = gap_ns;
     recorder->lost += count;
+    recorder_emit(recorder, &record);
+}
+
+void recorder_emit_running(struct recorder *recorder, int cpu, int32_t tid, struct moment when)
+{
+    struct event record = event_make(KIND_THREAD_STATE, when.time, cpu, tid);
+    record.clock = when.clock;
+    record.as.thread_state.state = STATE_RUNNING;
+    record.as.thread_state.prio = tasks_get(recorder, tid, when)->prio;
     recorder_emit(recorder, &record);
 }
 

@@ -27,7 +27,8 @@ struct recorder {
     struct program program;
     struct idmap tasks; /* tid to struct task */
     int32_t own_pid;
-    int cpus;
+    int cpus; /* one more than the highest that is present; some may be offline */
+    uint64_t kernel_clock_offset_ns; /* to add to the kernel's own CLOCK_MONOTONIC, to have ours */
     unsigned claimed;          /* the classes being recorded */
     const char *switch_source; /* its name, or NULL */
     uint64_t begin_ns;
@@ -95,6 +96,8 @@ void recorder_emit(struct recorder *recorder, const struct event *record);
 /* `count` events are missing from the `gap_ns` before `end`. */
 void recorder_emit_loss(struct recorder *recorder, int cpu, unsigned classes, uint64_t count,
                         struct moment end, uint64_t gap_ns);
+/* Says that `tid` has the CPU, for one that may never switch. */
+void recorder_emit_running(struct recorder *recorder, int cpu, int32_t tid, struct moment when);
 /* Says that `clock` read `ticks` at `time_ns`. */
 void recorder_emit_sync(struct recorder *recorder, enum raw_clock clock, uint64_t ticks,
                         uint64_t hz, uint64_t time_ns);

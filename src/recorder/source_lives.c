@@ -74,7 +74,7 @@ static void take_record(void *recorder, struct perf_record *record)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     struct perf_set *set = self;
-    if (set->fd_count)
+    if (set->event_count)
         perf_set_drain(set, take_record, set->recorder);
     else
         tasks_rescan(set->recorder, now_ns);

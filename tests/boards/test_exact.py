@@ -1,6 +1,7 @@
 """The sources that see every switch, on boards: ftrace and perf."""
 
 import guest
+import known_states
 import pytest
 from support import events, stint_json
 from truth import truth
@@ -39,6 +40,21 @@ def test_every_switch_is_caught(board, tmp_path):
         assert counted > 300 and abs(counted - recorded) <= 4
     score = truth.score(tmp_path / "truth.stint", run.save("truth.log", tmp_path))
     assert score.time_right >= 0.995 and score.runs_seen == 1
+
+
+@on_ftrace
+def test_both_readers_of_trace_events_have_the_right_states(board, tmp_path):
+    """With KERNEL, the recordings that this leaves in tmp_path are for test_old_kernels.py."""
+    sources = ["ftrace", "perf"]
+    record = "stint-agent -e switches,wakeups --source"
+    run = board.run([command for source in sources for command in (
+        f"{record} {source} -o {source}-states.raw -- states",
+        f"{record} {source} -o {source}.raw -- workload 31 400 {source}.truth")],
+        [board.agent(), board.build(truth.SOURCE), board.build(known_states.SOURCE)])
+    for source in sources:
+        known_states.check(run.save(f"{source}-states.raw", tmp_path))
+        score = truth.score(*(run.save(f"{source}.{kind}", tmp_path) for kind in ("raw", "truth")))
+        assert score.time_right >= 0.995 and score.runs_seen == 1
 
 
 @pytest.mark.parametrize("board", guest.boards("pc-dual"), ids=str)

@@ -3,6 +3,7 @@
 #include "base/atomic.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "recorder/perf/hotplug.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -62,6 +63,8 @@ static int open_as(struct perf_event_attr attr, int32_t tid, int cpu, bool old_c
     attr.use_clockid = !old_clock;
     attr.clockid = old_clock ? 0 : CLOCK_MONOTONIC;
     attr.sample_id_all = !no_trailer;
+    if (tid == PERF_EVERY_THREAD)
+        attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_ID;
     int fd = (int)syscall(SYS_perf_event_open, &attr, tid, cpu, -1, 0);
     if (fd >= 0)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
@@ -72,7 +75,7 @@ static int open_as(struct perf_event_attr attr, int32_t tid, int cpu, bool old_c
 static int open_event(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
                       int cpu)
 {
-    if (set->fd_count)
+    if (set->event_count)
         return open_as(*attr, tid, cpu, set->old_clock, set->no_trailer);
     int fd = -1;
     for (int age = 0; age < 3 && fd < 0 && (age == 0 || errno == EINVAL || errno == E2BIG); age++) {
@@ -98,25 +101,29 @@ static bool map_ring(struct perf_set *set, struct perf_ring *ring, int fd)
     ring->page = memory;
     ring->data = (const uint8_t *)memory + page_bytes();
     ring->fd = fd;
+    ring->tail = ring->head = 0;
     if (set->source)
         recorder_watch(set->recorder, fd, set->source);
     return true;
 }
 
-static bool add_on_cpu(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
-                       int cpu, const char *filter)
+bool perf_set_add_on_cpu(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
+                         int cpu, const char *filter)
 {
-    struct perf_ring *ring = &set->rings[cpu < 0 ? 0 : cpu];
-    int fd = open_event(set, attr, tid, cpu);
-    if (fd < 0)
-        return errno == ENODEV && set->fd_count; /* that CPU is offline */
-    set->fds = memory_resize(set->fds, set->fd_count + 1, sizeof fd);
-    set->fds[set->fd_count++] = fd;
-    set->sample_type = attr->sample_type;
-    if (filter && ioctl(fd, PERF_EVENT_IOC_SET_FILTER, filter) != 0)
+    const struct open_event event = {open_event(set, attr, tid, cpu), cpu < 0 ? 0 : cpu};
+    struct perf_ring *ring = &set->rings[event.cpu];
+    if (event.fd < 0)
         return false;
-    return ring->fd < 0 ? map_ring(set, ring, fd)
-                        : ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0;
+    set->events = memory_resize(set->events, set->event_count + 1, sizeof event);
+    set->events[set->event_count++] = event;
+    set->sample_type = attr->sample_type;
+    if (filter && ioctl(event.fd, PERF_EVENT_IOC_SET_FILTER, filter) != 0)
+        return false;
+    if (ring->fd >= 0)
+        return ioctl(event.fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0;
+    if (tid == PERF_EVERY_THREAD)
+        ring->first_id = perf_read(event.fd).id;
+    return map_ring(set, ring, event.fd);
 }
 
 static void make_rings(struct perf_set *set)
@@ -131,10 +138,15 @@ static void make_rings(struct perf_set *set)
 bool perf_set_add(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
                   const char *filter)
 {
+    const size_t count_before = set->event_count;
     make_rings(set);
     for (int cpu = 0; cpu < set->recorder->cpus; cpu++)
-        if (!add_on_cpu(set, attr, tid, cpu, filter))
+        if (!perf_set_add_on_cpu(set, attr, tid, cpu, filter) && errno != ENODEV /* offline */)
             return false;
+    if (set->event_count == count_before)
+        return false;
+    if (tid == PERF_EVERY_THREAD)
+        perf_hotplug_remember(set, attr, filter);
     return true;
 }
 
@@ -165,8 +177,16 @@ bool perf_set_add_program(struct perf_set *set, const struct perf_event_attr *at
 
 void perf_set_enable(struct perf_set *set, bool enabled)
 {
-    for (size_t i = 0; i < set->fd_count; i++)
-        ioctl(set->fds[i], enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    set->is_enabled = enabled;
+    for (size_t i = 0; i < set->event_count; i++)
+        ioctl(set->events[i].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+struct perf_reading perf_read(int fd)
+{
+    struct perf_reading reading;
+    return read(fd, &reading, sizeof reading) == sizeof reading ? reading
+                                                                : (struct perf_reading){0};
 }
 
 /* Records are multiples of eight bytes, so an aligned word never wraps. */
@@ -203,6 +223,8 @@ static void peek_time(const struct perf_set *set, struct perf_ring *ring)
     uint64_t time = 0;
     if (offset)
         memcpy(&time, ring_at(ring, ring->tail + offset), sizeof time);
+    if (time && !set->old_clock)
+        time += set->recorder->kernel_clock_offset_ns;
     ring->next_time = time ? time : ring->last_time;
 }
 
@@ -266,8 +288,10 @@ static void read_heads(struct perf_set *set)
             continue;
         /* On 32-bit kernels the head wraps at 32 bits. */
         ring->head = ring->tail + (uint32_t)(ring->page->data_head - ring->tail);
-        if (ring->head != ring->tail)
+        if (ring->head != ring->tail) {
             ring->overflowed = ring->size - (ring->head - ring->tail) <= set->largest_record;
+            ring->has_spoken = true;
+        }
         memory_fence();
         peek_time(set, ring);
     }
@@ -314,7 +338,7 @@ static void sync_clocks(struct perf_set *set)
         set->sync = memory_new(1, sizeof *set->sync);
         perf_set_init(set->sync, set->recorder, NULL, 0, 0);
         make_rings(set->sync);
-        add_on_cpu(set->sync, &faults, 0, -1, NULL);
+        perf_set_add_on_cpu(set->sync, &faults, 0, -1, NULL);
     }
     volatile char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     uint64_t ticks = 0;
@@ -344,12 +368,28 @@ void perf_set_drain(struct perf_set *set, void (*take)(void *context, struct per
     if (set->old_clock)
         sync_clocks(set);
     take_all(set, take, context);
+    perf_hotplug_check(set, false);
+}
+
+void perf_set_try(struct perf_set *set, void (*take)(void *context, struct perf_record *record),
+                  void *context)
+{
+    const unsigned classes = set->classes;
+    perf_set_enable(set, false);
+    set->classes = 0;
+    read_heads(set);
+    take_all(set, take, context);
+    set->classes = classes;
 }
 
 void perf_set_stop(struct perf_set *set, void (*take)(void *context, struct perf_record *record),
                    void *context)
 {
     const struct moment end = {set->recorder->now_ns, RAW_CLOCK_MONOTONIC};
+    if (set->hotplug) {
+        perf_set_drain(set, take, context);
+        perf_hotplug_check(set, true);
+    }
     perf_set_enable(set, false);
     perf_set_drain(set, take, context);
     for (int cpu = 0; set->rings && cpu < set->recorder->cpus; cpu++) {
@@ -361,26 +401,39 @@ void perf_set_stop(struct perf_set *set, void (*take)(void *context, struct perf
     }
 }
 
+void perf_set_close_cpu(struct perf_set *set, int cpu)
+{
+    int cause = errno;
+    struct perf_ring *ring = &set->rings[cpu];
+    if (ring->fd >= 0) {
+        recorder_unwatch(set->recorder, ring->fd);
+        munmap((void *)ring->page, page_bytes() + ring->size);
+        ring->fd = -1;
+    }
+    for (size_t i = set->event_count; i-- > 0;) {
+        if (set->events[i].cpu == cpu) {
+            close(set->events[i].fd);
+            set->events[i] = set->events[--set->event_count];
+        }
+    }
+    errno = cause;
+}
+
 void perf_set_close(struct perf_set *set)
 {
     int cause = errno;
-    for (int cpu = 0; set->rings && cpu < set->recorder->cpus; cpu++) {
-        if (set->rings[cpu].fd >= 0) {
-            recorder_unwatch(set->recorder, set->rings[cpu].fd);
-            munmap((void *)set->rings[cpu].page, page_bytes() + set->rings[cpu].size);
-        }
-    }
-    while (set->fd_count)
-        close(set->fds[--set->fd_count]);
+    for (int cpu = 0; set->rings && cpu < set->recorder->cpus; cpu++)
+        perf_set_close_cpu(set, cpu);
+    perf_hotplug_free(set);
     if (set->sync)
         perf_set_close(set->sync);
     free(set->sync);
     free(set->rings);
-    free(set->fds);
+    free(set->events);
     free(set->whole);
     set->sync = NULL;
     set->rings = NULL;
-    set->fds = NULL;
+    set->events = NULL;
     set->whole = NULL;
     errno = cause;
 }

@@ -293,7 +293,7 @@ static uint64_t step(void *self, uint64_t now_ns)
     if (!samples->drained_ns && samples->wants_waits) {
         if (samples->recorder->settings->process)
             call_sampler(samples, true);
-        if (!samples->switches.fd_count)
+        if (!samples->switches.event_count)
             look_from_outside(samples);
     }
     drain_switches(samples, now_ns);

@@ -37,7 +37,6 @@ struct perf {
     struct perf_set set;
     struct tracepoints tracepoints;
     bool tells_preemption;
-    uint64_t last_switch_id; /* events are numbered in order, so a greater id is a witness's */
     uint64_t drained_ns;     /* when the drain before this one began */
     uint64_t uncertainty_ns;
     struct cpu *cpus;
@@ -52,6 +51,36 @@ static bool add_witness(struct perf *perf, uint64_t sample_type)
         perf_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, sample_type);
     attr.sample_period = WITNESS_PERIOD_NS;
     return perf_set_add(&perf->set, &attr, PERF_EVERY_THREAD, NULL);
+}
+
+static int32_t next_id(struct perf_record *record)
+{
+    return (int32_t)cursor_uint(&record->body, 4);
+}
+
+/* Returns a sample's thread, and leaves the cursor after its time. */
+static int32_t open_sample(struct perf_record *record)
+{
+    next_id(record);
+    int32_t tid = next_id(record);
+    cursor_bytes(&record->body, sizeof(uint64_t));
+    return tid;
+}
+
+/* The trace event in the rest of a sample; NULL in a witness's. */
+static const uint8_t *trace_event_in(struct perf_record *record, size_t *size)
+{
+    *size = (uint32_t)next_id(record);
+    return *size > sizeof(uint32_t) ? cursor_bytes(&record->body, *size) : NULL;
+}
+
+static void take_trial(void *tracepoints, struct perf_record *record)
+{
+    size_t size;
+    open_sample(record);
+    const uint8_t *raw = record->type == PERF_RECORD_SAMPLE ? trace_event_in(record, &size) : NULL;
+    if (raw)
+        tracepoints_learn(tracepoints, raw, size);
 }
 
 static bool open_tracepoints(struct perf *perf)
@@ -71,6 +100,11 @@ static bool open_tracepoints(struct perf *perf)
         found = perf_set_add(&perf->set, &attr, PERF_EVERY_THREAD, NULL);
     }
     perf->set.classes = perf->tracepoints.classes;
+    if (found && perf->tracepoints.needs_trial) {
+        perf_set_enable(&perf->set, true);
+        tracepoints_nap();
+        perf_set_try(&perf->set, take_trial, &perf->tracepoints);
+    }
     return found && add_witness(perf, sample_type);
 }
 
@@ -101,12 +135,8 @@ static bool open_samples(struct perf *perf)
 {
     struct perf_event_attr attr = perf_with_lives(perf_attr(
         PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_SAMPLE_TID | PERF_SAMPLE_ID));
-    uint64_t count_and_id[2];
-    attr.read_format = PERF_FORMAT_ID;
-    if (!perf_set_add(&perf->set, &attr, PERF_EVERY_THREAD, NULL) ||
-        read(perf->set.fds[perf->set.fd_count - 1], count_and_id, sizeof count_and_id) < 0)
+    if (!perf_set_add(&perf->set, &attr, PERF_EVERY_THREAD, NULL))
         return false;
-    perf->last_switch_id = count_and_id[1];
     add_witness(perf, attr.sample_type); /* 2.6.31 cannot share a ring, and does without */
     return true;
 }
@@ -164,11 +194,6 @@ static void *open_perf(struct recorder *recorder, struct error *error)
     return perf;
 }
 
-static int32_t next_id(struct perf_record *record)
-{
-    return (int32_t)cursor_uint(&record->body, 4);
-}
-
 static struct event switch_record(struct perf *perf, const struct perf_record *record, int32_t tid,
                                   enum thread_state left)
 {
@@ -200,33 +225,20 @@ static void see_running(struct perf *perf, int cpu, int32_t tid)
     perf->cpus[cpu].waiting = false;
 }
 
-static void take_witness(struct perf *perf, const struct perf_record *record, int32_t tid)
-{
-    struct event event = event_make(KIND_THREAD_STATE, record->when.time, record->cpu, tid);
-    event.clock = record->when.clock;
-    event.as.thread_state.state = STATE_RUNNING;
-    event.as.thread_state.prio = tasks_get(perf->recorder, tid, record->when)->prio;
-    see_running(perf, record->cpu, tid);
-    recorder_emit(perf->recorder, &event);
-}
-
 static void take_sample(struct perf *perf, struct perf_record *record)
 {
     struct cpu *cpu = &perf->cpus[record->cpu];
-    next_id(record);
-    int32_t tid = next_id(record);
-    cursor_bytes(&record->body, sizeof(uint64_t)); /* the time */
-    if (perf->method == METHOD_TRACEPOINTS) {
-        size_t size = (uint32_t)next_id(record);
-        const uint8_t *raw = cursor_bytes(&record->body, size);
-        if (raw && size > sizeof(uint32_t)) {
-            tracepoints_emit(&perf->tracepoints, raw, size, record->cpu, record->when);
-            return;
-        }
+    int32_t tid = open_sample(record);
+    size_t size;
+    const uint8_t *raw = perf->method == METHOD_TRACEPOINTS ? trace_event_in(record, &size) : NULL;
+    if (raw) {
+        tracepoints_emit(&perf->tracepoints, raw, size, record->cpu, record->when);
+        return;
     }
     if (perf->method != METHOD_SAMPLES ||
-        cursor_uint(&record->body, sizeof(uint64_t)) > perf->last_switch_id) {
-        take_witness(perf, record, tid);
+        cursor_uint(&record->body, sizeof(uint64_t)) != perf->set.rings[record->cpu].first_id) {
+        see_running(perf, record->cpu, tid);
+        recorder_emit_running(perf->recorder, record->cpu, tid, record->when);
         return;
     }
     /* A thread that has been reaped has no tid left for its last switch: -1, or 0 on 2.6. */

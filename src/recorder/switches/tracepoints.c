@@ -11,12 +11,16 @@
 #define TRACE_FLAG_SOFTIRQ 0x10
 #define CLONE_THREAD_FLAG 0x00010000
 
+/* The first nap can be over before it has begun, if its code has to be paged in. */
+#define NAP_NS (150 * NS_PER_US)
+#define NAPS 2
+
 struct tracepoint_type {
     const char *paths[2]; /* the first that exists is used */
     unsigned classes;     /* 0 for threads' starts and exits */
     enum kind kind;
     unsigned irq_base;
-    void (*emit)(struct recorder *recorder, struct tracepoint *point, const uint8_t *record);
+    void (*emit)(struct tracepoints *all, struct tracepoint *point, const uint8_t *record);
     const char *fields[TRACEPOINT_FIELDS];
 };
 
@@ -50,8 +54,24 @@ static struct task *named_task(struct recorder *recorder, const struct event *ev
     return is_same ? task : learn_name(recorder, event, tid, name);
 }
 
-static void emit_switch(struct recorder *recorder, struct tracepoint *point, const uint8_t *record)
+/* The trial can be misled by a wait for a lock. A shifted kernel never gives 0. */
+static __attribute__((noinline)) void set_unusual_state(struct tracepoints *all,
+                                                        struct event *event, uint32_t bits,
+                                                        const struct task *prev)
 {
+    all->is_shifted = all->is_shifted && bits;
+    event->as.sched_switch.flags = 0;
+    if (all->is_shifted)
+        switch_set_shifted_state(event, bits, prev->flags & THREAD_KERNEL,
+                                 all->classes & EVENTS_WAKEUPS);
+    else
+        event->as.sched_switch.prev_state = bits ? STATE_SLEEPING /* parked */ : STATE_READY;
+}
+
+static void emit_switch(struct tracepoints *all, struct tracepoint *point, const uint8_t *record)
+{
+    struct recorder *recorder = all->recorder;
+    const uint32_t bits = (uint32_t)NUMBER(4);
     struct event *event = &point->event;
     struct task *prev = named_task(recorder, event, NUMBER(0), record + point->offsets[5]);
     named_task(recorder, event, NUMBER(1), record + point->offsets[6]);
@@ -59,13 +79,16 @@ static void emit_switch(struct recorder *recorder, struct tracepoint *point, con
     event->as.sched_switch.next_tid = NUMBER(1);
     event->as.sched_switch.prev_prio = NUMBER(2);
     event->as.sched_switch.next_prio = NUMBER(3);
-    event->as.sched_switch.prev_state = state_of_switch_bits((uint32_t)NUMBER(4), prev->exited);
+    if (all->is_shifted || bits & all->parked_bit)
+        set_unusual_state(all, event, bits, prev);
+    else
+        event->as.sched_switch.prev_state = state_of_switch_bits(bits, prev->exited);
     if (NUMBER(2) != prev->prio)
         tasks_check_prio(recorder, prev, NUMBER(2), moment_of(event));
     recorder_emit(recorder, event);
 }
 
-static void emit_wakeup(struct recorder *recorder, struct tracepoint *point, const uint8_t *record)
+static void emit_wakeup(struct tracepoints *all, struct tracepoint *point, const uint8_t *record)
 {
     struct event *event = &point->event;
     const struct trace_entry *entry = (const void *)record;
@@ -75,18 +98,19 @@ static void emit_wakeup(struct recorder *recorder, struct tracepoint *point, con
         entry->flags & (TRACE_FLAG_HARDIRQ | TRACE_FLAG_SOFTIRQ) ? WAKEUP_FROM_IRQ : 0;
     /* 2.6 also reports wakeups of threads that were awake. */
     if (NUMBER_OR(2, true))
-        recorder_emit(recorder, event);
+        recorder_emit(all->recorder, event);
 }
 
 /* Timers have no field for a number, and so are all the one line. */
-static void emit_irq(struct recorder *recorder, struct tracepoint *point, const uint8_t *record)
+static void emit_irq(struct tracepoints *all, struct tracepoint *point, const uint8_t *record)
 {
     point->event.as.irq_enter.irq = point->irq_base + (uint32_t)NUMBER_OR(0, 0);
-    recorder_emit(recorder, &point->event);
+    recorder_emit(all->recorder, &point->event);
 }
 
-static void emit_start(struct recorder *recorder, struct tracepoint *point, const uint8_t *record)
+static void emit_start(struct tracepoints *all, struct tracepoint *point, const uint8_t *record)
 {
+    struct recorder *recorder = all->recorder;
     const struct moment when = moment_of(&point->event);
     int32_t parent_tid = point->event.tid;
     int32_t tid = NUMBER_OR(0, NUMBER(1));
@@ -96,10 +120,10 @@ static void emit_start(struct recorder *recorder, struct tracepoint *point, cons
     tasks_start(recorder, tid, pid, parent_tid, when);
 }
 
-static void emit_exit(struct recorder *recorder, struct tracepoint *point, const uint8_t *record)
+static void emit_exit(struct tracepoints *all, struct tracepoint *point, const uint8_t *record)
 {
     (void)record;
-    tasks_exit(recorder, point->event.tid, moment_of(&point->event));
+    tasks_exit(all->recorder, point->event.tid, moment_of(&point->event));
 }
 
 /* clang-format off */
@@ -146,6 +170,13 @@ static void place_field(struct tracepoint *point, size_t index, struct trace_fie
         point->least_size = (uint16_t)(field.offset + field.size);
 }
 
+/* The format ends with the letter that the kernel prints for each bit. "I" came in Linux 4.14. */
+static void read_state_letters(struct tracepoints *all, const char *format)
+{
+    all->needs_trial = strstr(format, "\"I\"");
+    all->parked_bit = strstr(format, "512, \"P\"") ? SWITCH_BIT_OLD_PARKED : 0;
+}
+
 static void add_if_there(struct tracepoints *all, int tracefs, const struct tracepoint_type *type,
                          struct buffer *format)
 {
@@ -161,6 +192,8 @@ static void add_if_there(struct tracepoints *all, int tracefs, const struct trac
     point->event.kind = (uint8_t)type->kind;
     for (size_t i = 0; i < COUNT_OF(type->fields) && type->fields[i]; i++)
         place_field(point, i, trace_field_find((char *)format->bytes, type->fields[i]));
+    if (type->kind == KIND_SWITCH)
+        read_state_letters(all, (char *)format->bytes);
     all->classes |= type->classes;
     all->count++;
 }
@@ -189,6 +222,29 @@ bool tracepoints_find(struct tracepoints *tracepoints, struct recorder *recorder
            error_set(error, "the kernel has no sched_switch trace event");
 }
 
+void tracepoints_nap(void)
+{
+    const struct timespec nap = clock_timespec(NAP_NS);
+    for (int i = 0; i < NAPS; i++)
+        nanosleep(&nap, NULL);
+}
+
+void tracepoints_learn(struct tracepoints *tracepoints, const uint8_t *record, size_t size)
+{
+    const struct trace_entry *entry = trace_entry_of(record, size);
+    const struct tracepoint *point = tracepoints->list;
+    if (!entry || entry->id != point->id || size < point->least_size || !tracepoints->needs_trial)
+        return;
+    int32_t tid = NUMBER(0);
+    int32_t bits = NUMBER(4);
+    if (!bits || (tid == TID_IDLE && bits == SWITCH_BIT_SHIFTED_READY)) {
+        tracepoints->is_shifted = bits;
+        tracepoints->needs_trial = false;
+    } else if (tid == tracepoints->recorder->own_pid && bits == SWITCH_BIT_SHIFTED_SLEEPING) {
+        tracepoints->is_shifted = true; /* on a machine that is never idle, our own sleep tells */
+    }
+}
+
 void tracepoints_set_uncertainty(struct tracepoints *tracepoints, uint64_t uncertainty_ns)
 {
     for (size_t i = 0; i < tracepoints->count; i++) {
@@ -215,6 +271,6 @@ bool tracepoints_emit(struct tracepoints *tracepoints, const uint8_t *record, si
     point->event.clock = when.clock;
     point->event.cpu = (int16_t)cpu;
     point->event.tid = entry->tid;
-    point->emit(tracepoints->recorder, point, record);
+    point->emit(tracepoints, point, record);
     return true;
 }

@@ -9,10 +9,12 @@
 #define TRACEPOINTS_MOST 12
 #define TRACEPOINT_FIELDS 7
 
+struct tracepoints;
+
 struct tracepoint {
     const char *path; /* below events/, such as "sched/sched_switch" */
     unsigned id;
-    void (*emit)(struct recorder *recorder, struct tracepoint *point, const uint8_t *record);
+    void (*emit)(struct tracepoints *all, struct tracepoint *point, const uint8_t *record);
     /* Of each field: a number's low word, or a name. 0 if this kernel lacks it. */
     uint16_t offsets[TRACEPOINT_FIELDS];
     uint16_t least_size;
@@ -25,6 +27,10 @@ struct tracepoints {
     struct tracepoint list[TRACEPOINTS_MOST]; /* the switch first, and ended by an id of 0 */
     size_t count;
     unsigned classes; /* those that the list gives */
+    /* How this kernel encodes a switch's state; see format/linux_states.h. */
+    bool needs_trial; /* it may be shifted */
+    bool is_shifted;
+    uint32_t parked_bit; /* or 0, if that needs no special case */
 };
 
 /* How every record has begun since Linux 2.6.31. */
@@ -44,6 +50,11 @@ static inline const struct trace_entry *trace_entry_of(const uint8_t *record, si
  * With `lives`, the list also has those for threads' starts, names and exits. */
 bool tracepoints_find(struct tracepoints *tracepoints, struct recorder *recorder, int tracefs,
                       bool lives, struct error *error);
+
+/* A trial, before the recording: with the events on, take a nap. Then show each of the kernel's
+ * records to tracepoints_learn(). */
+void tracepoints_nap(void);
+void tracepoints_learn(struct tracepoints *tracepoints, const uint8_t *record, size_t size);
 
 /* For a kernel whose clock is coarse. */
 void tracepoints_set_uncertainty(struct tracepoints *tracepoints, uint64_t uncertainty_ns);

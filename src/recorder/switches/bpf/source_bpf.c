@@ -86,9 +86,12 @@ static int take_life(void *self, void *data, size_t size)
     const struct bpf *bpf = self;
     const struct life *life = data;
     struct recorder *recorder = bpf->recorder;
-    if (size < sizeof *life || life->tid <= 0 || life->time_ns > bpf->until_ns)
+    if (size < sizeof *life || life->tid <= 0)
         return 0;
-    struct moment when = {life->time_ns > bpf->from_ns ? life->time_ns : bpf->from_ns, 0};
+    uint64_t time_ns = life->time_ns + recorder->kernel_clock_offset_ns;
+    if (time_ns > bpf->until_ns)
+        return 0;
+    struct moment when = {time_ns > bpf->from_ns ? time_ns : bpf->from_ns, 0};
     if (life->type == LIFE_START)
         tasks_start(recorder, life->tid, life->pid, life->parent_tid, when);
     else if (life->type == LIFE_EXIT)
@@ -201,6 +204,7 @@ static enum thread_state state_left_in(uint32_t bits)
         STOPPED_OR_TRACED = 4 | 8,
         DEAD = 0x80,
         NOLOAD = 0x400,
+        RT_LOCK_OR_FROZEN = 0x1000 | 0x8000, /* which the kernel reports as D */
     };
     if (!bits)
         return STATE_READY;
@@ -208,6 +212,8 @@ static enum thread_state state_left_in(uint32_t bits)
         return STATE_DEAD;
     if (bits & STOPPED_OR_TRACED)
         return STATE_STOPPED;
+    if (bits & RT_LOCK_OR_FROZEN)
+        return STATE_BLOCKED;
     return (bits & (UNINTERRUPTIBLE | NOLOAD)) == UNINTERRUPTIBLE ? STATE_BLOCKED : STATE_SLEEPING;
 }
 
@@ -235,10 +241,8 @@ static void emit_slot(const struct bpf *bpf, const struct slot *slot, int cpu)
         record.as.wakeup.uncertainty_ns = bpf->uncertainty_ns;
         break;
     case SLOT_RUNNING:
-        record.kind = KIND_THREAD_STATE;
-        record.as.thread_state.state = STATE_RUNNING;
-        record.as.thread_state.prio = tasks_get(recorder, slot->tid, when)->prio;
-        break;
+        recorder_emit_running(recorder, cpu, slot->tid, when);
+        return;
     default:
         record.kind = slot->type == SLOT_IRQ_ENTER ? KIND_IRQ_ENTER : KIND_IRQ_EXIT;
         record.as.irq_enter.irq = (uint32_t)slot->other;
@@ -280,7 +284,8 @@ static void drain_ring(struct bpf *bpf, unsigned index, uint64_t ripe_ns)
             ring->tail = head - slots / 2;
             continue;
         }
-        for (const struct slot *slot = batch; slot < batch + count; slot++, ring->tail++) {
+        for (struct slot *slot = batch; slot < batch + count; slot++, ring->tail++) {
+            slot->time_ns += bpf->recorder->kernel_clock_offset_ns;
             if (slot->lap_mark != (uint32_t)(ring->tail + 1) || slot->time_ns > ripe_ns)
                 return;
             if (ring->missed)

@@ -89,9 +89,8 @@ void ftrace_reader_release(struct ftrace_reader *reader)
         return;
     bool moves = reader->cpus > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0;
     for (int cpu = 0; cpu < reader->cpus; cpu++) {
-        /* A CPU that is out of reach can only be read in parts. */
-        if (reader->taps[cpu].whole_pages && moves && !move_to(cpu))
-            reader->taps[cpu].whole_pages = false;
+        /* A CPU that is out of reach can only be read in parts. One that is offline may return. */
+        reader->taps[cpu].whole_pages = !moves || move_to(cpu);
         if (reader->taps[cpu].whole_pages)
             fill_page(reader);
     }

@@ -178,17 +178,6 @@ static uint64_t monotonic_ns(struct alignment *clock, uint64_t ticks)
     return ticks + (uint64_t)clock->offset_ns;
 }
 
-/* A CPU may never switch, but every record says who was running. */
-static void emit_running(struct ftrace *ftrace, const struct ring *ring, struct moment when)
-{
-    const struct trace_entry *entry = trace_entry_of(ring->page.record, ring->page.size);
-    int32_t tid = entry ? entry->tid : TID_UNKNOWN;
-    struct event record = event_make(KIND_THREAD_STATE, when.time, ring->cpu, tid);
-    record.as.thread_state.state = STATE_RUNNING;
-    record.as.thread_state.prio = tasks_get(ftrace->recorder, tid, when)->prio;
-    recorder_emit(ftrace->recorder, &record);
-}
-
 /* Before a ring's first record, and the first after a gap. */
 static void resume(struct ftrace *ftrace, struct ring *ring, struct moment when)
 {
@@ -197,7 +186,9 @@ static void resume(struct ftrace *ftrace, struct ring *ring, struct moment when)
                            when, when.time - ring->last_ns);
         ring->lost = ftrace->clock.marked_ns = 0;
     }
-    emit_running(ftrace, ring, when);
+    /* A CPU may never switch, but every record says who was running. */
+    const struct trace_entry *entry = trace_entry_of(ring->page.record, ring->page.size);
+    recorder_emit_running(ftrace->recorder, ring->cpu, entry ? entry->tid : TID_UNKNOWN, when);
     ring->in_gap = false;
     ring->knows_thread = true;
 }
@@ -301,6 +292,16 @@ static bool perf_is_better(const struct recorder *recorder)
            access("/proc/sys/kernel/perf_event_paranoid", F_OK) == 0;
 }
 
+static void try_events(struct ftrace *ftrace)
+{
+    ftrace_control_switch(&ftrace->control, true);
+    tracepoints_nap();
+    ftrace_control_switch(&ftrace->control, false);
+    for (struct ring *ring = ftrace->rings; ring < ftrace->rings + ftrace->recorder->cpus; ring++)
+        while (advance(ftrace, ring))
+            tracepoints_learn(&ftrace->tracepoints, ring->page.record, ring->page.size);
+}
+
 static bool set_up(struct ftrace *ftrace, struct error *error)
 {
     struct recorder *recorder = ftrace->recorder;
@@ -317,10 +318,15 @@ static bool set_up(struct ftrace *ftrace, struct error *error)
     if (!ftrace->taken || !open_rings(ftrace, error) ||
         (!ftrace->control.clock_is_monotonic && !align_clock(ftrace, error)))
         return false;
+    if (ftrace->control.clock_is_monotonic)
+        ftrace->clock.offset_ns = ftrace->clock.target_ns =
+            (int64_t)recorder->kernel_clock_offset_ns;
     ftrace_control_switch(&ftrace->control, false);
     for (size_t i = 0; i < ftrace->tracepoints.count; i++)
         if (!ftrace_control_enable(&ftrace->control, &ftrace->tracepoints.list[i], error))
             return false;
+    if (ftrace->tracepoints.needs_trial)
+        try_events(ftrace);
     return true;
 }
 
