@@ -36,20 +36,35 @@ import struct
 import subprocess
 import sys
 import tempfile
+import typing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import cross  # noqa: E402
 import kernels  # noqa: E402
 
-MACHINES = {  # CPU: QEMU command, console
-    "ppc32": ("qemu-system-ppc -M g3beige,graphics=off -cpu G3 -vga none", "ttyS0"),
-    "armv5": ("qemu-system-arm -M versatilepb -cpu arm926 -audiodev none,id=mute "
-              "-global pl041.audiodev=mute", "ttyAMA0"),
-    "i386": ("qemu-system-i386 -M pc -vga none", "ttyS0"),
-    "x86_64": ("qemu-system-x86_64 -M pc -vga none", "ttyS0"),
+
+class Machine(typing.NamedTuple):
+    qemu: str
+    console: str
+    ram_mb: int = 256
+
+
+class Entry(typing.NamedTuple):
+    """A file in the guest."""
+    mode: int
+    data: bytes = b""
+    device: tuple = (0, 0)
+
+
+MACHINES = {
+    "ppc32": Machine("qemu-system-ppc -M g3beige,graphics=off -cpu G3 -vga none", "ttyS0"),
+    "armv5": Machine("qemu-system-arm -M versatilepb -cpu arm926 -audiodev none,id=mute "
+                     "-global pl041.audiodev=mute", "ttyAMA0"),
+    "i386": Machine("qemu-system-i386 -M pc -vga none", "ttyS0"),
+    "x86_64": Machine("qemu-system-x86_64 -M pc -vga none", "ttyS0"),
 }
-RAM_MB = 256
+FOLDER = Entry(stat.S_IFDIR | 0o1777)
 PAGE_BYTES, PAGE_HEADER_BYTES, PAGE_MARK = 4096, 32, b"stint-result-page "
 LOW_RESOLUTION = "highres=off nohz=off"
 # Under -icount the CPUs take turns, each until QEMU's next timer. A packet filter on a hub that
@@ -102,6 +117,7 @@ class Board:
     kernel: str  # a name in kernels.py, or the path of an image
     boot_args: str = ""
     cpus: int = 1
+    machine: Machine = None  # by default, the CPU's in MACHINES
 
     def __str__(self):
         return self.name
@@ -120,6 +136,17 @@ class Board:
     def build(self, *sources, **options):
         return cross.build(self.arch, *sources, **options)
 
+    def stint_files(self):
+        return [self.agent(), self.agent().with_name("stint-preload.so")]
+
+    def job_runner(self):
+        return cross.build(self.arch, "tests/boards/init.c")
+
+    def start_files(self):
+        """What the guest has besides the job and its files, by path."""
+        return {"/init": executable(self.job_runner()), "/bin": FOLDER,
+                "/bin/sleep": link_to("/init"), "/bin/cat": link_to("/init")}
+
     def module(self, source):
         """A kernel module, built in the current folder; only the arm boards can load one."""
         return kernels.module(self.kernel, cross.ROOT / source, Path.cwd())
@@ -129,12 +156,12 @@ class Board:
         """Yields the running QEMU and the file that holds its RAM, for talking to a guest."""
         with tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch:
             ram, initrd, image = Path(scratch) / "ram", Path(scratch) / "initrd", self.image()
-            initrd.write_bytes(initramfs(self.build("tests/boards/init.c"), commands, files))
-            machine, console = MACHINES[self.arch]
+            initrd.write_bytes(initramfs(self.start_files(), commands, files))
+            machine, console, ram_mb = self.machine or MACHINES[self.arch]
             command = [
                 "timeout", "--foreground", str(timeout), *machine.split(),
-                "-accel", "tcg", "-m", str(RAM_MB), "-machine", "memory-backend=ram", "-object",
-                f"memory-backend-file,id=ram,size={RAM_MB}M,mem-path={ram},share=on",
+                "-accel", "tcg", "-m", str(ram_mb), "-machine", "memory-backend=ram", "-object",
+                f"memory-backend-file,id=ram,size={ram_mb}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
                 "-no-reboot", "-kernel", image, "-initrd", initrd,
                 "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}"]
@@ -234,33 +261,43 @@ def words(command):
     return shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
 
 
-def initramfs(init, commands, files):
-    """A cpio archive in the "newc" format, written here because device nodes would need root."""
+def executable(content):
+    """An Entry with the bytes, or those of the file at that path."""
+    return Entry(stat.S_IFREG | 0o755,
+                 content if isinstance(content, bytes) else Path(content).read_bytes())
+
+
+def link_to(target):
+    return Entry(stat.S_IFLNK | 0o777, os.fsencode(target))
+
+
+def initramfs(start_files, commands, files):
     if not isinstance(files, dict):
         files = {Path(path).name: path for path in files}
     job = "".join(word + "\0" for command in commands for word in (*words(command), "\n"))
-    entries = {folder: (stat.S_IFDIR | 0o1777, b"", (0, 0))
-               for folder in ("/bin", "/dev", "/proc", "/sys", "/tmp", "/work", "/results")}
-    entries["/dev/console"] = (stat.S_IFCHR | 0o600, b"", (5, 1))
-    entries["/dev/null"] = (stat.S_IFCHR | 0o666, b"", (1, 3))
-    entries["/dev/mem"] = (stat.S_IFCHR | 0o600, b"", (1, 1))
-    for name in ("sleep", "cat"):
-        entries[f"/bin/{name}"] = (stat.S_IFLNK | 0o777, b"/init", (0, 0))
-    for name, content in {"/init": init, "/job": os.fsencode(job), **files}.items():
+    entries = dict.fromkeys(("/dev", "/proc", "/sys", "/tmp", "/work", "/results"), FOLDER)
+    entries["/dev/console"] = Entry(stat.S_IFCHR | 0o600, device=(5, 1))
+    entries["/dev/null"] = Entry(stat.S_IFCHR | 0o666, device=(1, 3))
+    entries["/dev/mem"] = Entry(stat.S_IFCHR | 0o600, device=(1, 1))
+    entries.update(start_files)
+    for name, content in {"/job": os.fsencode(job), **files}.items():
         path = Path("/work") / name
         for folder in reversed(path.parents[:-1]):
-            entries.setdefault(str(folder), (stat.S_IFDIR | 0o755, b"", (0, 0)))
-        data = content if isinstance(content, bytes) else Path(content).read_bytes()
-        entries[str(path)] = (stat.S_IFREG | 0o755, data, (0, 0))
-    entries["/TRAILER!!!"] = (0, b"", (0, 0))
+            entries.setdefault(str(folder), Entry(stat.S_IFDIR | 0o755))
+        entries[str(path)] = executable(content)
+    return archive(entries)
 
-    archive = bytearray()
+
+def archive(entries):
+    """A cpio archive in the "newc" format, written here because device nodes would need root."""
+    entries = {**entries, "/TRAILER!!!": Entry(0)}
+    packed = bytearray()
     for inode, (path, (mode, data, device)) in enumerate(entries.items(), 1):
         name = os.fsencode(path[1:]) + b"\0"
         fields = (inode, mode, 0, 0, 1, 0, len(data), 0, 0, *device, len(name), 0)
         for part in (b"070701" + b"".join(b"%08x" % field for field in fields) + name, data):
-            archive += part + bytes(-len(part) % 4)
-    return archive
+            packed += part + bytes(-len(part) % 4)
+    return packed
 
 
 def files_in_ram(path):
@@ -293,19 +330,20 @@ def outcome(index, command, written):
     return Outcome(shlex.join(words(command)), stdout, stderr, *map(int, status.split()))
 
 
-def main():
+def main(choices, board_named):
     parser = argparse.ArgumentParser(description="Run commands in a guest.")
-    parser.add_argument("board", help=f"a kernel image, or one of: {' '.join(BOARDS)}")
+    parser.add_argument("board", help=choices)
     parser.add_argument("commands", nargs="+")
     parser.add_argument("-f", "--file", action="append", default=[],
                         help="a file to put in /work; a .c file is compiled first")
-    parser.add_argument("-a", "--agent", action="store_true", help="put stint-agent in /work")
+    parser.add_argument("-a", "--agent", action="store_true",
+                        help="put stint-agent and its library in /work")
     parser.add_argument("-o", "--output", help="a folder for the files that the guest writes")
     parser.add_argument("--boot-args", default="")
     args = parser.parse_intermixed_args()
-    board = BOARDS.get(args.board) or from_image(args.board)
+    board = board_named(args.board)
     files = [board.build(Path(path).resolve()) if path.endswith(".c") else path
-             for path in args.file] + ([board.agent()] if args.agent else [])
+             for path in args.file] + (board.stint_files() if args.agent else [])
     run = board.run(args.commands, files, check=False, boot_args=args.boot_args)
     for result in run:
         print(f"$ {result.command}  # status {result.status}, {result.elapsed_us} us, "
@@ -315,4 +353,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(f"a kernel image, or one of: {' '.join(BOARDS)}",
+         lambda name: BOARDS.get(name) or from_image(name))

@@ -1,5 +1,6 @@
 /*
- * The guests' init: runs the commands in /job, then hands what they wrote to the host.
+ * Runs the commands in /job, then hands what they wrote to the host. It is the guest's init, or is
+ * started by a system's own init under the name stint-job.
  *
  * /job is a run of NUL-terminated words, with a word holding only a newline after each command.
  * guest.py describes the commands. Results leave through memory: they are copied into marked pages,
@@ -347,15 +348,8 @@ static int mark_as_input(const char *path, const struct stat *info, int type, st
     return utimes(path, times);
 }
 
-int main(int argc, char **argv)
+static void mount_all(void)
 {
-    (void)argc;
-    if (getpid() != 1) {
-        /* Started through a link in /bin, by a program under test. */
-        argv[0] = basename(argv[0]);
-        run_builtin(argv);
-        return 127;
-    }
     mount("none", "/proc", "proc", 0, NULL);
     mount("none", "/sys", "sysfs", 0, NULL);
     mount("none", "/dev", "devtmpfs", 0, NULL);
@@ -364,6 +358,19 @@ int main(int argc, char **argv)
     mount("none", "/dev/shm", "tmpfs", 0, NULL);
     mkdir("/dev/pts", 0755);
     mount("none", "/dev/pts", "devpts", 0, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    argv[0] = basename(argv[0]);
+    if (getpid() == 1) {
+        mount_all();
+    } else if (strcmp(argv[0], "stint-job") != 0) {
+        /* Started through a link in /bin, by a program under test. */
+        run_builtin(argv);
+        return 127;
+    }
     setenv("PATH", "/work:/bin:/usr/bin", 1);
     if (chdir("/work") != 0)
         die("/work");
