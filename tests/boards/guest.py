@@ -152,7 +152,8 @@ class Board:
         return kernels.module(self.kernel, cross.ROOT / source, Path.cwd())
 
     @contextlib.contextmanager
-    def boot(self, commands, files=(), boot_args="", serial="stdio", icount=True, timeout=300):
+    def boot(self, commands, files=(), boot_args="", serial="stdio", icount=True, timeout=300,
+             qemu_args=()):
         """Yields the running QEMU and the file that holds its RAM, for talking to a guest."""
         with tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch:
             ram, initrd, image = Path(scratch) / "ram", Path(scratch) / "initrd", self.image()
@@ -164,7 +165,8 @@ class Board:
                 f"memory-backend-file,id=ram,size={ram_mb}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
                 "-no-reboot", "-kernel", image, "-initrd", initrd,
-                "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}"]
+                "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}",
+                *qemu_args]
             if icount:
                 command += ["-icount", f"shift={2 // self.cpus},sleep=off", "-rtc", "clock=vm"]
             if self.cpus == 2:

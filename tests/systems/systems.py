@@ -139,7 +139,8 @@ class Given(System):
         headers = [*self.folder.glob("usr/include/*-linux-*"), self.folder / "usr/include", own]
         libraries = [start_file.parent, next(self.folder.glob("lib/**/libc.so.*")).parent]
         return [compiler, f"--sysroot={self.folder}", "-nostdinc", "-fno-pie", "-no-pie",
-                "-fno-stack-protector", "-static-libgcc", "-Wl,--hash-style=sysv",
+                "-fno-stack-protector", "-fgnu89-inline", "-static-libgcc",
+                "-Wl,--hash-style=sysv",
                 *(f"-isystem{folder}" for folder in headers),
                 *(f"{flag}{folder}" for folder in libraries
                   for flag in ("-B", "-L", "-Wl,-rpath-link=")), "-lrt"]
