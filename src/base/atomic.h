@@ -48,6 +48,16 @@ static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t va
 #endif
 }
 
+/* The same, for the pointer at `place`. */
+static inline bool shared_replace_pointer(void *place, const void *expected, const void *value)
+{
+#ifdef __arm__
+    return shared_replace(place, (uintptr_t)expected, (uintptr_t)value);
+#else
+    return __sync_bool_compare_and_swap((const void **)place, expected, value);
+#endif
+}
+
 /* Whoever reads the value with shared_read() also sees all that was written before it. */
 static inline void shared_publish(uint32_t *word, uint32_t value)
 {

@@ -30,6 +30,7 @@ int main(int argc, char **argv)
     };
     /* A limit on the size of files then shows as a failed write, which is cleaned up after. Unlike
      * ignoring the signal, a handler is not passed on to a recorded command. */
-    signal(SIGXFSZ, carry_on);
+    if (signal(SIGXFSZ, carry_on) == SIG_IGN)
+        signal(SIGXFSZ, SIG_IGN); /* the command is to ignore it too */
     return command_main(&stint, argc, argv);
 }

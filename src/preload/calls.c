@@ -2,8 +2,12 @@
  *
  * Each thread keeps a stack of its open calls. longjmp(), and exceptions under Clang, leave calls
  * without telling the hook; those are found out and closed at the thread's next call or return. */
+#include "preload/internal.h"
 #include "preload/quick.h"
 
+#include <string.h>
+
+#define CALLS_FIRST 32
 #define CALLS_MOST 65536
 /* Where the last open call is further up the stack than this, it is taken to be still open. */
 #define SCAN_MOST_BYTES 2048
@@ -39,51 +43,42 @@ struct open_calls {
     uint32_t written; /* so many of them, from the outermost, are in the trace */
     uint32_t beyond;  /* more that there was no room for */
     int32_t tid;
-    struct open_calls *next;
-    const struct preload_thread *thread;
-    struct open_call calls[CALLS_MOST];
+    uint32_t room;
+    struct open_call calls[];
 };
-
-static PRELOAD_TLS struct open_calls *own_calls;
-static struct open_calls *all_calls;
-static uint32_t all_calls_lock;
 
 static uint32_t most_depth;
 static uint64_t least_ns;
 
-/* At the first call, which may be from a constructor that runs before ours. */
-__attribute__((constructor)) static void read_limits(void)
+/* Gives the thread room for twice as many calls; or returns NULL. */
+static __attribute__((noinline)) struct open_calls *grow_calls(struct preload_thread *thread)
 {
-    if (SHARED(most_depth))
-        return;
-    const char *at = preload_variable(CALL_LIMITS_VARIABLE);
-    uint64_t depth = preload_read_number(&at);
-    least_ns = preload_read_number(&at);
-    shared_publish(&most_depth, depth && depth < CALLS_MOST ? (uint32_t)depth : CALLS_MOST);
+    const struct open_calls *old = thread->calls;
+    uint32_t room = old ? 2 * old->room : CALLS_FIRST;
+    struct open_calls *open =
+        room <= CALLS_MOST ? memory_take(sizeof *open + room * sizeof *open->calls) : NULL;
+    if (!open)
+        return NULL;
+    if (old)
+        memcpy(open, old, sizeof *old + old->count * sizeof *old->calls);
+    open->room = room;
+    return thread->calls = open;
 }
 
-/* Each stack belongs to one of the core's thread records, and is used again along with it. */
-static __attribute__((noinline)) struct open_calls *adopt_calls(const struct preload_thread *thread)
+/* A new thread or a forked child starts with no calls of its own. */
+static __attribute__((noinline)) struct open_calls *adopt_calls(struct preload_thread *thread)
 {
-    read_limits();
-    struct open_calls *open = SHARED(all_calls);
-    while (open && open->thread != thread)
-        open = open->next;
-    if (!open && (open = preload_map(sizeof *open))) {
-        open->thread = thread;
-        /* If another thread is adding its own, this one is merely not used again. */
-        if (shared_replace(&all_calls_lock, 0, 1)) {
-            open->next = all_calls;
-            shared_publish(&all_calls_lock, 1); /* for its barrier */
-            SHARED(all_calls) = open;
-            shared_publish(&all_calls_lock, 0);
-        }
+    const struct area *area = preload_process.area;
+    least_ns = area->call_least_ns;
+    most_depth = area->call_depth ? area->call_depth : CALLS_MOST;
+    struct open_calls *open = thread->calls ? thread->calls : grow_calls(thread);
+    if (!open) {
+        pages_note_loss(EVENTS_CALLS);
+        return NULL;
     }
-    if (open) {
-        open->count = open->written = open->beyond = 0;
-        open->tid = thread->tid;
-    }
-    return own_calls = open;
+    open->count = open->written = open->beyond = 0;
+    open->tid = thread->tid;
+    return open;
 }
 
 static inline __attribute__((always_inline)) void
@@ -93,6 +88,18 @@ put_enter(struct preload_thread *thread, struct open_calls *open, uint64_t ticks
     uint32_t depth = open->written++;
     quick_put(thread, KIND_CALL_ENTER, ticks, false, depth, open->calls[depth].entry.function + 2,
               age_ns, 0);
+}
+
+/* On 32-bit PowerPC, the compiler's own would bring along more code than the whole library has. */
+static uint64_t divide(uint64_t number, uint64_t divisor)
+{
+    uint64_t quotient = 0, rest = 0;
+    for (int bits = 64; bits > 0; bits--, number <<= 1) {
+        rest = rest << 1 | number >> 63;
+        quotient = quotient << 1 | (rest >= divisor);
+        rest -= rest >= divisor ? divisor : 0;
+    }
+    return quotient;
 }
 
 /* Writes the open calls that have by now lasted long enough, each dated as far back towards its
@@ -106,9 +113,10 @@ static __attribute__((noinline)) uint64_t write_lasting(struct preload_thread *t
         uint64_t age_ns = now_ns - call->begin_ns, ticks = call->begin_ticks;
         if (age_ns < least_ns)
             break;
-        now_ticks = now_ticks ? now_ticks : preload_now();
+        now_ticks = now_ticks ? now_ticks : preload_now(thread);
         if (age_ns > BACKDATED_MOST_NS)
-            ticks = now_ticks - (now_ticks - ticks) * (BACKDATED_MOST_NS >> 10) / (age_ns >> 10);
+            ticks =
+                now_ticks - divide((now_ticks - ticks) * (BACKDATED_MOST_NS >> 10), age_ns >> 10);
         last_ticks = ticks > last_ticks ? ticks : last_ticks;
         put_enter(thread, open, last_ticks,
                   age_ns > BACKDATED_MOST_NS ? age_ns - BACKDATED_MOST_NS : 0);
@@ -122,7 +130,7 @@ close_calls(struct preload_thread *thread, struct open_calls *open, uint32_t dep
 {
     open->count = depth;
     while (open->written > depth)
-        quick_put(thread, KIND_CALL_EXIT, preload_now(), false, --open->written, 0, 0, 0);
+        quick_put(thread, KIND_CALL_EXIT, preload_now(thread), false, --open->written, 0, 0, 0);
 }
 
 static inline bool is_same_address(uintptr_t saved, uintptr_t address)
@@ -156,14 +164,10 @@ static inline bool is_inside(struct entry call, const struct entry *outer)
     return false;
 }
 
-static inline struct open_calls *calls_of(const struct preload_thread *thread)
+static inline struct open_calls *calls_of(struct preload_thread *thread)
 {
-    struct open_calls *open = own_calls;
-    if (UNLIKELY(!open))
-        return adopt_calls(thread);
-    if (UNLIKELY(open->tid != thread->tid)) /* a forked child starts with no calls of its own */
-        return adopt_calls(thread);
-    return open;
+    struct open_calls *open = thread->calls;
+    return LIKELY(open && open->tid == thread->tid) ? open : adopt_calls(thread);
 }
 
 static inline __attribute__((always_inline)) void
@@ -175,16 +179,21 @@ open_call(struct preload_thread *thread, struct open_calls *open, struct entry e
         close_calls(thread, open, open->count - 1);
         open->beyond = 0;
     }
-    if (UNLIKELY(open->count == CALLS_MOST)) {
-        open->beyond++;
-        return;
+    if (UNLIKELY(open->count == open->room)) {
+        if (open->beyond || !grow_calls(thread)) {
+            open->beyond++;
+            if (open->count < most_depth || !preload_process.area->call_depth)
+                pages_note_loss(EVENTS_CALLS);
+            return;
+        }
+        open = thread->calls;
     }
     struct open_call *call = &open->calls[open->count++];
     call->entry = entry;
     if (open->count > most_depth)
         return;
     call->begin_ns = now_ns;
-    call->begin_ticks = preload_now();
+    call->begin_ticks = preload_now(thread);
     if (!least_ns)
         put_enter(thread, open, call->begin_ticks, 0);
 }
@@ -241,7 +250,7 @@ __attribute__((constructor)) static void close_calls_of_last_program(void)
     struct preload_thread *thread = preload_enter(EVENTS_CALLS);
     if (!thread)
         return;
-    if (!own_calls)
-        quick_put(thread, KIND_CALL_EXIT, preload_now(), false, 0, 0, 0, 0);
+    if (!thread->calls)
+        quick_put(thread, KIND_CALL_EXIT, preload_now(thread), false, 0, 0, 0, 0);
     preload_leave(thread);
 }

@@ -120,10 +120,24 @@ void *preload_find(const char *name)
     return search.found;
 }
 
+void *find_past_ours(const char *name)
+{
+    struct search search = {name, false, NULL};
+    search_first_objects(&search);
+    return search.found;
+}
+
 void *find_anywhere(const char *name)
 {
     struct search search = {name, true, NULL};
     search_first_objects(&search);
+    return search.found;
+}
+
+void *find_in_object(const struct object *object, const char *name)
+{
+    struct search search = {name, true, NULL};
+    search_object(&search, object);
     return search.found;
 }
 

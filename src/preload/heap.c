@@ -4,23 +4,30 @@
 #include "preload/internal.h"
 #include "preload/quick.h"
 
-#define DEFERRED_MOST 8
+#define DEFERRED_MOST 32
 #define FLAGS_KNOWN (1U << 31)
-
-PRELOAD_TLS uint8_t heap_nesting;
 
 /* What happened while the thread could not write: before libc was ready, or in a fork handler.
  * Without these, a later free would seem to be of something that was never allocated. */
-static PRELOAD_TLS struct {
+struct deferred_operations {
     uint32_t count;
     struct operation {
         void *block;
         size_t size;
         uint8_t kind, family;
     } operations[DEFERRED_MOST];
-} deferred;
+};
 
 static int32_t announced_pid;
+
+struct preload_thread *heap_meet_thread(void)
+{
+    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    if (!thread)
+        return &preload_nobody;
+    preload_leave(thread);
+    return thread;
+}
 
 unsigned heap_own_allocators(void)
 {
@@ -40,9 +47,22 @@ static inline __attribute__((always_inline)) void put(struct preload_thread *thr
                                                       uint32_t stack)
 {
     if (kind == KIND_ALLOC)
-        quick_put(thread, kind, preload_now(), true, (uintptr_t)block, size, stack, family);
+        quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, size, stack, family);
     else
-        quick_put(thread, kind, preload_now(), true, (uintptr_t)block, stack, family, 0);
+        quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, stack, family, 0);
+}
+
+static void put_deferred(struct preload_thread *thread, struct deferred_operations *deferred)
+{
+    if (!deferred)
+        return;
+    for (uint32_t i = 0; i < deferred->count && i < DEFERRED_MOST; i++) {
+        const struct operation *late = &deferred->operations[i];
+        put(thread, (enum kind)late->kind, late->block, late->size, late->family, 0);
+    }
+    if (deferred->count > DEFERRED_MOST)
+        pages_note_loss(EVENTS_HEAP);
+    deferred->count = 0;
 }
 
 static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
@@ -52,23 +72,31 @@ static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
         event.as.heap_begin.flags = heap_own_allocators() | (announced_pid ? HEAP_FORKED : 0);
         announced_pid = preload_process.pid;
         preload_put(thread, &event);
+        put_deferred(thread, preload_nobody.deferred);
     }
-    for (uint32_t i = 0; i < deferred.count && i < DEFERRED_MOST; i++) {
-        const struct operation *late = &deferred.operations[i];
-        put(thread, (enum kind)late->kind, late->block, late->size, late->family, 0);
-    }
-    if (deferred.count > DEFERRED_MOST)
-        pages_note_loss(EVENTS_HEAP);
-    deferred.count = 0;
+    put_deferred(thread, thread->deferred);
 }
 
 static __attribute__((noinline)) void defer(enum kind kind, void *block, size_t size,
                                             unsigned family)
 {
-    if (deferred.count < DEFERRED_MOST)
-        deferred.operations[deferred.count] =
+    if (preload_process.area && !(preload_process.classes & EVENTS_HEAP))
+        return;
+    struct preload_thread *thread = preload_own_thread() ? preload_own_thread() : &preload_nobody;
+    /* Before the first announcement there is one thread. After it, nobody would write these. */
+    struct deferred_operations *deferred =
+        thread == &preload_nobody && announced_pid
+            ? NULL
+            : memory_take_once(&thread->deferred, sizeof *deferred);
+    if (!deferred) {
+        if (preload_process.area)
+            pages_note_loss(EVENTS_HEAP);
+        return;
+    }
+    if (deferred->count < DEFERRED_MOST)
+        deferred->operations[deferred->count] =
             (struct operation){block, size, (uint8_t)kind, (uint8_t)family};
-    deferred.count += deferred.count <= DEFERRED_MOST;
+    deferred->count += deferred->count <= DEFERRED_MOST;
 }
 
 static inline __attribute__((always_inline)) void record(enum kind kind, void *block, size_t size,
@@ -81,7 +109,8 @@ static inline __attribute__((always_inline)) void record(enum kind kind, void *b
         defer(kind, block, size, family);
         return;
     }
-    if (UNLIKELY(deferred.count || announced_pid != preload_process.pid))
+    if (UNLIKELY((thread->deferred && thread->deferred->count) ||
+                 announced_pid != preload_process.pid))
         catch_up(thread);
     put(thread, kind, block, size, family,
         kind == KIND_FREE_UNDONE ? 0 : preload_stack(thread, site));

@@ -14,25 +14,74 @@ enum heap_nesting {
     NESTING_IN_NEW,
 };
 
-extern PRELOAD_TLS uint8_t heap_nesting;
+struct preload_thread *heap_meet_thread(void);
+
+/* The calling thread, or `preload_nobody`. */
+static inline struct preload_thread *heap_thread(void)
+{
+    struct preload_thread *thread = preload_own_thread();
+    return LIKELY(thread) ? thread : heap_meet_thread();
+}
 
 /* Put these around the call of a real allocator. The first returns what to give the second. */
-static inline enum heap_nesting heap_nest(enum heap_nesting nesting)
+static inline enum heap_nesting heap_nest(struct preload_thread *thread, enum heap_nesting nesting)
 {
-    enum heap_nesting outer = (enum heap_nesting)heap_nesting;
-    heap_nesting = (uint8_t)nesting;
+    enum heap_nesting outer = (enum heap_nesting)thread->heap_nesting;
+    thread->heap_nesting = (uint8_t)nesting;
     return outer;
 }
 
-static inline void heap_unnest(enum heap_nesting outer)
+static inline void heap_unnest(struct preload_thread *thread, enum heap_nesting outer)
 {
-    heap_nesting = outer == NESTING_INSIDE ? NESTING_INSIDE : NESTING_NONE;
+    thread->heap_nesting = outer == NESTING_INSIDE ? NESTING_INSIDE : NESTING_NONE;
 }
 
 /* Each does nothing for NULL. */
 void heap_record_alloc(void *block, size_t size, enum heap_family family, uintptr_t site);
 void heap_record_free(void *block, enum heap_family family, uintptr_t site);
 void heap_record_undone_free(void *block);
+
+/* The rest of a wrapper that returns a new block. */
+#define RETURN_RECORDED(call, size)                                        \
+    do {                                                                   \
+        if (preload_ignores(EVENTS_HEAP))                                  \
+            return call;                                                   \
+        struct preload_thread *thread = heap_thread();                     \
+        enum heap_nesting outer = heap_nest(thread, NESTING_INSIDE);       \
+        void *block = call;                                                \
+        heap_unnest(thread, outer);                                        \
+        if (!outer)                                                        \
+            heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE()); \
+        return block;                                                      \
+    } while (0)
+
+/* The rest of one that frees a block. The record comes first, so that it is there when the
+ * allocator aborts on a bad pointer. */
+#define FREE_RECORDED(call, block, family)                           \
+    do {                                                             \
+        struct preload_thread *thread = heap_thread();               \
+        if (!thread->heap_nesting)                                   \
+            heap_record_free(block, family, PRELOAD_SITE());         \
+        enum heap_nesting outer = heap_nest(thread, NESTING_INSIDE); \
+        call;                                                        \
+        thread->heap_nesting = (uint8_t)outer;                       \
+    } while (0)
+
+/* And of one that moves the block `old`. */
+#define RETURN_MOVED(call, old, size)                                    \
+    do {                                                                 \
+        if (preload_ignores(EVENTS_HEAP) || heap_thread()->heap_nesting) \
+            return call;                                                 \
+        heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());            \
+        struct preload_thread *thread = heap_thread();                   \
+        thread->heap_nesting = NESTING_INSIDE;                           \
+        void *block = call;                                              \
+        thread->heap_nesting = NESTING_NONE;                             \
+        if (!block && (size))                                            \
+            heap_record_undone_free(old);                                \
+        heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE());   \
+        return block;                                                    \
+    } while (0)
 
 /* HEAP_OWN_MALLOC and HEAP_OWN_NEW. */
 unsigned heap_own_allocators(void);

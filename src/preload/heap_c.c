@@ -8,19 +8,6 @@
 void *aligned_alloc(size_t alignment, size_t size);
 void *pvalloc(size_t size);
 
-/* The rest of a wrapper that returns a new block. */
-#define RETURN_RECORDED(call, size)                                        \
-    do {                                                                   \
-        if (preload_ignores(EVENTS_HEAP))                                  \
-            return call;                                                   \
-        enum heap_nesting outer = heap_nest(NESTING_INSIDE);               \
-        void *block = call;                                                \
-        heap_unnest(outer);                                                \
-        if (!outer)                                                        \
-            heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE()); \
-        return block;                                                      \
-    } while (0)
-
 PRELOAD_EXPORT void *malloc(size_t size)
 {
     RETURN_RECORDED(PRELOAD_REAL(malloc)(size), size);
@@ -53,35 +40,26 @@ PRELOAD_EXPORT void *pvalloc(size_t size)
 
 PRELOAD_EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 {
-    enum heap_nesting outer = heap_nest(NESTING_INSIDE);
+    if (preload_ignores(EVENTS_HEAP))
+        return PRELOAD_REAL(posix_memalign)(block, alignment, size);
+    struct preload_thread *thread = heap_thread();
+    enum heap_nesting outer = heap_nest(thread, NESTING_INSIDE);
     int failure = PRELOAD_REAL(posix_memalign)(block, alignment, size);
-    heap_unnest(outer);
-    if (!outer && !failure && !preload_ignores(EVENTS_HEAP))
+    heap_unnest(thread, outer);
+    if (!outer && !failure)
         heap_record_alloc(*block, size, FAMILY_MALLOC, PRELOAD_SITE());
     return failure;
 }
 
-/* The record comes first, so that it is there when the allocator aborts on a bad pointer. */
 PRELOAD_EXPORT void free(void *block)
 {
-    if (preload_ignores(EVENTS_HEAP) || heap_nesting) {
+    if (preload_ignores(EVENTS_HEAP))
         PRELOAD_REAL(free)(block);
-        return;
-    }
-    heap_record_free(block, FAMILY_MALLOC, PRELOAD_SITE());
-    PRELOAD_REAL(free)(block);
+    else
+        FREE_RECORDED(PRELOAD_REAL(free)(block), block, FAMILY_MALLOC);
 }
 
 PRELOAD_EXPORT void *realloc(void *old, size_t size)
 {
-    if (preload_ignores(EVENTS_HEAP) || heap_nesting)
-        return PRELOAD_REAL(realloc)(old, size);
-    heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());
-    heap_nesting = NESTING_INSIDE;
-    void *block = PRELOAD_REAL(realloc)(old, size);
-    heap_nesting = NESTING_NONE;
-    if (!block && size)
-        heap_record_undone_free(old);
-    heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE());
-    return block;
+    RETURN_MOVED(PRELOAD_REAL(realloc)(old, size), old, size);
 }

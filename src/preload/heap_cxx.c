@@ -5,7 +5,6 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 /* A program that defines some of the operators may pair them with the others in its own way. */
 static inline bool is_left_alone(void)
@@ -20,9 +19,10 @@ static inline bool is_left_alone(void)
         __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
         if (is_left_alone())                                                            \
             return real arguments;                                                      \
-        enum heap_nesting outer = heap_nest(NESTING_IN_NEW);                            \
+        struct preload_thread *thread = heap_thread();                                  \
+        enum heap_nesting outer = heap_nest(thread, NESTING_IN_NEW);                    \
         void *block = real arguments;                                                   \
-        heap_unnest(outer);                                                             \
+        heap_unnest(thread, outer);                                                     \
         if (!outer)                                                                     \
             heap_record_alloc(block, size, family, PRELOAD_SITE());                     \
         return block;                                                                   \
@@ -33,14 +33,10 @@ static inline bool is_left_alone(void)
     void function parameters                                                            \
     {                                                                                   \
         __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
-        if (is_left_alone() || heap_nesting) {                                          \
+        if (is_left_alone())                                                            \
             real arguments;                                                             \
-            return;                                                                     \
-        }                                                                               \
-        heap_record_free(block, family, PRELOAD_SITE());                                \
-        heap_nesting = NESTING_INSIDE;                                                  \
-        real arguments;                                                                 \
-        heap_nesting = NESTING_NONE;                                                    \
+        else                                                                            \
+            FREE_RECORDED(real arguments, block, family);                               \
     }
 
 #define ALIGNED "St11align_val_t"
@@ -75,8 +71,8 @@ OPERATORS(array, "na", "da", FAMILY_NEW_ARRAY)
 static bool protect(const struct object *object, const ElfW(Phdr) * segment, long more)
 {
     long access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0) | more;
-    return preload_syscall(SYS_mprotect, (long)(object->bias + segment->p_vaddr),
-                           (long)segment->p_memsz, access, 0) == 0;
+    return system_call(CALL_MPROTECT, (long)(object->bias + segment->p_vaddr),
+                       (long)segment->p_memsz, access) == 0;
 }
 
 /* Every loader passes over a symbol without a value. The table is in the first segment. */
@@ -103,9 +99,6 @@ static void withdraw_operators(const struct object *ours)
  */
 __attribute__((constructor)) static void withdraw_from_c_program(void)
 {
-    if (preload_find("_Znw" MANGLED_SIZE))
-        return;
-    for (uint32_t i = 0; i < objects_count(); i++)
-        if (object_is_ours(objects_at(i)))
-            withdraw_operators(objects_at(i));
+    if (!preload_find("_Znw" MANGLED_SIZE))
+        withdraw_operators(objects_ours());
 }

@@ -2,23 +2,30 @@
 #ifndef STINT_PRELOAD_INTERNAL_H
 #define STINT_PRELOAD_INTERNAL_H
 
+#include "preload/memory.h"
 #include "preload/preload.h"
+#include "preload/system.h"
 
 #include <link.h>
 
 #pragma GCC visibility push(hidden)
 
-/* system.c */
+/* environment.c */
 
-void *system_map_shared(int fd, size_t size);
-/* Another mapping of the same file as at `address`, from there on. It needs no descriptor. */
-void *system_map_again(void *address, size_t size);
-void system_pause(void); /* for SYSTEM_PAUSE_US */
-#define SYSTEM_PAUSE_US 250
-/* For a wait for the recorder. `*until_ns` starts as 0. */
-bool system_is_out_of_patience(uint64_t *until_ns);
-bool system_can_read(uintptr_t address);
-void system_find_clock(void);
+/* What AREA_VARIABLE said as the program began. */
+extern struct area_address {
+    uint32_t fd, recorder_pid, cookie;
+} area_address;
+
+/* Fills that in, and `system_forbidden`. False if the program is not being recorded. */
+bool environment_read(void);
+/* Takes out of the environment what was put there only so that the library would be loaded. */
+void environment_restore(void);
+/* Tells what is in `system_forbidden` to the programs that libc starts, as in system(). */
+void environment_note_forbidden(void);
+/* Writes a number in decimal, with no NUL, and returns its end. */
+char *text_put_number(char *at, uint32_t number);
+char *text_put(char *at, const char *text);
 
 /* start.c */
 
@@ -41,6 +48,9 @@ bool object_is_ours(const struct object *object);
 /* The table that a DT_ tag names, or NULL. */
 void *object_table(const struct object *object, long tag);
 
+/* The object whose ELF header is at `header`, if that has code at `address`. */
+bool object_at_header(uintptr_t header, uintptr_t address, struct object *object);
+
 /* Those that the program started with, in the loader's order. */
 uint32_t objects_count(void);
 const struct object *objects_at(uint32_t index);
@@ -51,6 +61,11 @@ void objects_keep(const struct object *object);
 void objects_forget_closed(void);
 /* False if nothing that was opened later is still open. */
 bool objects_may_be_more(void);
+/* The first in the loader's own list after those that the program started with, as far as that is
+ * known; or NULL. */
+const struct link_map *objects_first_opened(void);
+const struct object *objects_ours(void);
+const ElfW(Ehdr) * objects_own_header(void);
 
 /* maps.c */
 
@@ -59,13 +74,12 @@ bool objects_may_be_more(void);
 struct code_mapping {
     uintptr_t start, end, offset;
     uintptr_t header;   /* where the start of its file is mapped; or 0 */
-    uint32_t file;      /* differs between files */
     size_t path_length; /* 0 if the path is not known */
     char path[CODE_PATH_MOST];
 };
 
-/* Goes through the executable mappings of files. False if it could not see them all. */
-bool maps_each_code(void (*take)(void *context, const struct code_mapping *code), void *context);
+/* Finds the executable mapping of a file that has `address`. */
+bool maps_find_code(uintptr_t address, struct code_mapping *code);
 
 /* find.c */
 
@@ -73,17 +87,37 @@ bool maps_each_code(void (*take)(void *context, const struct code_mapping *code)
 void *find_anywhere(const char *name);
 /* Whether that comes before ours. */
 bool find_is_replaced(const char *name);
+/* As preload_find(), for what may well be missing: it does not ask the loader for later objects. */
+void *find_past_ours(const char *name);
+void *find_in_object(const struct object *object, const char *name);
+
+/* area.c */
+
+/* Sets `preload_process.area`, if the area can be reached. */
+bool area_attach(void);
+/* Whether a program that this process runs could reach it. */
+bool area_is_in_reach(void);
+/* Marks the lowest free page below `limit` as taken, and returns it; or NULL. */
+struct page *area_take_page(uint32_t limit);
 
 /* pages.c */
 
-/* Maps the start of the area, if that is what `fd` is. */
-struct area *pages_map_area(int fd, uint32_t cookie);
-/* A page with its header filled in, for page_publish(); or NULL. */
+/* A page with its header filled in, for page_publish(); or NULL. It never waits, and may come from
+ * beyond the limit. `thread` may be NULL. */
 struct page *page_take(const struct preload_thread *thread, enum page_use use);
 void page_publish(struct page *page);
 void page_add_flags(struct page *page, unsigned flags);
+/* Has the thread begin a new page, with these flags. False if there is none. */
+bool pages_turn(struct preload_thread *thread, unsigned flags);
+/* Gives the thread its `counts`. */
+bool pages_take_counts(struct preload_thread *thread);
+/* In a forked child: the pages are the parent's. */
+void pages_forget(struct preload_thread *thread);
 /* No classes means all. */
 void pages_note_loss(unsigned classes);
+/* Tells the recorder of the program at `path` in the process `pid`. */
+void pages_tell_of_program(int32_t pid, enum program_news news, enum absence absence,
+                           const char *path);
 
 /* threads.c */
 
@@ -94,29 +128,31 @@ enum thread_life {
     LIFE_FREE,
 };
 
-/* Makes the caller a recorded thread, and returns it busy; or NULL. `first` is for the first in a
- * program or a forked child. */
-struct preload_thread *threads_adopt_caller(bool first);
+/* Makes the caller a recorded thread, and returns it busy; or NULL. The first in a program or a
+ * forked child has `page_flags` that say so. */
+struct preload_thread *threads_adopt_caller(unsigned page_flags);
 /* For going through them all: an index below the count may give NULL. */
 uint32_t threads_count(void);
 struct preload_thread *threads_at(uint32_t index);
 /* The last thread that began with this pthread_t; or NULL. */
 struct preload_thread *threads_find_handle(uintptr_t handle);
+uintptr_t threads_own_handle(void);
+/* Records the calling thread's name. */
+void threads_put_name(struct preload_thread *thread);
+
+/* sandbox.c */
+
+/* Call each before the program's own call of that name, and give the result to sandbox_settle(). */
+uint32_t sandbox_before_prctl(long option, long value, const void *filter);
+uint32_t sandbox_before_seccomp(long operation, const void *filter);
+void sandbox_settle(uint32_t newly_forbidden, bool has_succeeded);
+/* Whether the library can still tell the time. */
+bool sandbox_leaves_clock(void);
 
 /* modules.c */
 
-struct module {
-    uintptr_t start, end; /* of one executable segment */
-    uintptr_t eh_frame_header;
-    uintptr_t exidx, exidx_size;
-    uintptr_t unread_header; /* the ELF header that will give those three */
-    uint32_t file;
-    uint32_t state;
-    uint32_t epoch; /* in which it was last seen and reported */
-    bool is_ours;
-};
-
-/* The module whose code is at `address`, which the host has then been told of; or NULL. */
+/* The module whose code is at `address`, which the host has then been told of; or NULL. It is
+ * the thread's own copy, which lasts until the next call. */
 const struct module *modules_find(struct preload_thread *thread, uintptr_t address);
 /* Reports all that the program started with, since a lock's variable can be in any. */
 void modules_note_objects(struct preload_thread *thread);
@@ -126,6 +162,7 @@ void modules_note_objects(struct preload_thread *thread);
 void locks_learn_layout(void);
 /* Reports the counts now, and has each site noted again at its next use. */
 void locks_report_counts(struct preload_thread *thread);
+extern struct lock_tally locks_no_tallies[BLOCK_SLOTS];
 void locks_thread_ends(struct preload_thread *thread);
 
 #pragma GCC visibility pop

@@ -11,7 +11,7 @@
 #pragma GCC visibility push(hidden)
 
 #define EVENTS_LOCKING (EVENTS_WAITS | EVENTS_LOCKS)
-#define HINT_BITS 12
+#define HINT_BITS 10
 
 /* One call on a lock. */
 struct lock_use {
@@ -29,6 +29,7 @@ struct lock_hint {
     uintptr_t site;   /* of a signal */
     uint16_t signals; /* counts them */
     uint16_t lives;   /* counts creations */
+    uint32_t stack;   /* of a signal, where its site would say little; or 0 */
 };
 
 extern struct lock_hint lock_hints[1 << HINT_BITS];
@@ -38,12 +39,14 @@ extern struct mutex_layout {
     uint8_t kind_word, lock_word, owner_word;
     int robust_bit, inherit_bit;
     int plain_mask; /* without these bits of its kind, and not adaptive, its last word is unused */
+    uint8_t rwlock_spare; /* the offset of a byte that is unused in a read-write lock; or 0 */
 } mutex_layout;
 
 struct lock_holder {
     int32_t tid; /* 0 if none was found */
     uintptr_t site;
     struct held_lock *entry;
+    uint32_t stack; /* as in the hint */
 };
 
 static inline struct lock_hint *hint_of(const void *lock)
@@ -66,10 +69,10 @@ static inline unsigned mutex_flags(const void *mutex)
            (kind & mutex_layout.inherit_bit ? LOCK_INHERITS : 0);
 }
 
-/* A std::mutex is made and unmade without a call, so a new one at an old address would inherit the
- * old one's order. Making a mutex zeroes its last word, which libc then never uses in a plain one:
+/* A std::mutex or std::shared_mutex is made and unmade without a call, so a new one at an old
+ * address would inherit the old one's order. Making one zeroes a part that libc then never uses:
  * a mark there tells them apart. It is read and written only within the program's own calls on that
- * mutex, since one that is held may have been freed. */
+ * lock, since one that is held may have been freed. */
 enum lock_mark {
     MARK_NOT_NEEDED,
     MARK_MISSING,
@@ -85,6 +88,11 @@ static inline uintptr_t *spare_word(void *mutex)
 
 static inline enum lock_mark mark_of(struct lock_use use)
 {
+    if (use.type == LOCK_READ || use.type == LOCK_WRITE)
+        return mutex_layout.rwlock_spare &&
+                       !SHARED(((uint8_t *)use.lock)[mutex_layout.rwlock_spare])
+                   ? MARK_MISSING
+                   : MARK_NOT_NEEDED;
     if (use.type != LOCK_MUTEX || !mutex_layout.plain_mask || *spare_word(use.lock))
         return MARK_NOT_NEEDED;
     int kind = ((int *)use.lock)[mutex_layout.kind_word];
@@ -92,38 +100,34 @@ static inline enum lock_mark mark_of(struct lock_use use)
     return is_plain ? MARK_MISSING : MARK_NOT_NEEDED;
 }
 
-void locks_retarget(struct preload_thread *thread, struct lock_tally *tally, struct lock_use use);
+struct lock_tally *locks_retarget(struct preload_thread *thread, struct lock_use use,
+                                  unsigned slot);
+bool locks_make_room(struct preload_thread *thread);
 void locks_put_acquire(struct preload_thread *thread, struct lock_use use, unsigned slot);
 void locks_put_release(struct preload_thread *thread, void *lock);
 void locks_note_nesting(struct preload_thread *thread);
 bool locks_release_slowly(struct preload_thread *thread, void *lock);
 
-static inline uint32_t tally_type_and_flags(struct lock_use use)
-{
-    return use.type | (uint32_t)use.flags << TALLY_FLAGS_SHIFT;
-}
-
 static inline struct lock_tally *locks_tally(struct preload_thread *thread, struct lock_use use,
                                              unsigned slot)
 {
     struct lock_tally *tally = &thread->tallies[slot];
-    if (UNLIKELY(tally->lock != (uintptr_t)use.lock || tally->site != use.site ||
-                 tally->type_and_flags != tally_type_and_flags(use)))
-        locks_retarget(thread, tally, use);
+    if (UNLIKELY(tally->lock != (uintptr_t)use.lock ||
+                 tally->use != TALLY_USE(use.site, use.type, use.flags)))
+        return locks_retarget(thread, use, slot);
     return tally;
 }
 
 /* Writes the short form of an operation, if the page has the slot filled and room to spare. */
-static inline bool locks_put_short(struct preload_thread *thread, const struct lock_tally *tally,
-                                   unsigned code)
+static inline bool locks_put_short(struct preload_thread *thread, unsigned code, unsigned slot)
 {
     uint8_t *at = thread->at;
-    if (UNLIKELY(tally->page_sequence != thread->page_sequence || thread->end - at <= VARINT_MOST))
+    if (UNLIKELY(!thread->is_slot_filled[slot] || thread->end - at <= VARINT_MOST))
         return false;
-    uint64_t now = preload_now();
+    uint64_t now = preload_now(thread);
     uint64_t step = zigzag(now - thread->coder.time_ns);
     thread->coder.time_ns = now;
-    *at = (uint8_t)code;
+    *at = (uint8_t)(code + slot);
     preload_commit(thread, varint_put(at + 1, step));
     return true;
 }
@@ -148,7 +152,7 @@ static inline __attribute__((always_inline)) void locks_took(struct preload_thre
 {
     unsigned slot = block_slot((uintptr_t)use.lock, use.site);
     uint32_t count = thread->held_count;
-    if (LIKELY(count < HELD_MOST)) {
+    if (LIKELY(count < thread->held_room) || locks_make_room(thread)) {
         struct held_lock held = {
             use.lock, use.site, use.type, use.flags, (uint8_t)slot, (uint8_t)mark_of(use), false};
         thread->held[count] = held;
@@ -158,13 +162,16 @@ static inline __attribute__((always_inline)) void locks_took(struct preload_thre
     }
     locks_claim_hint(thread, use.lock);
     struct lock_tally *tally = locks_tally(thread, use, slot);
-    if (count && count < HELD_MOST && !(use.flags & (LOCK_TRIED | LOCK_TIMED)))
+    if (count && !(use.flags & (LOCK_TRIED | LOCK_TIMED)))
         locks_note_nesting(thread);
     if (!locks_records_all())
         SHARED(tally->count) = tally->count + 1;
-    else if (!locks_put_short(thread, tally, BLOCK_ACQUIRE + slot))
+    else if (!locks_put_short(thread, BLOCK_ACQUIRE, slot))
         locks_put_acquire(thread, use, slot);
 }
+
+/* The same, for all but the commonest call, which keeps the library small. */
+void locks_took_any(struct preload_thread *thread, struct lock_use use);
 
 /* The thread is about to release a lock. False if it does not hold it. */
 static inline __attribute__((always_inline)) bool locks_release(struct preload_thread *thread,
@@ -177,7 +184,7 @@ static inline __attribute__((always_inline)) bool locks_release(struct preload_t
     if (locks_records_all()) {
         unsigned slot = thread->held[count - 1].slot;
         const struct lock_tally *tally = &thread->tallies[slot];
-        if (tally->lock != (uintptr_t)lock || !locks_put_short(thread, tally, BLOCK_RELEASE + slot))
+        if (tally->lock != (uintptr_t)lock || !locks_put_short(thread, BLOCK_RELEASE, slot))
             locks_put_release(thread, lock);
     }
     SHARED(thread->held_count) = count - 1;
@@ -186,12 +193,23 @@ static inline __attribute__((always_inline)) bool locks_release(struct preload_t
 
 /* The thread's own innermost entry for a lock, or NULL. */
 struct held_lock *locks_own_entry(struct preload_thread *thread, const void *lock);
-struct lock_holder locks_find_holder(struct preload_thread *thread, struct lock_use use);
+/* If the hint does not tell, it asks up to `most` threads. */
+struct lock_holder locks_find_holder(struct preload_thread *thread, struct lock_use use,
+                                     uint32_t most);
+#define ASK_ALL UINT32_MAX
+/* So that a wait costs no more in a program with thousands of threads. */
+#define ASK_BEFORE_WAIT 128
+
+/* Who has taken or signalled the lock last, if that was another thread. */
+struct lock_holder locks_last_user(const struct preload_thread *thread, const void *lock);
+/* The same, if it has been signalled since its hint had counted `signals`. */
+struct lock_holder locks_signaller_since(const struct preload_thread *thread, const void *lock,
+                                         unsigned signals);
 
 /* Counts a use that holds nothing afterwards. */
 void locks_count(struct preload_thread *thread, struct lock_use use);
 /* The thread is about to signal a condition, post a semaphore or arrive at a barrier. */
-void locks_signal(struct preload_thread *thread, struct lock_use use);
+void locks_signal(struct preload_thread *thread, struct lock_use use, uint32_t stack);
 
 /* A wait on a condition gives up `mutex`; else it is NULL. */
 void locks_wait_begin(struct preload_thread *thread, struct lock_use use, struct lock_holder holder,

@@ -1,9 +1,6 @@
 /* Reads the program's code from /proc/self/maps, which takes none of the program's locks. */
 #include "preload/internal.h"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-
 struct reader {
     long fd, at, size;
     char bytes[512]; /* on a thread's stack, which can be small */
@@ -15,7 +12,7 @@ static int next_byte(struct reader *reader)
     if (reader->at == reader->size) {
         reader->at = 0;
         reader->size =
-            preload_syscall(SYS_read, reader->fd, (long)reader->bytes, sizeof reader->bytes, 0);
+            system_call(CALL_READ, reader->fd, (long)reader->bytes, sizeof reader->bytes);
     }
     return reader->at < reader->size ? (uint8_t)reader->bytes[reader->at++] : -1;
 }
@@ -34,18 +31,19 @@ static uint64_t next_number(struct reader *reader)
     }
 }
 
-/* A line is like "7f00-7f80 r-xp 00001000 fe:01 1234   /lib/libm.so.6". False at the end. */
-static bool next_line(struct reader *reader, struct code_mapping *line, char access[5])
+/* A line is like "7f00-7f80 r-xp 00001000 fe:01 1234   /lib/libm.so.6". `*file` differs between
+ * files, and is 0 for none. False at the end. */
+static bool next_line(struct reader *reader, struct code_mapping *line, char access[5],
+                      uint32_t *file)
 {
     line->start = (uintptr_t)next_number(reader);
     line->end = (uintptr_t)next_number(reader);
     for (int i = 0; i < 5; i++)
         access[i] = (char)next_byte(reader);
     line->offset = (uintptr_t)next_number(reader);
-    line->file = 0;
-    for (int i = 0; i < 3;
-         i++) /* the device's two numbers and the inode, only to tell files apart */
-        line->file = line->file * 0x9e3779b1U + (uint32_t)next_number(reader);
+    *file = 0;
+    for (int i = 0; i < 3; i++) /* the device's two numbers and the inode */
+        *file = *file * 0x9e3779b1U + (uint32_t)next_number(reader);
     size_t length = 0;
     int byte;
     while ((byte = next_byte(reader)) >= 0 && byte != '\n')
@@ -55,26 +53,25 @@ static bool next_line(struct reader *reader, struct code_mapping *line, char acc
     return byte >= 0;
 }
 
-bool maps_each_code(void (*take)(void *context, const struct code_mapping *code), void *context)
+bool maps_find_code(uintptr_t address, struct code_mapping *code)
 {
     struct reader reader;
-    struct code_mapping line;
     char access[5];
     uintptr_t header = 0;
+    uint32_t file;
     uint32_t header_file = 0;
+    bool is_found = false;
     reader.at = reader.size = 0;
-    reader.fd = preload_syscall(SYS_openat, AT_FDCWD, (long)"/proc/self/maps", O_CLOEXEC, 0);
-    if (reader.fd < 0)
+    if ((reader.fd = system_open_to_read("/proc/self/maps")) < 0)
         return false;
-    while (next_line(&reader, &line, access)) {
-        if (line.file && !line.offset && *access == 'r') {
-            header = line.start;
-            header_file = line.file;
+    while (!is_found && next_line(&reader, code, access, &file) && code->start <= address) {
+        if (file && !code->offset && *access == 'r') {
+            header = code->start;
+            header_file = file;
         }
-        line.header = line.file == header_file ? header : 0;
-        if (line.file && access[2] == 'x')
-            take(context, &line);
+        code->header = file == header_file ? header : 0;
+        is_found = address < code->end && file && access[2] == 'x';
     }
-    preload_syscall(SYS_close, reader.fd, 0, 0, 0);
-    return reader.size == 0;
+    system_call(CALL_CLOSE, reader.fd, 0, 0);
+    return is_found;
 }

@@ -5,10 +5,18 @@
  * call, when there is one thread, and the answer is kept. What is opened later is in maps.c. */
 #include "preload/internal.h"
 
-#define OBJECTS_MOST 1024
+#include <string.h>
 
-static struct object objects[OBJECTS_MOST];
-static uint32_t object_count;
+#define PAGE_BYTES 4096
+/* Room for those that objects_keep() adds. */
+#define KEPT_MOST 4
+
+/* glibc's. */
+extern struct r_debug _r_debug __attribute__((weak)); /* NOLINT: the name is not ours */
+
+static struct object *objects;
+static uint32_t object_count, object_room;
+static const struct link_map *first_link;
 /* The loader's own entry for the last of them; NULL if that is not known. */
 static const struct link_map *last_link;
 
@@ -25,7 +33,7 @@ bool object_has(const struct object *object, uintptr_t address)
 
 bool object_is_ours(const struct object *object)
 {
-    return object_has(object, (uintptr_t)objects);
+    return object_has(object, (uintptr_t)&objects);
 }
 
 static uintptr_t object_dynamic(const struct object *object, long tag)
@@ -58,14 +66,45 @@ static int note_object(struct dl_phdr_info *info, size_t size, void *context)
 {
     uint32_t *count = context;
     (void)size;
-    objects[(*count)++] = object_of(info);
-    return *count == OBJECTS_MOST;
+    if (*count < object_room)
+        objects[*count] = object_of(info);
+    ++*count;
+    return 0;
+}
+
+bool object_at_header(uintptr_t header, uintptr_t address, struct object *object)
+{
+    const ElfW(Ehdr) *elf = (const void *)header;
+    if (!header || header % PAGE_BYTES || !system_can_read(header) ||
+        memcmp(elf->e_ident, ELFMAG, SELFMAG) != 0 || elf->e_phoff > PAGE_BYTES ||
+        elf->e_phoff + elf->e_phnum * sizeof(ElfW(Phdr)) > PAGE_BYTES)
+        return false;
+    *object = (struct object){0, (const void *)(header + elf->e_phoff), elf->e_phnum, ""};
+    for (unsigned i = object->segment_count; i-- > 0;)
+        if (object->segments[i].p_type == PT_LOAD && !object->segments[i].p_offset)
+            object->bias = header - object->segments[i].p_vaddr;
+    return object_has(object, address);
+}
+
+/* A sanitizer replaces dl_iterate_phdr(), and allocates before its own version is ready. */
+static __typeof__(&dl_iterate_phdr) find_iterator(void)
+{
+    __typeof__(&dl_iterate_phdr) found = NULL;
+    struct object object;
+    for (const struct link_map *link = &_r_debug ? _r_debug.r_map : NULL; link; link = link->l_next)
+        if (object_at_header(link->l_addr, (uintptr_t)link->l_ld, &object) &&
+            find_in_object(&object, "gnu_get_libc_version") &&
+            (found = find_in_object(&object, "dl_iterate_phdr")))
+            return found;
+    return dl_iterate_phdr;
 }
 
 static const struct link_map *find_last_link(void)
 {
     const struct r_debug *debug = (const void *)object_dynamic(&objects[0], DT_DEBUG);
-    const struct link_map *link = debug ? debug->r_map : NULL;
+    if (!debug)
+        debug = &_r_debug;
+    const struct link_map *link = first_link = debug ? debug->r_map : NULL;
     while (link && link->l_next)
         link = link->l_next;
     return link;
@@ -75,8 +114,15 @@ uint32_t objects_count(void)
 {
     uint32_t count = shared_read(&object_count);
     if (UNLIKELY(!count)) {
-        dl_iterate_phdr(note_object, &count);
-        last_link = count < OBJECTS_MOST ? find_last_link() : NULL;
+        __typeof__(&dl_iterate_phdr) iterate = find_iterator();
+        iterate(note_object, &count);
+        if (!(objects = memory_take((count + KEPT_MOST) * sizeof *objects)))
+            return 0;
+        object_room = count + KEPT_MOST;
+        count = 0;
+        iterate(note_object, &count);
+        count = count < object_room ? count : object_room;
+        last_link = find_last_link();
         shared_publish(&object_count, count);
     }
     return count;
@@ -93,7 +139,7 @@ void objects_keep(const struct object *object)
     if (!shared_replace(&is_adding, 0, 1))
         return;
     uint32_t count = objects_count();
-    if (count < OBJECTS_MOST) {
+    if (count < object_room) {
         objects[count] = *object;
         shared_publish(&object_count, count + 1);
     }
@@ -114,4 +160,23 @@ bool objects_may_be_more(void)
 {
     const struct link_map *last = SHARED(last_link);
     return !last || SHARED(last->l_next);
+}
+
+const struct link_map *objects_first_opened(void)
+{
+    const struct link_map *last = SHARED(last_link);
+    return last ? SHARED(last->l_next) : first_link;
+}
+
+const struct object *objects_ours(void)
+{
+    uint32_t index = 0;
+    while (index + 1 < objects_count() && !object_is_ours(objects_at(index)))
+        index++;
+    return objects_at(index);
+}
+
+const ElfW(Ehdr) * objects_own_header(void)
+{
+    return (const void *)objects_ours()->bias;
 }

@@ -1,90 +1,51 @@
 /* Taking pages from the shared pool, and writing records into them. */
 #include "preload/internal.h"
 
-#include <sys/syscall.h>
+#include <string.h>
 
-/* The area is mapped a piece at a time, as its pages are needed: mlockall() makes all that is
- * mapped resident, and fails if that is over its limit. Each piece reaches into the next, which is
- * mapped from there, by the largest page that a kernel has. */
-#define PIECE_BYTES (1U << 20)
-#define PIECE_MAPPED_BYTES (PIECE_BYTES + 65536)
+/* The half of a page of counts that no thread has yet; or NULL. */
+static struct lock_counts *spare_counts;
 
-static char *pieces[(AREA_HEADER_BYTES + AREA_MOST_PAGES * AREA_PAGE_BYTES) / PIECE_BYTES + 1];
-
-/* The program may have put a file of its own on the descriptor, so it is checked before use. */
-struct area *pages_map_area(int fd, uint32_t cookie)
+static struct page *fill_header(struct page *page, const struct preload_thread *thread,
+                                enum page_use use)
 {
-    struct area *area = system_map_shared(fd, PIECE_MAPPED_BYTES);
-    if (!area)
+    if (!page)
         return NULL;
-    if (system_can_read((uintptr_t)area) && area->cookie == cookie &&
-        area->version == AREA_VERSION) {
-        pieces[0] = (char *)area;
-        return area;
-    }
-    preload_syscall(SYS_munmap, (long)area, PIECE_MAPPED_BYTES, 0, 0);
-    return NULL;
-}
-
-/* NULL if it cannot be mapped. Two threads may map the same piece, which only wastes addresses. */
-static struct page *page_at(uint32_t index)
-{
-    uint32_t offset = AREA_HEADER_BYTES + index * AREA_PAGE_BYTES;
-    uint32_t wanted = offset / PIECE_BYTES;
-    for (uint32_t i = 1; !SHARED(pieces[wanted]); i++) {
-        char *piece = SHARED(pieces[i]);
-        if (!piece &&
-            !(piece = system_map_again(SHARED(pieces[i - 1]) + PIECE_BYTES, PIECE_MAPPED_BYTES)))
-            return NULL;
-        SHARED(pieces[i]) = piece;
-    }
-    return (struct page *)(SHARED(pieces[wanted]) + offset % PIECE_BYTES);
-}
-
-/* The lowest free page, so that little of the pool is ever touched. */
-static struct page *take_lowest(struct area *area)
-{
-    for (uint32_t word = 0; word < area->page_count / 32; word++)
-        for (uint32_t bits; (bits = SHARED(area->taken[word])) != UINT32_MAX;) {
-            uint32_t bit = ~bits & (bits + 1);
-            struct page *page = page_at(word * 32 + 31 - (uint32_t)__builtin_clz(bit));
-            if (!page || shared_replace(&area->taken[word], bits, bits | bit))
-                return page;
-        }
-    return NULL;
-}
-
-static struct page *await_page(struct area *area)
-{
-    for (uint64_t until_ns = 0; SHARED(area->classes);) {
-        if (SHARED(area->stalled))
-            return NULL;
-        struct page *page = take_lowest(area);
-        if (page)
-            return page;
-        if (!preload_process.in_namespace && !start_sees_recorder())
-            break;
-        if (system_is_out_of_patience(&until_ns))
-            SHARED(area->stalled) = 1;
-        system_pause();
-    }
-    SHARED(preload_switch.classes) = PRELOAD_STARTED;
-    return NULL;
+    page->use = (uint8_t)use;
+    page->flags = page->used = 0;
+    page->tid = page->last_tid = thread ? thread->tid : 0;
+    page->pid = preload_process.pid;
+    return page;
 }
 
 struct page *page_take(const struct preload_thread *thread, enum page_use use)
 {
-    struct page *page = await_page(preload_process.area);
-    if (!page)
+    struct area *area = preload_process.area;
+    if (SHARED(area->shortage) == SHORTAGE_TOTAL || !SHARED(area->classes))
         return NULL;
-    page->use = (uint8_t)use;
-    page->clock = preload_process.clock;
-    page->flags = thread->life == LIFE_ENDED ? PAGE_ENDING : 0;
-    page->used = 0;
-    page->tid = thread->tid;
-    page->pid = preload_process.pid;
-    page->time = preload_now();
-    return page;
+    struct page *page = area_take_page(area->page_count);
+    if (page)
+        shared_add(&area->page_limit, 1);
+    else
+        SHARED(area->shortage) = SHORTAGE_TOTAL;
+    return fill_header(page, thread, use);
+}
+
+/* The events that are on by default must not make a program late, so they are lost instead. Whoever
+ * asks for the others wants every one. */
+static struct page *take_in_exchange(struct area *area)
+{
+    bool may_wait = SHARED(area->classes) & (EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS);
+    for (uint64_t until_ns = 0; !SHARED(area->shortage) && SHARED(area->classes);) {
+        struct page *page = area_take_page(SHARED(area->page_limit));
+        if (page)
+            return page;
+        if (!preload_process.in_namespace && !start_sees_recorder())
+            SHARED(area->classes) = 0;
+        else if (!may_wait || !system_wait_a_little(&until_ns))
+            SHARED(area->shortage) = SHORTAGE_BELOW_LIMIT;
+    }
+    return NULL;
 }
 
 void page_publish(struct page *page)
@@ -112,31 +73,101 @@ void pages_note_loss(unsigned classes)
     shared_add(&area->lost, 1);
 }
 
-/* False means a loss of `classes`. */
-static bool turn_page(struct preload_thread *thread, unsigned classes)
+bool pages_turn(struct preload_thread *thread, unsigned flags)
 {
+    struct area *area = preload_process.area;
     if (thread->page)
         thread->page->last_time = thread->coder.time_ns + 1; /* some are timed a tick early */
     page_add_flags(thread->page, PAGE_CLOSED);
-    struct page *page = thread->page = page_take(thread, PAGE_RECORDS);
+    struct page *page = thread->page =
+        thread->has_had_page ? fill_header(take_in_exchange(area), thread, PAGE_RECORDS)
+                             : page_take(thread, PAGE_RECORDS);
     if (!page) {
         thread->at = thread->end = NULL;
-        pages_note_loss(classes);
+        if (!SHARED(area->classes))
+            SHARED(preload_switch.classes) = PRELOAD_STARTED;
         return false;
     }
+    page->flags = flags;
+    page->clock = thread->clock;
+    page->time = preload_now(thread);
+    thread->has_had_page = true;
     thread->at = page->as.records;
     thread->end = page->as.records + PAGE_RECORDS_BYTES;
-    block_coder_reset(&thread->coder, thread->tid, preload_process.clock, page->time);
+    block_coder_reset(&thread->coder, thread->tid, thread->clock, page->time);
+    memset(thread->is_slot_filled, 0, sizeof thread->is_slot_filled);
     page_publish(page);
-    thread->page_sequence = page->sequence;
     return true;
+}
+
+bool pages_take_counts(struct preload_thread *thread)
+{
+    struct lock_counts *counts = SHARED(spare_counts);
+    if (!counts || !shared_replace_pointer(&spare_counts, counts, NULL)) {
+        struct page *page = page_take(thread, PAGE_COUNTS);
+        if (!page)
+            return false;
+        counts = page->as.counts;
+        for (unsigned slot = 0; slot < BLOCK_SLOTS; slot++)
+            counts[0].tallies[slot] = counts[1].tallies[slot] = (struct lock_tally){0};
+        page_publish(page);
+        shared_replace_pointer(&spare_counts, NULL, &counts[1]);
+    }
+    thread->counts = counts;
+    thread->tallies = counts->tallies;
+    return true;
+}
+
+void pages_forget(struct preload_thread *thread)
+{
+    spare_counts = thread->counts = NULL;
+    thread->tallies = locks_no_tallies;
+    thread->page = NULL;
+    thread->at = thread->end = NULL;
+    thread->has_had_page = false;
+}
+
+void pages_tell_of_program(int32_t pid, enum program_news news, enum absence absence,
+                           const char *path)
+{
+    /* The recorder would take the pid for one of its own namespace. It sees the program's name. */
+    if (preload_process.in_namespace && news != PROGRAM_LEFT)
+        return;
+    struct page *page = page_take(NULL, PAGE_PROGRAM);
+    if (!page) {
+        pages_note_loss(0);
+        return;
+    }
+    char *whole = page->as.program.path;
+    const long half = sizeof page->as.program.path / 2;
+    long used = *path && *path != '/' ? system_call(CALL_GETCWD, (long)whole, half, 0) : 0;
+    if (used > 0)
+        whole[used - 1] = '/';
+    whole += used > 0 ? used : 0;
+    size_t length = strnlen(path, (size_t)half - 1);
+    memcpy(whole, path, length);
+    whole[length] = '\0';
+    page->pid = pid ? pid : preload_process.pid;
+    page->as.program.news = news;
+    page->as.program.absence = absence;
+    page->flags = PAGE_CLOSED;
+    page_publish(page);
+}
+
+struct event preload_event(const struct preload_thread *thread, enum kind kind)
+{
+    struct event event = event_make(kind, preload_now(thread), CPU_NONE, thread->tid);
+    event.clock = thread->clock;
+    return event;
 }
 
 static inline bool put(struct preload_thread *thread, const struct event *event, unsigned flags)
 {
     if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST + event->size) &&
-        !turn_page(thread, kind_class(event->kind)))
+        !pages_turn(thread, 0)) {
+        pages_note_loss(kind_class(event->kind));
         return false;
+    }
     if (flags)
         thread->page->flags |= flags;
     preload_commit(thread, coder_put(&thread->coder, event, thread->at, NULL));

@@ -15,8 +15,7 @@
  *     }
  *
  * One file serves glibc, musl and uClibc, because it is linked with none of them. So code here may
- * call only what all three export with one meaning (syscall, the mem* and str* functions), or what
- * it looks up with preload_find(). Nothing here prints,
+ * call only bytes.c, system.h and what it looks up with preload_find(). Nothing here prints,
  * allocates from the heap, changes errno or is a cancellation point. */
 #ifndef STINT_PRELOAD_PRELOAD_H
 #define STINT_PRELOAD_PRELOAD_H
@@ -28,7 +27,6 @@
 #pragma GCC visibility push(hidden)
 
 #define PRELOAD_EXPORT __attribute__((visibility("default")))
-#define PRELOAD_TLS __thread __attribute__((tls_model("initial-exec")))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -38,6 +36,8 @@
 /* The most data that one record can have. */
 #define PRELOAD_DATA_MOST 2048
 
+/* A thread has room to list so many locks that it holds; at first, and once it has needed more. */
+#define HELD_FIRST 4
 #define HELD_MOST 64
 
 struct held_lock {
@@ -48,34 +48,52 @@ struct held_lock {
     bool suspended; /* given up for a wait on a condition */
 };
 
-/* These are never unmapped, so one thread may look at another's. They are used again once their
- * thread is gone; keep anything else that a thread needs in a PRELOAD_TLS variable. */
+/* One executable segment of the program or a library. */
+struct module {
+    uintptr_t start, end;
+    uintptr_t eh_frame_header;
+    uintptr_t exidx, exidx_size;
+    uint32_t epoch; /* in which it was seen and reported */
+    bool is_ours;
+};
+
+/* All that the library keeps for a thread. These are never unmapped, so one thread may look at
+ * another's. Once its thread is gone, one passes to a new thread, with its pages and caches. */
 struct preload_thread {
-    uint32_t busy;     /* it is inside the library, so what it calls is not recorded */
-    int32_t tid;       /* as the recorder knows it */
+    uint32_t busy;        /* it is inside the library, so what it calls is not recorded */
+    int32_t tid;          /* as the recorder knows it */
+    uint8_t clock;        /* enum raw_clock */
+    uint8_t heap_nesting; /* enum heap_nesting */
+    bool has_had_page;
     uint8_t *at, *end; /* the room left in `page` */
     struct page *page;
-    uint32_t page_sequence;
-    struct lock_tally *tallies;
-    struct coder coder;
-
-    uint32_t held_count, held_beyond; /* the second counts those that `held` had no room for */
-    struct held_lock held[HELD_MOST];
-    void *waits_for;
+    struct lock_tally *tallies; /* in `counts`; while that is NULL, ones that match no lock */
+    struct held_lock *held;
+    uint32_t held_count, held_room;
+    uint32_t held_beyond; /* those that `held` had no room for */
     uint32_t span_depth;
+    void *waits_for;
+    struct coder coder;
+    bool is_slot_filled[BLOCK_SLOTS]; /* in `page`, with the tally of the same number */
+    struct held_lock first_held[HELD_FIRST];
+    struct lock_counts *counts;
+    struct lock_tally spare_tally; /* for when there is no page to be had */
 
-    struct stack_cache *stack_cache;
-    uintptr_t stack_top; /* a walk that gets this far is whole */
-    const struct module *last_module;
-    uint64_t maps_rest_until_ns; /* it does not read /proc/self/maps before then */
+    struct open_calls *calls;
+    struct deferred_operations *deferred;
+    struct stack_memos *memos;
+    uint32_t walks;
+    uintptr_t stack_top;                   /* a walk that gets this far is whole */
+    uintptr_t readable_low, readable_high; /* the part of its stack that is known to be there */
+    struct module last_module;
+    uint64_t search_rest_until_ns; /* it does not search for an unknown module before then */
 
     uint32_t life; /* enum thread_life */
+    uint32_t index, next_idle;
     int32_t own_tid, parent_tid;
     uintptr_t handle; /* its pthread_t */
     void *start, *argument;
-    struct page *counts_page;
-    struct lock_tally spare_tallies[BLOCK_SLOTS]; /* for when there is no page to be had */
-};
+} __attribute__((aligned(64)));
 
 /* In `classes`, beside the enum event_class bits. */
 #define PRELOAD_STARTED (1U << 31)
@@ -88,14 +106,29 @@ extern union preload_switch {
 
 extern struct preload_process {
     struct area *area;
-    uint8_t clock;     /* enum raw_clock */
+    uint32_t classes;  /* that were being recorded when the program began */
+    uint8_t clock;     /* enum raw_clock, for new threads */
     int32_t pid;       /* as the recorder knows it */
     bool in_namespace; /* its own ids are not the recorder's */
     char pid_namespace[AREA_NAMESPACE_SIZE];
     uint32_t own_epoch; /* rises when addresses or stack ids change their meaning */
 } preload_process;
 
-extern PRELOAD_TLS struct preload_thread *preload_self;
+extern __thread __attribute__((tls_model("initial-exec"))) struct preload_thread *preload_self;
+
+/* NULL until the library has met the calling thread. */
+static inline struct preload_thread *preload_own_thread(void)
+{
+    return preload_self;
+}
+
+static inline void preload_set_own_thread(struct preload_thread *thread)
+{
+    preload_self = thread;
+}
+
+/* Stands for any thread that is not recorded. It is always busy. */
+extern struct preload_thread preload_nobody;
 
 struct preload_thread *preload_enter_slowly(unsigned classes);
 
@@ -107,7 +140,7 @@ static inline struct preload_thread *preload_enter(unsigned classes)
     uint32_t recorded = SHARED(preload_switch.classes);
     if (!(recorded & classes))
         return LIKELY(recorded) ? NULL : preload_enter_slowly(classes);
-    struct preload_thread *thread = preload_self;
+    struct preload_thread *thread = preload_own_thread();
     if (UNLIKELY(!thread))
         return preload_enter_slowly(classes);
     if (UNLIKELY(thread->busy))
@@ -131,22 +164,16 @@ static inline bool preload_ignores(unsigned classes)
 
 uint64_t preload_monotonic_ns(void);
 
-static inline uint64_t preload_now(void)
+static inline uint64_t preload_now(const struct preload_thread *thread)
 {
-    return CYCLES_KIND && preload_process.clock == RAW_CLOCK_CYCLES ? cycles_now()
-                                                                    : preload_monotonic_ns();
+    return CYCLES_KIND && thread->clock == RAW_CLOCK_CYCLES ? cycles_now() : preload_monotonic_ns();
 }
 
 /* An event of this thread, timed now. Get any stack first, so that its definition is earlier. */
-static inline struct event preload_event(const struct preload_thread *thread, enum kind kind)
-{
-    struct event event = event_make(kind, preload_now(), CPU_NONE, thread->tid);
-    event.clock = preload_process.clock;
-    return event;
-}
+struct event preload_event(const struct preload_thread *thread, enum kind kind);
 
-/* Writes a record of this thread. If every page is full it waits for the recorder, but not for one
- * that has stopped: then the record is counted as lost, and the result is false. */
+/* Writes a record of this thread; false if the buffer is full, and it was counted as lost. Only
+ * where every lock operation, allocation or call was asked for does it first wait for room. */
 bool preload_put(struct preload_thread *thread, const struct event *event);
 
 /* The same, for a record that the recorder must see for itself: one that can trigger the flight
@@ -181,18 +208,6 @@ void *preload_find_once(void **found, const char *name);
         (type)(LIKELY(known) ? known : preload_find_once(&found, name)); \
     })
 #define PRELOAD_REAL(function) PRELOAD_REAL_NAMED(__typeof__(&function), #function)
-
-/* The value of an environment variable; empty if it is not set. */
-const char *preload_variable(const char *name);
-
-/* Takes the next of the decimal numbers that colons separate; 0 if there is none. */
-uint64_t preload_read_number(const char **at);
-
-/* A system call that leaves errno alone, and returns a failure as its negative. */
-long preload_syscall(long number, long a, long b, long c, long d);
-
-/* Zeroed private memory that costs nothing until it is touched, or NULL. */
-void *preload_map(size_t size);
 
 #pragma GCC visibility pop
 

@@ -10,6 +10,8 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define FUTEX_TID_BITS 0x3fffffff
 #define BARRIER_SERIAL_THREAD (-1)
+/* In place of the result of trying a lock. */
+#define UNTRIED (-1)
 
 typedef int (*real_call)(void *, long, long, long);
 #define REAL(name) PRELOAD_REAL_NAMED(real_call, #name)
@@ -42,27 +44,6 @@ ALWAYS_INLINE bool means_taken(int error)
     return !error || error == EOWNERDEAD;
 }
 
-/* Who has taken or signalled the lock last, if that was another thread. */
-static struct lock_holder last_user(const struct preload_thread *thread, const void *lock)
-{
-    const struct lock_hint *hint = hint_of(lock);
-    const struct preload_thread *other = SHARED(hint->thread);
-    struct lock_holder user = nobody;
-    if (other && other != thread && SHARED(hint->lock) == lock)
-        user.tid = other->tid;
-    return user;
-}
-
-static struct lock_holder signaller_since(const struct preload_thread *thread, const void *lock,
-                                          unsigned signals)
-{
-    struct lock_holder signaller = last_user(thread, lock);
-    if (!signaller.tid || SHARED(hint_of(lock)->signals) == signals)
-        return nobody;
-    signaller.site = SHARED(hint_of(lock)->site);
-    return signaller;
-}
-
 /* Mutexes, read-write locks and spin locks. */
 
 /* Leaves the thread, makes the call, and notes how it went. */
@@ -73,12 +54,45 @@ static int take_blocking(struct preload_thread *thread, struct lock_use use, str
     int error = outcome(call, result);
     if ((thread = preload_enter(EVENTS_LOCKING))) {
         locks_wait_end(thread, use.lock, error,
-                       means_taken(error) ? last_user(thread, use.lock) : nobody);
+                       means_taken(error) ? locks_last_user(thread, use.lock) : nobody);
         if (means_taken(error))
-            locks_took(thread, use);
+            locks_took_any(thread, use);
         preload_leave(thread);
     }
     return result;
+}
+
+static int untried(void *lock, long a, long b, long c)
+{
+    (void)lock, (void)a, (void)b, (void)c;
+    return UNTRIED;
+}
+
+/* ThreadSanitizer looks for cycles only among locks that were not tried, so there none is. */
+static __attribute__((noinline)) real_call find_try(void **found, const char *name)
+{
+    if (!find_past_ours("__tsan_init"))
+        return (real_call)preload_find_once(found, name);
+    SHARED(*found) = (void *)untried;
+    return untried;
+}
+
+#define TRY(name)                                                   \
+    __extension__({                                                 \
+        static void *found;                                         \
+        void *known = SHARED(found);                                \
+        LIKELY(known) ? (real_call)known : find_try(&found, #name); \
+    })
+
+/* Whether a lock that has not been tried would make the thread wait. */
+static bool seems_busy(struct preload_thread *thread, struct lock_use use)
+{
+    if (locks_own_entry(thread, use.lock))
+        return false;
+    if (use.flags & LOCK_ROBUST)
+        return is_tid(SHARED(((int *)use.lock)[mutex_layout.lock_word]) & FUTEX_TID_BITS);
+    const struct held_lock *held = locks_find_holder(thread, use, ASK_BEFORE_WAIT).entry;
+    return held && (use.type != LOCK_READ || held->type != LOCK_READ);
 }
 
 /* `error` is from trying; a robust mutex has not been tried, because glibc's trylock leaves one
@@ -86,19 +100,16 @@ static int take_blocking(struct preload_thread *thread, struct lock_use use, str
 static __attribute__((noinline)) int take_slowly(struct preload_thread *thread, struct lock_use use,
                                                  struct call call, real_call try, int error)
 {
-    bool is_busy = error == EBUSY;
-    if (use.flags & LOCK_ROBUST)
-        is_busy = is_tid(SHARED(((int *)use.lock)[mutex_layout.lock_word]) & FUTEX_TID_BITS) &&
-                  !locks_own_entry(thread, use.lock);
-    struct lock_holder holder = is_busy ? locks_find_holder(thread, use) : nobody;
-    if (is_busy && !holder.site && !(use.flags & LOCK_ROBUST)) {
+    bool is_busy = error == UNTRIED ? seems_busy(thread, use) : error == EBUSY;
+    struct lock_holder holder = is_busy ? locks_find_holder(thread, use, ASK_BEFORE_WAIT) : nobody;
+    if (error == EBUSY && !holder.site) {
         /* It is changing hands. */
         if (try(use.lock, 0, 0, 0) == 0) {
-            locks_took(thread, use);
+            locks_took_any(thread, use);
             preload_leave(thread);
             return 0;
         }
-        holder = locks_find_holder(thread, use);
+        holder = locks_find_holder(thread, use, ASK_BEFORE_WAIT);
     }
     if (is_busy)
         locks_wait_begin(thread, use, holder, NULL);
@@ -112,9 +123,10 @@ ALWAYS_INLINE int take(struct lock_use use, struct call call, real_call try)
         return make_call(call, use.lock);
     if (use.type == LOCK_MUTEX)
         use.flags |= mutex_flags(use.lock);
-    int result = UNLIKELY(use.flags & LOCK_ROBUST) ? -1 : try(use.lock, 0, 0, 0);
+    int result = UNLIKELY(use.flags & LOCK_ROBUST) ? UNTRIED : try(use.lock, 0, 0, 0);
     if (UNLIKELY(result))
-        return take_slowly(thread, use, call, try, outcome(call, result));
+        return take_slowly(thread, use, call, try,
+                           result == UNTRIED ? UNTRIED : outcome(call, result));
     locks_took(thread, use);
     preload_leave(thread);
     return 0;
@@ -132,7 +144,7 @@ static int try_to_take(struct lock_use use, struct call call)
         means_taken(outcome(call, result)) ? preload_enter(EVENTS_LOCKING) : NULL;
     if (thread) {
         use.flags |= use.type == LOCK_MUTEX ? mutex_flags(use.lock) : 0;
-        locks_took(thread, use);
+        locks_took_any(thread, use);
         preload_leave(thread);
     }
     return result;
@@ -141,7 +153,7 @@ static int try_to_take(struct lock_use use, struct call call)
 static __attribute__((noinline)) int release_unheld(struct preload_thread *thread,
                                                     struct lock_use use, struct call call)
 {
-    struct lock_holder holder = locks_find_holder(thread, use);
+    struct lock_holder holder = locks_find_holder(thread, use, ASK_ALL);
     locks_put_note(thread, use, NOTE_NOT_OWNER, holder);
     int result = make_call(call, use.lock);
     if (result == 0 && holder.entry && SHARED(holder.entry->lock) == use.lock) {
@@ -193,7 +205,8 @@ static int destroy(struct lock_use use, struct call call, bool has_result)
         bool is_hinted =
             LOCK_TYPE_IS_HELD(use.type) &&
             (SHARED(hint_of(use.lock)->lock) == use.lock || locks_own_entry(thread, use.lock));
-        struct lock_holder holder = is_hinted ? locks_find_holder(thread, use) : nobody;
+        struct lock_holder holder =
+            is_hinted ? locks_find_holder(thread, use, ASK_BEFORE_WAIT) : nobody;
         if (holder.entry)
             locks_put_note(thread, use, NOTE_DESTROYED_HELD, holder);
         preload_leave(thread);
@@ -213,7 +226,7 @@ static int signal_waiters(struct lock_use use, struct call call)
 {
     struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
     if (thread) {
-        locks_signal(thread, use);
+        locks_signal(thread, use, 0);
         preload_leave(thread);
     }
     return make_call(call, use.lock);
@@ -227,7 +240,7 @@ static int await_condition(struct lock_use use, struct call call)
     if (!thread)
         return make_call(call, use.lock);
     if (!locks_own_entry(thread, mutex.lock) && !thread->held_beyond)
-        locks_put_note(thread, mutex, NOTE_NOT_OWNER, locks_find_holder(thread, mutex));
+        locks_put_note(thread, mutex, NOTE_NOT_OWNER, locks_find_holder(thread, mutex, ASK_ALL));
     locks_wait_begin(thread, use, nobody, mutex.lock);
     preload_leave(thread);
 
@@ -235,7 +248,7 @@ static int await_condition(struct lock_use use, struct call call)
     int error = outcome(call, result);
     if ((thread = preload_enter(EVENTS_LOCKING))) {
         locks_wait_end(thread, use.lock, error,
-                       error ? nobody : signaller_since(thread, use.lock, signals));
+                       error ? nobody : locks_signaller_since(thread, use.lock, signals));
         mutex.flags = (uint8_t)mutex_flags(mutex.lock);
         locks_retake(thread, mutex, error != ENOTRECOVERABLE);
         preload_leave(thread);
@@ -262,10 +275,11 @@ static int await_semaphore(struct lock_use use, struct call call)
     PRELOAD_REAL_NAMED(void (*)(void), "pthread_testcancel")();
     struct call try = {REAL(sem_trywait), 0, 0, 0, false};
     unsigned signals = SHARED(hint_of(use.lock)->signals);
-    int saved_errno = errno;
+    int *error = system_errno();
+    int saved_errno = *error;
     if (try_semaphore(use, try) == 0)
         return 0;
-    errno = saved_errno;
+    *error = saved_errno;
     struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
     if (thread) {
         locks_wait_begin(thread, use, nobody, NULL);
@@ -273,8 +287,8 @@ static int await_semaphore(struct lock_use use, struct call call)
     }
     int result = make_call(call, use.lock);
     if ((thread = preload_enter(EVENTS_LOCKING))) {
-        locks_wait_end(thread, use.lock, result ? errno : 0,
-                       result ? nobody : signaller_since(thread, use.lock, signals));
+        locks_wait_end(thread, use.lock, result ? *error : 0,
+                       result ? nobody : locks_signaller_since(thread, use.lock, signals));
         if (result == 0)
             locks_count(thread, use);
         preload_leave(thread);
@@ -288,14 +302,14 @@ static int await_barrier(struct lock_use use, struct call call)
     if (!thread)
         return make_call(call, use.lock);
     locks_wait_begin(thread, use, nobody, NULL);
-    locks_signal(thread, use);
+    locks_signal(thread, use, 0);
     unsigned signals = SHARED(hint_of(use.lock)->signals);
     preload_leave(thread);
 
     int result = make_call(call, use.lock);
     if ((thread = preload_enter(EVENTS_LOCKING))) {
         locks_wait_end(thread, use.lock, result == BARRIER_SERIAL_THREAD ? 0 : result,
-                       signaller_since(thread, use.lock, signals));
+                       locks_signaller_since(thread, use.lock, signals));
         locks_count(thread, use);
         preload_leave(thread);
     }
@@ -364,33 +378,33 @@ static int join(struct lock_use use, struct call call)
 /* clang-format off */
 POSIX(pthread_mutex_init, 1, LOCK_MUTEX, 0, create(use, call))
 POSIX(pthread_mutex_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, true))
-POSIX(pthread_mutex_lock, 0, LOCK_MUTEX, 0, take(use, call, REAL(pthread_mutex_trylock)))
+POSIX(pthread_mutex_lock, 0, LOCK_MUTEX, 0, take(use, call, TRY(pthread_mutex_trylock)))
 POSIX(pthread_mutex_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
 POSIX(pthread_mutex_unlock, 0, LOCK_MUTEX, 0, release(use, call))
 TIMED(POSIX, pthread_mutex_timedlock, 1, LOCK_MUTEX,
-      take_any(use, call, REAL(pthread_mutex_trylock)))
+      take_any(use, call, TRY(pthread_mutex_trylock)))
 TIMED(POSIX, pthread_mutex_clocklock, 2, LOCK_MUTEX,
-      ON_CLOCK(take_any(use, call, REAL(pthread_mutex_trylock))))
+      ON_CLOCK(take_any(use, call, TRY(pthread_mutex_trylock))))
 
 POSIX(pthread_rwlock_init, 1, LOCK_WRITE, 0, create(use, call))
 POSIX(pthread_rwlock_destroy, 0, LOCK_WRITE, 0, destroy(use, call, true))
-POSIX(pthread_rwlock_rdlock, 0, LOCK_READ, 0, take_any(use, call, REAL(pthread_rwlock_tryrdlock)))
-POSIX(pthread_rwlock_wrlock, 0, LOCK_WRITE, 0, take_any(use, call, REAL(pthread_rwlock_trywrlock)))
+POSIX(pthread_rwlock_rdlock, 0, LOCK_READ, 0, take_any(use, call, TRY(pthread_rwlock_tryrdlock)))
+POSIX(pthread_rwlock_wrlock, 0, LOCK_WRITE, 0, take_any(use, call, TRY(pthread_rwlock_trywrlock)))
 POSIX(pthread_rwlock_tryrdlock, 0, LOCK_READ, LOCK_TRIED, try_to_take(use, call))
 POSIX(pthread_rwlock_trywrlock, 0, LOCK_WRITE, LOCK_TRIED, try_to_take(use, call))
 POSIX(pthread_rwlock_unlock, 0, LOCK_WRITE, 0, release_any(use, call))
 TIMED(POSIX, pthread_rwlock_timedrdlock, 1, LOCK_READ,
-      take_any(use, call, REAL(pthread_rwlock_tryrdlock)))
+      take_any(use, call, TRY(pthread_rwlock_tryrdlock)))
 TIMED(POSIX, pthread_rwlock_timedwrlock, 1, LOCK_WRITE,
-      take_any(use, call, REAL(pthread_rwlock_trywrlock)))
+      take_any(use, call, TRY(pthread_rwlock_trywrlock)))
 TIMED(POSIX, pthread_rwlock_clockrdlock, 2, LOCK_READ,
-      ON_CLOCK(take_any(use, call, REAL(pthread_rwlock_tryrdlock))))
+      ON_CLOCK(take_any(use, call, TRY(pthread_rwlock_tryrdlock))))
 TIMED(POSIX, pthread_rwlock_clockwrlock, 2, LOCK_WRITE,
-      ON_CLOCK(take_any(use, call, REAL(pthread_rwlock_trywrlock))))
+      ON_CLOCK(take_any(use, call, TRY(pthread_rwlock_trywrlock))))
 
 POSIX(pthread_spin_init, 1, LOCK_SPIN, 0, create(use, call))
 POSIX(pthread_spin_destroy, 0, LOCK_SPIN, 0, destroy(use, call, true))
-POSIX(pthread_spin_lock, 0, LOCK_SPIN, 0, take_any(use, call, REAL(pthread_spin_trylock)))
+POSIX(pthread_spin_lock, 0, LOCK_SPIN, 0, take_any(use, call, TRY(pthread_spin_trylock)))
 POSIX(pthread_spin_trylock, 0, LOCK_SPIN, LOCK_TRIED, try_to_take(use, call))
 POSIX(pthread_spin_unlock, 0, LOCK_SPIN, 0, release_any(use, call))
 
@@ -420,10 +434,10 @@ TIMED(POSIX, pthread_clockjoin_np, 3, LOCK_JOIN, join(use, call))
 
 C11(mtx_init, 1, LOCK_MUTEX, 0, create(use, call))
 C11(mtx_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, false))
-C11(mtx_lock, 0, LOCK_MUTEX, 0, take_any(use, call, REAL(mtx_trylock)))
+C11(mtx_lock, 0, LOCK_MUTEX, 0, take_any(use, call, TRY(mtx_trylock)))
 C11(mtx_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
 C11(mtx_unlock, 0, LOCK_MUTEX, 0, release_any(use, call))
-TIMED(C11, mtx_timedlock, 1, LOCK_MUTEX, take_any(use, call, REAL(mtx_trylock)))
+TIMED(C11, mtx_timedlock, 1, LOCK_MUTEX, take_any(use, call, TRY(mtx_trylock)))
 C11(cnd_init, 0, LOCK_CONDITION, 0, create(use, call))
 C11(cnd_destroy, 0, LOCK_CONDITION, 0, destroy(use, call, false))
 C11(cnd_signal, 0, LOCK_CONDITION, 0, signal_waiters(use, call))

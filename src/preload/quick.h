@@ -10,10 +10,9 @@ quick_put(struct preload_thread *thread, enum kind kind, uint64_t time, bool has
           uint64_t first, uint64_t second, uint64_t third, uint64_t fourth)
 {
     struct coder *coder = &thread->coder;
-    if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST || coder->tid != thread->tid ||
-                 coder->clock != preload_process.clock)) {
+    if (UNLIKELY((size_t)(thread->end - thread->at) < RECORD_MOST)) {
         struct event event = event_make(kind, time, CPU_NONE, thread->tid);
-        event.clock = preload_process.clock;
+        event.clock = thread->clock;
         event.as.field[0] = first;
         event.as.field[1] = second;
         event.as.field[2] = third;

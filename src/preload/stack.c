@@ -5,7 +5,8 @@
  *   rules  How to get past each return address.
  *   ids    The stacks that this process has defined, by their hash.
  *
- * The first two are the thread's own. No word is read unless the kernel has said that it can be. */
+ * Memos are large, so only a thread that keeps allocating under `-e heap` gets them. The others are
+ * the process's. No word is read unless the kernel has said that it can be. */
 #include "preload/unwind.h"
 
 #include <string.h>
@@ -14,15 +15,17 @@
 #define MEMO_SET_BITS 5
 #define MEMO_WAYS 4
 #define MEMO_CHECKS 80
-#define RULE_BITS 10
+#define WALKS_BEFORE_MEMOS 256
+#define RULE_BITS_FOR_WAITS 9
+#define RULE_BITS_FOR_HEAP 12
 #define PAGE_BYTES ((uintptr_t)4096)
 /* A step up the stack by more than this is taken for a mistake. */
 #define FRAME_MOST_BYTES ((uintptr_t)16 << 20)
 
 /* Ids are in tables of rising size, each mapped when the one before is crowded. So few stacks have
  * short ids and take little memory, also in a program that locks all of its own. */
-#define ID_TABLES 5
-#define ID_TABLE_SIZE(table) (128U << 3 * (table))
+#define ID_TABLES 7
+#define ID_TABLE_SIZE(table) (128U << 2 * (table))
 #define ID_PROBES 8
 #define ID_LIMIT (2 * ID_TABLE_SIZE(ID_TABLES - 1))
 
@@ -36,19 +39,35 @@ struct memo {
     uintptr_t words[MEMO_CHECKS];
 };
 
-struct stack_cache {
-    uint32_t epoch, own_epoch;
+/* Room for one walk's frames. It is not on the stack, which can be small, and not kept by each
+ * thread: there are as many as have been needed at once. */
+struct frames {
+    uint32_t is_in_use;
+    struct frames *next;
+    uint8_t encoded[FRAMES_MOST * VARINT_MOST];
+};
+
+struct stack_memos {
+    uint32_t epoch;
     uint32_t next_way;
     int32_t tid;
-    uintptr_t readable_low, readable_high;
+    struct frames frames;
     struct memo_key keys[MEMO_WAYS << MEMO_SET_BITS];
-    uintptr_t frames[FRAMES_MOST];
-    uint8_t encoded[FRAMES_MOST * VARINT_MOST];
-    struct cached_rule {
-        uintptr_t address;
-        struct unwind_rule rule;
-    } rules[1 << RULE_BITS];
     struct memo memos[MEMO_WAYS << MEMO_SET_BITS];
+};
+
+#define RULE_WORDS (sizeof(struct unwind_rule) / sizeof(uint32_t))
+
+union rule_words {
+    struct unwind_rule rule;
+    uint32_t words[RULE_WORDS];
+};
+
+/* Threads read and write these with no lock or barrier. `check` is the return address mixed with
+ * the rule and the epoch, so one that is half written or out of date matches no address. */
+struct cached_rule {
+    uintptr_t check;
+    union rule_words as;
 };
 
 struct stack_id {
@@ -56,17 +75,21 @@ struct stack_id {
     uint32_t epoch;     /* in which it was last defined */
 };
 
+static struct frames *all_frames;
+static struct cached_rule *rules;
 static struct stack_id *id_tables[ID_TABLES];
-static uint32_t id_table_is_claimed[ID_TABLES];
 
 struct walk {
     struct preload_thread *thread;
-    struct stack_cache *cache;
+    uint32_t epoch, own_epoch;
+    unsigned rule_bits;
     uintptr_t start_sp;
     uintptr_t bases[BASE_COUNT];
     uintptr_t unchecked_at[FRAME_POINTERS]; /* where a frame pointer came from, until it is used */
-    struct memo *memo;
-    uint32_t check_count, frame_count;
+    struct memo *memo;                      /* or NULL */
+    uint32_t check_count;
+    uint8_t *encoded, *encoded_end; /* the frames so far */
+    uint64_t hash;                  /* of them */
 };
 
 static bool can_read_all(uintptr_t low, uintptr_t high)
@@ -80,30 +103,31 @@ static bool can_read_all(uintptr_t low, uintptr_t high)
 }
 
 /* The thread may be deeper than before, or on another stack. */
-static void cover_start(struct stack_cache *cache, uintptr_t sp)
+static void cover_start(struct preload_thread *thread, uintptr_t sp)
 {
     uintptr_t page = sp & -PAGE_BYTES;
-    if (sp >= cache->readable_low && sp < cache->readable_high)
+    if (sp >= thread->readable_low && sp < thread->readable_high)
         return;
-    if (sp >= cache->readable_high || cache->readable_low - page > 64 * PAGE_BYTES ||
-        !can_read_all(page, cache->readable_low))
-        cache->readable_high = page + PAGE_BYTES;
-    cache->readable_low = page;
+    if (sp >= thread->readable_high || thread->readable_low - page > 64 * PAGE_BYTES ||
+        !can_read_all(page + PAGE_BYTES, thread->readable_low))
+        thread->readable_high = page + PAGE_BYTES;
+    thread->readable_low = page;
 }
 
-static bool extend_readable(struct stack_cache *cache, uintptr_t address)
+static bool extend_readable(struct preload_thread *thread, uintptr_t address)
 {
     uintptr_t high = (address & -PAGE_BYTES) + PAGE_BYTES;
-    if (!high || !can_read_all(cache->readable_high, high))
+    if (!high || !can_read_all(thread->readable_high, high))
         return false;
-    cache->readable_high = high;
+    thread->readable_high = high;
     return true;
 }
 
 static inline bool load(struct walk *walk, uintptr_t address, uintptr_t *word)
 {
     if (UNLIKELY(address < walk->start_sp || address % sizeof *word) ||
-        (UNLIKELY(address >= walk->cache->readable_high) && !extend_readable(walk->cache, address)))
+        (UNLIKELY(address >= walk->thread->readable_high) &&
+         !extend_readable(walk->thread, address)))
         return false;
     *word = *(const uintptr_t *)address;
     return true;
@@ -111,7 +135,7 @@ static inline bool load(struct walk *walk, uintptr_t address, uintptr_t *word)
 
 static inline void add_check(struct walk *walk, uintptr_t address, uintptr_t word)
 {
-    if (walk->check_count < MEMO_CHECKS) {
+    if (walk->memo && walk->check_count < MEMO_CHECKS) {
         walk->memo->offsets[walk->check_count] = (uint32_t)(address - walk->start_sp);
         walk->memo->words[walk->check_count] = word;
     }
@@ -167,34 +191,56 @@ static inline bool step(struct walk *walk, const struct unwind_rule *rule, uintp
     return true;
 }
 
-static __attribute__((noinline)) void learn_rule(struct preload_thread *thread,
-                                                 struct cached_rule *cached, uintptr_t address)
+static inline uintptr_t check_of(uintptr_t address, const union rule_words *rule, uint32_t epoch)
 {
-    const struct module *module = modules_find(thread, address - 1);
-    memset(&cached->rule, 0, sizeof cached->rule);
-    unwind_rule_for(module, address, &cached->rule);
-    cached->rule.flags |= module && module->is_ours ? RULE_OURS : 0;
-    cached->address = module ? address : 0; /* it may yet be found */
+    static const uint32_t factors[] = {0x9e3779b1U, 0x85ebca6bU, 0xc2b2ae35U, 0x27d4eb2fU,
+                                       0x165667b1U};
+    uintptr_t mixed = (uintptr_t)epoch * 0xd3a2646dU;
+    for (unsigned i = 0; i < RULE_WORDS; i++)
+        mixed += (uintptr_t)rule->words[i] * factors[i];
+    return address ^ mixed;
 }
 
-static inline const struct unwind_rule *rule_at(struct walk *walk, uintptr_t address)
+static __attribute__((noinline)) void learn_rule(const struct walk *walk, uintptr_t address,
+                                                 struct cached_rule *cached, union rule_words *rule)
 {
-    struct cached_rule *cached =
-        &walk->cache->rules[(address ^ address >> RULE_BITS) % (1 << RULE_BITS)];
-    if (UNLIKELY(cached->address != address))
-        learn_rule(walk->thread, cached, address);
-    return &cached->rule;
+    const struct module *module = modules_find(walk->thread, address - 1);
+    memset(rule, 0, sizeof *rule);
+    unwind_rule_for(module, address, &rule->rule);
+    rule->rule.flags |= module && module->is_ours ? RULE_OURS : 0;
+    if (!module) /* it may yet be found */
+        return;
+    for (unsigned i = 0; i < RULE_WORDS; i++)
+        SHARED(cached->as.words[i]) = rule->words[i];
+    SHARED(cached->check) = check_of(address, rule, walk->own_epoch);
 }
 
-/* Fills `frames`, and says whether it reached the outermost. */
+static inline void rule_at(const struct walk *walk, uintptr_t address, union rule_words *rule)
+{
+    struct cached_rule *cached = &rules[(uint32_t)address * 0x9e3779b1U >> (32 - walk->rule_bits)];
+    for (unsigned i = 0; i < RULE_WORDS; i++)
+        rule->words[i] = SHARED(cached->as.words[i]);
+    if (UNLIKELY(SHARED(cached->check) != check_of(address, rule, walk->own_epoch)))
+        learn_rule(walk, address, cached, rule);
+}
+
+static inline void add_frame(struct walk *walk, uintptr_t pc)
+{
+    walk->encoded_end = varint_put(walk->encoded_end, pc);
+    walk->hash = ((walk->hash << 23 | walk->hash >> 41) ^ pc) * 0x9e3779b97f4a7c15U;
+}
+
+/* Adds the frames, and says whether it reached the outermost. */
 static bool walk_frames(struct walk *walk, uintptr_t pc)
 {
     for (unsigned steps = 0; pc; steps++) {
-        const struct unwind_rule *rule = rule_at(walk, pc);
+        union rule_words found;
+        const struct unwind_rule *rule = &found.rule;
         if (steps == FRAMES_MOST)
             return false;
+        rule_at(walk, pc, &found);
         if (!(rule->flags & (RULE_OURS | RULE_NOT_A_CALL)))
-            walk->cache->frames[walk->frame_count++] = pc;
+            add_frame(walk, pc);
         if (rule->flags & RULE_OUTERMOST)
             return true;
         if (rule->flags & (RULE_UNKNOWN | RULE_NOT_A_CALL) || !step(walk, rule, &pc))
@@ -203,17 +249,13 @@ static bool walk_frames(struct walk *walk, uintptr_t pc)
     return true;
 }
 
-static bool define(struct walk *walk, uint32_t id, bool is_whole)
+static bool define(const struct walk *walk, uint32_t id, bool is_whole)
 {
-    struct stack_cache *cache = walk->cache;
-    uint8_t *end = cache->encoded;
-    for (uint32_t i = 0; i < walk->frame_count; i++)
-        end = varint_put(end, cache->frames[i]);
     struct event event = preload_event(walk->thread, KIND_RAW_STACK);
     event.time_ns--; /* before another thread's use of it, also on a clock that moves in steps */
     event.as.raw_stack.id = id;
     event.as.raw_stack.flags = is_whole ? 0 : RAW_STACK_CUT;
-    event_set_data(&event, cache->encoded, (size_t)(end - cache->encoded));
+    event_set_data(&event, walk->encoded, (size_t)(walk->encoded_end - walk->encoded));
     return preload_put(walk->thread, &event);
 }
 
@@ -222,10 +264,8 @@ static struct stack_id *find_id(uint32_t high, uint32_t low, uint32_t *id)
 {
     uint32_t first_id = 1;
     for (unsigned number = 0; number < ID_TABLES; first_id += ID_TABLE_SIZE(number++)) {
-        if (!SHARED(id_tables[number]) && shared_replace(&id_table_is_claimed[number], 0, 1))
-            SHARED(id_tables[number]) =
-                preload_map(ID_TABLE_SIZE(number) * sizeof(struct stack_id));
-        struct stack_id *table = SHARED(id_tables[number]);
+        struct stack_id *table =
+            memory_take_once(&id_tables[number], ID_TABLE_SIZE(number) * sizeof *table);
         if (!table)
             break;
         for (uint32_t probe = 0; probe < ID_PROBES; probe++) {
@@ -244,73 +284,107 @@ static struct stack_id *find_id(uint32_t high, uint32_t low, uint32_t *id)
 /* `*is_lasting` is false for an id that will be given to another stack. */
 static uint32_t identify(struct walk *walk, bool is_whole, bool *is_lasting)
 {
-    const struct stack_cache *cache = walk->cache;
-    uint64_t hash = is_whole;
-    for (uint32_t i = 0; i < walk->frame_count; i++)
-        hash = ((hash << 23 | hash >> 41) ^ cache->frames[i]) * 0x9e3779b97f4a7c15U;
+    uint64_t hash = walk->hash + is_whole;
     uint32_t high = (uint32_t)(hash >> 32) | 2;
     uint32_t id = ID_LIMIT + (uint32_t)walk->thread->tid;
     struct stack_id *entry = find_id(high, (uint32_t)hash, &id);
     *is_lasting = entry != NULL;
-    if (entry && shared_read(&entry->epoch) == cache->epoch)
+    if (entry && shared_read(&entry->epoch) == walk->epoch)
         return id;
     bool defined = define(walk, id, is_whole);
     if (entry) {
         entry->low = (uint32_t)hash;
-        shared_publish(&entry->epoch, defined ? cache->epoch : 0);
+        shared_publish(&entry->epoch, defined ? walk->epoch : 0);
         shared_publish(&entry->high, high);
     }
     return defined ? id : 0;
+}
+
+/* `walk` has its thread, epoch, room for frames and memo. */
+static uint32_t walk_from(struct walk *walk, const struct unwind_start *start, uintptr_t site,
+                          bool *is_lasting)
+{
+    walk->own_epoch = SHARED(preload_process.own_epoch);
+    walk->rule_bits =
+        preload_process.classes & EVENTS_HEAP ? RULE_BITS_FOR_HEAP : RULE_BITS_FOR_WAITS;
+    walk->encoded_end = walk->encoded;
+    walk->start_sp = walk->bases[BASE_SP] = start->sp;
+    for (unsigned i = 0; i < FRAME_POINTERS; i++) {
+        walk->bases[BASE_FP + i] = start->frame_pointer[i];
+        walk->unchecked_at[i] = (uintptr_t)&start->frame_pointer[i];
+    }
+    cover_start(walk->thread, start->sp);
+    bool is_whole =
+        memory_take_once(&rules, sizeof *rules << walk->rule_bits) && walk_frames(walk, start->pc);
+    if (walk->encoded_end == walk->encoded) {
+        is_whole = false;
+        preload_note_code(walk->thread, site);
+        add_frame(walk, site);
+    }
+    return identify(walk, is_whole, is_lasting);
+}
+
+static struct frames *claim_frames(void)
+{
+    struct frames *frames = SHARED(all_frames);
+    while (frames && !shared_replace(&frames->is_in_use, 0, 1))
+        frames = frames->next;
+    if (!frames && (frames = memory_take(sizeof *frames))) {
+        frames->is_in_use = 1;
+        do
+            frames->next = SHARED(all_frames);
+        while (!shared_replace_pointer(&all_frames, frames->next, frames));
+    }
+    return frames;
+}
+
+static __attribute__((noinline)) uint32_t walk_plainly(struct preload_thread *thread,
+                                                       const struct unwind_start *start,
+                                                       uintptr_t site, uint32_t epoch)
+{
+    struct frames *frames = claim_frames();
+    bool is_lasting;
+    if (!frames)
+        return 0;
+    struct walk walk = {.thread = thread, .epoch = epoch, .encoded = frames->encoded};
+    uint32_t id = walk_from(&walk, start, site, &is_lasting);
+    shared_publish(&frames->is_in_use, 0);
+    if (preload_process.classes & EVENTS_HEAP && ++thread->walks == WALKS_BEFORE_MEMOS)
+        thread->memos = memory_take(sizeof *thread->memos);
+    return id;
 }
 
 static __attribute__((noinline)) uint32_t walk_and_remember(struct preload_thread *thread,
                                                             const struct unwind_start *start,
                                                             uintptr_t site, unsigned set)
 {
-    struct stack_cache *cache = thread->stack_cache;
+    struct stack_memos *memos = thread->memos;
     unsigned index = set;
-    while (index < set + MEMO_WAYS && cache->keys[index].sp)
+    while (index < set + MEMO_WAYS && memos->keys[index].sp)
         index++;
     if (index == set + MEMO_WAYS)
-        index = set + (cache->next_way = cache->next_way * 69069 + 1) / 65536 % MEMO_WAYS;
+        index = set + (memos->next_way = memos->next_way * 69069 + 1) / 65536 % MEMO_WAYS;
 
-    struct walk walk = {thread, cache, start->sp, {0}, {0}, &cache->memos[index], 0, 0};
-    walk.bases[BASE_SP] = start->sp;
-    for (unsigned i = 0; i < FRAME_POINTERS; i++) {
-        walk.bases[BASE_FP + i] = start->frame_pointer[i];
-        walk.unchecked_at[i] = (uintptr_t)&start->frame_pointer[i];
-    }
-    cover_start(cache, start->sp);
-    bool is_whole = walk_frames(&walk, start->pc) && walk.frame_count;
-    if (!walk.frame_count) {
-        preload_note_code(thread, site);
-        cache->frames[walk.frame_count++] = site;
-    }
+    struct walk walk = {.thread = thread,
+                        .epoch = memos->epoch,
+                        .memo = &memos->memos[index],
+                        .encoded = memos->frames.encoded};
     bool is_lasting;
-    uint32_t id = identify(&walk, is_whole, &is_lasting);
+    uint32_t id = walk_from(&walk, start, site, &is_lasting);
     bool is_kept = id && is_lasting && walk.check_count <= MEMO_CHECKS;
     struct memo_key key = {is_kept ? start->sp : 0, site, id, walk.check_count};
-    cache->keys[index] = key;
+    memos->keys[index] = key;
     return id;
 }
 
-/* Brings the cache up to date with the thread that has it, the modules, and the recorder. */
-static __attribute__((noinline)) bool refresh_cache(struct preload_thread *thread, uint32_t epoch)
+/* They are of another thread, or from before the modules or the recorder changed. */
+static __attribute__((noinline)) void forget_memos(struct preload_thread *thread, uint32_t epoch)
 {
-    uint32_t own_epoch = SHARED(preload_process.own_epoch);
-    struct stack_cache *cache = thread->stack_cache;
-    if (!cache && !(cache = thread->stack_cache = preload_map(sizeof *cache)))
-        return false;
-    if (cache->epoch) {
-        memset(cache->keys, 0, sizeof cache->keys);
-        if (cache->own_epoch != own_epoch)
-            memset(cache->rules, 0, sizeof cache->rules);
-    }
-    cache->readable_low = cache->readable_high = 0;
-    cache->epoch = epoch;
-    cache->own_epoch = own_epoch;
-    cache->tid = thread->tid;
-    return true;
+    struct stack_memos *memos = thread->memos;
+    for (unsigned i = 0; i < MEMO_WAYS << MEMO_SET_BITS; i++)
+        memos->keys[i].sp = 0;
+    memos->epoch = epoch;
+    memos->tid = thread->tid;
 }
 
 /* In the walk's order, so that each place is one that the walk would read. */
@@ -326,16 +400,15 @@ static __attribute__((noinline)) uint32_t
 find_stack(struct preload_thread *thread, const struct unwind_start *start, uintptr_t site)
 {
     uint32_t epoch = SHARED(preload_process.own_epoch) + SHARED(preload_process.area->epoch);
-    const struct stack_cache *cache = thread->stack_cache;
-    if (UNLIKELY(!cache || cache->epoch != epoch || cache->tid != thread->tid)) {
-        if (!refresh_cache(thread, epoch))
-            return 0;
-        cache = thread->stack_cache;
-    }
+    const struct stack_memos *memos = thread->memos;
+    if (UNLIKELY(!memos))
+        return walk_plainly(thread, start, site, epoch);
+    if (UNLIKELY(memos->epoch != epoch || memos->tid != thread->tid))
+        forget_memos(thread, epoch);
     unsigned set = ((uint32_t)(start->sp ^ site) * 0x9e3779b1U >> (32 - MEMO_SET_BITS)) * MEMO_WAYS;
     for (unsigned i = set; i < set + MEMO_WAYS; i++) {
-        const struct memo_key *key = &cache->keys[i];
-        if (key->sp == start->sp && key->site == site && still_holds(&cache->memos[i], key))
+        const struct memo_key *key = &memos->keys[i];
+        if (key->sp == start->sp && key->site == site && still_holds(&memos->memos[i], key))
             return key->id;
     }
     return walk_and_remember(thread, start, site, set);

@@ -3,20 +3,27 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
-#define THREADS_MOST 65536
-#define HANDLE_HINT_BITS 12
 #define KERNEL_NAME_SIZE 16
 /* Other destructors may still unlock things, so ours lets them go first. libc runs four rounds. */
 #define LAST_DESTRUCTOR_ROUND 3
+/* Of the threads that ended last, so many are asked whether they are gone, to take their place. */
+#define REUSE_TRIES 4
 
-PRELOAD_TLS struct preload_thread *preload_self;
+/* Threads are found by their handles in tables of rising size, each taken when the one before is
+ * crowded. */
+#define HANDLE_TABLES 8
+#define HANDLE_TABLE_SIZE(table) (32U << 2 * (table))
+#define HANDLE_PROBES 4
 
-static struct preload_thread *threads[THREADS_MOST];
-static uint32_t thread_count, reusable_count, reuse_from;
-static struct preload_thread *by_handle[1 << HANDLE_HINT_BITS];
+struct preload_thread preload_nobody = {.busy = 1};
+__thread struct preload_thread *preload_self __attribute__((tls_model("initial-exec")));
+
+static struct shelf threads;
+/* The last that became idle, as its index plus one, in the low half; `next_idle` has the others.
+ * The high half counts changes, so that a list that has changed and changed back is noticed. */
+static uint32_t idle_list;
+static struct preload_thread **handle_tables[HANDLE_TABLES];
 static int32_t own_pid;
 
 enum {
@@ -29,90 +36,140 @@ static unsigned end_key;
 
 uint32_t threads_count(void)
 {
-    uint32_t count = SHARED(thread_count);
-    return count < THREADS_MOST ? count : THREADS_MOST;
+    return SHARED(threads.count);
 }
 
 struct preload_thread *threads_at(uint32_t index)
 {
-    return SHARED(threads[index]);
+    return shelf_at(&threads, sizeof(struct preload_thread), index);
 }
 
-static struct preload_thread **hint_for(uintptr_t handle)
+uintptr_t threads_own_handle(void)
 {
-    return &by_handle[(uint32_t)(handle >> 4) * 0x9e3779b1U >> (32 - HANDLE_HINT_BITS)];
+    return PRELOAD_REAL_NAMED(uintptr_t(*)(void), "pthread_self")();
 }
 
-static void set_handle(struct preload_thread *thread, uintptr_t handle)
+/* Handles. */
+
+static struct preload_thread **handle_place(unsigned table, unsigned probe, uintptr_t handle)
 {
-    SHARED(thread->handle) = handle;
-    SHARED(*hint_for(handle)) = thread;
+    uint32_t hash = (uint32_t)((uint64_t)handle >> 32 ^ handle) * 0x9e3779b1U;
+    return &handle_tables[table][((hash ^ hash >> 15) + probe) % HANDLE_TABLE_SIZE(table)];
 }
 
-static bool has_handle(const struct preload_thread *thread, uintptr_t handle)
+/* The place of the thread with this handle, which is put in `*thread`; or NULL. */
+static struct preload_thread **find_place(uintptr_t handle, struct preload_thread **thread)
 {
-    return thread && SHARED(thread->handle) == handle;
+    for (unsigned table = 0; table < HANDLE_TABLES && SHARED(handle_tables[table]); table++)
+        for (unsigned probe = 0; probe < HANDLE_PROBES; probe++) {
+            struct preload_thread **place = handle_place(table, probe, handle);
+            if ((*thread = SHARED(*place)) && SHARED((*thread)->handle) == handle)
+                return place;
+        }
+    return NULL;
 }
 
 struct preload_thread *threads_find_handle(uintptr_t handle)
 {
-    struct preload_thread *hinted = SHARED(*hint_for(handle));
-    if (has_handle(hinted, handle))
-        return hinted;
-    for (uint32_t i = threads_count(); i-- > 0;)
-        if (has_handle(threads_at(i), handle) && SHARED(threads_at(i)->life) == LIFE_RUNNING)
-            return threads_at(i);
+    struct preload_thread *thread;
+    return find_place(handle, &thread) ? thread : NULL;
+}
+
+/* libc gives an ended thread's handle out again, and then the new thread takes its place. */
+static void set_handle(struct preload_thread *thread, uintptr_t handle)
+{
+    struct preload_thread *old;
+    struct preload_thread **place = find_place(handle, &old);
+    SHARED(thread->handle) = handle;
+    if (place && shared_replace_pointer(place, old, thread))
+        return;
+    for (unsigned table = 0; table < HANDLE_TABLES; table++) {
+        if (!memory_take_once(&handle_tables[table], HANDLE_TABLE_SIZE(table) * sizeof(void *)))
+            return;
+        for (unsigned probe = 0; probe < HANDLE_PROBES; probe++)
+            if (shared_replace_pointer(handle_place(table, probe, handle), NULL, thread))
+                return;
+    }
+}
+
+static void drop_handle(struct preload_thread *thread)
+{
+    struct preload_thread *found;
+    struct preload_thread **place = thread->handle ? find_place(thread->handle, &found) : NULL;
+    if (place)
+        shared_replace_pointer(place, thread, NULL);
+    SHARED(thread->handle) = 0;
+}
+
+/* Using one again. */
+
+static void retire(struct preload_thread *thread, enum thread_life life)
+{
+    uint32_t list;
+    shared_publish(&thread->life, life);
+    do {
+        list = SHARED(idle_list);
+        SHARED(thread->next_idle) = list & 0xffff;
+    } while (!shared_replace(&idle_list, list, (list | 0xffff) + 1 + thread->index + 1));
+}
+
+static struct preload_thread *take_idle(void)
+{
+    for (uint32_t list; (list = shared_read(&idle_list)) & 0xffff;) {
+        struct preload_thread *thread = threads_at((list & 0xffff) - 1);
+        if (shared_replace(&idle_list, list, (list | 0xffff) + 1 + SHARED(thread->next_idle)))
+            return thread;
+    }
     return NULL;
 }
 
-static bool try_to_reuse(struct preload_thread *thread)
+static bool is_gone(const struct preload_thread *thread)
 {
-    uint32_t life = thread ? shared_read(&thread->life) : LIFE_RUNNING;
-    int32_t tid = life == LIFE_ENDED ? thread->own_tid : 0;
-    if (life < LIFE_ENDED || (tid && preload_syscall(SYS_tgkill, own_pid, tid, 0, 0) != -ESRCH) ||
-        !shared_replace(&thread->life, life, LIFE_RESERVED))
-        return false;
-    if (tid && SHARED(thread->own_tid) != tid) { /* it has had another life since we looked */
-        SHARED(thread->life) = life;
-        return false;
+    return thread->life == LIFE_FREE || system_call(CALL_TKILL, thread->own_tid, 0, 0) == -ESRCH;
+}
+
+static struct preload_thread *take_gone(void)
+{
+    struct preload_thread *lingering[REUSE_TRIES];
+    struct preload_thread *thread = NULL;
+    unsigned count = 0;
+    while (count < REUSE_TRIES && (thread = take_idle()) && !is_gone(thread)) {
+        lingering[count++] = thread;
+        thread = NULL;
     }
-    shared_add(&reusable_count, (uint32_t)-1);
-    thread->handle = 0;
-    thread->tid = 0;
-    thread->held_count = thread->held_beyond = thread->span_depth = 0;
-    thread->waits_for = NULL;
-    thread->stack_top = 0;
-    return true;
+    for (unsigned i = 0; i < count; i++)
+        retire(lingering[i], LIFE_ENDED);
+    return thread;
 }
 
 static struct preload_thread *reserve(void)
 {
-    uint32_t count = threads_count();
-    uint32_t at = SHARED(reuse_from);
-    for (uint32_t tried = 0; tried < count && SHARED(reusable_count); tried++) {
-        at = at + 1 < count ? at + 1 : 0;
-        if (try_to_reuse(threads_at(at))) {
-            SHARED(reuse_from) = at;
-            return threads_at(at);
-        }
+    uint32_t index;
+    struct preload_thread *thread = take_gone();
+    if (thread) {
+        drop_handle(thread);
+        SHARED(thread->life) = LIFE_RESERVED;
+        thread->tid = 0;
+        thread->held_count = thread->held_beyond = thread->span_depth = thread->walks = 0;
+        thread->heap_nesting = 0;
+        thread->waits_for = NULL;
+        thread->stack_top = thread->readable_low = thread->readable_high = 0;
+    } else if ((thread = shelf_add(&threads, sizeof *thread, &index))) {
+        thread->index = index;
+        thread->held = thread->first_held;
+        thread->held_room = HELD_FIRST;
+        thread->tallies = locks_no_tallies;
     }
-    at = count < THREADS_MOST ? shared_add(&thread_count, 1) - 1 : THREADS_MOST;
-    struct preload_thread *thread = at < THREADS_MOST ? preload_map(sizeof *thread) : NULL;
-    if (thread)
-        SHARED(threads[at]) = thread;
     return thread;
 }
 
-static void retire(struct preload_thread *thread, enum thread_life life)
-{
-    shared_add(&reusable_count, 1);
-    shared_publish(&thread->life, life);
-}
+/* Beginning and ending. */
 
-static void put_name(struct preload_thread *thread)
+void threads_put_name(struct preload_thread *thread)
 {
     char name[KERNEL_NAME_SIZE + 1] = "";
-    preload_syscall(SYS_prctl, PR_GET_NAME, (long)name, 0, 0);
+    if (system_call(CALL_GET_NAME, (long)name, 0, 0) != 0)
+        return;
     struct event event = preload_event(thread, KIND_THREAD);
     event_set_text(&event, name);
     preload_put_watched(thread, &event);
@@ -142,11 +199,14 @@ static void on_thread_end(void *round)
     if (!thread)
         return;
     locks_thread_ends(thread);
-    put_name(thread);
-    page_add_flags(thread->page, PAGE_ENDING);
-    page_add_flags(thread->counts_page, PAGE_ENDING);
-    retire(thread, LIFE_ENDED);
+    threads_put_name(thread);
+    struct event event = preload_event(thread, KIND_THREAD_EXIT);
+    preload_put_watched(thread, &event);
     preload_leave(thread);
+    /* Where nobody may ask whether it is gone, it lets go now, and its last steps are not seen. */
+    if (!system_allows(CALL_TKILL))
+        preload_set_own_thread(&preload_nobody);
+    retire(thread, preload_own_thread() == thread ? LIFE_ENDED : LIFE_FREE);
 }
 
 /* Before glibc 2.34 a program may have no libpthread, or load it later. */
@@ -170,59 +230,48 @@ static bool ask_for_ids(struct preload_thread *thread)
     page->as.question.tid = thread->own_tid;
     page->as.question.pid = own_pid;
     page_publish(page);
-    for (uint64_t until_ns = 0; !shared_read(&page->used) && !system_is_out_of_patience(&until_ns);)
-        system_pause();
+    for (uint64_t until_ns = 0; !shared_read(&page->used) && system_wait_a_little(&until_ns);)
+        ;
     bool answered = shared_read(&page->used);
     if (answered && page->tid) {
         thread->tid = page->tid;
         preload_process.pid = page->pid;
     } else if (!answered) {
-        SHARED(preload_process.area->stalled) = 1;
+        SHARED(preload_process.area->shortage) = SHORTAGE_TOTAL;
     }
     page_add_flags(page, PAGE_CLOSED);
     return thread->tid != 0;
 }
 
-static void take_counts_page(struct preload_thread *thread, bool first)
-{
-    struct page *page = thread->counts_page = page_take(thread, PAGE_COUNTS);
-    thread->tallies = page ? page->as.tallies : thread->spare_tallies;
-    memset(thread->tallies, 0, sizeof thread->spare_tallies);
-    if (!page) {
-        pages_note_loss(EVENTS_WAITS);
-        return;
-    }
-    page->flags = first ? PAGE_NEW_IMAGE : 0;
-    page_publish(page);
-}
-
 /* If it fails the thread stays busy, and so is never recorded. */
-static bool begin(struct preload_thread *thread, bool first)
+static bool begin(struct preload_thread *thread, unsigned page_flags)
 {
     thread->busy = 1;
-    preload_self = thread;
-    thread->page = NULL;
-    thread->at = thread->end = NULL;
-    thread->last_module = NULL;
-    thread->maps_rest_until_ns = 0;
-    thread->own_tid = (int32_t)preload_syscall(SYS_gettid, 0, 0, 0, 0);
+    preload_set_own_thread(thread);
+    thread->own_tid = system_tid();
     thread->tid = preload_process.in_namespace ? 0 : thread->own_tid;
     shared_publish(&thread->life, LIFE_RUNNING);
-    if (preload_process.in_namespace && !ask_for_ids(thread)) {
+    if (!thread->own_tid || (preload_process.in_namespace && !ask_for_ids(thread))) {
         pages_note_loss(0);
         return false;
     }
-    set_handle(thread, PRELOAD_REAL_NAMED(uintptr_t(*)(void), "pthread_self")());
-    take_counts_page(thread, first);
+    set_handle(thread, threads_own_handle());
+    if (page_flags || thread->clock != preload_process.clock) {
+        thread->clock = preload_process.clock;
+        pages_turn(thread, page_flags);
+    }
+    if (thread->page)
+        thread->page->last_tid = thread->tid;
     struct event event = preload_event(thread, KIND_THREAD_START);
     event.as.thread_start.pid = preload_process.pid;
     event.as.thread_start.parent_tid = thread->parent_tid;
     preload_put_watched(thread, &event);
-    if (first) {
-        put_name(thread);
+    if (page_flags) {
+        threads_put_name(thread);
         put_life(thread, 0, LOCK_ALL_GONE);
     }
     put_life(thread, thread->handle, LOCK_CREATED);
+    locks_report_counts(thread); /* those that the last thread made as it was ending */
     watch_for_end();
     return true;
 }
@@ -230,30 +279,36 @@ static bool begin(struct preload_thread *thread, bool first)
 /* A forked child has only the thread that forked. */
 static void forget_other_threads(void)
 {
-    reusable_count = 0;
+    idle_list = 0;
     for (uint32_t i = 0; i < threads_count(); i++) {
-        if (threads[i] && threads[i] != preload_self) {
-            threads[i]->held_count = 0;
-            retire(threads[i], LIFE_FREE);
+        struct preload_thread *thread = threads_at(i);
+        pages_forget(thread);
+        if (thread != preload_own_thread()) {
+            thread->index = i;
+            thread->held = thread->first_held;
+            thread->held_room = HELD_FIRST;
+            thread->held_count = 0;
+            retire(thread, LIFE_FREE);
         }
     }
 }
 
-struct preload_thread *threads_adopt_caller(bool first)
+struct preload_thread *threads_adopt_caller(unsigned page_flags)
 {
-    if (first) {
-        preload_process.pid = own_pid = (int32_t)preload_syscall(SYS_getpid, 0, 0, 0, 0);
+    if (page_flags) {
+        long pid = system_call(CALL_GETPID, 0, 0, 0);
+        preload_process.pid = own_pid = pid > 0 ? (int32_t)pid : system_tid();
         forget_other_threads();
     }
-    struct preload_thread *thread = preload_self ? preload_self : reserve();
+    struct preload_thread *thread = preload_own_thread() ? preload_own_thread() : reserve();
     if (!thread) {
         pages_note_loss(0);
         return NULL;
     }
     thread->parent_tid = thread->tid;
     if (!thread->parent_tid && !preload_process.in_namespace)
-        thread->parent_tid = first ? (int32_t)preload_syscall(SYS_getppid, 0, 0, 0, 0) : own_pid;
-    return begin(thread, first) ? thread : NULL;
+        thread->parent_tid = page_flags ? (int32_t)system_call(CALL_GETPPID, 0, 0, 0) : own_pid;
+    return begin(thread, page_flags) ? thread : NULL;
 }
 
 /* Returns the thread's start function. */
@@ -261,7 +316,7 @@ static __attribute__((noinline)) void *begin_created(struct preload_thread *thre
 {
     void *start = thread->start;
     thread->stack_top = (uintptr_t)__builtin_frame_address(0);
-    if (begin(thread, false))
+    if (begin(thread, 0))
         preload_leave(thread);
     return start;
 }
@@ -328,7 +383,7 @@ PRELOAD_EXPORT int pthread_setname_np(uintptr_t handle, const char *name)
     struct preload_thread *thread = preload_enter(EVENTS_PRELOADED);
     if (thread) {
         if (result == 0 && handle == thread->handle)
-            put_name(thread);
+            threads_put_name(thread);
         preload_leave(thread);
     }
     return result;

@@ -32,7 +32,4 @@ enum heap_flag {
     HEAP_OWN_NEW = 1 << 2,    /* it defines operator new, so only its use of malloc() is seen */
 };
 
-/* "DEPTH:NANOSECONDS" in a traced program: the limits on calls, each 0 for none. */
-#define CALL_LIMITS_VARIABLE "STINT_CALL_LIMITS"
-
 #endif

@@ -11,8 +11,10 @@
      * condition gives up `mutex`. One that was found from outside began age_ns ago. */ \
     K(WAIT_BEGIN, wait_begin, 50, WAITS, OPEN, \
       A(lock) U(type) S(stack) I(holder_tid) P(holder_site) U(flags) U(mutex) U(age_ns)) \
-    /* `result` is 0 or an errno value; waker_tid released or signalled, or is 0 if unknown. */ \
-    K(WAIT_END, wait_end, 51, WAITS, NONE, A(lock) I(waker_tid) U(result) P(waker_site)) \
+    /* `result` is 0 or an errno value; waker_tid released or signalled, or is 0 if unknown. \
+     * It did that at waker_site; or for a futex, in waker_stack. */ \
+    K(WAIT_END, wait_end, 51, WAITS, NONE, \
+      A(lock) I(waker_tid) U(result) P(waker_site) S(waker_stack)) \
     /* Data: the lock's variable, or where it was created. Precedes the lock's first use. */ \
     K(LOCK_NAME, lock_name, 52, WAITS, LATEST, A(lock)) \
     /* `depth` counts the thread's spans that are already open. Data: the name. */ \
@@ -48,7 +50,7 @@ enum lock_type {
     LOCK_SEMAPHORE,
     LOCK_BARRIER,
     LOCK_JOIN,
-    LOCK_FUTEX, /* seen from the kernel, so of unknown type */
+    LOCK_FUTEX, /* known only by its futex, so it may be a lock or something to wait on for work */
 };
 
 /* Whether a thread can hold a lock of this type. */

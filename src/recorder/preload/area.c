@@ -25,17 +25,35 @@ static uint64_t least(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-/* Only the pages in use take memory, but a 32-bit program has few addresses to spare. */
-static uint64_t wanted_bytes(const struct recorder *recorder, const struct preload_library *library)
+static uint64_t memory_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* For the full pages that wait for the recorder. Only the pages in use take memory, but a 32-bit
+ * program has few addresses to spare. */
+static uint64_t buffer_bytes(const struct recorder *recorder, const struct preload_library *library)
+{
+    if (recorder->settings->buffer_kb)
+        return (uint64_t)recorder->settings->buffer_kb * 1024;
+    return least(memory_bytes() / 16, library->is_32_bit ? 32 * MB : 128 * MB);
+}
+
+/* Beside the buffer, there is room for the open pages of as many threads as are likely to fit in
+ * the machine. */
+static uint64_t file_bytes(uint64_t buffer, const struct preload_library *library)
 {
     struct rlimit limit;
-    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 16;
-    bytes = least(bytes, library->is_32_bit ? 32 * MB : 128 * MB);
-    if (recorder->settings->buffer_kb)
-        bytes = (uint64_t)recorder->settings->buffer_kb * 1024;
+    uint64_t bytes = buffer + least(memory_bytes() / 4, library->is_32_bit ? 32 * MB : 128 * MB);
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
         bytes = least(bytes, limit.rlim_cur / 2);
     return bytes;
+}
+
+static uint32_t pages_in(uint64_t bytes)
+{
+    uint32_t pages = (uint32_t)least(bytes / AREA_PAGE_BYTES, AREA_MOST_PAGES) / 32 * 32;
+    return pages ? pages : LEAST_PAGES;
 }
 
 /* A file without a name. A full file system would kill the program with SIGBUS, so `*bytes` is cut
@@ -89,6 +107,9 @@ static void fill_header(struct preload_area *area, unsigned classes)
     shared->page_count = area->page_count;
     shared->cycles = area->has_cycles ? CYCLES_KIND : 0;
     shared->classes = classes;
+    shared->page_limit = area->buffer_pages;
+    shared->call_depth = area->recorder->settings->call_depth;
+    shared->call_least_ns = area->recorder->settings->call_least_ns;
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
     snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,
@@ -99,15 +120,16 @@ static void fill_header(struct preload_area *area, unsigned classes)
 bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
                          const struct preload_library *library, struct error *error)
 {
-    uint64_t bytes = wanted_bytes(recorder, library);
+    const uint64_t buffer = buffer_bytes(recorder, library);
+    uint64_t bytes = file_bytes(buffer, library);
     int fd = open_nameless(&bytes);
     if (fd < 0)
         return error_set(error, "no room in /dev/shm, /tmp or here for the program's buffers");
     memset(area, 0, sizeof *area);
-    area->recorder = recorder;
+    area->recorder = area->absences.recorder = recorder;
     area->fd = move_high(fd);
-    area->page_count = (uint32_t)least(bytes / AREA_PAGE_BYTES, AREA_MOST_PAGES) / 32 * 32;
-    area->page_count += area->page_count ? 0 : LEAST_PAGES;
+    area->page_count = pages_in(bytes);
+    area->buffer_pages = pages_in(least(buffer, bytes));
     area->bytes = AREA_HEADER_BYTES + (size_t)area->page_count * AREA_PAGE_BYTES;
     if (ftruncate(area->fd, (off_t)area->bytes) != 0 ||
         (area->shared = mmap(NULL, area->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, area->fd, 0)) ==
@@ -133,6 +155,7 @@ void preload_area_free(struct preload_area *area)
     free(area->states);
     buffer_free(&area->fresh);
     newcomers_free(&area->newcomers);
+    absences_free(&area->absences);
 }
 
 static uint64_t rate_hz(uint64_t ticks, uint64_t elapsed_ns)

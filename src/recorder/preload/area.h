@@ -5,6 +5,7 @@
 #define STINT_RECORDER_PRELOAD_AREA_H
 
 #include "format/area.h"
+#include "recorder/preload/absences.h"
 #include "recorder/preload/library.h"
 #include "recorder/preload/newcomers.h"
 
@@ -13,8 +14,8 @@ struct page_state {
     uint32_t read_bytes;
     int32_t tid, pid;
     uint8_t clock;
-    bool is_new_image;           /* and the pages that it replaces are still to be found */
-    bool is_abandoned;           /* its thread is gone */
+    bool is_new_image;           /* and it has not been read yet */
+    bool is_abandoned;           /* its process is gone */
     bool is_replaced;            /* by exec */
     struct block_reader *reader; /* if part of it has been read */
 };
@@ -25,6 +26,8 @@ struct preload_area {
     int fd;
     size_t bytes;
     uint32_t page_count, pages_ever_used;
+    uint32_t buffer_pages;  /* so many full ones may wait for the recorder */
+    uint32_t unswept_pages; /* opened since it last looked for the dead */
     bool has_cycles;
     struct page_state *states;
     struct buffer fresh; /* the pages with news, during a drain */
@@ -34,6 +37,7 @@ struct preload_area {
     uint64_t drained_ns;
     uint64_t first_sync_ns, first_sync_ticks;
     struct newcomers newcomers;
+    struct absences absences;
 };
 
 /* Makes the area, and tells the command where it is. */
@@ -45,10 +49,10 @@ void preload_area_free(struct preload_area *area);
 /* What a drain does beyond reading records. */
 enum drain_task {
     DRAIN_COUNTS = 1 << 0, /* report the counts of lock operations */
-    DRAIN_DEAD = 1 << 1,   /* look for the threads that died without a word */
+    DRAIN_DEAD = 1 << 1,   /* look for the processes that have ended */
 };
 
-/* Emits all that is new, and returns how many pages were in use. */
+/* Emits all that is new, and returns how many pages it has freed. */
 uint32_t preload_area_drain(struct preload_area *area, unsigned tasks, uint64_t now_ns);
 
 /* Emits how the programs' clock stands to the trace's, if they differ. */

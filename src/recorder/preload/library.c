@@ -2,6 +2,7 @@
 
 #include "base/cursor.h"
 #include "base/file.h"
+#include "format/area.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -191,6 +192,5 @@ void preload_library_use(const struct preload_library *library, struct program *
     } else {
         prepend(program, "LD_PRELOAD", library->path);
     }
-    /* Or a program built with AddressSanitizer would refuse to start. */
-    prepend(program, "ASAN_OPTIONS", "verify_asan_link_order=0");
+    prepend(program, "ASAN_OPTIONS", PRELOAD_SANITIZER_OPTION);
 }

@@ -4,7 +4,6 @@
 #include "recorder/preload/library.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* The programs cannot wake the recorder, since they keep no descriptor. */
@@ -12,24 +11,20 @@
 #define BUSY_DRAIN_PERIOD_NS (2 * NS_PER_MS)
 #define COUNTS_PERIOD_NS (200 * NS_PER_MS)
 #define DEAD_PERIOD_NS NS_PER_S
-/* Once more pages than this share of all are in use, drains are frequent. */
+/* Once more pages than this share of the buffer are filled between drains, those are frequent. */
 #define BUSY_SHARE 8
 
 struct preload_source {
     struct preload_area area;
     uint64_t counted_ns, swept_ns;
     uint64_t settled_ns;
-    bool is_busy;
 };
 
-static void pass_call_limits(struct recorder *recorder)
+static void note_call_limits(struct recorder *recorder)
 {
     const struct record_settings *settings = recorder->settings;
-    char limits[48];
     if (!settings->call_depth && !settings->call_least_ns)
         return;
-    snprintf(limits, sizeof limits, "%u:%" PRIu64, settings->call_depth, settings->call_least_ns);
-    program_setenv(&recorder->program, CALL_LIMITS_VARIABLE, limits);
     recorder_fact(recorder, "call_depth=%u", settings->call_depth);
     recorder_fact(recorder, "call_least_ns=%" PRIu64, settings->call_least_ns);
 }
@@ -50,7 +45,7 @@ static void *open_preload(struct recorder *recorder, struct error *error)
         return NULL;
     }
     preload_library_use(&library, &recorder->program);
-    pass_call_limits(recorder);
+    note_call_limits(recorder);
     recorder_claim(recorder, classes);
     return source;
 }
@@ -64,19 +59,32 @@ static void close_preload(void *self)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     struct preload_source *source = self;
+    const uint32_t many_pages = source->area.buffer_pages / BUSY_SHARE;
     unsigned tasks = 0;
     if (now_ns >= source->counted_ns + COUNTS_PERIOD_NS) {
         tasks |= DRAIN_COUNTS;
         source->counted_ns = now_ns;
     }
-    if (now_ns >= source->swept_ns + (source->is_busy ? DRAIN_PERIOD_NS : DEAD_PERIOD_NS)) {
+    if (now_ns >= source->swept_ns + DEAD_PERIOD_NS || source->area.unswept_pages > many_pages) {
         tasks |= DRAIN_DEAD;
         source->swept_ns = now_ns;
     }
     source->settled_ns = source->area.drained_ns - SETTLING_NS;
-    uint32_t in_use = preload_area_drain(&source->area, tasks, now_ns);
-    source->is_busy = in_use > source->area.page_count / BUSY_SHARE;
-    return now_ns + (source->is_busy ? BUSY_DRAIN_PERIOD_NS : DRAIN_PERIOD_NS);
+    bool is_busy = preload_area_drain(&source->area, tasks, now_ns) > many_pages;
+    return now_ns + (is_busy ? BUSY_DRAIN_PERIOD_NS : DRAIN_PERIOD_NS);
+}
+
+static void start(void *self)
+{
+    struct preload_area *area = &((struct preload_source *)self)->area;
+    const struct program *program = &area->recorder->program;
+    absences_take_news(&area->absences, program->pid, PROGRAM_COMING, ABSENCE_UNKNOWN,
+                       program->path);
+}
+
+static void observe(void *self, const struct event *record)
+{
+    absences_observe(&((struct preload_source *)self)->area.absences, record);
 }
 
 /* A drain behind, for the threads that are listed only at the next. */
@@ -103,14 +111,24 @@ static void stop(void *self)
     newcomers_settle(&area->newcomers, area->recorder);
 }
 
+/* By now the source of switches has told of its last threads. */
+static void conclude(void *self)
+{
+    struct preload_area *area = &((struct preload_source *)self)->area;
+    absences_settle(&area->absences, area->recorder->now_ns, true);
+}
+
 const struct source source_preload = {
     .name = "preload",
     .provides = EVENTS_PRELOADED,
     .before_command = true,
     .open = open_preload,
     .close = close_preload,
+    .start = start,
     .step = step,
+    .observe = observe,
     .settled_ns = settled_ns,
     .snapshot = snapshot,
     .stop = stop,
+    .conclude = conclude,
 };
