@@ -61,7 +61,7 @@ enum {
     UNFINISHED_MOST = 256
 };
 
-static char *with_suffix(const char *path, const char *suffix)
+char *file_name_with(const char *path, const char *suffix)
 {
     size_t size = strlen(path) + strlen(suffix) + 1;
     char *name = memory_new(size, 1);
@@ -80,19 +80,41 @@ bool file_may_be_planted(const char *path, const struct stat *status)
     return is_exposed || S_ISLNK(status->st_mode);
 }
 
-/* Devices and pipes cannot be replaced, so one that was not planted, or a link to it, is written in
- * place. Returns the flags to open it with; or 0 for anything else. */
-static int flags_in_place(const char *path)
+/* The descriptor that a name such as /dev/stdout stands for, or -1. */
+static int descriptor_named(const char *path)
 {
-    const int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    if (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
+        return STDOUT_FILENO;
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        if (strncmp(path, folders[i], strlen(folders[i])) != 0)
+            continue;
+        const char *number = path + strlen(folders[i]);
+        if (*number && !number[strspn(number, "0123456789")])
+            return (int)strtol(number, NULL, 10);
+    }
+    return strcmp(path, "/dev/stderr") == 0 ? STDERR_FILENO : -1;
+}
+
+bool file_is_stdout(const char *path)
+{
+    return descriptor_named(path) == STDOUT_FILENO;
+}
+
+bool file_open_in_place(const char *path, int *fd)
+{
     struct stat name;
     struct stat target;
-    if (strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/dev/std", 8) == 0)
-        return flags;
+    /* To open the name would begin at the file's start, even if the shell had it appended to. */
+    if (descriptor_named(path) >= 0) {
+        *fd = fcntl(descriptor_named(path), F_DUPFD_CLOEXEC, 0);
+        return true;
+    }
     if (lstat(path, &name) != 0 || file_may_be_planted(path, &name) || stat(path, &target) != 0 ||
         S_ISREG(target.st_mode))
-        return 0;
-    return S_ISLNK(name.st_mode) ? flags : flags | O_NOFOLLOW;
+        return false;
+    *fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | (S_ISLNK(name.st_mode) ? 0 : O_NOFOLLOW));
+    return true;
 }
 
 static const char *unfinished[UNFINISHED_MOST];
@@ -124,42 +146,6 @@ void file_remove_on_signal(const char *path)
             signal(numbers[i], SIG_IGN);
 }
 
-/* What file_create_trace() did last. */
-static bool created, kept_previous;
-
-void file_undo_trace(const char *path)
-{
-    char *previous = with_suffix(path, ".old");
-    if (created && (!kept_previous || rename(previous, path) != 0))
-        unlink(path);
-    free(previous);
-}
-
-bool file_keep_previous(const char *path, struct error *error)
-{
-    char *previous = with_suffix(path, ".old");
-    kept_previous = rename(path, previous) == 0;
-    bool kept = kept_previous || errno == ENOENT ||
-                error_set_errno(error, "cannot keep %s as %s", path, previous);
-    free(previous);
-    return kept;
-}
-
-int file_create_trace(const char *path, struct error *error)
-{
-    int flags = flags_in_place(path);
-    if (!flags) {
-        if (!file_keep_previous(path, error))
-            return -1;
-        flags = O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL;
-    }
-    int fd = open(path, flags, 0600);
-    created = fd >= 0 && flags & O_CREAT;
-    if (fd < 0)
-        error_set_errno(error, "cannot write %s", path);
-    return fd;
-}
-
 int file_take_stdout(void)
 {
     int fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -169,18 +155,13 @@ int file_take_stdout(void)
 
 bool staged_file_open(struct staged_file *file, const char *path, mode_t mode, struct error *error)
 {
-    int flags = flags_in_place(path);
     int fd;
     memset(file, 0, sizeof *file);
     file->path = path;
-    if (strcmp(path, "-") == 0) {
-        fd = dup(STDOUT_FILENO);
-    } else if (flags) {
-        fd = open(path, flags);
-    } else {
+    if (!file_open_in_place(path, &fd)) {
         mode_t mask = umask(0);
         umask(mask);
-        file->temporary = with_suffix(path, ".XXXXXX");
+        file->temporary = file_name_with(path, ".XXXXXX");
         fd = mkstemp(file->temporary);
         if (fd >= 0) {
             fchmod(fd, mode & ~mask);

@@ -23,15 +23,15 @@ bool file_read_all(const char *path, struct buffer *content);
  * lies in a folder that all can write to. `status` is from lstat(). */
 bool file_may_be_planted(const char *path, const struct stat *status);
 
-/* Renames the file at `path`, if there is one, to PATH.old. */
-bool file_keep_previous(const char *path, struct error *error);
+/* A new string, for free(). */
+char *file_name_with(const char *path, const char *suffix);
 
-/* Creates a trace with mode 0600 and returns its descriptor, or -1. A file already there is kept
- * as PATH.old, a link to a file is never followed, and a device or pipe is written in place. */
-int file_create_trace(const char *path, struct error *error);
+/* Whether `path` is "-", /dev/stdout or the like. */
+bool file_is_stdout(const char *path);
 
-/* Takes back the last file_create_trace(), for a recording that never got under way. */
-void file_undo_trace(const char *path);
+/* Devices, pipes and names for our own descriptors cannot be replaced, and are written in place,
+ * unless they were planted. True for those, with `*fd` open for writing, or -1 and errno set. */
+bool file_open_in_place(const char *path, int *fd);
 
 /* Has a file or an emptied folder removed if SIGINT, SIGTERM or SIGHUP ends the program, the last
  * named first. The name must last until a call with NULL, which forgets them all. */

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,9 +9,10 @@ extern inline uint8_t *buffer_room(struct buffer *buffer, size_t more);
 
 static void *checked(void *memory)
 {
-    if (!memory)
-        abort();
-    return memory;
+    if (memory)
+        return memory;
+    fputs("stint: out of memory\n", stderr);
+    abort();
 }
 
 void *memory_new(size_t count, size_t size)

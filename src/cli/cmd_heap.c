@@ -106,6 +106,7 @@ static void print_finding(const struct reading *reading, const struct heap_findi
 static void print_text(const struct reading *reading, const struct heap *heap,
                        struct heap_sites *sites, const json_t *result)
 {
+    reading_print_fate(reading);
     const struct column allocations = {"allocations", "ALLOCATIONS", COLUMN_NUMBER};
     const struct column unfreed = {"unfreed_bytes", "UNFREED", COLUMN_BYTES};
     print_summary(reading, heap);
@@ -137,6 +138,7 @@ static int run(char **operands)
     unsigned depth = by_line ? 1 : is_text && !with_stacks ? 1 + CALLERS_SHOWN : 0;
     struct heap_sites *sites = heap_sites_new(reading.trace->catalog, heap, depth);
     json_auto_t *result = heap_json(&reading, heap);
+    reading_put_fate(&reading, result);
     if (is_text)
         print_text(&reading, heap, sites, result);
     else if (reading.format == FORMAT_JSON)
@@ -149,6 +151,8 @@ static int run(char **operands)
     for (size_t i = 0; i < json_array_size(notices); i++)
         sayf("%s", json_string_value(json_array_get(notices, i)));
     status = checks && heap->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (checks)
+        status = reading_check_fate(&reading, status);
     heap_free(heap);
     return reading_close(&reading, status);
 }

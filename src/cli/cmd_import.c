@@ -1,8 +1,9 @@
 #include "base/duration.h"
-#include "base/file.h"
+#include "base/trace_file.h"
 #include "cli/command.h"
 #include "cli/status.h"
 #include "import/import.h"
+#include "import/unpack.h"
 
 #include <fcntl.h>
 #include <glib.h>
@@ -28,7 +29,7 @@ static uint64_t input_bytes; /* 0 if that is not known */
 
 static void show_progress(uint64_t bytes)
 {
-    if (input_bytes)
+    if (input_bytes && bytes <= input_bytes) /* more comes out of a file that is packed */
         status_show_progress("importing", (double)bytes / (double)input_bytes);
     else if (status_is_due())
         status_show("importing: %s", size_label(bytes).text);
@@ -41,22 +42,35 @@ static void end_input(int number)
     dup2(open("/dev/null", O_RDONLY), input_fd);
 }
 
+static bool convert(FILE *input, int trace, struct import_summary *summary, struct error *error)
+{
+    struct unpacking *unpacking = unpacking_begin(input, error);
+    if (!unpacking)
+        return false;
+    bool imported =
+        import_text(unpacking_text(unpacking), trace, output, show_progress, summary, error);
+    return unpacking_end(unpacking, summary->events, error) && imported;
+}
+
 static bool import(FILE *input, const char *name, struct import_summary *summary,
                    struct error *error)
 {
     struct staged_file file;
     if (!staged_file_open(&file, output, 0600, error))
         return false;
-    struct stat status;
+    struct stat status = {0};
     input_fd = fileno(input);
-    if (fstat(input_fd, &status) == 0 && S_ISREG(status.st_mode))
+    if (fstat(input_fd, &status) == 0 && S_ISDIR(status.st_mode)) {
+        staged_file_discard(&file);
+        return error_set(error, "%s is a folder; if it is a CTF trace, stint only exports those",
+                         name);
+    }
+    if (S_ISREG(status.st_mode))
         input_bytes = (uint64_t)status.st_size;
     else
         signal(SIGINT, end_input);
-    if ((import_text(input, fileno(file.stream), output, show_progress, summary, error) ||
-         error_prefix(error, "%s", name)) &&
-        (!file.temporary || file_keep_previous(output, error)))
-        return staged_file_commit(&file, error);
+    if (convert(input, fileno(file.stream), summary, error) || error_prefix(error, "%s", name))
+        return trace_file_commit(&file, error);
     staged_file_discard(&file);
     return false;
 }
@@ -87,12 +101,13 @@ static int run(char **operands)
 
 const struct command command_import = {
     .name = "import",
-    .operands = "TEXT",
-    .summary = "Make a trace from the text of ftrace, trace-cmd, systrace or perf script.",
-    .details = "TEXT is a file, or - for standard input. Events that stint has no use for become "
+    .operands = "INPUT",
+    .summary = "Make a trace from what ftrace, trace-cmd, systrace or perf recorded.",
+    .details = "INPUT is their text, a perf.data or a trace.dat, and may be compressed; - is "
+               "standard input. Events that stint has no use for become "
                "marks. Lines that are not events are counted, and the first is shown.",
     .examples = "stint import serial.log -o board.stint\n"
-                "perf script --ns | stint import -",
+                "stint import perf.data",
     .rank = 110,
     .least_operands = 1,
     .most_operands = 1,

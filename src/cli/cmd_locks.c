@@ -261,17 +261,21 @@ static int run(char **operands)
     struct locks *locks = locks_new(&reading.pass);
     pass_run(&reading.pass);
     json_auto_t *result = locks_json(&reading, locks, reading.format == FORMAT_TEXT ? limit : 0);
+    reading_put_fate(&reading, result);
     if (reading.format == FORMAT_JSON) {
         json_print(stdout, result);
     } else if (reading.format == FORMAT_CSV) {
         print_csv(json_object_get(result, "locks"));
     } else {
+        reading_print_fate(&reading);
         print_findings(&reading, locks, json_object_get(result, "findings"));
         print_tables(&reading, result);
     }
     if (locks->order_search_was_cut)
         say("the locks are nested in too many ways to examine every cycle");
     status = checks && locks->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (checks)
+        status = reading_check_fate(&reading, status);
     locks_free(locks);
     return reading_close(&reading, status);
 }

@@ -1,11 +1,11 @@
 #include "base/clock.h"
 #include "base/duration.h"
-#include "base/file.h"
+#include "base/trace_file.h"
 #include "cli/recording.h"
 #include "cli/status.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <unistd.h>
 
 static struct record_settings settings;
 
@@ -33,9 +33,9 @@ static int run(char **operands)
     struct resolve_options options;
     struct capture_status status;
     const struct route *route = recording_choose(&settings, operands, &options, &error);
-    if (route && strcmp(settings.output, "-") == 0 && isatty(STDOUT_FILENO)) {
+    if (route && file_is_stdout(settings.output) && isatty(STDOUT_FILENO)) {
         route = NULL;
-        error_set(&error, "-o - would write the trace to the terminal");
+        error_set(&error, "-o %s would write the trace to the terminal", settings.output);
     }
     if (!route)
         return fail_usage(&error);
@@ -49,15 +49,20 @@ static int run(char **operands)
     status_show("naming the stacks...");
     bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);
     status_clear();
-    if (!recorded) {
-        if (recording.status == 126 || recording.status == 127) /* the command could not be run */
-            file_undo_trace(settings.output);
-        fail(&error);
-        return recording.status ? recording.status : EXIT_FAILURE;
+    /* A command that could not be run leaves no END, unlike one that exits with such a status. */
+    bool never_ran = !(recorded && status.counts.finished) &&
+                     (recording.status == 126 || recording.status == 127);
+    if (never_ran || (!status.counts.events && !(recorded && saved)))
+        trace_file_undo();
+    else if (!saved)
+        trace_file_set_aside(&close_error);
+    else
+        trace_file_keep();
+    if (!recorded || !saved) {
+        fail(saved ? &error : &close_error);
+        return recording.status && !recorded ? recording.status : EXIT_FAILURE;
     }
-    if (!saved)
-        return fail(&close_error);
-    if (status.bytes)
+    if (status.bytes && !never_ran)
         sayf("wrote %s: %" PRIu64 " events, %s, %" PRIu64 " lost", settings.output,
              status.counts.events, size_label(status.bytes).text, status.counts.lost);
     return recording.status;

@@ -1,4 +1,4 @@
-#include "base/file.h"
+#include "base/trace_file.h"
 #include "cli/reading.h"
 #include "resolve/refine.h"
 
@@ -9,7 +9,8 @@ static const char *output;
 static void add_options(struct option_tables *options)
 {
     static const struct option_spec table[] = {
-        {"output", 'o', OPTION_TEXT, &output, "FILE", "the resolved trace; it may be the input"},
+        {"output", 'o', OPTION_TEXT, &output, "FILE",
+         "the resolved trace; it may be the input, and another is kept as FILE.old"},
         {0},
     };
     options_add(options, table);
@@ -57,7 +58,9 @@ static int run(char **operands)
     if (!refine(&reading, &error))
         return fail(&error);
     if (!staged_file_open(&file, output, 0600, &error) ||
-        !copy_trace(reading.trace, file.stream, &error) || !staged_file_commit(&file, &error)) {
+        !copy_trace(reading.trace, file.stream, &error) ||
+        !(reading_is_from(&reading, output) ? staged_file_commit : trace_file_commit)(&file,
+                                                                                      &error)) {
         staged_file_discard(&file);
         status = fail(&error);
     }

@@ -1,9 +1,12 @@
 #include "cli/reading.h"
 
 #include "base/duration.h"
+#include "base/file.h"
 #include "cli/status.h"
+#include "format/chunk.h"
 #include "format/classes.h"
 #include "resolve/open.h"
+#include "text/escape.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -129,13 +132,56 @@ int reading_open(struct reading *reading, const char *path, unsigned needed)
     return 0;
 }
 
-bool reading_check_output(const struct reading *reading, const char *output, struct error *error)
+bool reading_is_from(const struct reading *reading, const char *path)
 {
     struct stat in;
-    struct stat out;
-    return stat(reading->path, &in) != 0 || stat(output, &out) != 0 || in.st_dev != out.st_dev ||
-           in.st_ino != out.st_ino ||
-           error_set(error, "-o %s would overwrite the trace itself", output);
+    struct stat other;
+    return stat(reading->path, &in) == 0 && stat(path, &other) == 0 && in.st_dev == other.st_dev &&
+           in.st_ino == other.st_ino;
+}
+
+static bool holds_trace(const char *path)
+{
+    char start[sizeof PREAMBLE_MAGIC];
+    return g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
+           file_read_text(path, start, sizeof start) > 0 && strcmp(start, PREAMBLE_MAGIC) == 0;
+}
+
+bool reading_check_output(const struct reading *reading, const char *output, struct error *error)
+{
+    if (reading_is_from(reading, output))
+        return error_set(error, "-o %s would overwrite the trace itself", output);
+    return strcmp(output, "-") == 0 || !holds_trace(output) ||
+           error_set(error, "-o %s would overwrite another trace", output);
+}
+
+static const char *fatal_signal_of(const struct reading *reading)
+{
+    const char *name = catalog_fact(reading->trace->catalog, "fatal_signal");
+    return *name ? name : NULL;
+}
+
+void reading_print_fate(const struct reading *reading)
+{
+    if (!fatal_signal_of(reading))
+        return;
+    g_autofree char *name = escape_line(fatal_signal_of(reading));
+    printf("The program died of %s.\n", name);
+}
+
+void reading_put_fate(const struct reading *reading, json_t *result)
+{
+    const char *name = fatal_signal_of(reading);
+    json_object_set_new(result, "fatal_signal", name ? json_text(name) : json_null());
+}
+
+int reading_check_fate(const struct reading *reading, int status)
+{
+    if (!fatal_signal_of(reading))
+        return status;
+    fflush(stdout);
+    sayf("check failed: the program died of %s", fatal_signal_of(reading));
+    return EXIT_FAILURE;
 }
 
 int reading_close(struct reading *reading, int status)

@@ -41,7 +41,16 @@ int reading_close(struct reading *reading, int status);
 /* Fails, saying how to record them, unless the trace has one of the classes in `needed`. */
 bool reading_check_classes(const struct reading *reading, unsigned needed, struct error *error);
 
-/* Fails if `output` is the trace itself. */
+/* Whether `path` is the trace that is being read. */
+bool reading_is_from(const struct reading *reading, const char *path);
+
+/* If the recorded program died of a signal, these say so: in a line of text; as "fatal_signal",
+ * which is otherwise null; and, for --check, by a failure in place of `status`. */
+void reading_print_fate(const struct reading *reading);
+void reading_put_fate(const struct reading *reading, json_t *result);
+int reading_check_fate(const struct reading *reading, int status);
+
+/* Fails if `output` is a trace, this one or another. */
 bool reading_check_output(const struct reading *reading, const char *output, struct error *error);
 
 #endif

@@ -193,6 +193,7 @@ static json_t *facts(const struct reading *reading, const struct usage *usage)
     for (guint i = 0; i < catalog->notices->len; i++)
         json_array_append_new(notices, json_text(catalog->notices->pdata[i]));
     json_object_set_new(report, "notices", notices);
+    reading_put_fate(reading, report);
     return report;
 }
 
@@ -274,6 +275,7 @@ void report_threads_print(const struct reading *reading, const json_t *report, s
     const json_t *programs = json_object_get(report, "programs");
     unsigned classes = catalog_classes(reading->trace->catalog);
     print_heading(reading, report);
+    reading_print_fate(reading);
     if (!(classes & EVENTS_SWITCHES))
         return;
     print_table(thread_columns, json_object_get(report, "threads"), limit);

@@ -244,9 +244,13 @@ struct top_screen *top_screen_new(void)
     g_cond_init(&screen->changed);
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    screen->thread = g_thread_new("stint-screen", run_screen, screen);
+    screen->thread = g_thread_try_new("stint-screen", run_screen, screen, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return screen;
+    if (screen->thread)
+        return screen;
+    g_ptr_array_unref(screen->notices);
+    g_free(screen);
+    return NULL;
 }
 
 /* So that one long name does not push the last columns off the screen. */

@@ -4,7 +4,8 @@
 #include "import/importer.h"
 
 enum {
-    BLOCK_BYTES = 256 * 1024 /* a longer line is skipped */
+    BLOCK_BYTES = 256 * 1024, /* a longer line is skipped */
+    FEW_LINES = 10,
 };
 
 /* CPUs' clocks can disagree a little; a line further back than this is from another capture. */
@@ -12,9 +13,10 @@ enum {
 /* Samples that have no times are laid out at this distance. */
 #define UNTIMED_STEP_NS NS_PER_MS
 
+#define EXAMPLE_LINE "'bash-42 [000] 12.345678: sched_switch: ...'"
 #define EXPECTED_TEXT                                                                             \
     "expected UTF-8 text from ftrace, `trace-cmd report`, systrace or `perf script`, with lines " \
-    "like 'bash-42 [000] 12.345678: sched_switch: ...'"
+    "like " EXAMPLE_LINE
 
 struct input {
     struct importer importer;
@@ -22,8 +24,9 @@ struct input {
     void (*progress)(uint64_t bytes);
     GString *doubted; /* the line before, if it waits for this one */
     uint64_t doubted_number;
-    bool is_page;       /* systrace's HTML */
-    bool in_markup;     /* outside the page's trace */
+    bool is_page;   /* systrace's HTML */
+    bool in_markup; /* outside the page's trace */
+    uint64_t last_ns, steps_back;
     bool has_bad_clock; /* a line had a counter in place of a time */
 };
 
@@ -149,6 +152,8 @@ static bool take_event(struct input *input, const struct line *line)
     input->has_bad_clock |= line->whole_seconds;
     if (line->whole_seconds || time_ns + MOST_BACKWARDS_NS < importer->now_ns)
         return false;
+    input->steps_back += time_ns < input->last_ns;
+    input->last_ns = time_ns;
     import_perf_flush(importer);
     if (!importer->summary->events) {
         importer->first_ns = time_ns;
@@ -308,11 +313,18 @@ static bool finish(struct input *input, struct error *error)
     catalog_set_fact(importer->catalog, "exact",
                      importer->classes & EVENTS_SWITCHES && !importer->has_broken_switch ? "1"
                                                                                          : "0");
-    if (importer->summary->events)
+    /* CPUs' clocks can disagree now and then, but not on every third line. */
+    if (input->steps_back > MAX(importer->summary->events / 3, FEW_LINES))
+        return error_set(error, "its times keep going back; print it without --deltatime");
+    bool lacks_switches = importer->has_broken_switch && !(importer->classes & EVENTS_SWITCHES);
+    if (importer->summary->events && !lacks_switches)
         return true;
     if (input->has_bad_clock)
         return error_set(error, "its times are not in seconds; record with trace_clock set to "
-                                "local, global or mono");
+                                "local, global or mono, and print it without --raw-ts");
+    if (lacks_switches)
+        return error_set(error, "none of its switches can be read: each needs a thread's name and "
+                                "id, the time and the event's own fields, as in " EXAMPLE_LINE);
     return error_set(error, "no events: " EXPECTED_TEXT);
 }
 

@@ -34,8 +34,9 @@ struct importer {
     int cpu_count;
     unsigned classes;
     uint64_t first_ns, now_ns;
-    bool has_waking;   /* so sched_wakeup would say each wakeup twice */
-    bool has_new_task; /* likewise sched_process_fork */
+    bool has_waking;        /* so sched_wakeup would say each wakeup twice */
+    bool has_new_task;      /* likewise sched_process_fork */
+    bool has_switch_events; /* likewise perf's own records of switches */
     bool has_broken_switch;
     bool is_last_line; /* and has no end, so it may have been cut */
     struct idmap named_irqs;

@@ -23,6 +23,22 @@ static bool take_last_time(struct span *text, struct line *line)
     return text->end > text->at && (is_blank(text->end[-1]) || text->end[-1] == ']');
 }
 
+/* The latency layout has microseconds since the trace began, and a mark for a long delay. */
+static bool take_last_latency_time(struct span *text, struct line *line)
+{
+    struct span rest = *text;
+    int64_t time_us;
+    if (rest.end > rest.at && rest.end[-1] && strchr(" +!#*@$", rest.end[-1]))
+        rest.end--;
+    if (!take_last_text(&rest, "us") || !take_last_number(&rest, &time_us, false) ||
+        (uint64_t)time_us > UINT32_MAX * (NS_PER_S / NS_PER_US))
+        return false;
+    line->whole_seconds = false;
+    line->time_ns = (uint64_t)time_us * NS_PER_US;
+    *text = rest;
+    return true;
+}
+
 static bool take_last_cpu(struct span *text, struct line *line)
 {
     struct span rest = *text;
@@ -35,18 +51,35 @@ static bool take_last_cpu(struct span *text, struct line *line)
     return true;
 }
 
-/* ftrace's flags stand between the CPU and the time; the third says if it was in an interrupt. */
+static bool are_flags(struct span flags)
+{
+    return span_size(flags) >= 3 && span_size(flags) <= 8;
+}
+
+/* The third flag says if it was in an interrupt. */
+static bool is_in_irq(struct span flags)
+{
+    return flags.at[2] != '.' && strchr("hHszZ", flags.at[2]);
+}
+
+/* ftrace's flags stand between the CPU and the time: "[001] d..3", or "1d..3" in the latency
+ * layout. */
 static void take_last_cpu_and_flags(struct span *text, struct line *line)
 {
     struct span rest = *text;
     struct span flags;
+    int64_t cpu;
     if (take_last_cpu(text, line) || !take_after_last(&rest, " ", &flags))
         return;
     rest = span_trimmed(rest);
-    if (span_size(flags) >= 4 && span_size(flags) <= 8 && take_last_cpu(&rest, line)) {
-        line->in_irq = flags.at[2] != '.' && strchr("hHszZ", flags.at[2]);
-        *text = rest;
+    if (!are_flags(flags) || !take_last_cpu(&rest, line)) {
+        if (!take_number(&flags, &cpu) || cpu < 0 || cpu >= CPU_LIMIT || !are_flags(flags) ||
+            !strchr(".dDbX", *flags.at))
+            return;
+        line->cpu = (int)cpu;
     }
+    line->in_irq = is_in_irq(flags);
+    *text = rest;
 }
 
 static void take_last_process(struct span *text, struct line *line)
@@ -93,16 +126,41 @@ static bool take_columns(struct span text, struct line *line)
     return take_thread(text, line);
 }
 
+/* "[   77.100000] ", which the console puts before each line of a dumped trace. */
+static void take_console_stamp(struct span *text)
+{
+    struct span rest = *text;
+    struct span stamp;
+    int64_t number;
+    if (!take_text(&rest, "[") || !take_until(&rest, "] ", &stamp))
+        return;
+    stamp = span_trimmed(stamp);
+    if (take_number(&stamp, &number) && take_text(&stamp, "."))
+        *text = span_trimmed(rest);
+}
+
+/* "(+50)", which `trace-cmd report --ts-diff` puts after the time. */
+static void take_time_difference(struct span *text)
+{
+    struct span rest = *text;
+    int64_t difference;
+    if (take_text(&rest, "(+") && take_number(&rest, &difference) && take_text(&rest, ")"))
+        *text = span_trimmed(rest);
+}
+
 bool line_parse(struct span text, struct line *line)
 {
+    take_console_stamp(&text);
     /* A name can hold anything, so try each colon as the end of the time. */
     for (const char *colon = text.at; (colon = memchr(colon, ':', (size_t)(text.end - colon)));
          colon++) {
         struct span before = {text.at, colon};
-        if (take_last_time(&before, line) && take_columns(before, line) &&
-            (line->cpu != CPU_NONE || !line->whole_seconds)) {
+        bool is_latency = take_last_latency_time(&before, line);
+        if ((is_latency || take_last_time(&before, line)) && take_columns(before, line) &&
+            (line->cpu != CPU_NONE || !(line->whole_seconds || is_latency))) {
             line->timed = true;
             line->rest = span_trimmed((struct span){colon + 1, text.end});
+            take_time_difference(&line->rest);
             return true;
         }
     }

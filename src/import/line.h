@@ -1,6 +1,7 @@
 /* The columns with which ftrace, trace-cmd, systrace and `perf script` begin an event's line:
  *
  *     my thread-123  (  120) [001] d..3  4021.003114: sched_switch: ...        ftrace
+ *     my thread-123   1d..3  3114us+: sched_switch: ...                        its latency layout
  *     my thread  120/123 [001]  4021.003114:  250000 cpu-clock:u: ...          perf
  *
  * All but the name and the thread's id are optional. */

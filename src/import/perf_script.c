@@ -84,7 +84,7 @@ static void take_record(struct importer *importer, const struct line *line, stru
         importer->cpus[MAX(line->cpu, 0)].lost += (uint64_t)MAX(number, 0);
         return;
     }
-    if (line->cpu == CPU_NONE || !take_text(&text, "SWITCH"))
+    if (line->cpu == CPU_NONE || importer->has_switch_events || !take_text(&text, "SWITCH"))
         return;
     bool cpu_wide = take_text(&text, "_CPU_WIDE") && take_last_number(&text, &number, true);
     importer->has_broken_switch |= !cpu_wide;

@@ -91,6 +91,9 @@ static bool parse_short_switch(struct span text, struct mention *prev, struct sp
                                struct mention *next)
 {
     struct span first;
+    struct span latency; /* from `trace-cmd report -w` */
+    if (take_last_text(&text, " usecs"))
+        take_after_last(&text, " Latency: ", &latency);
     if (!take_until(&text, " ==> ", &first) || !take_after_last(&first, " ", state))
         return false;
     return parse_short_mention(first, take_text(state, "(") && take_last_text(state, ")"), prev) &&
@@ -120,6 +123,7 @@ static bool take_switch(struct importer *importer, const struct line *line, stru
     if (parsed)
         put_switch(importer, line, &prev, state, &next);
     importer->has_broken_switch |= !parsed;
+    importer->has_switch_events |= parsed;
     return parsed;
 }
 

@@ -192,7 +192,9 @@ struct session *session_open(struct link *link, const struct installation *insta
     channel_init(&session->channel, true, installation->console, clock_now_ns());
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    session->thread = g_thread_new("stint-link", pump, session);
+    session->thread = g_thread_try_new("stint-link", pump, session, NULL);
+    if (!session->thread)
+        session->ended = !error_set(&session->failure, "the host is out of threads or memory");
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (await_greeting(session, installation->files.files[RELAY_AGENT].crc, error))
         return session;
@@ -210,7 +212,8 @@ void session_close(struct session *session)
     session->closing = true;
     g_mutex_unlock(&session->mutex);
     eventfd_write(session->doorbell, 1);
-    g_thread_join(session->thread);
+    if (session->thread)
+        g_thread_join(session->thread);
 
     link_close(session->link);
     close(session->doorbell);

@@ -5,6 +5,7 @@
 #include "format/kinds.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 static inline enum syscall_abi syscall_abi_for(bool is_64_bit)
 {
@@ -23,6 +24,9 @@ static inline enum syscall_abi syscall_abi_for(bool is_64_bit)
     return ABI_OTHER;
 #endif
 }
+
+/* That of a running process, since a 64-bit kernel also runs 32-bit programs. It reads a file. */
+enum syscall_abi syscall_abi_of(int32_t pid);
 
 /* Sets of futex operations, as bits: LOCK_PI and LOCK_PI2; and WAIT, WAIT_BITSET, WAIT_REQUEUE_PI.
  */

@@ -14,7 +14,7 @@
     HOST_ONLY(S(bpf)) S(ftrace) S(perf) S(mem) S(poll) \
     /* Follows the threads if none of those does. */ \
     S(lives) \
-    S(cpus) S(causes) \
+    S(cpus) S(fate) S(causes) \
     /* It takes the waits only if the preload library could not. */ \
     S(syscalls) \
     /* Stacks: by perf events, or else by stopping threads. */ \

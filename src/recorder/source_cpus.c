@@ -29,35 +29,28 @@ static void *open_cpus(struct recorder *recorder, struct error *error)
     return cpus;
 }
 
-static void count(struct cpus *cpus)
+/* Nothing runs on a CPU that is offline, and no source would ever say so. */
+static void look(struct cpus *cpus)
 {
+    struct recorder *recorder = cpus->recorder;
+    const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
     struct cpu_list online;
     cpus_online(&online);
-    if (cpu_list_end(&online) <= cpus->counted)
-        return;
-    cpus->counted = cpu_list_end(&online);
-    recorder_fact(cpus->recorder, "cpus=%d", cpus->counted);
+    if (cpu_list_end(&online) > cpus->counted) {
+        cpus->counted = cpu_list_end(&online);
+        recorder_fact(recorder, "cpus=%d", cpus->counted);
+    }
+    for (int cpu = 0; recorder->switch_source && cpu < cpus->counted; cpu++)
+        if (!cpu_list_has(&online, cpu))
+            recorder_emit_running(recorder, cpu, TID_IDLE, now);
 }
 
 static uint64_t step(void *self, uint64_t now_ns)
 {
     (void)now_ns;
     if (((struct cpus *)self)->has_sysfs)
-        count(self);
+        look(self);
     return NEVER_NS;
-}
-
-/* Nothing runs on a CPU that is offline, and no source would ever say so. */
-static void snapshot(void *self, uint64_t now_ns)
-{
-    const struct cpus *cpus = self;
-    struct cpu_list online;
-    if (!cpus->has_sysfs || !cpus->recorder->switch_source || !cpus_online(&online))
-        return;
-    for (int cpu = 0; cpu < cpus->counted; cpu++)
-        if (!cpu_list_has(&online, cpu))
-            recorder_emit_running(cpus->recorder, cpu, TID_IDLE,
-                                  (struct moment){now_ns, RAW_CLOCK_MONOTONIC});
 }
 
 static void stop(void *self)
@@ -65,7 +58,7 @@ static void stop(void *self)
     struct cpus *cpus = self;
     struct recorder *recorder = cpus->recorder;
     const struct moment end = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
-    count(cpus);
+    look(cpus);
     for (int cpu = recorder->cpus; cpu < cpus->counted; cpu++) {
         recorder_notice(recorder, "CPU %d was added during the recording, and is not in it", cpu);
         recorder_emit_loss(recorder, cpu, recorder->claimed, 0, end, end.time - recorder->begin_ns);
@@ -78,6 +71,5 @@ const struct source source_cpus = {
     .open = open_cpus,
     .close = free,
     .step = step,
-    .snapshot = snapshot,
     .stop = stop,
 };

@@ -1,7 +1,7 @@
 #include "resolve/capture.h"
 
-#include "base/file.h"
 #include "base/helper.h"
+#include "base/trace_file.h"
 #include "resolve/open.h"
 #include "resolve/spool.h"
 
@@ -223,7 +223,10 @@ static void start_thread(struct capture *capture, GThreadFunc run)
     /* Signals are for the thread that records. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    capture->thread = g_thread_new("stint-resolve", run, capture);
+    capture->thread = g_thread_try_new("stint-resolve", run, capture, NULL);
+    errno = EAGAIN;
+    if (!capture->thread)
+        note_errno(capture, "start the resolver's thread");
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -247,7 +250,7 @@ struct capture *capture_to_file(const char *path, const struct resolve_options *
     const struct spool *spool = &capture->shared->spool;
     const int kept[] = {spool->memory.fd, spool->overflow.fd, in_background ? -1 : STDERR_FILENO,
                         -1};
-    if (strcmp(path, "-") == 0)
+    if (file_is_stdout(path))
         capture->fd = file_take_stdout();
     if (helper_start(&capture->process, "trace-resolver", kept, resolve_to_file, capture))
         capture->socket = capture->process.socket;
@@ -276,7 +279,7 @@ static void start_file(struct capture *capture)
 {
     struct error error;
     if (capture->fd < 0)
-        capture->fd = file_create_trace(capture->path, &error);
+        capture->fd = trace_file_create(capture->path, &error);
     if (capture->fd < 0)
         note_failure(capture, &error);
     else if (!pass_descriptor(capture->socket, &capture->fd, true))

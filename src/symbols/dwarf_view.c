@@ -2,6 +2,7 @@
 
 #include <libdeflate.h>
 #include <string.h>
+#include <unistd.h>
 #include <zstd.h>
 
 enum {
@@ -66,7 +67,8 @@ static void inflate_section(struct dwarf_view *view, Elf_Scn *section, GElf_Shdr
 
 bool dwarf_view_open(struct dwarf_view *view, const struct elf_file *file, const char *const *kinds)
 {
-    *view = (struct dwarf_view){.elf = elf_file_begin(file)};
+    int opened_fd;
+    *view = (struct dwarf_view){.elf = elf_file_begin(file, &opened_fd)};
     for (Elf_Scn *section = NULL; (section = elf_nextscn(view->elf, section));) {
         const char *kind = kind_of(view->elf, section);
         GElf_Shdr header;
@@ -79,6 +81,10 @@ bool dwarf_view_open(struct dwarf_view *view, const struct elf_file *file, const
         gelf_update_shdr(section, &header);
     }
     view->dwarf = view->elf ? dwarf_begin_elf(view->elf, DWARF_C_READ, NULL) : NULL;
+    if (opened_fd >= 0) {
+        elf_cntl(view->elf, ELF_C_FDDONE);
+        close(opened_fd);
+    }
     return view->dwarf != NULL;
 }
 

@@ -3,9 +3,11 @@
 #include "base/file.h"
 
 #include <elfutils/libdwelf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <lzma.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -18,9 +20,33 @@ enum {
 int elf_open_regular(const char *path)
 {
     struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    if (stat(path, &status) != 0)
         return -1;
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    errno = ENOENT;
+    return S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+}
+
+/* The lowest number that is free is given out, so it tells how many are taken. */
+bool elf_can_hold_open(int fd)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)fd < limit.rlim_cur / 2;
+}
+
+static bool is_at(const struct elf_file *file, const struct stat *status)
+{
+    return status->st_dev == file->device && status->st_ino == file->inode;
+}
+
+/* The file stays mapped. */
+static void spare_descriptor(struct elf_file *file)
+{
+    struct stat status;
+    if (elf_can_hold_open(file->fd) || stat(file->path, &status) != 0 || !is_at(file, &status))
+        return;
+    elf_cntl(file->elf, ELF_C_FDDONE);
+    close(file->fd);
+    file->fd = -1;
 }
 
 static Elf *begin(int fd, GElf_Ehdr *header)
@@ -41,10 +67,15 @@ static Elf *begin(int fd, GElf_Ehdr *header)
     return elf;
 }
 
-Elf *elf_file_begin(const struct elf_file *file)
+Elf *elf_file_begin(const struct elf_file *file, int *opened_fd)
 {
     GElf_Ehdr header;
-    return begin(file->fd, &header);
+    struct stat status;
+    *opened_fd = file->fd < 0 ? elf_open_regular(file->path) : -1;
+    if (file->fd >= 0)
+        return begin(file->fd, &header);
+    return fstat(*opened_fd, &status) == 0 && is_at(file, &status) ? begin(*opened_fd, &header)
+                                                                   : NULL;
 }
 
 static bool holds(const struct elf_file *file, uint64_t offset, uint64_t size)
@@ -94,7 +125,12 @@ struct elf_file *elf_file_from_fd(int fd, const char *path, struct error *error)
         elf_file_free(file);
         return NULL;
     }
-    file->modified_s = fstat(fd, &status) == 0 ? status.st_mtime : 0;
+    if (fstat(fd, &status) == 0) {
+        file->modified_s = status.st_mtime;
+        file->device = status.st_dev;
+        file->inode = status.st_ino;
+        spare_descriptor(file);
+    }
     file->header = header;
     file->abi = (struct abi){header.e_machine, header.e_ident[EI_CLASS] == ELFCLASS64 ? 8 : 4,
                              header.e_ident[EI_DATA] == ELFDATA2MSB};

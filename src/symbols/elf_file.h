@@ -10,7 +10,8 @@
 
 struct elf_file {
     char *path;
-    int fd;
+    int fd; /* -1 where descriptors are scarce, and `path` still leads to the file */
+    uint64_t device, inode;
     Elf *elf;
     const uint8_t *bytes;
     size_t size;
@@ -23,8 +24,12 @@ struct elf_file {
     bool has_code; /* false for a separate debug file */
 };
 
-/* Opens a regular file and nothing else, since paths come from traces. Otherwise -1. */
+/* Opens a regular file and nothing else, since paths come from traces. Otherwise -1 and errno. */
 int elf_open_regular(const char *path);
+
+/* Whether there are descriptors to spare, given a new one. A whole system maps more files than a
+ * process may keep open. */
+bool elf_can_hold_open(int fd);
 
 /* Takes over `fd`. NULL, with a phrase such as "is truncated", if the file cannot be used. */
 struct elf_file *elf_file_from_fd(int fd, const char *path, struct error *error);
@@ -32,8 +37,9 @@ struct elf_file *elf_file_from_bytes(const void *bytes, size_t size, const char 
                                      struct error *error);
 void elf_file_free(struct elf_file *file);
 
-/* Another libelf handle on the file, whose changes stay private to it. */
-Elf *elf_file_begin(const struct elf_file *file);
+/* Another libelf handle on the file, whose changes stay private to it. If the file had to be opened
+ * again, `*opened_fd` is the caller's to close once libdw has begun; else it is -1. */
+Elf *elf_file_begin(const struct elf_file *file, int *opened_fd);
 
 /* The section with this name if it has content, else NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <elfutils/libdwelf.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -89,8 +90,13 @@ static void try_path(struct hunt *hunt, const char *first, const char *second, c
     if (hunt->code && g_str_equal(path, hunt->code->path))
         return;
     int fd = elf_open_regular(path);
-    if (fd >= 0)
+    int cause = errno;
+    if (fd >= 0) {
         try_fd(hunt, fd, path);
+    } else if (cause != ENOENT && g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+        g_autofree char *phrase = g_strconcat("cannot be opened: ", g_strerror(cause), NULL);
+        search_reject(hunt->search, MODULE_MISSING, path, phrase);
+    }
     GPtrArray *tried = hunt->search->tried;
     if (!hunt->found && !g_ptr_array_find_with_equal_func(tried, path, g_str_equal, NULL))
         g_ptr_array_add(tried, g_steal_pointer(&path));

@@ -5,16 +5,11 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-
-/* A whole system maps more files than a process may keep open. */
-enum {
-    MAX_FILES_HELD_OPEN = 256
-};
+#include <unistd.h>
 
 struct symbol_store {
     struct store_options options;
     GHashTable *modules; /* by a text that spells out their identity */
-    int files_held_open;
 };
 
 struct symbol_store *store_new(const struct store_options *options)
@@ -52,10 +47,12 @@ struct module *store_module(struct symbol_store *store, const struct module_iden
         g_hash_table_insert(store->modules, g_steal_pointer(&key), module);
     }
     /* A short-lived process may be gone already, and the next one to map the file still there. */
-    if (identity->live_path && !module->code_sought && module->live_fd < 0 &&
-        store->files_held_open < MAX_FILES_HELD_OPEN) {
-        module->live_fd = elf_open_regular(identity->live_path);
-        store->files_held_open += module->live_fd >= 0;
+    if (identity->live_path && !module->code_sought && module->live_fd < 0) {
+        int fd = elf_open_regular(identity->live_path);
+        if (fd < 0 || elf_can_hold_open(fd))
+            module->live_fd = fd;
+        else
+            close(fd);
     }
     return module;
 }

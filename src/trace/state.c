@@ -212,6 +212,20 @@ static inline void begin_stint(struct state *state, struct cpu_now *cpu,
     now->open.woken_from_irq = false;
 }
 
+/* A CPU's migration thread takes it offline, and the kernel traces nothing there from then on. So
+ * if the idle task is the next that is heard of, the CPU has done nothing since. */
+static bool explain_by_hotplug(struct state *state, struct cpu_now *cpu, const struct thread *next)
+{
+    const struct thread *running = cpu->stint.thread;
+    if (next->index != THREAD_INDEX_IDLE || !is_real(running) ||
+        !g_str_has_prefix(state_of(state, running)->name, "migration/"))
+        return false;
+    turn(state, &cpu->stint, cpu->stint.begin_ns, 0, STATE_SLEEPING);
+    enter(state, state_of(state, running), STATE_SLEEPING, cpu->stint.begin_ns, 0);
+    begin_stint(state, cpu, next, PRIO_NORMAL);
+    return true;
+}
+
 /* The thread that leaves a CPU is not the one that was seen to take it. */
 static void explain_stranger(struct state *state, struct cpu_now *cpu,
                              const struct thread *stranger, uint64_t time_ns)
@@ -226,6 +240,8 @@ static void explain_stranger(struct state *state, struct cpu_now *cpu,
         begin_stint(state, cpu, stranger, cpu->stint.prio);
         return;
     }
+    if (explain_by_hotplug(state, cpu, stranger))
+        return;
     /* Else a switch was missed, at any time since. */
     state->missed_switches +=
         running->index != THREAD_INDEX_UNKNOWN && stranger->index != THREAD_INDEX_UNKNOWN;
@@ -304,7 +320,8 @@ static void apply_thread_state(struct state *state, const struct event *event,
     int prio = (int16_t)event->as.thread_state.prio;
     if (stated == STATE_RUNNING) {
         struct cpu_now *cpu = cpu_of(state, event);
-        if (cpu->stint.thread->index != THREAD_INDEX_UNKNOWN)
+        if (explain_by_hotplug(state, cpu, thread) ||
+            cpu->stint.thread->index != THREAD_INDEX_UNKNOWN)
             return;
         if (cpu->seen)
             turn(state, &cpu->stint, since_ns, uncertainty_ns, STATE_UNKNOWN);

@@ -47,10 +47,12 @@ def test_both_readers_of_trace_events_have_the_right_states(board, tmp_path):
     """With KERNEL, the recordings that this leaves in tmp_path are for test_old_kernels.py."""
     sources = ["ftrace", "perf"]
     record = "stint-agent -e switches,wakeups --source"
-    run = board.run([command for source in sources for command in (
-        f"{record} {source} -o {source}-states.raw -- states",
-        f"{record} {source} -o {source}.raw -- workload 31 400 {source}.truth")],
-        [board.agent(), board.build(truth.SOURCE), board.build(known_states.SOURCE)])
+    commands = ["sleep 2"]  # an older x86 kernel counts jiffies until it has measured its TSC
+    for source in sources:
+        commands += [f"{record} {source} -o {source}-states.raw -- states",
+                     f"{record} {source} -o {source}.raw -- workload 31 400 {source}.truth"]
+    run = board.run(commands, [board.agent(), board.build(truth.SOURCE),
+                               board.build(known_states.SOURCE)], timeout=120)
     for source in sources:
         known_states.check(run.save(f"{source}-states.raw", tmp_path))
         score = truth.score(*(run.save(f"{source}.{kind}", tmp_path) for kind in ("raw", "truth")))

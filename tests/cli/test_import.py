@@ -1,6 +1,10 @@
+import bz2
+import gzip
+import lzma
 import re
 import signal
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -32,6 +36,26 @@ cpus=1
            a-b 1-7     [000]   100.000200000: sched_switch:         a-b 1:7 [120] R ==> k/0:1:9 [49]
            k/0:1-9     [000]   100.000500000: sched_switch:         k/0:1:9 [49] D ==> a-b 1:7 [120]
 """,
+    "trace-cmd with --ts-diff and -w": """
+ a-b 1-7 [000] 100.000100:          sched_wakeup: k/0:1:9 [49] CPU:000
+ a-b 1-7 [000] 100.000200: (+100)   sched_switch: a-b 1:7 [120] R ==> k/0:1:9 [49] Latency: 100.000 usecs
+ k/0:1-9 [000] 100.000500: (+300)   sched_switch: k/0:1:9 [49] D ==> a-b 1:7 [120]
+""",  # noqa: E501
+    "trace-cmd -l": """
+   a-b 1-7       0d..2. 100.000100: sched_wakeup:         k/0:1:9 [49] CPU:000
+   a-b 1-7       0d..2. 100.000200: sched_switch:         a-b 1:7 [120] R ==> k/0:1:9 [49]
+   k/0:1-9       0d..2. 100.000500: sched_switch:         k/0:1:9 [49] D ==> a-b 1:7 [120]
+""",
+    "wakeup tracer": """# wakeup latency trace v1.1.5 on 3.10.99
+   a-b 1-7       0d.h3 100000100us+:      7:120:R   + [000]     9: 49:D k/0:1
+   a-b 1-7       0d..3 100000200us!:      7:120:R ==> [000]     9: 49:R k/0:1
+   k/0:1-9       0d..3 100000500us :      9: 49:D ==> [000]     7:120:R a-b 1
+""",
+    "dump on the console": """
+[  177.100000]    a-b 1-7       0d..2. 100000100us : sched_wakeup: task k/0:1:9 [49] success=1 [000]
+[  177.100900]    a-b 1-7       0d..2. 100000200us : sched_switch: task a-b 1:7 [120] (R) ==> k/0:1:9 [49]
+[  177.101800]    k/0:1-9       0d..2. 100000500us : sched_switch: task k/0:1:9 [49] (D) ==> a-b 1:7 [120]
+""",  # noqa: E501
     "systrace": """<!DOCTYPE html>
 <script>var x = "not-1 [000] 1.0: trace";</script>
 <script class="trace-data" type="application/text">
@@ -68,6 +92,41 @@ def test_every_dialect_tells_the_same_story(dialect, save):
     assert "skipped" not in import_text(save(DIALECTS[dialect]))
     assert switches() == SWITCHES
     assert named(stint_json("report")["threads"], "k/0:1")["ready_ns"] == 100_000
+
+
+def packed_by(program):
+    return lambda text: subprocess.run([program], input=text, stdout=subprocess.PIPE).stdout
+
+
+PACKINGS = {"gzip": gzip.compress, "xz": lzma.compress, "bzip2": bz2.compress,
+            "zstd": packed_by("zstd"),
+            "gzip in parts": lambda text: gzip.compress(text[:99]) + gzip.compress(text[99:]),
+            "atrace": lambda text: b"capturing trace... done\nTRACE:\n" + zlib.compress(text),
+            "xz in gzip": lambda text: gzip.compress(lzma.compress(text))}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_compressed_text_is_read_from_a_file_or_a_pipe_and_damage_is_an_error(packing):
+    packed = PACKINGS[packing](DIALECTS["today"].encode() + b"# a comment\n" * 30_000)
+    Path("packed").write_bytes(packed)
+    for source in "packed", "-":
+        stint("import", source, input=packed, text=False)
+        assert switches() == SWITCHES
+    Path("packed").write_bytes(packed[:-9])
+    assert re.search("cut short|failed", refusal("import", "packed"))
+    assert switches() == SWITCHES
+
+
+def test_other_formats_are_named():
+    import_text(DIALECTS["today"])
+    for name in "perfetto", "chrome", "ctf":
+        stint("export", "--format", name, "-o", name)
+    for path, words in [("perfetto", "Perfetto"), ("chrome", "Chrome"), ("ctf", "CTF"),
+                        ("ctf/metadata", "CTF"), ("trace.stint", "a stint trace"),
+                        (STINT, "core file")]:
+        assert words in refusal("import", path, "-o", "other")
+    Path("trace.dat").write_bytes(b"\x17\x08\x44tracing6")
+    assert "`trace-cmd` reads" in refusal("import", "trace.dat", env={"PATH": "/none"})
 
 
 def test_banners_and_a_cut_last_line_are_counted_and_the_first_is_shown():
@@ -141,10 +200,16 @@ def perf(*arguments):
 
 @needs_root
 def test_run_times_are_those_of_perf_sched_timehist():
-    perf("record", "-qo", "perf.data", "-a", "-N", "--no-bpf-event", "-m", "16M",
+    perf("record", "-qo", "perf.data", "-a", "-k", "mono", "-N", "--no-bpf-event", "-m", "16M",
          "-e", "sched:sched_switch", "-e", "sched:sched_waking", "--",
          program("tests/programs/pingpong.c"), 2000)
-    assert "skipped" not in import_text(perf("script", "--ns"))
+    count = perf("script").count("sched_switch:")
+    for options in ("-F comm,tid,time,event,trace", "-F +pid,+misc,+period --header", "--reltime",
+                    "-F +tod", "--deltatime", "-F -time", "-F -tid", "-F -trace", "-F -comm"):
+        done = stint("import", "-", status=None, input=perf("script", "--ns", *options.split()))
+        assert done.returncode == 1 or len(switches()) == count, options
+    assert "skipped" not in stint("import", "perf.data").stderr
+    assert len(switches()) == count
     summary = perf("sched", "timehist", "-s")
     threads = stint_json("report")["threads"]
     for name in "ping", "pong":
@@ -164,7 +229,8 @@ def test_run_times_are_those_of_perf_sched_timehist():
 def test_samples_are_those_of_perf_report():
     perf("record", "-qo", "perf.data", "-N", "--no-bpf-event", "-g", "-e", "cpu-clock", "-F", 2000,
          "--", "sh", "-c", "head -c 20000000 /dev/urandom | sha256sum")
-    assert "skipped" not in import_text(perf("script"))
+    assert "skipped" not in stint("import", "-", text=False,
+                                  input=gzip.compress(Path("perf.data").read_bytes())).stderr.decode()
     theirs = perf("report", "-q", "--no-children", "-g", "none", "-F", "sample,sym", "--stdio")
     counts = re.findall(r"^ *(\d+) +\[.\] (\S+)", theirs, re.M)
     ours = stint_json("report")["functions"]

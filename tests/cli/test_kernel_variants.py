@@ -1,7 +1,10 @@
 """One history, printed as different kernels and tools print it, gives one result."""
 
+import subprocess
+import time
+
 import pytest
-from support import named, stint, stint_csv, stint_json
+from support import STINT, events, named, needs_root, program, stint, stint_csv, stint_json
 
 IDLE, WORKER, HOG = ("swapper/0", 0, 120), ("worker", 200, 120), ("hog", 300, 29)
 KWORKER, FILLER = ("kworker/0:1", 9, 120), ("filler", 400, 139)
@@ -123,3 +126,19 @@ def test_a_preempted_soft_irq_has_only_its_own_time():
 
 def test_soft_irqs_whose_ends_were_not_traced_take_next_to_no_time():
     assert sum(irq["time_ns"] for irq in preempted_soft_irqs(ends=False)["irqs"]) <= 100_000
+
+
+@needs_root
+@pytest.mark.parametrize("source, offset_s", [("bpf", 100_000), ("perf", 100_000), ("perf", -5),
+                                              ("poll", 100_000)])
+def test_a_recording_in_a_time_namespace_is_on_that_clock(source, offset_s):
+    before_s = time.monotonic() + offset_s
+    subprocess.run(["unshare", "--time", "--fork", f"--monotonic={offset_s}", STINT, "record",
+                    "--source", source, "-F", "5000", "--", program("tests/programs/pingpong.c"),
+                    "2000"], check=True)
+    after_s = time.monotonic() + offset_s
+    found = events("trace.stint")
+    assert before_s < found[0]["time_ns"] / 1e9 and found[-1]["time_ns"] / 1e9 < after_s
+    # What came too early would be moved up to the start.
+    assert len({event["time_ns"] for event in found if event["kind"] == "SWITCH"}) > 1
+    assert len({event["time_ns"] for event in found if event["kind"] == "SAMPLE"}) > 1

@@ -1,9 +1,9 @@
 /* Starts one process for each state in which a thread can leave a CPU, named after it, and all on
  * one CPU. Each gets into its state ROUNDS times. It needs real-time priority. */
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -40,10 +40,13 @@ static void stop_often(void)
 /* It is preempted both in its own code and inside the kernel, which some kernels mark apart. */
 static void never_wait(void)
 {
-    static char bytes[256 * 1024];
-    for (int fd = open("/proc/self/stat", O_RDONLY); pread(fd, bytes, sizeof bytes, 0) > 0;)
-        for (volatile int i = 0; i < 3000; i++)
+    const size_t size = 64 * 1024;
+    for (;;) {
+        munmap(mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+               size);
+        for (volatile int i = 0; i < 20000; i++)
             continue;
+    }
 }
 
 static pid_t start(const char *name, void (*run)(void))
@@ -78,5 +81,6 @@ int main(void)
     usleep(PAUSE_US);
     kill(preempted, SIGKILL);
     waitpid(preempted, NULL, 0);
+    usleep(PAUSE_US); /* for its last switch */
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

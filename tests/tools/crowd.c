@@ -4,7 +4,7 @@
  *
  * Threads are woken and run at random, for times from a microsecond to a millisecond, so the trace
  * deflates no better than a real one. Now and then one is sampled, or an interrupt comes. */
-#include "base/file.h"
+#include "base/trace_file.h"
 #include "trace/writer.h"
 
 #include <stdlib.h>
@@ -95,7 +95,7 @@ int main(int argc, char **argv)
 {
     static struct crowd crowd;
     struct error error = {"usage: crowd FILE EVENTS THREADS CPUS"};
-    int fd = argc == 5 ? file_create_trace(argv[1], &error) : -1;
+    int fd = argc == 5 ? trace_file_create(argv[1], &error) : -1;
     if (fd < 0) {
         fprintf(stderr, "%s\n", error.text);
         return 1;

@@ -11,7 +11,7 @@
  *   1000 0 7 THREAD pid=7 policy=1 prio=49 :encoder
  *   2000 0 0 SWITCH next_tid=7 prev_state=2 prev_prio=120 next_prio=49
  *   2500 0 7 SAMPLE stack=main;encode@codec.c:12 weight=1000000 */
-#include "base/file.h"
+#include "base/trace_file.h"
 #include "recorder/output/stream.h"
 #include "resolve/open.h"
 #include "text/escape.h"
@@ -107,7 +107,7 @@ static void write_trace(const char *path, bool raw)
 {
     struct error error;
     struct raw_stream stream;
-    int fd = file_create_trace(path, &error);
+    int fd = trace_file_create(path, &error);
     check(fd >= 0, error.text);
     struct catalog *catalog = raw ? NULL : catalog_new();
     struct trace_writer *writer = raw ? NULL : trace_writer_new(fd, path, catalog);

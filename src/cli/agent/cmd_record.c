@@ -1,11 +1,13 @@
 #include "base/clock.h"
 #include "base/duration.h"
+#include "base/trace_file.h"
 #include "cli/command.h"
 #include "recorder/output/destination.h"
 #include "recorder/recorder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static struct record_settings settings;
@@ -49,6 +51,12 @@ static int run(char **operands)
     }
     bool recorded = recorder_open(&recorder, &error) && recorder_run(&recorder, &error) &&
                     destination_close(&destination, &error);
+    if (recorded)
+        trace_file_keep();
+    else if (recorder.failure_status != EXIT_FAILURE) /* the command could not be run */
+        trace_file_undo();
+    else
+        trace_file_set_aside(&error);
     if (!recorded)
         say(error.text);
     else if (!streaming)

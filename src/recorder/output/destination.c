@@ -1,7 +1,7 @@
 #include "recorder/output/destination.h"
 
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/trace_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -49,7 +49,7 @@ static bool write_to_file(void *self, const uint8_t *bytes, size_t size, struct 
 {
     struct destination *file = self;
     if (file->fd < 0)
-        file->fd = file_create_trace(file->path, error);
+        file->fd = trace_file_create(file->path, error);
     file->bytes += size;
     return file->fd >= 0 && (file_write_all(file->fd, bytes, size) ||
                              error_set_errno(error, "cannot write %s", file->path));
@@ -69,7 +69,7 @@ static int take_standard_output(void)
 struct output destination_open(struct destination *destination, const char *path)
 {
     struct stat status;
-    int fd = strcmp(path, "-") == 0 ? take_standard_output() : -1;
+    int fd = file_is_stdout(path) ? take_standard_output() : -1;
     *destination = (struct destination){.path = path, .fd = fd};
     destination->is_link = fd >= 0 && fstat(fd, &status) == 0 && !S_ISREG(status.st_mode);
     if (!destination->is_link)

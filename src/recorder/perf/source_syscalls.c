@@ -32,6 +32,7 @@ struct syscall_source {
     unsigned enter_id;
     struct trace_field number, arguments, result;
     struct idmap waits; /* tid to struct futex_wait */
+    struct idmap abis;  /* by pid; see abi_of_sample() */
 };
 
 /* One entry or exit. */
@@ -49,6 +50,7 @@ static void close_calls(void *self)
     struct syscall_source *calls = self;
     perf_set_close(&calls->set);
     idmap_free(&calls->waits, free);
+    idmap_free(&calls->abis, free);
     free(calls);
 }
 
@@ -177,6 +179,24 @@ static void leave_futex(struct syscall_source *calls, const struct syscall_edge 
     free(wait);
 }
 
+/* A 64-bit kernel also runs 32-bit programs. Before Linux 3.7, or later on some CPUs, a sample does
+ * not say which this is; then the process's file does, as of each drain. */
+static enum syscall_abi abi_of_sample(struct syscall_source *calls, struct perf_record *record,
+                                      int32_t pid)
+{
+    if (calls->set.sample_type & PERF_SAMPLE_REGS_USER)
+        return syscall_abi_for(cursor_uint(&record->body, 8) == PERF_SAMPLE_REGS_ABI_64);
+    if (calls->number.size != 8)
+        return syscall_abi_for(false);
+    enum syscall_abi *abi = idmap_get(&calls->abis, (uint32_t)pid);
+    if (!abi) {
+        abi = memory_new(1, sizeof *abi);
+        *abi = syscall_abi_of(pid);
+        idmap_put(&calls->abis, (uint32_t)pid, abi);
+    }
+    return *abi;
+}
+
 static void take_record(void *self, struct perf_record *record)
 {
     struct syscall_source *calls = self;
@@ -193,10 +213,7 @@ static void take_record(void *self, struct perf_record *record)
     const struct trace_entry *entry = trace_entry_of(call.raw, call.size);
     if (!entry || recorder_owns(calls->recorder, call.pid))
         return;
-    bool is_64_bit = calls->set.sample_type & PERF_SAMPLE_REGS_USER
-                         ? cursor_uint(body, 8) == PERF_SAMPLE_REGS_ABI_64
-                         : calls->number.size == 8;
-    enum syscall_abi abi = syscall_abi_for(is_64_bit);
+    enum syscall_abi abi = abi_of_sample(calls, record, call.pid);
     int64_t number = trace_field_read(calls->number, call.raw, call.size);
     call.event.clock = record->when.clock;
     call.event.as.syscall_enter.number = (uint64_t)number;
@@ -224,6 +241,7 @@ static void start(void *self)
 static uint64_t step(void *self, uint64_t now_ns)
 {
     (void)now_ns;
+    idmap_free(&((struct syscall_source *)self)->abis, free);
     perf_set_drain(&((struct syscall_source *)self)->set, take_record, self);
     return NEVER_NS;
 }
