@@ -2,6 +2,7 @@
 
 #include "analysis/stalls/finder.h"
 #include "analysis/stalls/fold.h"
+#include "trace/own_code.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,15 +21,21 @@ static char *group_key(const struct stalls *stalls, const struct stall *stall)
 {
     const struct stall_link *first = stall->chain;
     const struct stall_link *last = &stall->chain[stall->links - 1];
+    const struct catalog *catalog = stalls->selection->catalog;
+    /* A thread's own sleeps in different functions are different faults. */
+    uint32_t own_function =
+        stall->links == 1 && stall->cause >= CAUSE_SLEEP
+            ? catalog_leaf(catalog, own_part_of_stack(catalog, last->stack))->function
+            : 0;
     bool is_one_of_many = stall->cause == CAUSE_PREEMPTED && !stall->confident;
-    return g_strdup_printf("%s\n%s\n%s\n%d %d %d %p %" PRIx64 " %p %p", stall->thread->name,
+    return g_strdup_printf("%s\n%s\n%s\n%d %d %d %p %" PRIx64 " %p %p %u", stall->thread->name,
                            catalog_process_of(stalls->selection->catalog, stall->thread)->name,
                            is_one_of_many || !stall->culprit ? "" : stall->culprit->name,
                            *stall->thread->name ? 0 : stall->thread->tid,
                            habits_of(stalls->survey, stall->thread)->prio, stall->cause,
                            (const void *)first->lock_name, first->lock_name ? 0 : first->lock,
                            last->kind == LINK_IRQ ? (const void *)last->irq_name : NULL,
-                           (const void *)stall->span);
+                           (const void *)stall->span, own_function);
 }
 
 static void group_stalls(struct stalls *stalls)
@@ -55,20 +62,34 @@ static void group_stalls(struct stalls *stalls)
     idmap_free(&members, NULL);
 }
 
-/* Bystanders do not count, or what is said of a program would depend on what else was running. */
-static GHashTable *shared_names_in(const struct habit_survey *survey)
+static void note_name(GHashTable *first_by_name, GHashTable *shared, const struct thread *thread)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    const struct thread *first = thread ? g_hash_table_lookup(first_by_name, thread->name) : NULL;
+    if (thread && !first)
+        g_hash_table_insert(first_by_name, (gpointer)thread->name, (gpointer)thread);
+    else if (first != thread)
+        g_hash_table_add(shared, (gpointer)thread->name);
+}
+
+/* Bystanders count only if they are in a chain, or what is said of a program would depend on what
+ * else was running. */
+static GHashTable *shared_names_in(const struct stalls *stalls)
+{
+    const struct habit_survey *survey = stalls->survey;
+    g_autoptr(GHashTable) first_by_name = g_hash_table_new(g_str_hash, g_str_equal);
     GHashTable *shared = g_hash_table_new(g_str_hash, g_str_equal);
     struct idmap processes = {0};
-    for (uint32_t i = 0; i < survey->thread_count; i++)
-        if (survey->threads[i].watched)
-            idmap_put(&processes, (uint32_t)catalog_thread(survey->catalog, i)->pid, &processes);
+    for (guint i = 0; i < survey->watched->len; i++)
+        idmap_put(&processes, (uint32_t)((struct thread *)survey->watched->pdata[i])->pid, shared);
     for (uint32_t i = 0; i < survey->thread_count; i++) {
-        struct thread *thread = catalog_thread(survey->catalog, i);
-        if ((thread->flags & THREAD_TRACED || idmap_get(&processes, (uint32_t)thread->pid)) &&
-            !g_hash_table_add(seen, thread->name))
-            g_hash_table_add(shared, thread->name);
+        const struct thread *thread = catalog_thread(survey->catalog, i);
+        if (thread->flags & THREAD_TRACED || idmap_get(&processes, (uint32_t)thread->pid))
+            note_name(first_by_name, shared, thread);
+    }
+    for (guint i = 0; i < stalls->list->len; i++) {
+        const struct stall *stall = stalls->list->pdata[i];
+        for (unsigned at = 0; at < stall->links; at++)
+            note_name(first_by_name, shared, stall->chain[at].other);
     }
     idmap_free(&processes, NULL);
     return shared;
@@ -122,16 +143,60 @@ static GArray *competitors_of(const struct habit_survey *survey, const struct th
     return competitors;
 }
 
-static void add_rhythm(struct thread_timing *timing, const struct habits *habits,
-                       const struct cycle_starts *rhythm)
+static void add_cycles(struct thread_timing *timing, const struct habits *habits,
+                       const struct cycle_starts *starts)
 {
-    if (!rhythm->regular_gaps || habits->is_loose)
+    if (!starts->regular_gaps)
         return;
-    double gaps = (double)rhythm->gaps;
-    double shift_ns = (double)rhythm->total_ns / gaps - (double)habits->period_ns;
-    timing->period_ns = rhythm->regular_ns / rhythm->regular_gaps;
-    timing->jitter_ns = (uint64_t)sqrt(fmax(rhythm->squares / gaps - shift_ns * shift_ns, 0));
-    timing->longest_gap_ns = rhythm->longest_ns;
+    double gaps = (double)starts->gaps;
+    double shift_ns = (double)starts->total_ns / gaps - (double)habits->routine.period_ns;
+    timing->period_ns = starts->regular_ns / starts->regular_gaps;
+    timing->jitter_ns = (uint64_t)sqrt(fmax(starts->squares / gaps - shift_ns * shift_ns, 0));
+    timing->longest_gap_ns = starts->longest_ns;
+}
+
+static void complete_timings(struct stalls *stalls, struct timekeeping *timekeeping)
+{
+    for (guint i = 0; i < stalls->list->len; i++) {
+        const struct stall *stall = stalls->list->pdata[i];
+        uint64_t *worst_ns = &timekeeping[stall->thread->index].worst_late_ns;
+        *worst_ns = MAX(*worst_ns, stall_duration_ns(stall) -
+                                       MIN(stall->expected_ns, stall_duration_ns(stall)));
+    }
+    for (guint i = 0; i < stalls->timings->len; i++) {
+        struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
+        const struct habits *habits = habits_of(stalls->survey, timing->thread);
+        const struct timekeeping *own = &timekeeping[timing->thread->index];
+        add_cycles(timing, habits, &own->starts);
+        timing->worst_late_ns = MAX(own->worst_late_ns, habits->most_held_ns);
+    }
+}
+
+/* What no single moment of the trace gives cause to doubt. */
+static void doubt_whole_trace(struct stalls *stalls, uint64_t threshold_ns)
+{
+    const struct habit_survey *survey = stalls->survey;
+    const struct selection *selection = stalls->selection;
+    int laxest_periodic = INT_MIN;
+    struct doubt doubt = {DOUBT_NONE, NULL, selection->begin_ns, selection->end_ns};
+    for (guint i = 0; i < survey->watched->len; i++) {
+        const struct habits *habits = habits_of(survey, survey->watched->pdata[i]);
+        if (habits->routine.period_ns && habits->routine.idle_kind != PLACE_PARKED)
+            laxest_periodic = MAX(laxest_periodic, habits->prio);
+    }
+    /* It may be a stage that was too slow for the periodic one from before the trace began. */
+    for (guint i = 0; i < survey->watched->len; i++) {
+        const struct habits *habits = habits_of(survey, survey->watched->pdata[i]);
+        if (!habits->has_routine && habits->prio <= laxest_periodic &&
+            habits->run_ns > (doubt.end_ns - doubt.begin_ns) / 2) {
+            doubt.kind = DOUBT_NEVER_IDLED;
+            doubt.thread = survey->watched->pdata[i];
+        }
+    }
+    if (survey->blur_ns > threshold_ns)
+        doubt = (struct doubt){DOUBT_BLURRED, NULL, doubt.begin_ns, doubt.end_ns};
+    if (doubt.kind)
+        stalls->doubt = doubt;
 }
 
 /* With all that the survey knows; the second pass adds the rest. */
@@ -154,7 +219,9 @@ static void list_timings(struct stalls *stalls)
         struct thread_timing timing = {.thread = thread,
                                        .prio = habits->prio,
                                        .latency = &habits->latency,
-                                       .cycles = habits->cycles,
+                                       .cycles = habits->routine.waits_in_jobs
+                                                     ? MIN(habits->routine.jobs, habits->wakeups)
+                                                     : habits->wakeups,
                                        .threshold_ns = habits->threshold_ns,
                                        .competitors = competitors_of(survey, thread, by_urgency)};
         g_array_append_val(stalls->timings, timing);
@@ -172,25 +239,24 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls->timings = g_array_new(false, false, sizeof(struct thread_timing));
     stalls->names = g_string_chunk_new(1024);
     stalls->survey = survey_run(selection, &everyone, threshold_ns, stalls->names);
-    stalls->shared_names = shared_names_in(stalls->survey);
+
     stalls->exact = stalls->survey->exact;
     stalls->saw_every_switch = stalls->survey->saw_every_switch;
     stalls->blur_ns = stalls->survey->blur_ns;
     stalls->lost = stalls->survey->lost;
     stalls->lost_classes = stalls->survey->lost_classes;
 
-    g_autofree struct cycle_starts *rhythms =
-        g_new0(struct cycle_starts, stalls->survey->thread_count);
+    g_autofree struct timekeeping *timekeeping =
+        g_new0(struct timekeeping, stalls->survey->thread_count);
     list_timings(stalls);
-    finder_run(stalls, &everyone, rhythms);
+    finder_run(stalls, &everyone, timekeeping);
+    complete_timings(stalls, timekeeping);
     stalls_fold(stalls->list);
     stalls_sort(stalls->list);
     group_stalls(stalls);
-    for (guint i = 0; i < stalls->timings->len; i++) {
-        struct thread_timing *timing = &g_array_index(stalls->timings, struct thread_timing, i);
-        add_rhythm(timing, habits_of(stalls->survey, timing->thread),
-                   &rhythms[timing->thread->index]);
-    }
+    stalls->shared_names = shared_names_in(stalls);
+    if (threshold_ns)
+        doubt_whole_trace(stalls, threshold_ns);
     return stalls;
 }
 

@@ -20,22 +20,48 @@ enum stall_cause {
     CAUSE_PAGE_FAULT,
     CAUSE_THROTTLED,
     CAUSE_OVERRUN,
+    CAUSE_SLEEP,
+    CAUSE_TIMEOUT,
+    CAUSE_PEER,
+    CAUSE_HANG,
     CAUSE_COUNT,
 };
 
 /* How a stall was noticed. */
 enum stall_symptom {
-    SYMPTOM_HELD_UP,    /* ready, or blocked on a lock or in the kernel */
+    SYMPTOM_HELD_UP,    /* ready, or waiting for something other than work */
     SYMPTOM_LATE_START, /* a periodic thread's cycle began late */
     SYMPTOM_LONG_CYCLE, /* or took too long */
     SYMPTOM_DEADLINE,   /* a span of stint.h missed its deadline */
+    SYMPTOM_LONG_JOB,   /* a job of a thread that is not periodic took too long */
+    SYMPTOM_BACKLOG,    /* it never got to the end of the work that it was being given */
+};
+
+/* What a thread waits for, going by the names in its stack. The later are the more telling. */
+enum place_kind {
+    PLACE_UNKNOWN,
+    PLACE_OTHER,     /* outside the kernel, so it may be anything */
+    PLACE_KERNEL,    /* in the kernel, and none of the following */
+    PLACE_TIMER,     /* for a time of its choice */
+    PLACE_FUTEX,     /* for another thread, which may have a lock or work for it */
+    PLACE_POLL,      /* for any of several descriptors, or a timeout */
+    PLACE_INPUT,     /* for data or a signal */
+    PLACE_CONDITION, /* for another thread's word */
+    PLACE_OUTPUT,    /* for room in a pipe or socket */
+    PLACE_CHILD,     /* for a process or thread to end */
+    PLACE_SEMAPHORE,
+    PLACE_LOCK,
+    PLACE_PARKED, /* for work, whatever the thread's routine */
+    PLACE_FAULT,
+    PLACE_KIND_COUNT,
 };
 
 /* What a link's thread was doing. */
 enum link_kind {
     /* These lead on to a link whose thread is their `other`. */
-    LINK_LOCK,  /* waiting for a lock that `other` held */
-    LINK_WAKER, /* asleep until `other` woke it */
+    LINK_LOCK,     /* waiting for a lock that `other` held */
+    LINK_WAKER,    /* asleep until `other` woke it */
+    LINK_HANDOVER, /* it had let go of the lock, and `other` had taken it first */
     /* These end a chain. */
     LINK_PREEMPTED,     /* ready while `other` ran */
     LINK_UNPREEMPTIBLE, /* ready while `other` ran, although that is less urgent */
@@ -45,7 +71,9 @@ enum link_kind {
     LINK_RUNNING,
     LINK_FAULTING,
     LINK_KERNEL,     /* waiting for a device, or inside the kernel */
-    LINK_ASLEEP,     /* by its own choice */
+    LINK_ASLEEP,     /* by its own choice, or for something that the trace does not show */
+    LINK_TIMEOUT,    /* waiting for something that did not come in time */
+    LINK_UNANSWERED, /* or that had not come by the end */
     LINK_CIRCLE,     /* waiting for a lock that `other`, earlier in the chain, holds */
     LINK_ABANDONED,  /* it ended, holding the lock */
     LINK_NO_HOLDER,  /* waiting for a lock whose holder is not known */
@@ -65,12 +93,12 @@ struct stall_link {
     uint64_t begin_ns, end_ns; /* from its first moment to its last */
     uint64_t total_ns;         /* how much of that it accounts for */
     int cpu;
-    uint32_t stack;                          /* where `thread` was; 0 if unknown */
-    uint32_t other_stack;                    /* where `other` ran, or took the lock */
-    const struct frame *place, *other_place; /* the frames of those that are the program's own */
-    const char *kernel_function;             /* in which `thread` waited, or NULL */
-    uint64_t lock;                           /* its address */
-    const char *lock_name;                   /* or NULL */
+    uint32_t stack;              /* where `thread` was; 0 if unknown */
+    uint32_t other_stack;        /* where `other` ran, or took the lock */
+    enum place_kind place_kind;  /* of its wait */
+    const char *kernel_function; /* in which `thread` waited, or NULL */
+    uint64_t lock;               /* its address */
+    const char *lock_name;       /* or NULL */
     uint8_t lock_type, lock_flags;
     const char *irq_name; /* of LINK_IRQ, or of what ended a LINK_KERNEL; or NULL */
     int syscall, abi;     /* the call that `thread` was in, or NO_SYSCALL */
@@ -87,6 +115,10 @@ struct stall {
     bool unfinished;      /* it lasted to the end of the trace */
     uint64_t expected_ns; /* the deadline, or the usual length of the cycle; else 0 */
     const char *span;     /* the name of the span that missed its deadline, or NULL */
+
+    const struct thread *feeder; /* of a backlog: the periodic thread that gave it its work */
+    uint64_t feeder_cycles;      /* meanwhile */
+    uint64_t catch_up_ns;        /* how much longer than usual it then worked before it idled */
 
     enum stall_cause cause;
     const struct thread *culprit; /* the chain's far end; NULL for an interrupt or the unknown */
@@ -124,8 +156,24 @@ struct thread_timing {
     uint64_t period_ns;      /* 0 unless it is periodic */
     uint64_t jitter_ns;      /* the standard deviation of the time from one start to the next */
     uint64_t longest_gap_ns; /* the longest such time */
+    uint64_t worst_late_ns;  /* the most that it was held up, or that a job took beyond the usual */
     uint64_t threshold_ns;   /* what counted as a stall */
     GArray *competitors;     /* struct competitor, most urgent first */
+};
+
+/* Why a trace that shows no stall of a thread could hide one. */
+enum doubt_kind {
+    DOUBT_NONE,
+    DOUBT_BLURRED,     /* its switches are not timed well enough to tell */
+    DOUBT_UNSEEN_CPU,  /* it slept while nothing shows who had the CPU, or when it was woken */
+    DOUBT_SILENCE,     /* a periodic thread left out cycles, and nothing shows why */
+    DOUBT_NEVER_IDLED, /* so its jobs cannot be told apart, though another thread keeps time */
+};
+
+struct doubt {
+    enum doubt_kind kind;
+    const struct thread *thread;
+    uint64_t begin_ns, end_ns;
 };
 
 #define STALLS_KEPT_MOST 10000
@@ -143,6 +191,7 @@ struct stalls {
     uint64_t blur_ns;      /* how uncertain the time of a switch usually is */
     uint64_t lost;         /* as in struct pass */
     unsigned lost_classes;
+    struct doubt doubt; /* the longest */
 
     const struct selection *selection;
     struct habit_survey *survey;

@@ -2,18 +2,20 @@
 #include "cli/reading.h"
 #include "cli/why_threads.h"
 #include "text/escape.h"
+#include "trace/sites.h"
 #include "wording/stall_json.h"
 #include "wording/stall_text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* More stalls than this would make JSON that nobody reads. */
 #define JSON_STALLS 1000
 #define TEXT_GROUPS 5
 
 static uint64_t deadline_ns;
-static bool check, details;
+static bool check, details, whole_stacks;
 static unsigned limit = UINT_MAX;
 
 static void add_options(struct option_tables *options)
@@ -22,9 +24,11 @@ static void add_options(struct option_tables *options)
         {"deadline", 0, OPTION_DURATION, &deadline_ns, "TIME",
          "count being held up for this long as a stall (default: by each thread's habits)"},
         {"check", 0, OPTION_FLAG, &check, NULL,
-         "exit with 1 if there is a stall, or a gap that could hide one"},
+         "exit with 1 if there is a stall, or if the trace could hide one"},
         {"details", 0, OPTION_FLAG, &details, NULL,
          "show each thread's latency histogram and competitors, as --thread does"},
+        {"stacks", 0, OPTION_FLAG, &whole_stacks, NULL,
+         "show the whole stack at each step of a chain"},
         {"limit", 'n', OPTION_NUMBER, &limit, "COUNT",
          "of kinds of stall in text (default: 5), or of stalls in JSON (1000) and CSV; 0 is all"},
         {0},
@@ -50,17 +54,31 @@ static bool print_line(int indent, const char *before, char *text, const char *s
     return true;
 }
 
+static void print_stack(int indent, const struct catalog *catalog, uint32_t stack)
+{
+    for (; whole_stacks && stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        g_autofree char *place = frame_text(catalog, frame);
+        print_line(indent, "| ",
+                   g_strjoin("  ", place, basename(catalog_string(catalog, frame->module)), NULL),
+                   "");
+    }
+}
+
 static void print_group(const struct stalls *stalls, const struct stall_group *group)
 {
     const struct stall *stall = group->worst;
+    const struct catalog *catalog = stalls->selection->catalog;
     int indent = 2;
     print_line(0, "", stall_headline(stalls, stall, group), STYLE_BOLD);
-    print_line(2, "", stall_symptom_text(stall), "");
+    print_line(2, "", stall_symptom_text(stalls, stall), "");
     for (unsigned at = 0; at < stall->links; at++) {
         print_line(indent, at ? "└ " : "", link_text(stalls, &stall->chain[at]), "");
         indent += at ? 2 : 0;
+        print_stack(indent + 2, catalog, stall->chain[at].stack);
         print_line(indent, "└ ", link_lead_text(stalls, &stall->chain[at]), "");
         indent += 2;
+        print_stack(indent, catalog, stall->chain[at].other_stack);
     }
     print_line(2, "in all: ", stall_split_text(stall), "");
     print_line(2, "try: ", stall_remedy(stalls, stall), "");
@@ -79,6 +97,9 @@ static void print_text(const struct stalls *stalls)
                deadline_ns ? duration_label(deadline_ns).text : "", stalls->watched,
                stalls->watched == 1 ? "" : "s",
                duration_label(selection->end_ns - selection->begin_ns).text);
+    if (!stalls->list->len &&
+        print_line(0, "But the trace could hide one: ", doubt_text(stalls), ""))
+        putchar('\n');
     for (size_t i = 0; i < shown; i++)
         print_group(stalls, &g_array_index(stalls->groups, struct stall_group, i));
     if (shown < stalls->groups->len)
@@ -114,6 +135,7 @@ static void print_csv(const struct stalls *stalls)
 static int check_status(const struct reading *reading, const struct stalls *stalls)
 {
     uint64_t count = stalls->list->len + stalls->omitted;
+    g_autofree char *doubt = doubt_text(stalls);
     if (count)
         sayf("check failed: %" PRIu64 " stall%s, the worst of %s", count, count == 1 ? "" : "s",
              duration_label(stall_duration_ns(stalls->list->pdata[0])).text);
@@ -123,6 +145,8 @@ static int check_status(const struct reading *reading, const struct stalls *stal
         sayf("check failed: no stall was seen, but the end of %s is missing", reading->path);
     else if (deadline_ns && !(catalog_classes(reading->trace->catalog) & EVENTS_SWITCHES))
         sayf("check failed: %s has no switches to hold to the deadline", reading->path);
+    else if (doubt)
+        sayf("check failed: no stall was seen, but %s cannot tell: %s", reading->path, doubt);
     else if (!stalls->watched)
         sayf("check failed: %s has no thread to check", reading->path);
     else
@@ -166,12 +190,14 @@ const struct command command_why = {
     .name = "why",
     .operands = "[FILE]",
     .summary = "Find the stalls, worst first, and follow each to its cause.",
-    .details = "A stall is a time in which a thread was ready but not running, or blocked on a "
-               "lock or in the kernel; a late cycle of a periodic thread; or a missed stint.h "
-               "deadline. Waiting for work is not one. It looks at the recorded program's threads, "
-               "or at those named.\n\n"
-               "MEDIAN, P99 and WORST are of the latency from being woken to running. JITTER is "
-               "the standard deviation of the time from one cycle's start to the next.",
+    .details =
+        "A thread idles in its usual wait for work, which is no stall. A stall is a time in "
+        "which it was ready but not running, or waited anywhere else; a piece of work far "
+        "longer than its usual ones; a late cycle of a periodic thread; or a missed stint.h "
+        "deadline. It looks at the recorded program's threads, or at those named.\n\n"
+        "MEDIAN, P99 and WORST are of the latency from being woken to running. LATE BY is "
+        "the most that the thread was held up, or that its work took beyond the usual. JITTER "
+        "is the standard deviation of the time from one cycle's start to the next.",
     .examples = "stint why\n"
                 "stint why --thread encoder\n"
                 "stint why --deadline 5ms --check",

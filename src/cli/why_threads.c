@@ -84,6 +84,7 @@ void why_threads_print(const struct stalls *stalls, bool details)
         {"median_ns", "MEDIAN", COLUMN_DURATION},
         {"p99_ns", "P99", COLUMN_DURATION},
         {"worst_ns", "WORST", COLUMN_DURATION},
+        {"worst_late_ns", "LATE BY", COLUMN_DURATION},
         {"period_ns", "PERIOD", COLUMN_DURATION},
         {"jitter_ns", "JITTER", COLUMN_DURATION},
         {0},

@@ -41,14 +41,14 @@ static json_t *stall_entry(struct content *content, const struct stalls *stalls,
     json_t *chain = json_array();
     for (unsigned at = 0; at < stall->links; at++)
         json_array_append_new(chain, link_entry(content, stalls, &stall->chain[at]));
-    json_t *entry =
-        json_pack("{si sI so so so so so so so}", "thread", content_thread(content, stall->thread),
-                  "count", (json_int_t)(group ? group->count : 0), "cause",
-                  sentence(g_strdelimit(g_strdup(cause_name(stall->cause)), "-", ' ')), "culprit",
-                  json_line(stall->culprit == stall->thread ? "" : stall_culprit_name(stall)),
-                  "headline", sentence(stall_headline(stalls, stall, group)), "symptom",
-                  sentence(stall_symptom_text(stall)), "split", sentence(stall_split_text(stall)),
-                  "remedy", sentence(stall_remedy(stalls, stall)), "chain", chain);
+    json_t *entry = json_pack(
+        "{si sI so so so so so so so}", "thread", content_thread(content, stall->thread), "count",
+        (json_int_t)(group ? group->count : 0), "cause",
+        sentence(g_strdelimit(g_strdup(cause_name(stall->cause)), "-", ' ')), "culprit",
+        json_line(stall->culprit == stall->thread ? "" : stall_culprit_name(stall)), "headline",
+        sentence(stall_headline(stalls, stall, group)), "symptom",
+        sentence(stall_symptom_text(stalls, stall)), "split", sentence(stall_split_text(stall)),
+        "remedy", sentence(stall_remedy(stalls, stall)), "chain", chain);
     put_range(content, entry, stall->begin_ns, stall->end_ns);
     return entry;
 }

@@ -3,6 +3,7 @@
 #include "text/escape.h"
 #include "text/labels.h"
 #include "text/table.h"
+#include "trace/own_code.h"
 #include "wording/stall_text.h"
 
 #include <string.h>
@@ -28,9 +29,28 @@ static json_t *thread_json(const struct thread *thread, int prio)
                      priority_label(thread->policy, prio).text);
 }
 
-static json_t *function_json(const struct catalog *catalog, const struct frame *frame)
+static json_t *function_json(const struct catalog *catalog, uint32_t stack)
 {
-    return json_text_or_null(frame ? catalog_string(catalog, frame->function) : NULL);
+    stack = own_part_of_stack(catalog, stack);
+    return json_text_or_null(stack ? catalog_string(catalog, catalog_leaf(catalog, stack)->function)
+                                   : NULL);
+}
+
+/* Innermost first. */
+static json_t *stack_json(const struct catalog *catalog, uint32_t stack)
+{
+    json_t *frames = json_array();
+    for (; stack; stack = catalog_stack(catalog, stack)->caller) {
+        const struct frame *frame = catalog_leaf(catalog, stack);
+        json_t *object = json_pack(
+            "{so so so sb sb}", "name", json_text(catalog_string(catalog, frame->function)),
+            "module", json_text(catalog_string(catalog, frame->module)), "file",
+            json_text_or_null(frame->file ? catalog_string(catalog, frame->file) : NULL), "inlined",
+            frame->flags & FRAME_INLINED, "own", frame_owner(catalog, frame) == CODE_OF_PROGRAM);
+        json_put_number_if(object, "line", frame->line, frame->line);
+        json_array_append_new(frames, object);
+    }
+    return frames;
 }
 
 static json_t *link_json(const struct stalls *stalls, const struct stall_link *link)
@@ -38,6 +58,7 @@ static json_t *link_json(const struct stalls *stalls, const struct stall_link *l
     static const char *const kinds[] = {
         [LINK_LOCK] = "lock",
         [LINK_WAKER] = "waker",
+        [LINK_HANDOVER] = "handover",
         [LINK_PREEMPTED] = "preempted",
         [LINK_UNPREEMPTIBLE] = "unpreemptible",
         [LINK_IRQ] = "irq",
@@ -47,6 +68,8 @@ static json_t *link_json(const struct stalls *stalls, const struct stall_link *l
         [LINK_FAULTING] = "faulting",
         [LINK_KERNEL] = "kernel",
         [LINK_ASLEEP] = "asleep",
+        [LINK_TIMEOUT] = "timeout",
+        [LINK_UNANSWERED] = "unanswered",
         [LINK_CIRCLE] = "circle",
         [LINK_ABANDONED] = "abandoned",
         [LINK_NO_HOLDER] = "no-holder",
@@ -60,10 +83,12 @@ static json_t *link_json(const struct stalls *stalls, const struct stall_link *l
         "{ss so so si so so so so so so so}", "kind", kinds[link->kind], "thread",
         thread_json(link->thread, link->prio), "other", thread_json(link->other, link->other_prio),
         "cpu", link->cpu, "lock", json_text_or_null(link->lock_name), "irq",
-        json_text_or_null(link->irq_name), "function", function_json(catalog, link->place),
-        "other_function", function_json(catalog, link->other_place), "kernel_function",
+        json_text_or_null(link->irq_name), "function", function_json(catalog, link->stack),
+        "other_function", function_json(catalog, link->other_stack), "kernel_function",
         json_text_or_null(link->kernel_function), "text", json_taken(link_text(stalls, link)),
         "other_text", json_taken(link_lead_text(stalls, link)));
+    json_object_set_new(object, "stack", stack_json(catalog, link->stack));
+    json_object_set_new(object, "other_stack", stack_json(catalog, link->other_stack));
     json_put_number_if(object, "lock_address", link->lock, link->lock);
     json_put_number(object, "begin_ns", link->begin_ns);
     json_put_number(object, "end_ns", link->end_ns);
@@ -83,7 +108,8 @@ static json_t *culprit_json(const struct stall *stall)
 
 json_t *stall_json(const struct stalls *stalls, const struct stall *stall)
 {
-    static const char *const symptoms[] = {"held-up", "late-start", "long-cycle", "deadline"};
+    static const char *const symptoms[] = {"held-up",  "late-start", "long-cycle",
+                                           "deadline", "long-job",   "backlog"};
     json_t *split = json_object();
     json_t *chain = json_array();
     for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
@@ -100,9 +126,10 @@ json_t *stall_json(const struct stalls *stalls, const struct stall *stall)
                   stall->unfinished, "symptom", symptoms[stall->symptom], "span",
                   json_text_or_null(stall->span), "group", (int)stall->group, "split_ns", split,
                   "text", json_taken(stall_headline(stalls, stall, NULL)), "symptom_text",
-                  json_taken(stall_symptom_text(stall)), "chain", chain, "remedy",
+                  json_taken(stall_symptom_text(stalls, stall)), "chain", chain, "remedy",
                   json_taken(stall_remedy(stalls, stall)));
     json_object_set_new(object, "estimated", json_boolean(stall->is_estimated));
+    json_put_number(object, "catch_up_ns", stall->catch_up_ns);
     json_put_number_if(object, "expected_ns", stall->expected_ns, stall->expected_ns);
     return object;
 }
@@ -149,6 +176,7 @@ json_t *timing_json(const struct thread_timing *timing)
     json_put_number_if(object, "period_ns", timing->period_ns, timing->period_ns);
     json_put_number_if(object, "jitter_ns", timing->jitter_ns, timing->period_ns);
     json_put_number_if(object, "longest_gap_ns", timing->longest_gap_ns, timing->period_ns);
+    json_put_number(object, "worst_late_ns", timing->worst_late_ns);
     json_put_number(object, "threshold_ns", timing->threshold_ns);
     json_object_set_new(object, "latency", latency_json(timing->latency));
     for (guint i = 0; i < timing->competitors->len; i++)
@@ -184,7 +212,8 @@ json_t *stalls_json(const struct stalls *stalls, size_t most)
     for (char **line = lacking; *line; line++)
         json_array_append_new(lacks, json_string(*line));
     const char *trigger = catalog_fact(stalls->selection->catalog, "trigger");
-    return json_pack("{so so sI so so sI so sI}", "stalls", list, "groups", groups, "count",
+    return json_pack("{so so so sI so so sI so sI}", "stalls", list, "doubt",
+                     json_taken(doubt_text(stalls)), "groups", groups, "count",
                      (json_int_t)stalls->omitted + stalls->list->len, "threads", threads, "lacks",
                      lacks, "lost", (json_int_t)stalls->lost, "trigger",
                      json_text_or_null(*trigger ? trigger : NULL), "uncertainty_ns",

@@ -4,7 +4,7 @@
 #include "analysis/syscall_names.h"
 #include "base/clock.h"
 #include "text/labels.h"
-#include "trace/sites.h"
+#include "trace/own_code.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -12,8 +12,10 @@
 const char *cause_name(enum stall_cause cause)
 {
     static const char *const names[CAUSE_COUNT] = {
-        "unknown", "preempted", "lock",       "priority-inversion", "deadlock",
-        "irq",     "io",        "page-fault", "throttled",          "overrun"};
+        "unknown",   "preempted", "lock",  "priority-inversion",
+        "deadlock",  "irq",       "io",    "page-fault",
+        "throttled", "overrun",   "sleep", "timeout",
+        "peer",      "hang"};
     return names[cause];
 }
 
@@ -28,13 +30,12 @@ static const char *cause_words(enum stall_cause cause)
                                                    "I/O or a kernel wait",
                                                    "page faults",
                                                    "throttled",
-                                                   "overrun"};
+                                                   "overrun",
+                                                   "its own sleep",
+                                                   "a timeout",
+                                                   "waiting for another thread",
+                                                   "a wait that never ended"};
     return words[cause];
-}
-
-static const struct stall_link *last_link(const struct stall *stall)
-{
-    return &stall->chain[stall->links - 1];
 }
 
 const char *stall_culprit_name(const struct stall *stall)
@@ -45,9 +46,14 @@ const char *stall_culprit_name(const struct stall *stall)
                                                       : "unknown";
 }
 
-static void add_name(GString *text, const struct stalls *stalls, const struct thread *thread)
+void add_thread_name(GString *text, const struct stalls *stalls, const struct thread *thread)
 {
-    if (!*thread->name)
+    if (thread->flags & THREAD_RECORDER)
+        g_string_append(text, "stint's own ");
+    if (thread->flags & THREAD_RECORDER &&
+        (!*thread->name || g_str_has_prefix(thread->name, "stint")))
+        g_string_append_printf(text, "recorder [%d]", thread->tid);
+    else if (!*thread->name)
         g_string_append_printf(text, "thread %d", thread->tid);
     else if (g_hash_table_contains(stalls->shared_names, thread->name))
         g_string_append_printf(text, "%s [%d]", thread->name, thread->tid);
@@ -59,23 +65,17 @@ static void add_thread(GString *text, const struct stalls *stalls, const struct 
                        int prio)
 {
     struct label priority = priority_label(thread->policy, prio);
-    add_name(text, stalls, thread);
+    add_thread_name(text, stalls, thread);
     if (*priority.text)
         g_string_append_printf(text, " (%s)", priority.text);
 }
 
 static void add_place(GString *text, const struct catalog *catalog, const char *before,
-                      const struct frame *frame)
+                      uint32_t stack)
 {
-    if (!frame)
-        return;
-    g_autofree char *place = frame_text(catalog, frame);
-    g_string_append_printf(text, "%s%s", before, place);
-}
-
-static bool lock_has_own_name(const struct stall_link *link)
-{
-    return link->lock_name && !strchr(link->lock_name, ' ');
+    g_autofree char *place = own_frames_text(catalog, stack);
+    if (place)
+        g_string_append_printf(text, "%s%s", before, place);
 }
 
 /* "mutex config_lock", "the mutex created in setup" or "a lock". */
@@ -91,9 +91,10 @@ static void add_lock(GString *text, const struct stall_link *link)
         g_string_append(text, "a lock");
 }
 
-static void add_lock_name(GString *text, const struct stall_link *link)
+static bool names_own_code(const struct catalog *catalog, uint32_t stack)
 {
-    g_string_append(text, lock_has_own_name(link) ? link->lock_name : "that lock");
+    stack = own_part_of_stack(catalog, stack);
+    return stack && frame_owner(catalog, catalog_leaf(catalog, stack)) != CODE_OF_SYSTEM;
 }
 
 /* " in ioctl, at vpif_wait_frame, called from grab (capture.c:12)" */
@@ -101,13 +102,38 @@ static void add_waiting_place(GString *text, const struct catalog *catalog,
                               const struct stall_link *link)
 {
     size_t before = text->len;
-    if (link->syscall != NO_SYSCALL)
+    if (link->syscall != NO_SYSCALL &&
+        strcmp(syscall_name((uint64_t)link->abi, (uint64_t)link->syscall), "restart_syscall") != 0)
         g_string_append_printf(text, " in %s",
                                syscall_name((uint64_t)link->abi, (uint64_t)link->syscall));
     if (link->kernel_function)
         g_string_append_printf(text, text->len > before ? ", at %s" : " in %s",
                                link->kernel_function);
-    add_place(text, catalog, text->len > before ? ", called from " : " in ", link->place);
+    if (text->len == before || names_own_code(catalog, link->stack))
+        add_place(text, catalog, text->len > before ? ", called from " : " in ", link->stack);
+}
+
+static void add_sleep(GString *text, const struct catalog *catalog, const struct stall_link *link)
+{
+    static const char *const awaited[PLACE_KIND_COUNT] = {[PLACE_INPUT] = " for input",
+                                                          [PLACE_CONDITION] = " on a condition",
+                                                          [PLACE_OUTPUT] = " for room to write",
+                                                          [PLACE_CHILD] = " for a child to end",
+                                                          [PLACE_SEMAPHORE] = " for a semaphore"};
+    bool slept = link->kind == LINK_ASLEEP && link->place_kind <= PLACE_TIMER;
+    g_string_printf(text, "%s %s%s", slept ? "slept" : "waited",
+                    duration_label(link->total_ns).text,
+                    awaited[link->place_kind] ? awaited[link->place_kind] : "");
+    /* Where the words above say what the wait was, the kernel's name for it adds nothing. */
+    if (names_own_code(catalog, link->stack) && (slept || awaited[link->place_kind]))
+        add_place(text, catalog, ", in ", link->stack);
+    else
+        add_waiting_place(text, catalog, link);
+    if (link->kind == LINK_TIMEOUT)
+        g_string_append(text,
+                        link->inferred ? ", probably until it timed out" : ", until it timed out");
+    if (link->kind == LINK_UNANSWERED)
+        g_string_append(text, ", and nothing came");
 }
 
 static void add_ready(GString *text, const struct stalls *stalls, const struct stall_link *link)
@@ -128,7 +154,7 @@ static void add_ready(GString *text, const struct stalls *stalls, const struct s
         g_string_append(text, link->kind == LINK_UNPREEMPTIBLE ? " kept the CPU, though less urgent"
                               : link->cause == CAUSE_IRQ       ? ", an interrupt thread, ran"
                                                                : " ran");
-        add_place(text, stalls->selection->catalog, ", in ", link->other_place);
+        add_place(text, stalls->selection->catalog, ", in ", link->other_stack);
     }
 }
 
@@ -144,14 +170,15 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
         g_string_printf(text, "waited %s for ", length.text);
         add_lock(text, link);
         add_place(text, catalog, link->lock_name && !lock_has_own_name(link) ? ", in " : " in ",
-                  link->place);
+                  link->stack);
         if (link->kind == LINK_NO_HOLDER)
             g_string_append(text, "; its holder is not known");
         break;
     case LINK_WAKER:
     case LINK_ASLEEP:
-        g_string_printf(text, link->kind == LINK_WAKER ? "waited %s" : "slept %s", length.text);
-        add_waiting_place(text, catalog, link);
+    case LINK_TIMEOUT:
+    case LINK_UNANSWERED:
+        add_sleep(text, catalog, link);
         break;
     case LINK_KERNEL:
         g_string_printf(text, "waited %s %s", length.text,
@@ -170,7 +197,10 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
     case LINK_FAULTING:
         g_string_printf(text, link->kind == LINK_RUNNING ? "ran for %s" : "spent %s in page faults",
                         length.text);
-        add_place(text, catalog, ", in ", link->place);
+        add_place(text, catalog, ", in ", link->stack);
+        break;
+    case LINK_HANDOVER:
+        g_string_printf(text, "let go of it, but another got it first for %s", length.text);
         break;
     case LINK_ABANDONED:
         g_string_printf(text, "ended without releasing it");
@@ -180,7 +210,7 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
         break;
     case LINK_UNSEEN:
         g_string_printf(text, "the trace does not show what it did for %s", length.text);
-        add_place(text, catalog, "; it was sampled in ", link->place);
+        add_place(text, catalog, "; it was sampled in ", link->stack);
         break;
     default:
         add_ready(text, stalls, link);
@@ -190,14 +220,16 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
 
 char *link_lead_text(const struct stalls *stalls, const struct stall_link *link)
 {
-    if (link->kind != LINK_LOCK && link->kind != LINK_CIRCLE && link->kind != LINK_WAKER)
+    if (link->kind != LINK_LOCK && link->kind != LINK_CIRCLE && link->kind != LINK_WAKER &&
+        link->kind != LINK_HANDOVER)
         return NULL;
-    GString *text = g_string_new(link->kind != LINK_WAKER ? "held by "
-                                 : link->inferred         ? "probably for "
-                                                          : "for ");
+    GString *text =
+        g_string_new(link->kind != LINK_WAKER ? (link->inferred ? "probably held by " : "held by ")
+                     : link->inferred         ? "probably for "
+                                              : "for ");
     add_thread(text, stalls, link->other,
                link->kind == LINK_CIRCLE ? link->other->prio : link->other_prio);
-    add_place(text, stalls->selection->catalog, ", taken in ", link->other_place);
+    add_place(text, stalls->selection->catalog, ", taken in ", link->other_stack);
     if (link->kind == LINK_WAKER)
         g_string_append(text, ", which woke it");
     if (link->kind == LINK_CIRCLE)
@@ -205,11 +237,30 @@ char *link_lead_text(const struct stalls *stalls, const struct stall_link *link)
     return g_string_free(text, false);
 }
 
+static void add_time(GString *text, const struct stalls *stalls, uint64_t time_ns)
+{
+    uint64_t at_ms = (time_ns - MIN(stalls->selection->trace->begin_ns, time_ns)) / NS_PER_MS;
+    g_string_append_printf(text, " at %" PRIu64 ".%03" PRIu64 " s", at_ms / 1000, at_ms % 1000);
+}
+
+static const char *stall_cause_words(const struct stall *stall)
+{
+    if (stall->symptom == SYMPTOM_BACKLOG && stall->cause == CAUSE_OVERRUN)
+        return "too slow for its input";
+    if (stall->cause == CAUSE_PEER && stall->chain->place_kind == PLACE_CHILD)
+        return "waiting for a child";
+    if (stall->cause == CAUSE_PEER && stall->chain->place_kind == PLACE_OUTPUT)
+        return "a full pipe or socket";
+    if (stall->cause == CAUSE_PEER && stall->culprit->pid != stall->thread->pid)
+        return "waiting for another process";
+    if (stall->cause == CAUSE_SLEEP && stall->culprit != stall->thread)
+        return "another thread's sleep";
+    return cause_words(stall->cause);
+}
+
 char *stall_headline(const struct stalls *stalls, const struct stall *stall,
                      const struct stall_group *group)
 {
-    uint64_t at_ms =
-        (stall->begin_ns - MIN(stalls->selection->trace->begin_ns, stall->begin_ns)) / NS_PER_MS;
     GString *text = g_string_new(NULL);
     add_thread(text, stalls, stall->thread, stall->prio);
     if (group && group->threads > 1)
@@ -222,14 +273,24 @@ char *stall_headline(const struct stalls *stalls, const struct stall *stall,
                            duration_label(stall_duration_ns(stall)).text);
     if (stall->uncertainty_ns * 50 > stall_duration_ns(stall))
         g_string_append_printf(text, " ± %s", duration_label(stall->uncertainty_ns).text);
-    g_string_append_printf(text, " at %" PRIu64 ".%03" PRIu64 " s: %s", at_ms / 1000, at_ms % 1000,
-                           cause_words(stall->cause));
+    add_time(text, stalls, stall->begin_ns);
+    g_string_append_printf(text, ": %s", stall_cause_words(stall));
     if (!stall->cause_is_sure && stall->cause != CAUSE_UNKNOWN)
         g_string_append(text, " (not certain)");
     return g_string_free(text, false);
 }
 
-char *stall_symptom_text(const struct stall *stall)
+static char *backlog_text(const struct stalls *stalls, const struct stall *stall)
+{
+    GString *text =
+        g_string_new("its backlog may be growing: it never got back to waiting for work, while ");
+    add_thread_name(text, stalls, stall->feeder);
+    g_string_append_printf(text, ", which woke it, went through %" PRIu64 " more cycles",
+                           stall->feeder_cycles);
+    return g_string_free(text, false);
+}
+
+char *stall_symptom_text(const struct stalls *stalls, const struct stall *stall)
 {
     const struct label expected = duration_label(stall->expected_ns);
     const struct label length = duration_label(stall_duration_ns(stall));
@@ -238,11 +299,18 @@ char *stall_symptom_text(const struct stall *stall)
         return g_strdup_printf("a cycle began %s late", length.text);
     case SYMPTOM_LONG_CYCLE:
         return g_strdup_printf("a cycle took %s, where %s is usual", length.text, expected.text);
+    case SYMPTOM_LONG_JOB:
+        return g_strdup_printf("a piece of work took %s, where %s is usual", length.text,
+                               expected.text);
+    case SYMPTOM_BACKLOG:
+        return backlog_text(stalls, stall);
     case SYMPTOM_DEADLINE:
         return g_strdup_printf("\"%s\" missed its deadline of %s by %s", stall->span, expected.text,
                                duration_label(stall_duration_ns(stall) - stall->expected_ns).text);
     default:
-        return NULL;
+        return stall->catch_up_ns ? g_strdup_printf("it then took %s to catch up",
+                                                    duration_label(stall->catch_up_ns).text)
+                                  : NULL;
     }
 }
 
@@ -266,140 +334,33 @@ char *stall_split_text(const struct stall *stall)
     return g_string_free(text, shown + shared < 2);
 }
 
-/* Remedies. */
-
-/* The last link that is a wait for a lock, or NULL. */
-static const struct stall_link *last_lock(const struct stall *stall)
+char *doubt_text(const struct stalls *stalls)
 {
-    for (unsigned at = stall->links; at-- > 0;)
-        if (stall->chain[at].kind == LINK_LOCK || stall->chain[at].kind == LINK_NO_HOLDER)
-            return &stall->chain[at];
-    return NULL;
-}
-
-static void add_inversion_remedy(GString *text, const struct stalls *stalls,
-                                 const struct stall *stall)
-{
-    const struct stall_link *lock = last_lock(stall);
-    bool real_time = stall->prio < PRIO_FIRST_NICE || thread_is_of_rtos(stall->thread);
-    if (lock && real_time && thread_is_of_rtos(stall->thread)) {
-        g_string_append(text, "make ");
-        add_lock_name(text, lock);
-        g_string_append(text, " a mutex with priority inheritance");
-    } else if (lock && real_time && lock->lock_type != LOCK_READ && lock->lock_type != LOCK_WRITE &&
-               lock->lock_type != LOCK_SPIN && !(lock->lock_flags & LOCK_INHERITS)) {
-        g_string_append(text, "give ");
-        add_lock_name(text, lock);
-        g_string_append(text, " PTHREAD_PRIO_INHERIT");
-    } else {
-        g_string_append(text, "run ");
-        add_name(text, stalls, last_link(stall)->thread);
-        g_string_append(text, " at the priority of ");
-        add_name(text, stalls, stall->thread);
-        if (lock) {
-            g_string_append(text, " while it holds ");
-            add_lock_name(text, lock);
-        }
-        g_string_append(text, real_time ? ", or use a mutex with PTHREAD_PRIO_INHERIT"
-                                        : "; a nice value is not inherited");
-    }
-}
-
-static void add_preemption_remedy(GString *text, const struct stalls *stalls,
-                                  const struct stall *stall)
-{
-    const struct stall_link *last = last_link(stall);
-    bool is_among_many = last->prio >= PRIO_FIRST_NICE && !thread_is_of_rtos(last->thread) &&
-                         last->total_ns < stall->cause_ns[stall->cause] / 2;
-    if (last->kind == LINK_UNPREEMPTIBLE) {
-        g_string_append(text,
-                        thread_is_of_rtos(last->thread)
-                            ? "shorten the time for which it locks the scheduler"
-                            : "a kernel with CONFIG_PREEMPT, unless a hypervisor took the CPU");
-    } else if (is_among_many) {
-        g_string_append(text, "too many threads wanted the CPU: run fewer at once, or make ");
-        add_name(text, stalls, last->thread);
-        g_string_append(text, " real-time (chrt)");
-    } else if (last->other->flags & THREAD_RECORDER) {
-        g_string_append(text, "record less: it was stint's own thread that ran");
-    } else {
-        g_string_append(text, "raise ");
-        add_name(text, stalls, last->thread);
-        g_string_append(text, " above ");
-        add_name(text, stalls, last->other);
-        g_string_append(
-            text, thread_is_of_rtos(last->thread) ? "" : " (chrt), or keep them on separate CPUs");
-    }
-}
-
-static void add_lock_remedy(GString *text, const struct stalls *stalls, const struct stall *stall)
-{
-    const struct stall_link *lock = last_lock(stall);
-    const struct stall_link *last = last_link(stall);
-    if (!lock || last->kind == LINK_UNSEEN)
-        return;
-    if (last->kind == LINK_NO_HOLDER) {
-        g_string_append(text, "record a dynamically linked program with -e +locks, to see holders");
-        return;
-    }
-    g_string_append(text, "have ");
-    add_name(text, stalls, lock->other);
-    g_string_append(text, " release ");
-    add_lock_name(text, lock);
-    g_string_append(text,
-                    last->kind == LINK_RUNNING ? " before its long work" : " before it waits");
-}
-
-static const char *what_to_record(const struct stalls *stalls, const struct stall_link *last)
-{
-    const struct catalog *catalog = stalls->selection->catalog;
-    if (last->kind == LINK_CPU_IDLE)
-        return "look below the scheduler: a deep idle state, a hypervisor, or interrupts left off";
-    if (last->kind == LINK_CPU_UNSEEN && !stalls->exact)
-        return "record with ftrace or bpf if you can; polls cannot see into a long interrupt";
-    if (last->kind == LINK_STOPPED)
-        return "find what stopped it";
-    if (stalls->lost_classes & EVENTS_SWITCHES)
-        return "record again with fewer events, so that none are lost";
-    if (last->kind == LINK_ASLEEP && !(catalog_classes(catalog) & EVENTS_WAITS))
-        return "record it as a command, dynamically linked, to see which lock and whose";
-    if (last->kind == LINK_ASLEEP)
-        return "record with -e +waits,+stacks,+syscalls, to see what it waited for";
-    if (!(catalog_classes(catalog) & EVENTS_SWITCHES))
-        return "record with -e +switches";
-    return "record as root with the best source that `stint doctor` names, to see every thread";
-}
-
-char *stall_remedy(const struct stalls *stalls, const struct stall *stall)
-{
-    const struct stall_link *last = last_link(stall);
+    const struct doubt *doubt = &stalls->doubt;
+    const struct label length = duration_label(doubt->end_ns - doubt->begin_ns);
+    if (!doubt->kind)
+        return NULL;
+    if (!doubt->thread)
+        return g_strdup_printf("its switches are timed only to within about %s",
+                               duration_label(stalls->blur_ns).text);
     GString *text = g_string_new(NULL);
-    if (stall->cause == CAUSE_INVERSION)
-        add_inversion_remedy(text, stalls, stall);
-    else if (stall->cause == CAUSE_PREEMPTED || (stall->cause == CAUSE_IRQ && last->other))
-        add_preemption_remedy(text, stalls, stall);
-    else if (stall->cause == CAUSE_LOCK || (stall->cause == CAUSE_IO && last_lock(stall)))
-        add_lock_remedy(text, stalls, stall);
-    else if (stall->cause == CAUSE_DEADLOCK)
-        g_string_append(text, last->kind == LINK_ABANDONED ? "release the lock on every way out"
-                              : stall->links == 1
-                                  ? "do not take the lock twice, or make it recursive"
-                                  : "take these locks in the same order everywhere");
-    else if (stall->cause == CAUSE_IRQ)
-        g_string_append(text, thread_is_of_rtos(stall->thread)
-                                  ? "move the handler's work into a task"
-                                  : "move the interrupt to another CPU, or thread it (threadirqs)");
-    else if (stall->cause == CAUSE_IO)
-        g_string_append(text, "move this call to a thread that can afford to wait");
-    else if (stall->cause == CAUSE_PAGE_FAULT)
-        g_string_append(text, "call mlockall() and touch the memory before it is needed");
-    else if (stall->cause == CAUSE_THROTTLED)
-        g_string_append(text, last->kind == LINK_QUOTA
-                                  ? "raise the cgroup's cpu.max, or shorten its period"
-                                  : "make that thread sleep, or raise kernel.sched_rt_runtime_us");
-    else if (stall->cause == CAUSE_UNKNOWN)
-        g_string_append(text, what_to_record(stalls, last));
-    return g_string_free(text, text->len == 0);
+    add_thread_name(text, stalls, doubt->thread);
+    if (doubt->kind == DOUBT_NEVER_IDLED) {
+        g_string_append(
+            text, " never waited for work, so it may be behind with it; --thread leaves it out");
+        return g_string_free(text, false);
+    }
+    g_string_append_printf(text,
+                           doubt->kind == DOUBT_BLURRED   ? " may have been held up for %s"
+                           : doubt->kind == DOUBT_SILENCE ? " began a cycle %s late"
+                                                          : " was off the CPU for %s",
+                           length.text);
+    add_time(text, stalls, doubt->begin_ns);
+    g_string_append(text, doubt->kind == DOUBT_BLURRED ? ", which polls could not time well enough"
+                          : doubt->kind == DOUBT_SILENCE
+                              ? ", and nothing shows whether it had work to do"
+                              : ", and only a recording as root would show whether it wanted one");
+    return g_string_free(text, false);
 }
 
 char **stalls_lacking(const struct stalls *stalls)
@@ -412,8 +373,8 @@ char **stalls_lacking(const struct stalls *stalls)
     else if (!(classes & EVENTS_WAKEUPS))
         g_strv_builder_add(lines, "no wakeups, so a wait for the CPU after a sleep shows only as a "
                                   "late cycle; see `stint doctor`");
-    if (!(classes & (EVENTS_WAITS | EVENTS_LOCKS)))
-        g_strv_builder_add(lines, "no lock events, so locks are not named, and a wait for one may "
-                                  "pass for idling; record a command with -e +waits");
+    if (!(classes & (EVENTS_WAITS | EVENTS_LOCKS | EVENTS_STACKS)))
+        g_strv_builder_add(lines, "no lock events and no stacks, so a wait for a lock may pass for "
+                                  "idling; record a command or -p with the default events");
     return g_strv_builder_end(lines);
 }

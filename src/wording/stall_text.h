@@ -5,6 +5,8 @@
 
 #include "analysis/stalls.h"
 
+#include <string.h>
+
 /* "priority-inversion", as in JSON and CSV. */
 const char *cause_name(enum stall_cause cause);
 
@@ -17,7 +19,7 @@ char *stall_headline(const struct stalls *stalls, const struct stall *stall,
                      const struct stall_group *group);
 
 /* How it was noticed, "its cycle took 31 ms instead of 2 ms"; NULL if it was simply held up. */
-char *stall_symptom_text(const struct stall *stall);
+char *stall_symptom_text(const struct stalls *stalls, const struct stall *stall);
 
 /* "waited 51.1 ms for mutex config_lock in load_settings (config.c:88)" */
 char *link_text(const struct stalls *stalls, const struct stall_link *link);
@@ -31,7 +33,24 @@ char *stall_split_text(const struct stall *stall);
 /* A standard remedy, or for an unknown cause what to record next time; or NULL. */
 char *stall_remedy(const struct stalls *stalls, const struct stall *stall);
 
+/* Why the trace could hide a stall, "encoder began a cycle 30 ms late at..."; or NULL. */
+char *doubt_text(const struct stalls *stalls);
+
 /* What the trace lacks for a full explanation, as a list of lines for g_strfreev(). */
 char **stalls_lacking(const struct stalls *stalls);
+
+/* Appends a thread's name, with its tid if that is needed to tell it from another. */
+void add_thread_name(GString *text, const struct stalls *stalls, const struct thread *thread);
+
+static inline const struct stall_link *last_link(const struct stall *stall)
+{
+    return &stall->chain[stall->links - 1];
+}
+
+/* Whether the name is a variable's, and not "made in setup". */
+static inline bool lock_has_own_name(const struct stall_link *link)
+{
+    return link->lock_name && !strchr(link->lock_name, ' ');
+}
 
 #endif

@@ -8,30 +8,36 @@
 /* A switch that is this many times more uncertain than most has not been placed at all. */
 #define BLURS_UNPLACED 3
 #define DISTURBED_RUN_NS 150000
+/* How long a stop for a sample takes on a board of 250 MIPS, with room to spare. */
+#define STOP_NS 1500000
 
 enum waiting {
     WAITING_NOT,
     WAITING_IN_FUTEX, /* which may be for work or for a lock */
-    WAITING_FOR_WORK,
+    WAITING_FOR_WORD, /* on a condition, a semaphore or the like, which may also be for work */
+    WAITING_IN_OWNED_FUTEX, /* found from outside, so its times are only those of the switches */
     WAITING_FOR_LOCK,
     WAITING_SPINNING,
 };
 
 struct thread_activity {
-    uint64_t told_ns;    /* where its last phase ended */
-    uint64_t irq_end_ns; /* of the last that interrupted it */
-    uint32_t blocked_at; /* a stack, for the present or the coming sleep */
-    uint32_t wait_stack;
+    uint64_t told_ns;       /* where its last phase ended */
+    uint64_t irq_end_ns;    /* of the last that interrupted it */
+    uint64_t sampled_ns;    /* when a stack was last taken of it running */
+    uint32_t blocked_at;    /* a stack, for the present or the coming sleep */
+    uint32_t wait_stack;    /* or the one that came with its WAIT_BEGIN */
+    uint32_t channel;       /* which holds for each sleep until another is reported */
+    uint32_t place;         /* what those three come to */
     uint32_t address;       /* the low bits of what it last waited on */
-    uint32_t channel;       /* a place_id, which holds for each sleep until another is reported */
     uint16_t syscall_after; /* its number plus 1, or 0 */
     uint8_t abi;
     bool syscall_glimpsed; /* so no exit will be seen */
     uint8_t waiting;
-    bool channel_is_old;
-    bool was_due;   /* at told_ns, before its timer woke it */
-    bool bridging;  /* it has slept since told_ns, but for runs that do not count */
-    bool disturbed; /* by the sampler, during that */
+    bool wait_is_glimpsed;
+    bool channel_is_old; /* it is that of a wait which the program has since ended */
+    bool was_due;        /* at told_ns, before its timer woke it */
+    bool bridging;       /* it has slept since told_ns, but for runs that do not count */
+    bool disturbed;      /* by the sampler, during that */
     uint8_t unplaced_runs;
 };
 
@@ -50,21 +56,19 @@ static inline struct thread_activity *activity_of(const struct activity *activit
     return real ? &activity->threads[thread->index] : NULL;
 }
 
-static inline uint32_t place_now(const struct activity *activity, const struct thread_activity *own)
+static void update_place(const struct activity *activity, struct thread_activity *own)
 {
-    uint32_t stack = own->blocked_at ? own->blocked_at : own->wait_stack;
-    return own->channel && !own->waiting && !place_key_of(activity->places, stack) ? own->channel
-                                                                                   : stack;
+    own->place = places_find(activity->places, own->blocked_at ? own->blocked_at : own->wait_stack,
+                             own->channel_is_old ? 0 : own->channel);
 }
 
 /* A condition variable has two futexes side by side, which count as one. */
-static inline uint32_t place_key_now(const struct activity *activity,
-                                     const struct thread_activity *own)
+static inline uint32_t object_of(const struct activity *activity, const struct thread_activity *own)
 {
-    uint32_t place_key = place_key_of(activity->places, place_now(activity, own));
-    if (own->waiting != WAITING_IN_FUTEX && place_key != PLACE_FUTEX)
-        return place_key;
-    return own->address / 8 << PLACE_KEY_KIND_BITS | PLACE_FUTEX;
+    bool is_known =
+        own->waiting || (own->syscall_glimpsed && own->syscall_after &&
+                         place_at(activity->places, own->place)->kernel_key == PLACE_FUTEX);
+    return is_known ? own->address / 8 : 0;
 }
 
 static inline enum doing doing_in(const struct activity *activity,
@@ -79,7 +83,8 @@ static inline enum doing doing_in(const struct activity *activity,
     case STATE_READY:
         return DOING_READY;
     case STATE_SLEEPING:
-        return for_lock || place_kind_of(activity->places, place_now(activity, own)) == PLACE_LOCK
+        return own->waiting >= WAITING_IN_OWNED_FUTEX ||
+                       (own->place && place_at(activity->places, own->place)->kind == PLACE_LOCK)
                    ? DOING_LOCK
                    : DOING_SLEEP;
     case STATE_BLOCKED:
@@ -99,24 +104,22 @@ G_ALWAYS_INLINE static inline struct phase phase_of(const struct activity *activ
                                                     const struct interval *interval,
                                                     uint64_t end_ns)
 {
-    uint32_t place_id = place_now(activity, own);
+
     bool bridged = (own->bridging && interval->state == STATE_SLEEPING) ||
                    (own->was_due && interval->state == STATE_READY);
     return (struct phase){
         .begin_ns = MIN(MAX(own->told_ns, bridged ? 0 : interval->begin_ns), end_ns),
         .end_ns = end_ns,
-        .place_id = place_id,
-        .place_key = interval->state == STATE_SLEEPING ? place_key_now(activity, own) : 0,
+        .place = own->place,
+        .object = interval->state == STATE_SLEEPING ? object_of(activity, own) : 0,
         .prio = (int16_t)interval->prio,
         .cpu = (int16_t)interval->cpu,
         .syscall = (int16_t)(own->syscall_after - 1),
         .abi = own->abi,
         .unplaced_runs = interval->state == STATE_SLEEPING ? own->unplaced_runs : 0,
         .doing = doing_in(activity, own, interval->state),
-        .flags = (interval->iowait ? PHASE_IOWAIT : 0) |
-                 (own->waiting >= WAITING_FOR_WORK ? PHASE_IN_WAIT : 0) |
-                 (interval->waker ? PHASE_WOKEN : 0) | (own->disturbed ? PHASE_NEVER_READY : 0) |
-                 (own->channel_is_old && place_id == own->channel ? PHASE_OLD_CHANNEL : 0),
+        .flags = (interval->iowait ? PHASE_IOWAIT : 0) | (interval->waker ? PHASE_WOKEN : 0) |
+                 (own->disturbed ? PHASE_NEVER_READY : 0),
     };
 }
 
@@ -208,21 +211,41 @@ static inline bool bridge(const struct activity *activity, struct thread_activit
     bool disturbed = interval->waker && interval->waker->flags & THREAD_RECORDER &&
                      strcmp(interval->waker->name, "stack-sampler") == 0 &&
                      !interval->woken_from_irq && own->waiting < WAITING_FOR_LOCK;
-    bool unplaced =
-        !activity->exact && interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns;
+    /* The stop that got a sleep's stack may be counted as one such run, but no more. */
+    bool unplaced = !activity->exact &&
+                    interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns &&
+                    !(own->blocked_at && own->unplaced_runs);
     own->disturbed |= disturbed;
     own->unplaced_runs += unplaced && own->unplaced_runs < UINT8_MAX;
     own->bridging |= disturbed || unplaced;
     return disturbed || unplaced;
 }
 
-static inline void forget_sleep(struct thread_activity *own, const struct interval *ended)
+static inline void forget_sleep(const struct activity *activity, struct thread_activity *own,
+                                const struct interval *ended)
 {
     if (ended->state == STATE_RUNNING)
         return;
-    own->blocked_at = 0;
+    if (own->blocked_at) {
+        own->blocked_at = 0;
+        update_place(activity, own);
+    }
     if (own->syscall_glimpsed)
         own->syscall_after = 0;
+}
+
+static void note_uncertainty(const struct activity *activity, const struct thread_activity *own,
+                             const struct interval *interval, struct phase *phase)
+{
+    uint64_t usual_ns = MIN(interval->begin_uncertainty_ns, activity->blur_ns) +
+                        MIN(interval->end_uncertainty_ns, activity->blur_ns);
+    phase->uncertainty_ns = (uint32_t)MIN(MIN(interval->begin_uncertainty_ns, UINT32_MAX) +
+                                              MIN(interval->end_uncertainty_ns, UINT32_MAX),
+                                          UINT32_MAX);
+    /* Polls take the moment for which the sampler stops a running thread for a sleep. */
+    uint64_t stop_ns = STOP_NS + 2 * activity->blur_ns;
+    bool is_stop = phase->end_ns <= own->sampled_ns + stop_ns && phase_ns(phase) <= stop_ns;
+    phase->flags |= phase_ns(phase) < usual_ns / 4 || is_stop ? PHASE_DOUBTFUL : 0;
 }
 
 static void take_interval(void *self, const struct interval *interval)
@@ -234,16 +257,11 @@ static void take_interval(void *self, const struct interval *interval)
     if (interval->state == STATE_RUNNING && interval->end_uncertainty_ns)
         note_blur(activity, interval->end_uncertainty_ns);
     if ((own->bridging || interval->state == STATE_SLEEPING) && bridge(activity, own, interval)) {
-        if (!own->disturbed)
-            forget_sleep(own, interval);
         return;
     }
     struct phase phase = phase_of(activity, own, interval, interval->end_ns);
     if (activity->blur_ns && own->waiting < WAITING_FOR_LOCK)
-        phase.uncertainty_ns =
-            (uint32_t)MIN(MIN(interval->begin_uncertainty_ns, activity->blur_ns) +
-                              MIN(interval->end_uncertainty_ns, activity->blur_ns),
-                          UINT32_MAX);
+        note_uncertainty(activity, own, interval, &phase);
     if (interval->state == STATE_RUNNING) {
         phase.flags |= interval->next_state == STATE_READY ? PHASE_LEFT_READY : 0;
     } else if (interval->state == STATE_READY) {
@@ -258,10 +276,11 @@ static void take_interval(void *self, const struct interval *interval)
         }
         phase.flags |=
             interval->next_state == STATE_RUNNING || !activity->exact ? PHASE_NEVER_READY : 0;
+        phase.flags |= interval->next_state == STATE_UNKNOWN ? PHASE_UNFINISHED : 0;
     }
     tell(activity, interval->thread, own, &phase);
-    own->channel_is_old |= own->channel && phase.doing == DOING_SLEEP;
-    forget_sleep(own, interval);
+
+    forget_sleep(activity, own, interval);
 }
 
 static void take_irq(void *self, const struct irq_span *span)
@@ -291,6 +310,39 @@ static void forget_waits(struct activity *activity, struct thread_activity *own)
         activity->threads[i].waiting = WAITING_NOT;
 }
 
+static void take_channel(struct activity *activity, const struct thread *thread,
+                         struct thread_activity *own, const struct event *event)
+{
+    char name[THREAD_NAME_SIZE];
+    thread_name_from(name, event);
+    uint32_t channel = places_channel(activity->places, name);
+    if (!channel)
+        return;
+    /* It has gone to sleep somewhere else, so the last of the runs that polls counted was just now.
+     */
+    if (own->unplaced_runs && channel != own->channel) {
+        struct phase ended = activity_open_phase(
+            activity, thread, MAX(state_of(activity->state, thread)->open.begin_ns, own->told_ns));
+        ended.unplaced_runs = own->unplaced_runs - 1;
+        ended.flags |= PHASE_NEVER_READY;
+        ended.uncertainty_ns = (uint32_t)MIN(2 * activity->blur_ns, UINT32_MAX);
+        tell(activity, thread, own, &ended);
+        own->blocked_at = 0;
+    }
+    own->channel = channel;
+    own->channel_is_old = own->waiting && !own->wait_is_glimpsed;
+}
+
+static enum waiting waiting_in(const struct event *begin)
+{
+    if (begin->as.wait_begin.type == LOCK_SPIN)
+        return WAITING_SPINNING;
+    if (wait_is_for_lock(begin))
+        return begin->as.wait_begin.flags & LOCK_GLIMPSED ? WAITING_IN_OWNED_FUTEX
+                                                          : WAITING_FOR_LOCK;
+    return begin->as.wait_begin.type == LOCK_FUTEX ? WAITING_IN_FUTEX : WAITING_FOR_WORD;
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -306,49 +358,46 @@ static void take_event(void *self, const struct event *event, const struct threa
         return;
     switch (event->kind) {
     case KIND_WAIT_BEGIN:
-        activity_cut(activity, thread, event->time_ns);
+        own->wait_is_glimpsed = event->as.wait_begin.flags & LOCK_GLIMPSED;
+        if (!own->wait_is_glimpsed)
+            activity_cut(activity, thread, event->time_ns);
         own->wait_stack = (uint32_t)event->as.wait_begin.stack;
         own->address = (uint32_t)event->as.wait_begin.lock;
-        own->waiting = event->as.wait_begin.type == LOCK_SPIN    ? WAITING_SPINNING
-                       : wait_is_for_lock(event)                 ? WAITING_FOR_LOCK
-                       : event->as.wait_begin.type == LOCK_FUTEX ? WAITING_IN_FUTEX
-                                                                 : WAITING_FOR_WORK;
+        own->waiting = waiting_in(event);
         break;
     case KIND_WAIT_END:
     case KIND_THREAD_EXIT:
-        activity_cut(activity, thread, event->time_ns);
+        if (!own->wait_is_glimpsed || event->kind == KIND_THREAD_EXIT)
+            activity_cut(activity, thread, event->time_ns);
         own->wait_stack = 0;
-        own->channel_is_old = own->channel;
+        own->channel_is_old = !own->wait_is_glimpsed;
         own->waiting = WAITING_NOT;
         break;
     case KIND_BLOCKED_AT:
         own->blocked_at = (uint32_t)event->as.blocked_at.stack;
         break;
-    case KIND_WAIT_CHANNEL: {
-        char name[THREAD_NAME_SIZE];
-        thread_name_from(name, event);
-        /* It has woken at some time, and gone to sleep somewhere else. */
-        if (own->unplaced_runs)
-            activity_cut(activity, thread, state_of(activity->state, thread)->open.begin_ns);
-        own->channel = places_channel(activity->places, name);
-        own->channel_is_old = own->waiting;
+    case KIND_WAIT_CHANNEL:
+        take_channel(activity, thread, own, event);
         break;
-    }
+    case KIND_SAMPLE:
+        own->sampled_ns = event->time_ns;
+        return;
     case KIND_SYSCALL_ENTER:
     case KIND_SYSCALL_SEEN: /* both start with the same fields */
         own->syscall_after = (uint16_t)(MIN(event->as.syscall_enter.number, INT16_MAX - 1) + 1);
         own->abi = (uint8_t)event->as.syscall_enter.abi;
         own->syscall_glimpsed = event->kind == KIND_SYSCALL_SEEN;
         own->channel_is_old &= !own->syscall_glimpsed || own->waiting; /* it was read again */
-        if (own->syscall_glimpsed)
+        if (own->syscall_glimpsed && !own->waiting)
             own->address = (uint32_t)event->as.syscall_seen.first_argument;
         break;
     case KIND_SYSCALL_EXIT:
         own->syscall_after = 0;
-        break;
+        return;
     default:
-        break;
+        return;
     }
+    update_place(activity, own);
 }
 
 /* The state ends the intervals that it knows of, but a wait can be open without one. */
@@ -371,17 +420,10 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                  const struct phase *phase),
                    void *self)
 {
-    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,
-                                    KIND_WAIT_END,
-                                    KIND_THREAD_EXIT,
-                                    KIND_BLOCKED_AT,
-                                    KIND_SYSCALL_ENTER,
-                                    KIND_SYSCALL_EXIT,
-                                    KIND_SYSCALL_SEEN,
-                                    KIND_WAIT_CHANNEL,
-                                    KIND_IRQ_ENTER,
-                                    KIND_LOSS,
-                                    0};
+    static const uint8_t kinds[] = {KIND_WAIT_BEGIN,   KIND_WAIT_END,      KIND_THREAD_EXIT,
+                                    KIND_BLOCKED_AT,   KIND_SYSCALL_ENTER, KIND_SYSCALL_EXIT,
+                                    KIND_SYSCALL_SEEN, KIND_WAIT_CHANNEL,  KIND_SAMPLE,
+                                    KIND_IRQ_ENTER,    KIND_LOSS,          0};
     size_t count = pass->selection->catalog->threads->len;
     *activity = (struct activity){.state = &pass->state,
                                   .places = places,

@@ -24,11 +24,11 @@ enum phase_flag {
     PHASE_WOKEN_BY_IRQ = 1 << 1,
     PHASE_WOKEN = 1 << 2,      /* it became ready by being woken, not by losing the CPU */
     PHASE_LEFT_READY = 1 << 3, /* it lost the CPU at the end */
-    PHASE_IN_WAIT = 1 << 4,    /* inside a wait of a kind that the program reported */
+    PHASE_UNFINISHED = 1 << 4, /* the trace, or a gap in it, ended it */
     PHASE_NEVER_READY =
         1 << 5,              /* its wakeup was not seen, so it may have been ready before the end */
     PHASE_THEN_RAN = 1 << 6, /* it was ready, and then got a CPU */
-    PHASE_OLD_CHANNEL = 1 << 7, /* its place_id is only where an earlier sleep was */
+    PHASE_DOUBTFUL = 1 << 7, /* a sleep so much shorter than its blur that it may not have been */
 };
 
 struct phase {
@@ -36,8 +36,8 @@ struct phase {
     /* The interrupt of DOING_IRQ or PHASE_WOKEN_BY_IRQ, or IRQ_UNKNOWN; else the index of the
      * waker, or 0. In a CPU's history, the index of the thread that ran. */
     uint32_t other;
-    uint32_t place_id;
-    uint32_t place_key;      /* of its place_id, or in a futex of its address */
+    uint32_t place;  /* where it waited: an id among the places */
+    uint32_t object; /* stands for the futex, semaphore or condition that it waited on; or 0 */
     uint32_t uncertainty_ns; /* of its length */
     int16_t prio, cpu;
     int16_t syscall; /* or NO_SYSCALL */
@@ -58,10 +58,9 @@ static inline bool phase_is_held_up(const struct phase *phase)
     return phase->doing >= DOING_READY;
 }
 
-/* A sleep that is far shorter than its uncertainty may not have happened, so it ends no cycle. */
-static inline bool phase_is_rest(const struct phase *phase)
+static inline bool phase_is_sleep(const struct phase *phase)
 {
-    return phase->doing == DOING_SLEEP && phase_ns(phase) >= phase->uncertainty_ns / 4;
+    return phase->doing == DOING_SLEEP && !(phase->flags & PHASE_DOUBTFUL);
 }
 
 /* The index of the thread that ended a sleep, or 0 if it was an interrupt or is not known. */

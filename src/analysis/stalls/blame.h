@@ -24,12 +24,17 @@ void tree_prune(struct cause_tree *tree);
  * chain is set, for g_free(), unless it is 0. */
 uint64_t tree_conclude(struct cause_tree *tree, struct stall *stall, uint64_t allowance_ns);
 
-/* Whether a periodic thread slept in such a place, and not where it does between its cycles. */
-static inline bool sleep_is_astray(const struct habits *habits, const struct phase *phase,
-                                   enum place_kind place)
+/* Whether a link is an ordinary thread's waiting for its turn behind an equal, or behind the
+ * kernel's or stint's own background work. */
+static inline bool link_is_taking_turns(const struct stall_link *link)
 {
-    return habits->period_ns && PLACE_KEY_KIND(phase->place_key) == place &&
-           sleep_is_elsewhere(habits, phase) && !(phase->flags & PHASE_IN_WAIT);
+    enum {
+        NICE_STEPS_THAT_MATTER = 5
+    };
+    return link->kind == LINK_PREEMPTED && link->cause == CAUSE_PREEMPTED &&
+           !prio_is_real_time(link->thread, link->prio) &&
+           (link->other_prio > link->prio - NICE_STEPS_THAT_MATTER ||
+            link->other->flags & (THREAD_KERNEL | THREAD_RECORDER));
 }
 
 #endif

@@ -1,138 +1,111 @@
-/* A periodic thread's cycles: those that begin late or take too long, and how even they are. */
+/* What is particular to a periodic thread: it is known when each of its jobs is due. */
 #include "analysis/stalls/watch.h"
 
-static bool is_in_rhythm(const struct habits *habits, uint64_t begin_ns, uint64_t end_ns)
+/* Its timer woke it far later than it usually asks to be, and nothing kept it. So it asked for
+ * longer, from the same place: in an interpreter, every sleep has the same stack. */
+static void keep_oversleeping(struct finder *finder, const struct thread *thread,
+                              const struct phase *late)
 {
-    return habits->period_ns && begin_ns >= habits->regular_from_ns &&
-           end_ns <= habits->regular_until_ns;
+    const struct wait_place *place = place_at(&finder->survey->places, late->place);
+    const struct stall_link link = {.kind = LINK_ASLEEP,
+                                    .cause = CAUSE_SLEEP,
+                                    .thread = thread,
+                                    .prio = late->prio,
+                                    .other_prio = PRIO_UNKNOWN,
+                                    .begin_ns = late->begin_ns,
+                                    .end_ns = late->end_ns,
+                                    .total_ns = phase_ns(late),
+                                    .cpu = late->cpu,
+                                    .stack = place->stack,
+                                    .place_kind = PLACE_TIMER,
+                                    .syscall = NO_SYSCALL,
+                                    .inferred = true};
+    const struct stall stall = {.thread = thread,
+                                .prio = late->prio,
+                                .symptom = SYMPTOM_LATE_START,
+                                .begin_ns = late->begin_ns,
+                                .end_ns = late->end_ns,
+                                .uncertainty_ns = late->uncertainty_ns,
+                                .cause = CAUSE_SLEEP,
+                                .culprit = thread,
+                                .cause_ns = {[CAUSE_SLEEP] = phase_ns(late)},
+                                .chain = g_memdup2(&link, sizeof link),
+                                .links = 1};
+    finder_keep(finder, &stall);
 }
 
-/* After a stall, a thread that keeps time does the cycles that it missed without sleeping between
- * them, so each period of a long cycle is allowed the usual work. */
-static void judge_cycle(struct finder *finder, const struct thread *thread, struct watch *watch,
-                        uint64_t end_ns)
+/* Nothing is to blame for a late start. Most likely there was no work, but a gate cannot know. */
+static void judge_silence(struct finder *finder, const struct thread *thread,
+                          const struct phase *late)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    uint64_t length_ns = end_ns - watch->cycle.begin_ns;
-    uint64_t periods = length_ns / habits->period_ns + 1;
-    uint64_t least_ns = habits->threshold_ns + watch->cycle_uncertainty_ns / 2;
-    if (length_ns < periods * habits->usual_cycle_ns + watch->cycle_reported_ns + least_ns ||
-        (periods == 1 && !habits->threshold_is_given))
+    const struct wait_place *place = place_at(&finder->survey->places, late->place);
+    bool has_timer = habits->routine.idle_kind == PLACE_TIMER;
+    bool has_ended = !(late->flags & PHASE_UNFINISHED) && !wait_ends_in_exit(habits, late);
+    if (!habits->routine.is_strict || place->kind == PLACE_PARKED)
         return;
-    if (length_ns < finder->kept_from_ns) {
-        finder->stalls->omitted += !watch->cycle_reported_ns;
-        return;
-    }
-    struct stall stall = {.thread = thread,
-                          .prio = watch->prio,
-                          .symptom = SYMPTOM_LONG_CYCLE,
-                          .begin_ns = watch->cycle.begin_ns,
-                          .end_ns = end_ns,
-                          .uncertainty_ns = watch->cycle_uncertainty_ns,
-                          .expected_ns = habits->usual_cycle_ns};
-    if (!finder_explain(finder, &stall, periods * habits->usual_run_ns, least_ns))
-        return;
-    /* If it was also held up, that has been told, and only too much work of its own is news. */
-    bool is_own = stall.chain->kind == LINK_RUNNING || stall.chain->kind == LINK_FAULTING;
-    if ((watch->cycle_reported_ns && !is_own) || is_fair_sharing(habits, &stall))
-        g_free(stall.chain);
-    else
-        finder_keep(finder, &stall);
+    if (has_timer && has_ended && (finder->survey->exact || place->stack) &&
+        phase_ns(late) >= 2 * habits->routine.period_ns)
+        keep_oversleeping(finder, thread, late);
+    else if (habits->threshold_is_given &&
+             (has_ended || thread->tid == finder->survey->trigger_tid ||
+              (late->flags & PHASE_UNFINISHED && (has_timer || !habits->routine.idle_kind))))
+        finder_doubt(finder, DOUBT_SILENCE, thread, late->begin_ns, late->end_ns);
 }
 
-/* The part of a sleep after the next cycle was due opens a stretch, if anything is to blame. */
-static void judge_sleep(struct finder *finder, const struct thread *thread, struct watch *watch,
-                        const struct phase *phase)
+void judge_late_start(struct finder *finder, const struct thread *thread, struct watch *watch,
+                      const struct phase *idling)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
-    uint64_t usual_sleep_ns = habits->period_ns - MIN(habits->usual_cycle_ns, habits->period_ns);
-    bool caught_up = phase->begin_ns - watch->cycle.begin_ns > habits->period_ns;
-    bool odd =
-        sleep_is_elsewhere(habits, phase) || is_odd(&habits->waker_key, phase_waker_key(phase));
-    struct phase late = *phase;
-    late.begin_ns = MAX(watch->cycle.begin_ns + habits->period_ns,
-                        phase->begin_ns + (caught_up ? habits->period_ns : usual_sleep_ns));
-    uint64_t least_ns = habits->threshold_is_given
-                            ? habits->threshold_ns
-                            : MAX(habits->threshold_ns, habits->period_ns / 2);
-    if (late.begin_ns + (odd ? 0 : least_ns) >= late.end_ns || phase_ns(phase) < least_ns)
+    uint64_t period_ns = habits->routine.period_ns;
+    uint64_t usual_sleep_ns = period_ns - MIN(habits->routine.job_ns, period_ns);
+    bool caught_up = idling->begin_ns - watch->job.begin_ns > period_ns;
+    struct phase late = *idling;
+    late.prio = (int16_t)watch->prio;
+    late.begin_ns = MAX(watch->job.begin_ns + period_ns,
+                        idling->begin_ns + (caught_up ? period_ns : usual_sleep_ns));
+    uint64_t least_ns = habits->threshold_is_given ? habits->threshold_ns
+                                                   : MAX(habits->threshold_ns, period_ns / 2);
+    if (late.begin_ns + least_ns >= late.end_ns || idling->unplaced_runs)
         return;
+    watch->overslept_ns = phase_ns(&late);
     struct stall trial = {.thread = thread,
-                          .prio = phase->prio,
+                          .prio = late.prio,
                           .symptom = SYMPTOM_LATE_START,
                           .begin_ns = late.begin_ns,
-                          .end_ns = late.end_ns};
-    if (!finder_explain(finder, &trial, 0, phase_ns(&late) / 2))
+                          .end_ns = late.end_ns,
+                          .uncertainty_ns = late.uncertainty_ns};
+    if (!finder_is_sure_of(finder, &trial, phase_ns(&late), habits->threshold_ns))
         return;
-    /* It was not between cycles at all, if it waited for something that it does not usually. */
-    if (odd && trial.chain->kind != LINK_PREEMPTED && trial.chain->kind != LINK_IRQ)
-        late.begin_ns = phase->begin_ns;
+    if (idling->flags & PHASE_UNFINISHED || wait_ends_in_exit(habits, idling) ||
+        !finder_explain(finder, &trial, 0, phase_ns(&late) / 2)) {
+        judge_silence(finder, thread, &late);
+        return;
+    }
     g_free(trial.chain);
     stretch_extend(&watch->stretch, &late);
-    watch->stretch.starts_late = late.begin_ns != phase->begin_ns;
+    watch->stretch.asleep_ns = 0;
+    watch->stretch.starts_late = true;
 }
 
-static void note_start(struct finder *finder, const struct thread *thread, struct watch *watch,
-                       uint64_t start_ns)
+void note_cycle_start(struct finder *finder, const struct thread *thread, struct watch *watch,
+                      uint64_t start_ns)
 {
-    const struct habits *habits = habits_of(finder->survey, thread);
-    struct cycle_starts *rhythm = &finder->rhythms[thread->index];
+    uint64_t period_ns = habits_of(finder->survey, thread)->routine.period_ns;
     uint64_t gap_ns = start_ns - watch->started_ns;
-    if (watch->started_ns && watch->cycle.previous_begin_ns &&
-        is_in_rhythm(habits, watch->started_ns, watch->cycle.begin_ns)) {
-        double off_ns = (double)gap_ns - (double)habits->period_ns;
-        rhythm->gaps++;
-        rhythm->total_ns += gap_ns;
-        rhythm->squares += off_ns * off_ns;
-        rhythm->longest_ns = MAX(rhythm->longest_ns, gap_ns);
-        if (is_near(gap_ns, habits->period_ns, finder->survey->blur_ns)) {
-            rhythm->regular_gaps++;
-            rhythm->regular_ns += gap_ns;
-        }
+    bool is_regular = is_near(gap_ns, period_ns, finder->survey->blur_ns);
+    struct cycle_starts *starts = &watch->starts;
+    /* Those before its first regular gap are its starting up, and after its last its ending. */
+    if (watch->started_ns && (is_regular || starts->regular_gaps)) {
+        double off_ns = (double)gap_ns - (double)period_ns;
+        starts->gaps++;
+        starts->total_ns += gap_ns;
+        starts->squares += off_ns * off_ns;
+        starts->longest_ns = MAX(starts->longest_ns, gap_ns);
+        starts->regular_gaps += is_regular;
+        starts->regular_ns += is_regular ? gap_ns : 0;
+        if (is_regular)
+            finder->timekeeping[thread->index].starts = *starts;
     }
     watch->started_ns = start_ns;
-    watch->starting = false;
-}
-
-static void follow_cycle(struct finder *finder, const struct thread *thread, struct watch *watch,
-                         const struct phase *phase)
-{
-    const struct habits *habits = habits_of(finder->survey, thread);
-    enum cycle_turn turn = cycle_take(&watch->cycle, phase);
-    if (turn == CYCLE_BEGINS) {
-        watch->starting = true;
-        watch->cycle_reported_ns = watch->cycle_uncertainty_ns = 0;
-    }
-    if (watch->starting && phase->doing == DOING_RUN)
-        note_start(finder, thread, watch, phase->begin_ns);
-    if (turn != CYCLE_ENDED) {
-        watch->cycle_uncertainty_ns = MAX(watch->cycle_uncertainty_ns, phase->uncertainty_ns);
-    } else if (is_in_rhythm(habits, watch->cycle.begin_ns, phase->begin_ns)) {
-        judge_cycle(finder, thread, watch, phase->begin_ns);
-        if (phase->end_ns <= habits->regular_until_ns && !phase->unplaced_runs && !habits->is_loose)
-            judge_sleep(finder, thread, watch, phase);
-    }
-}
-
-void watch_periodic_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
-                          struct phase phase)
-{
-    const struct habits *habits = habits_of(finder->survey, thread);
-    if (phase.doing == DOING_SLEEP &&
-        (sleep_is_astray(habits, &phase, PLACE_KERNEL) ||
-         sleep_is_astray(habits, &phase, PLACE_FUTEX)) &&
-        is_in_rhythm(habits, phase.begin_ns, phase.end_ns))
-        phase.doing = DOING_KERNEL; /* held up, whatever the blame turns out to be */
-    watch_phase(finder, thread, watch, &phase);
-    phase.prio = (int16_t)watch->prio;
-    follow_cycle(finder, thread, watch, &phase);
-}
-
-/* A cycle that never ends is a stall; a thread that is on its way out has left its loop. */
-void judge_last_cycle(struct finder *finder, const struct thread *thread, struct watch *watch)
-{
-    if (watch->cycle.awake && watch->cycle.begin_ns &&
-        watch->cycle.begin_ns <= habits_of(finder->survey, thread)->regular_until_ns &&
-        watch->last_end_ns >= finder->end_ns)
-        judge_cycle(finder, thread, watch, finder->end_ns);
 }

@@ -9,13 +9,30 @@
 /* Polls can tell of a change of state this long after it. */
 #define HINDSIGHT_NS (20 * NS_PER_MS)
 
-/* A phase is told only when it ends, so a stretch that a long sleep follows would stay open, and
- * keep all that happens meanwhile. A periodic thread's sleep may yet turn out to be a stall. */
+/* A look from outside has found where a thread sleeps by then, if one ever does. */
+#define PLACE_KNOWN_AFTER_NS (250 * NS_PER_MS)
+
+/* Whether the thread is asleep, and nothing that is yet to be learnt could make a stall of that. */
+static bool is_at_rest(const struct finder *finder, const struct thread *thread,
+                       const struct watch *watch, const struct phase *open)
+{
+    uint64_t patience_ns = finder->survey->places.all->len > 1 && watch->job.is_judged
+                               ? PLACE_KNOWN_AFTER_NS
+                               : HINDSIGHT_NS + BRIEF_RUN_NS;
+    return open->doing == DOING_SLEEP && !watch->is_periodic &&
+           open->begin_ns + patience_ns < finder->history.state->now_ns &&
+           watch_idles_in(finder, thread, watch, open);
+}
+
+/* A phase is told only when it ends, so a stretch or a job that a long sleep follows would stay
+ * open, and keep all that happens meanwhile. */
 static void review_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
                            const struct phase *open)
 {
-    if (!phase_is_held_up(open) && !watch->is_periodic &&
-        open->begin_ns + HINDSIGHT_NS + BRIEF_RUN_NS < finder->history.state->now_ns)
+    if (is_at_rest(finder, thread, watch, open))
+        end_job(finder, thread, watch, open->begin_ns, JOB_ENDS_IN_IDLING);
+    else if (!phase_is_held_up(open) && open->doing != DOING_SLEEP &&
+             open->begin_ns + HINDSIGHT_NS + BRIEF_RUN_NS < finder->history.state->now_ns)
         close_stretch(finder, thread, watch);
     if (watch->stretch.open && finder->phases_until_epoch <= 0 &&
         watch->stretch.begin_ns < finder->epoch_ns) {
@@ -26,8 +43,7 @@ static void review_stretch(struct finder *finder, const struct thread *thread, s
 }
 
 /* The earliest time that explaining a stall of this thread could yet look at. */
-static uint64_t earliest_concern_ns(const struct habits *habits, const struct watch *watch,
-                                    const struct phase *open)
+static uint64_t earliest_concern_ns(const struct watch *watch, const struct phase *open)
 {
     uint64_t earliest_ns = phase_is_held_up(open) ? open->begin_ns : NEVER_NS;
     if (watch->stretch.open)
@@ -36,10 +52,8 @@ static uint64_t earliest_concern_ns(const struct habits *habits, const struct wa
     if (watch->spans && watch->spans->len)
         earliest_ns =
             MIN(earliest_ns, g_array_index(watch->spans, struct deadline_span, 0).begin_ns);
-    if (habits->period_ns && watch->cycle.begin_ns >= habits->regular_from_ns &&
-        watch->cycle.begin_ns <= habits->regular_until_ns && open->doing != DOING_DEAD &&
-        (watch->cycle.awake || watch->cycle.begin_ns < habits->regular_until_ns))
-        earliest_ns = MIN(earliest_ns, watch->cycle.begin_ns);
+    if (watch->job.is_open && (watch->job.is_judged || watch->job.feeder))
+        earliest_ns = MIN(earliest_ns, watch->job.begin_ns);
     return earliest_ns;
 }
 
@@ -56,7 +70,7 @@ static void review_needs(struct finder *finder)
         const struct thread *thread = catalog_thread(survey->catalog, i);
         const struct phase open = activity_open_phase(&finder->activity, thread, NEVER_NS);
         review_stretch(finder, thread, watch, &open);
-        needed_ns = MIN(needed_ns, earliest_concern_ns(&survey->threads[i], watch, &open));
+        needed_ns = MIN(needed_ns, earliest_concern_ns(watch, &open));
         stalled += watch->so_far != NULL;
     }
     finder->history.needed_from_ns = needed_ns - MIN(needed_ns, HINDSIGHT_NS);
@@ -76,19 +90,19 @@ static void take_phase(void *self, const struct thread *thread, const struct pha
     history_add(&finder->history, thread, phase);
     if (watch->latency)
         note_latency(watch->latency, phase);
-    if (watch->is_active && watch->is_periodic)
-        watch_periodic_phase(finder, thread, watch, *phase);
-    else if (watch->is_active)
+    if (watch->is_active)
         watch_phase(finder, thread, watch, phase);
     if (!finder->phases_until_review--)
         review_needs(finder);
 }
 
-static void end_watch(struct finder *finder, const struct thread *thread, uint64_t end_ns)
+static void end_watch(struct finder *finder, const struct thread *thread, uint64_t end_ns,
+                      enum job_end end)
 {
     struct watch *watch = &finder->watches[thread->index];
     end_spans(finder, thread, 0, end_ns, true);
-    close_stretch(finder, thread, watch);
+    end_job(finder, thread, watch, end_ns, end);
+    finder->timekeeping[thread->index].worst_late_ns = watch->worst_late_ns;
     watch->is_active = false;
 }
 
@@ -100,19 +114,20 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS)
         for (uint32_t i = 0; i < finder->survey->thread_count; i++)
             end_spans(finder, catalog_thread(finder->survey->catalog, i), 0, event->time_ns, false);
-    if (!is_suspect(habits_of(finder->survey, thread)))
+    if (thread->index >= finder->survey->thread_count || !finder->watches[thread->index].is_active)
         return;
     if (event->kind == KIND_SPAN_BEGIN)
         begin_span(finder, thread, event);
     else if (event->kind == KIND_SPAN_END)
         end_spans(finder, thread, event->as.span_end.depth, event->time_ns, true);
     else if (event->kind == KIND_THREAD_EXIT)
-        end_watch(finder, thread, event->time_ns);
+        end_watch(finder, thread, event->time_ns, JOB_ENDS_IN_EXIT);
 }
 
 static void expect(void *self, const struct thread *thread)
 {
-    prefetch_bytes(&((struct finder *)self)->watches[thread->index], sizeof(struct watch));
+    prefetch_bytes(&((struct finder *)self)->watches[thread->index],
+                   offsetof(struct watch, starts));
 }
 
 static void take_end(void *self)
@@ -121,10 +136,8 @@ static void take_end(void *self)
     for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
         const struct thread *thread = catalog_thread(finder->survey->catalog, i);
         struct watch *watch = &finder->watches[i];
-        bool exited = !watch->is_active;
-        end_watch(finder, thread, finder->end_ns);
-        if (watch->is_periodic && !exited)
-            judge_last_cycle(finder, thread, watch);
+        end_watch(finder, thread, finder->end_ns,
+                  watch->last_end_ns >= finder->end_ns ? JOB_ENDS_WITH_TRACE : JOB_ENDS_IN_EXIT);
         if (watch->spans)
             g_array_unref(watch->spans);
     }
@@ -133,12 +146,20 @@ static void take_end(void *self)
 /* False if there is no thread to watch. */
 static bool begin_watches(struct finder *finder)
 {
+    const struct catalog *catalog = finder->survey->catalog;
+    bool was_launched =
+        *catalog_fact(catalog, "command") && !*catalog_fact(catalog, "window_from_ns");
     bool any = false;
     for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
-        any |= finder->watches[i].is_active = is_suspect(&finder->survey->threads[i]);
-        finder->watches[i].least_held_ns =
-            MIN(finder->survey->threads[i].threshold_ns, DEADLOCK_LEAST_NS);
-        finder->watches[i].is_periodic = finder->survey->threads[i].period_ns;
+        const struct thread *thread = catalog_thread(finder->survey->catalog, i);
+        const struct habits *habits = &finder->survey->threads[i];
+        struct watch *watch = &finder->watches[i];
+        any |= watch->is_active = is_suspect(finder->survey, habits);
+        watch->least_held_ns = MIN(habits->threshold_ns, DEADLOCK_LEAST_NS);
+        watch->is_periodic = watch->is_active && habits->routine.period_ns;
+        watch->late_job_ns = habits->has_routine ? habits->late_job_ns : NEVER_NS;
+        watch->is_settled = habits->threshold_is_given ||
+                            !(thread->start_ns || (was_launched && thread->flags & THREAD_TRACED));
     }
     const GArray *timings = finder->stalls->timings;
     for (guint i = 0; i < timings->len && !finder->survey->has_latencies; i++) {
@@ -149,14 +170,14 @@ static bool begin_watches(struct finder *finder)
 }
 
 void finder_run(struct stalls *stalls, const struct selection *everyone,
-                struct cycle_starts *rhythms)
+                struct timekeeping *timekeeping)
 {
     static const uint8_t kinds[] = {KIND_SPAN_BEGIN, KIND_SPAN_END, KIND_THREAD_EXIT, KIND_LOSS, 0};
     g_autofree struct watch *watches = g_new0(struct watch, stalls->survey->thread_count);
     struct finder finder = {.stalls = stalls,
                             .survey = stalls->survey,
                             .watches = watches,
-                            .rhythms = rhythms,
+                            .timekeeping = timekeeping,
                             .steps_granted = STEPS_AT_FIRST,
                             .kept_most = STALLS_KEPT_MOST,
                             .end_ns = everyone->end_ns};

@@ -11,9 +11,14 @@ struct cycle_starts {
     double squares;                    /* the sum of each gap's squared distance from the period */
 };
 
-/* Adds to the list and to `omitted`, and fills in a rhythm for each thread of the survey. */
+struct timekeeping {
+    struct cycle_starts starts;
+    uint64_t worst_late_ns; /* of its jobs */
+};
+
+/* Adds to the list, to `omitted` and to `doubt`, and fills in an item for each thread. */
 void finder_run(struct stalls *stalls, const struct selection *everyone,
-                struct cycle_starts *rhythms);
+                struct timekeeping *timekeeping);
 
 /* Sorts a list of stalls, longest first. */
 void stalls_sort(GPtrArray *list);

@@ -58,6 +58,16 @@ static void fold_into_deadline(struct folding *folding, const struct stall *miss
     }
 }
 
+/* A less urgent holder's stall is told as part of its waiter's. So is a long job or a sleep of any
+ * thread that was waited for, which is a fault only because it was. */
+static bool is_told_by_waiter(const struct stall *waiter, const struct stall *other)
+{
+    return other->prio > waiter->prio ||
+           (other->prio == waiter->prio && other->culprit == other->thread &&
+            other->symptom != SYMPTOM_BACKLOG &&
+            (other->cause == CAUSE_OVERRUN || other->cause >= CAUSE_SLEEP));
+}
+
 static void fold_along(struct folding *folding, guint own, const struct stall_link *link)
 {
     const struct stall *stall = folding->stalls[own];
@@ -70,9 +80,9 @@ static void fold_along(struct folding *folding, guint own, const struct stall_li
             continue;
         if (stall->symptom == SYMPTOM_LATE_START && twice_ns > stall_duration_ns(stall))
             folding->folded[own] = true; /* its work came late, from a thread that was stalled */
-        else if (other->symptom != SYMPTOM_DEADLINE && other->prio > stall->prio &&
+        else if (other->symptom != SYMPTOM_DEADLINE && is_told_by_waiter(stall, other) &&
                  twice_ns > MIN(stall_duration_ns(other), stall_duration_ns(stall)))
-            folding->folded[at] = true; /* a less urgent holder's part in this stall */
+            folding->folded[at] = true;
     }
 }
 

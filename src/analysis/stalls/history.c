@@ -202,10 +202,12 @@ static void take_wait(struct history *history, const struct thread *thread,
             last->releaser = state_thread_if_any(history->state, event->as.wait_end.waker_tid);
         }
     }
+    uint64_t last_end_ns = last ? last->end_ns : 0;
     if (event->kind == KIND_WAIT_BEGIN &&
-        (wait_is_for_lock(event) || event->as.wait_begin.type == LOCK_FUTEX))
+        (wait_is_for_lock(event) || event->as.wait_begin.type == LOCK_FUTEX ||
+         event->as.wait_begin.type == LOCK_SEMAPHORE))
         *(struct lock_wait *)ring_add(history, waits, sizeof *last) = (struct lock_wait){
-            .begin_ns = event->time_ns,
+            .begin_ns = MAX(time_before(event, event->as.wait_begin.age_ns), last_end_ns),
             .end_ns = NEVER_NS,
             .lock = event->as.wait_begin.lock,
             .lock_name = lock_name(history, thread, event->as.wait_begin.lock),

@@ -41,7 +41,7 @@ struct stack_sample {
 
 struct thread_history {
     struct time_ring phases, samples;
-    struct time_ring waits; /* for locks, and for futexes that may be locks */
+    struct time_ring waits; /* for locks, and for what may serve as one */
 };
 
 struct cpu_history {

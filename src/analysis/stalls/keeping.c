@@ -41,13 +41,35 @@ void finder_keep(struct finder *finder, const struct stall *stall)
         return;
     }
     g_ptr_array_add(finder->stalls->list, g_memdup2(stall, sizeof *stall));
-    if (finder->steps > finder->steps_granted) {
+    if (finder->steps > finder->steps_granted && finder->kept_most > STALLS_KEPT_LEAST) {
         finder->kept_most =
             MAX(MIN(finder->kept_most, finder->stalls->list->len) / 2, STALLS_KEPT_LEAST);
         finder->steps_granted = finder->steps + STEPS_AFTER_CUT;
         finder_trim(finder);
     } else if (finder->stalls->list->len >= 2 * finder->kept_most)
         finder_trim(finder);
+}
+
+void finder_doubt(struct finder *finder, enum doubt_kind kind, const struct thread *thread,
+                  uint64_t begin_ns, uint64_t end_ns)
+{
+    struct doubt *longest = &finder->stalls->doubt;
+    if (end_ns - begin_ns > longest->end_ns - longest->begin_ns)
+        *longest = (struct doubt){kind, thread, begin_ns, end_ns};
+}
+
+/* The usual errors of a time's two edges seldom add up, but an edge that polls could hardly place
+ * may be anywhere in its range. */
+bool finder_is_sure_of(struct finder *finder, const struct stall *stall, uint64_t measured_ns,
+                       uint64_t least_ns)
+{
+    uint64_t error_ns =
+        stall->uncertainty_ns - MIN(stall->uncertainty_ns / 2, finder->survey->blur_ns);
+    if (measured_ns >= least_ns + error_ns)
+        return true;
+    if (measured_ns >= least_ns && habits_of(finder->survey, stall->thread)->threshold_is_given)
+        finder_doubt(finder, DOUBT_BLURRED, stall->thread, stall->begin_ns, stall->end_ns);
+    return false;
 }
 
 void finder_blame(struct finder *finder, struct cause_tree *tree, uint64_t begin_ns,

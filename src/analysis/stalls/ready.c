@@ -130,7 +130,8 @@ static bool is_inversion(const struct cause_tree *tree, const struct trail *trai
 {
     int victim = rank_of(tree->victim, tree->victim_prio);
     int runner = rank_of(link->other, link->other_prio);
-    return trail->role == ROLE_HOLDER && rank_of(link->thread, link->prio) > victim &&
+    return (trail->role == ROLE_HOLDER || trail->role == ROLE_PEER) &&
+           rank_of(link->thread, link->prio) > victim &&
            (runner > victim || (runner == victim && !prio_is_real_time(tree->victim, victim)));
 }
 
@@ -183,8 +184,8 @@ static bool blame_quota(struct cause_tree *tree, const struct trail *trail,
     return true;
 }
 
-void blame_ready(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
-                 int next_cpu)
+static void blame_stints(struct cause_tree *tree, const struct trail *trail,
+                         const struct phase *phase, int next_cpu)
 {
     struct stall_link ready = tree_link(tree, trail, phase, LINK_PREEMPTED, CAUSE_PREEMPTED);
     const struct thread *limit_user = NULL;
@@ -221,6 +222,17 @@ void blame_ready(struct cause_tree *tree, const struct trail *trail, const struc
     }
 }
 
+void blame_ready(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
+                 int next_cpu)
+{
+    struct phase part = *phase;
+    struct time_samples samples =
+        time_samples_of(tree, phase->begin_ns, phase->end_ns,
+                        history_stints_in(tree->history, phase->begin_ns, phase->end_ns));
+    while (time_samples_next(&samples, &part.begin_ns, &part.end_ns))
+        blame_stints(tree, trail, &part, next_cpu);
+}
+
 static uint64_t irqs_taken_since_ns(const struct time_ring *irqs, const struct phase *phase)
 {
     uint64_t since_ns = phase->end_ns;
@@ -246,7 +258,8 @@ uint64_t cpu_taken_since_ns(const struct cause_tree *tree, const struct trail *t
     uint64_t free_until_ns = phase->begin_ns;
     struct phase_walk walk = walk_cpu(tree->history, cpu, phase->begin_ns, phase->end_ns);
     for (struct phase stint; walk_next(&walk, &stint);)
-        if (rank_of(runner_of(tree, &stint), stint.prio) > rank && phase_ns(&stint) > SLIVER_NS)
+        if (rank_of(runner_of(tree, &stint), stint.prio) > rank && phase_ns(&stint) > SLIVER_NS &&
+            (stint.doing != DOING_UNKNOWN || tree->survey->sees_others))
             free_until_ns = stint.end_ns;
     return MIN(since_ns, free_until_ns);
 }

@@ -15,7 +15,8 @@ struct stretch {
     int prio;
     uint64_t begin_ns, end_ns;
     uint64_t uncertainty_ns;
-    uint64_t held_ns, ready_ns;
+    uint64_t held_ns;
+    uint64_t ready_ns, asleep_ns;       /* parts of that; the second is in waits within a job */
     uint64_t credit_ns, best_credit_ns; /* time held up, less RUN_WEIGHT times that running */
 };
 
@@ -25,6 +26,7 @@ static inline void stretch_extend(struct stretch *stretch, const struct phase *p
         *stretch = (struct stretch){.open = true, .prio = phase->prio, .begin_ns = phase->begin_ns};
     stretch->held_ns += phase_ns(phase);
     stretch->ready_ns += phase->doing == DOING_READY ? phase_ns(phase) : 0;
+    stretch->asleep_ns += phase->doing == DOING_SLEEP ? phase_ns(phase) : 0;
     stretch->credit_ns += phase_ns(phase);
     stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, phase->uncertainty_ns);
     if (stretch->credit_ns >= stretch->best_credit_ns) {
@@ -37,7 +39,7 @@ static inline void stretch_extend(struct stretch *stretch, const struct phase *p
 static inline bool stretch_goes_through(struct stretch *stretch, const struct phase *phase)
 {
     bool may_be_brief = phase->doing == DOING_RUN || phase->doing == DOING_STOPPED ||
-                        (phase->doing == DOING_SLEEP && !phase_is_rest(phase));
+                        (phase->doing == DOING_SLEEP && !phase_is_sleep(phase));
     uint64_t cost_ns = RUN_WEIGHT * phase_ns(phase);
     if (!may_be_brief || cost_ns > stretch->credit_ns)
         return false;

@@ -2,16 +2,16 @@
 
 #include "base/clock.h"
 
-#define PERIOD_LEAST_NS (100 * NS_PER_US)
-#define CYCLES_LEAST 8
-/* A thread is periodic if this share of its cycles is near the median. */
-#define REGULAR_SHARE 0.6
-
 /* Without a threshold from the user; docs/why.md lists these. */
 #define REAL_TIME_LEAST_NS (1 * NS_PER_MS)
 #define REAL_TIME_NS (4 * NS_PER_MS)
 #define REAL_TIME_READY_MOST_NS (20 * NS_PER_MS)
 #define BUSY_RUN_NS (50 * NS_PER_MS)
+/* With no period to hold it to, a job is late from so many times the length of the thread's longer
+ * ones; an ordinary thread's also needs to be long enough for a person to notice. */
+#define LATE_JOB_TIMES 8
+#define REAL_TIME_LATE_JOB_TIMES 2
+#define LATE_JOB_LEAST_NS (30 * NS_PER_MS)
 
 #define TALLIES_MOST 500000
 #define PAIRS_MOST 500000
@@ -24,7 +24,7 @@ static inline void vote(struct majority *majority, uint32_t value)
     majority->lead += majority->value == value ? 1 : UINT64_MAX;
 }
 
-/* With thousands of threads, their histograms do not fit in the cache. So the more cycles a thread
+/* With thousands of threads, their histograms do not fit in the cache. So the more waits a thread
  * has had, the fewer are measured. Returns how many this one stands for, or 0. */
 static inline uint32_t take_turn(struct thinning *thinning)
 {
@@ -41,45 +41,37 @@ static inline uint32_t take_turn(struct thinning *thinning)
     return weight;
 }
 
-static void note_gap(struct habits *habits, uint64_t blur_ns)
+static inline void take_sleep(const struct habit_survey *survey, struct habits *habits,
+                              const struct phase *sleep)
 {
-    const struct cycle *cycle = &habits->cycle;
-    uint64_t gap_ns = cycle->begin_ns - cycle->previous_begin_ns;
-    if (habits->weight)
-        histogram_add_many(&habits->gaps, gap_ns, habits->weight);
-    if (is_near(gap_ns, habits->last_gap_ns, blur_ns)) {
-        habits->regular_until_ns = cycle->begin_ns;
-        if (!habits->regular_from_ns)
-            habits->regular_from_ns = cycle->previous_begin_ns - habits->last_gap_ns;
-    }
-    habits->last_gap_ns = gap_ns;
+    sleep_log_add(&habits->sleeps.all, survey->log_size, sleep, habits->awake_run_ns,
+                  habits->follows);
+    if (sleep->place && place_at(&survey->places, sleep->place)->call_key)
+        sleep_log_add(&habits->sleeps.with_stack, survey->log_size, sleep, 0, false);
+    if (sleep->place)
+        habits->longest_placed_ns = MAX(habits->longest_placed_ns, phase_ns(sleep));
+    if (sleep->flags & PHASE_NEVER_READY)
+        habits->longest_unwoken_ns = MAX(habits->longest_unwoken_ns, phase_ns(sleep));
+    if (habits->is_awake && habits->follows)
+        habits->longest_awake_ns = MAX(habits->longest_awake_ns, sleep->begin_ns - habits->woke_ns);
+    habits->woke_ns = sleep->end_ns;
+    habits->awake_run_ns = 0;
+    habits->is_awake = false;
+    habits->follows = true;
 }
 
-/* Histograms take a few kilobytes each, which short-lived threads are not worth. */
-static void take_cycle(const struct habit_survey *survey, struct habits *habits,
-                       const struct phase *phase)
+static inline void follow_sleeps(const struct habit_survey *survey, struct habits *habits,
+                                 const struct phase *phase)
 {
-    enum {
-        CYCLES_UNMEASURED = 2
-    };
-    enum cycle_turn turn = cycle_take(&habits->cycle, phase);
-    if (turn == CYCLE_BEGINS)
-        habits->weight =
-            ++habits->cycles > CYCLES_UNMEASURED ? take_turn(&habits->cycle_thinning) : 0;
-    if (turn == CYCLE_BEGINS && habits->cycle.previous_begin_ns)
-        note_gap(habits, survey->activity->blur_ns);
-    if (turn != CYCLE_ENDED)
-        return;
-    habits->unplaced_runs += phase->unplaced_runs;
-    habits->first_rest_ns = habits->first_rest_ns ? habits->first_rest_ns : phase->begin_ns;
-    habits->last_rest_ns = phase->end_ns;
-    if (phase->place_key)
-        vote(&habits->place_key, phase->place_key);
-    vote(&habits->waker_key, phase_waker_key(phase));
-    if (habits->cycle.begin_ns && habits->weight) {
-        histogram_add_many(&habits->lengths, phase->begin_ns - habits->cycle.begin_ns,
-                           habits->weight);
-        histogram_add_many(&habits->runs, habits->cycle.run_ns, habits->weight);
+    if (phase_is_sleep(phase)) {
+        take_sleep(survey, habits, phase);
+    } else if (phase->doing == DOING_UNKNOWN) {
+        habits->follows = false;
+        habits->is_awake = true;
+    } else if (phase->doing != DOING_SLEEP) {
+        habits->wakeups += !habits->is_awake;
+        habits->is_awake = true;
+        habits->awake_run_ns += phase->doing == DOING_RUN ? phase_ns(phase) : 0;
     }
 }
 
@@ -106,7 +98,7 @@ static void take_phase(void *self, const struct thread *thread, const struct pha
 {
     const struct habit_survey *survey = self;
     struct habits *habits = habits_of(survey, thread);
-    take_cycle(survey, habits, phase);
+    follow_sleeps(survey, habits, phase);
     if (habits->watched)
         take_watched_phase(survey, habits, phase);
 }
@@ -132,6 +124,7 @@ static void take_interval(void *self, const struct interval *interval)
     vote(&habits->prios, (uint32_t)interval->prio);
     habits->run_ns += length_ns;
     habits->longest_stint_ns = MAX(habits->longest_stint_ns, length_ns);
+    survey->sees_others |= interval->thread->index == THREAD_INDEX_IDLE;
     habits->cpus |= UINT64_C(1) << (interval->cpu & 63);
 
     const struct thread **preempted = &survey->preempted[interval->cpu];
@@ -157,7 +150,7 @@ static void take_irq(void *self, const struct irq_span *span)
 
 static void expect(void *self, const struct thread *thread)
 {
-    prefetch_bytes(habits_of(self, thread), offsetof(struct habits, gaps));
+    prefetch_bytes(habits_of(self, thread), offsetof(struct habits, ready));
 }
 
 static GArray *with_tally(struct habit_survey *survey, GArray *tallies, const struct event *event,
@@ -189,6 +182,8 @@ static void take_event(void *self, const struct event *event, const struct threa
         idmap_put(&survey->quotas, pid,
                   with_tally(survey, idmap_get(&survey->quotas, pid), event,
                              event->as.throttled.interval_ns, (struct counter_reading){0}));
+    else if (event->kind == KIND_THREAD_EXIT)
+        habits->exit_ns = event->time_ns;
     else
         habits->has_deadlines |= event->as.span_begin.deadline_ns != 0;
 }
@@ -229,66 +224,26 @@ bool survey_was_over_quota(const struct habit_survey *survey, const struct threa
     return sum_tallies(idmap_get(&survey->quotas, (uint32_t)thread->pid), begin_ns, end_ns).end_ns;
 }
 
-struct nearness {
-    uint64_t usual_ns, blur_ns, count;
-};
-
-static void count_near(void *context, uint64_t low, uint64_t high, uint64_t count)
-{
-    struct nearness *nearness = context;
-    if (is_near(low + (high - low) / 2, nearness->usual_ns, nearness->blur_ns))
-        nearness->count += count;
-}
-
-static void learn_period(struct habits *habits, uint64_t blur_ns)
-{
-    struct nearness near = {histogram_percentile(&habits->gaps, 0.5), blur_ns, 0};
-    histogram_each(&habits->gaps, count_near, &near);
-    if (habits->cycles >= CYCLES_LEAST && near.usual_ns >= PERIOD_LEAST_NS &&
-        (double)near.count >= REGULAR_SHARE * (double)habits->gaps.count)
-        habits->period_ns = near.usual_ns;
-    habits->usual_cycle_ns = histogram_percentile(&habits->lengths, 0.5);
-    habits->usual_run_ns = histogram_percentile(&habits->runs, 0.5);
-}
-
-/* A real-time thread whose cycles are blurred by coarse timers, or are too brief for polls to time,
- * may still be caught running long or sleeping in an odd place. */
-static void learn_loose_period(struct habits *habits, const struct thread *thread)
-{
-    uint64_t wakeups = habits->cycles + habits->unplaced_runs;
-    bool unplaced = 4 * habits->unplaced_runs >= wakeups;
-    bool steady = !habits->period_ns && habits->gaps.count &&
-                  histogram_percentile(&habits->gaps, 0.85) <=
-                      histogram_percentile(&habits->gaps, 0.5) / 2 * 5;
-    if (wakeups < CYCLES_LEAST || !(unplaced || steady) || !prio_is_real_time(thread, habits->prio))
-        return;
-    habits->is_loose = true;
-    habits->period_ns = (habits->last_rest_ns - habits->first_rest_ns) / wakeups;
-    habits->regular_from_ns = habits->first_rest_ns;
-    habits->regular_until_ns = habits->last_rest_ns;
-    if (habits->unplaced_runs > habits->cycles)
-        habits->usual_cycle_ns = habits->usual_run_ns = 0;
-}
-
 /* Sharing the CPU is what a scheduler is for, so a wait for it must also stand out from the
  * thread's other waits; and a thread that only computes is in no hurry at all. */
 static void learn_thresholds(struct habits *habits, const struct thread *thread)
 {
     bool real_time = prio_is_real_time(thread, habits->prio);
-    bool busy = habits->run_ns / (habits->cycles + 1) >= BUSY_RUN_NS;
+    bool busy = habits->run_ns / (habits->wakeups + 1) >= BUSY_RUN_NS;
     uint64_t most_ns = real_time ? REAL_TIME_READY_MOST_NS : ORDINARY_READY_MOST_NS;
-    uint64_t routine_ns = habits->ready.count < CYCLES_LEAST
-                              ? 0
-                              : 3 * histogram_percentile(&habits->ready, busy ? 0.9 : 0.7);
+    uint64_t accustomed_ns = habits->ready.count < JOBS_LEAST
+                                 ? 0
+                                 : 3 * histogram_percentile(&habits->ready, busy ? 0.9 : 0.7);
     habits->threshold_ns = real_time ? REAL_TIME_NS : ORDINARY_NS;
-    if (real_time && habits->period_ns && !habits->is_loose)
-        habits->threshold_ns = CLAMP(habits->period_ns / 3, REAL_TIME_LEAST_NS, REAL_TIME_NS);
+    if (real_time && habits->routine.period_ns)
+        habits->threshold_ns =
+            CLAMP(habits->routine.period_ns / 3, REAL_TIME_LEAST_NS, REAL_TIME_NS);
     if (thread->policy == POLICY_IDLE)
         habits->ready_threshold_ns = NEVER_NS;
     else if (busy && !real_time)
-        habits->ready_threshold_ns = MAX(routine_ns, most_ns);
+        habits->ready_threshold_ns = MAX(accustomed_ns, most_ns);
     else
-        habits->ready_threshold_ns = CLAMP(routine_ns, habits->threshold_ns, most_ns);
+        habits->ready_threshold_ns = CLAMP(accustomed_ns, habits->threshold_ns, most_ns);
 }
 
 /* What set off a flight recorder is a stall by the user's own measure. */
@@ -302,6 +257,41 @@ static void heed_trigger(const struct habit_survey *survey, struct habits *habit
     habits->threshold_is_given = true;
 }
 
+/* A thread that mostly waits for its children, or for room to write, is getting through a batch:
+ * nobody is waiting for any one of its jobs. */
+static void learn_late_job(struct habits *habits, const struct thread *thread)
+{
+    const struct routine *routine = &habits->routine;
+    bool is_batch = routine->idle_kind == PLACE_CHILD || routine->idle_kind == PLACE_OUTPUT;
+    uint64_t least_ns;
+    habits->has_routine = habits->threshold_is_given
+                              ? routine->jobs >= JOBS_LEAST / 2
+                              : routine->jobs >= JOBS_LEAST && (routine->period_ns || !is_batch);
+    if (habits->threshold_is_given)
+        least_ns = 0;
+    else if (routine->period_ns)
+        least_ns = routine->period_ns;
+    else if (prio_is_real_time(thread, habits->prio))
+        least_ns = REAL_TIME_LATE_JOB_TIMES * routine->long_job_ns;
+    else
+        least_ns = MAX(LATE_JOB_TIMES * routine->long_job_ns, LATE_JOB_LEAST_NS);
+    habits->late_job_ns = MAX(least_ns, routine->job_ns + habits->threshold_ns);
+}
+
+bool is_suspect(const struct habit_survey *survey, const struct habits *habits)
+{
+    bool ends_awake =
+        habits->is_awake && habits->woke_ns && habits->awake_run_ns >= habits->threshold_ns;
+    bool may_be_late = habits->has_routine && (habits->routine.waits_in_jobs ||
+                                               habits->longest_awake_ns >= habits->late_job_ns ||
+                                               habits->longest_placed_ns >= habits->threshold_ns);
+    return habits->watched &&
+           (may_be_late || ends_awake || habits->longest_awake_ns >= BACKLOG_LEAST_NS ||
+            habits->routine.period_ns || habits->has_deadlines || habits->may_end_deadlocked ||
+            habits->most_held_ns >= habits->threshold_ns ||
+            (!survey->sees_others && habits->longest_unwoken_ns >= habits->threshold_ns));
+}
+
 static void conclude(struct habit_survey *survey, const struct thread *thread,
                      uint64_t threshold_ns)
 {
@@ -310,24 +300,21 @@ static void conclude(struct habit_survey *survey, const struct thread *thread,
                        ? (int)habits->prios.value
                        : thread->prio;
     habits->handles_irqs = thread_handles_irqs(thread);
-    learn_period(habits, survey->blur_ns);
-    learn_loose_period(habits, thread);
+    routine_learn(&habits->routine, &habits->sleeps, &survey->places, survey->blur_ns);
     habits->threshold_is_given = threshold_ns;
     habits->threshold_ns = habits->ready_threshold_ns = threshold_ns;
     if (!threshold_ns)
         learn_thresholds(habits, thread);
     if (!threshold_ns && thread->tid == survey->trigger_tid)
         heed_trigger(survey, habits);
-    histogram_free(&habits->gaps);
-    histogram_free(&habits->lengths);
-    histogram_free(&habits->runs);
+    learn_late_job(habits, thread);
     histogram_free(&habits->ready);
 }
 
 static void choose_watched(struct habit_survey *survey, const struct selection *selection)
 {
     unsigned all_flags = 0;
-    unsigned count = 0;
+    survey->watched = g_ptr_array_new();
     for (uint32_t i = 0; i < survey->thread_count; i++)
         all_flags |= catalog_thread(survey->catalog, i)->flags;
     for (uint32_t i = THREAD_INDEX_IDLE + 1; i < survey->thread_count; i++) {
@@ -337,15 +324,18 @@ static void choose_watched(struct habit_survey *survey, const struct selection *
                                      : all_flags & THREAD_TRACED
                                          ? thread->flags & THREAD_TRACED
                                          : !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
-        count += survey->threads[i].watched;
+        if (survey->threads[i].watched)
+            g_ptr_array_add(survey->watched, catalog_thread(survey->catalog, i));
     }
-    survey->has_latencies = count <= TIMINGS_MOST;
+    survey->has_latencies = survey->watched->len <= TIMINGS_MOST;
+    survey->log_size = sleep_log_size(survey->thread_count);
 }
 
 struct habit_survey *survey_run(const struct selection *selection, const struct selection *everyone,
                                 uint64_t threshold_ns, GStringChunk *names)
 {
-    static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_SPAN_BEGIN, 0};
+    static const uint8_t kinds[] = {KIND_FAULTS, KIND_THROTTLED, KIND_SPAN_BEGIN, KIND_THREAD_EXIT,
+                                    0};
     struct habit_survey *survey = g_new0(struct habit_survey, 1);
     struct activity activity;
     struct pass pass;
@@ -396,6 +386,7 @@ void survey_free(struct habit_survey *survey)
     idmap_free(&survey->preemptions, NULL);
     idmap_free(&survey->quotas, free_tallies);
     places_free(&survey->places);
+    g_ptr_array_unref(survey->watched);
     g_free(survey->threads);
     g_free(survey);
 }

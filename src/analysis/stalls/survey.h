@@ -4,6 +4,7 @@
 #define STINT_ANALYSIS_STALLS_SURVEY_H
 
 #include "analysis/stalls.h"
+#include "analysis/stalls/routine.h"
 #include "analysis/stalls/stretch.h"
 
 /* What counts as a stall of a thread that is not real-time, unless the user says. */
@@ -13,53 +14,18 @@
  */
 #define DEADLOCK_LEAST_NS (10 * NS_PER_MS)
 
-/* A thread's present cycle, which runs from the end of one sleep to the start of the next. */
-struct cycle {
-    bool awake;
-    uint64_t begin_ns; /* 0 if its start was not seen */
-    uint64_t previous_begin_ns;
-    uint64_t run_ns;
-};
+/* With fewer jobs than this, none can be called unusual; half as many do if there is a deadline. */
+#define JOBS_LEAST 8
 
-enum cycle_turn {
-    CYCLE_GOES_ON,
-    CYCLE_BEGINS, /* with this phase */
-    CYCLE_ENDED,  /* just before this phase */
-};
-
-static inline enum cycle_turn cycle_take(struct cycle *cycle, const struct phase *phase)
-{
-    if (phase->doing == DOING_UNKNOWN) {
-        *cycle = (struct cycle){.awake = true};
-        return CYCLE_GOES_ON;
-    }
-    bool was_awake = cycle->awake;
-    cycle->awake = !phase_is_rest(phase) && (was_awake || phase->doing != DOING_SLEEP);
-    if (cycle->awake && !was_awake)
-        *cycle = (struct cycle){true, phase->begin_ns, cycle->begin_ns, 0};
-    if (phase->doing == DOING_RUN)
-        cycle->run_ns += phase_ns(phase);
-    return cycle->awake == was_awake ? CYCLE_GOES_ON : was_awake ? CYCLE_ENDED : CYCLE_BEGINS;
-}
-
-/* Within a sixth, or within what can be told by times that have this blur, up to a half. */
-static inline bool is_near(uint64_t value_ns, uint64_t usual_ns, uint64_t blur_ns)
-{
-    return MAX(value_ns, usual_ns) - MIN(value_ns, usual_ns) <=
-           CLAMP(blur_ns, usual_ns / 6, usual_ns / 2);
-}
+/* A stage has a backlog once it has been busy for so many cycles of the thread that feeds it. */
+#define BACKLOG_CYCLES_LEAST 16
+#define BACKLOG_LEAST_NS (200 * NS_PER_MS)
 
 /* The value that most votes went to, if there is one (Boyer and Moore's method). */
 struct majority {
     uint32_t value;
     uint64_t lead, votes;
 };
-
-/* Whether a value departs from a clear majority. */
-static inline bool is_odd(const struct majority *majority, uint32_t value)
-{
-    return value != majority->value && 4 * majority->lead >= majority->votes;
-}
 
 /* A count that describes the time from begin_ns to end_ns. */
 struct counter_reading {
@@ -76,27 +42,31 @@ struct thinning {
  * phase comes first. */
 struct habits {
     bool watched;
-    uint32_t weight;    /* while surveying: of the present cycle */
-    struct cycle cycle; /* likewise, and the samplers and the stretch */
-    struct thinning cycle_thinning, ready_thinning;
+    /* While surveying. */
+    bool is_awake, follows; /* the second is false after a gap, until it has slept again */
+    uint64_t woke_ns, awake_run_ns;
+    struct sleep_logs sleeps;
+    struct thinning ready_thinning;
     struct stretch stretch;
-    uint64_t most_held_ns; /* of a watched thread, in one stretch */
     struct majority prios;
+
+    uint64_t most_held_ns;     /* of a watched thread, in one stretch */
+    uint64_t longest_awake_ns; /* between two sleeps */
     uint64_t run_ns, longest_stint_ns;
     uint64_t cpus; /* a bit for each that it ran on, modulo 64 */
-    uint64_t cycles, last_gap_ns;
-    uint64_t regular_from_ns, regular_until_ns; /* leaves out starting up and shutting down */
-    uint64_t unplaced_runs, first_rest_ns, last_rest_ns;
-    struct majority place_key, waker_key;        /* of its sleeps */
-    struct histogram gaps, lengths, runs, ready; /* while surveying */
-    struct histogram latency;                    /* as in struct thread_timing */
+    uint64_t wakeups;
+    uint64_t longest_placed_ns;  /* of the sleeps whose place is known */
+    uint64_t longest_unwoken_ns; /* and of those whose wakeup was not seen */
+    struct histogram ready;      /* while surveying */
+    struct histogram latency;    /* as in struct thread_timing */
 
-    GArray *faults; /* struct counter_reading in order, or NULL */
+    uint64_t exit_ns; /* or 0 */
+    GArray *faults;   /* struct counter_reading in order, or NULL */
     bool has_deadlines, may_end_deadlocked, handles_irqs;
-    int prio;           /* that it usually ran at */
-    uint64_t period_ns; /* roughly; 0 unless it is periodic */
-    bool is_loose;      /* its cycles are uneven, or could not be timed: the period is their mean */
-    uint64_t usual_cycle_ns, usual_run_ns;
+    int prio; /* that it usually ran at */
+    struct routine routine;
+    bool has_routine;     /* it has had enough jobs for one of them to stand out */
+    uint64_t late_job_ns; /* the length from which one does */
 
     bool threshold_is_given; /* by the user */
     uint64_t threshold_ns;
@@ -118,6 +88,9 @@ struct habit_survey {
     int32_t trigger_tid;             /* the thread that set off a flight recorder, or 0 */
     struct habits *threads;          /* by index */
     size_t thread_count;
+    GPtrArray *watched; /* struct thread * */
+    unsigned log_size;
+    bool sees_others; /* the trace shows a CPU's idling, so not only the recorded program */
     /* Of every watched thread. With more than TIMINGS_MOST, the second pass times those listed. */
     bool has_latencies;
     struct idmap irqs;        /* to struct irq_habits */
@@ -142,11 +115,18 @@ static inline struct habits *habits_of(const struct habit_survey *survey,
 }
 
 /* Whether the second pass could find anything in a thread. */
-static inline bool is_suspect(const struct habits *habits)
+bool is_suspect(const struct habit_survey *survey, const struct habits *habits);
+
+static inline bool survey_idles_in(const struct habit_survey *survey, const struct thread *thread,
+                                   const struct phase *sleep)
 {
-    return habits->watched &&
-           (habits->period_ns || habits->has_deadlines || habits->may_end_deadlocked ||
-            habits->most_held_ns >= habits->threshold_ns);
+    return routine_idles_in(&habits_of(survey, thread)->routine, &survey->places, sleep);
+}
+
+/* Whether all that the thread did after this wait was to die, as when a signal ends it. */
+static inline bool wait_ends_in_exit(const struct habits *habits, const struct phase *wait)
+{
+    return habits->exit_ns && habits->exit_ns <= wait->end_ns + ORDINARY_NS;
 }
 
 static inline void note_latency(struct histogram *latency, const struct phase *phase)
@@ -158,13 +138,6 @@ static inline void note_latency(struct histogram *latency, const struct phase *p
 static inline bool prio_is_real_time(const struct thread *thread, int prio)
 {
     return prio < PRIO_FIRST_NICE || thread_is_of_rtos(thread);
-}
-
-/* Whether a sleep was somewhere other than the thread's usual ones. */
-static inline bool sleep_is_elsewhere(const struct habits *habits, const struct phase *phase)
-{
-    return phase->place_key && !(phase->flags & PHASE_OLD_CHANNEL) &&
-           is_odd(&habits->place_key, phase->place_key);
 }
 
 /* The sum of a thread's fault counts that overlap a time. */

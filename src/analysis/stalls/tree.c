@@ -4,6 +4,8 @@
 
 #define NODES_WORTH_PRUNING 512
 #define SLIGHT_ONE_IN 2000
+/* The samples of a time together hold about so many stints. */
+#define STINTS_SAMPLED 128
 
 struct cause_tree *tree_new(const struct habit_survey *survey, const struct history *history,
                             const struct stall *stall)
@@ -30,6 +32,7 @@ struct stall_link tree_link(const struct cause_tree *tree, const struct trail *t
                             const struct phase *phase, enum link_kind kind, enum stall_cause cause)
 {
     bool waits = phase->doing == DOING_SLEEP || phase->doing >= DOING_LOCK;
+    const struct wait_place *place = place_at(&tree->survey->places, waits ? phase->place : 0);
     return (struct stall_link){
         .kind = kind,
         .cause = cause,
@@ -39,7 +42,9 @@ struct stall_link tree_link(const struct cause_tree *tree, const struct trail *t
         .begin_ns = phase->begin_ns,
         .end_ns = phase->end_ns,
         .cpu = phase->cpu,
-        .stack = waits ? phase->place_id : 0, /* until the verdict turns it into a stack */
+        .stack = place->stack,
+        .place_kind = place->kind,
+        .kernel_function = place->kernel_function,
         .irq_name = phase->flags & PHASE_WOKEN_BY_IRQ ? tree_irq_name(tree, phase->other) : NULL,
         .syscall = waits ? phase->syscall : NO_SYSCALL,
         .abi = phase->abi,
@@ -93,6 +98,30 @@ void tree_give(struct cause_tree *tree, unsigned leaf, uint64_t begin_ns, uint64
         link->end_ns = MAX(link->end_ns, end_ns);
         link->total_ns += total_ns * tree->weight;
     }
+}
+
+struct time_samples time_samples_of(struct cause_tree *tree, uint64_t begin_ns, uint64_t end_ns,
+                                    uint64_t stints)
+{
+    uint64_t slot_ns = (end_ns - begin_ns) / TIME_SAMPLES;
+    uint64_t weight =
+        tree->steps + stints > tree->steps_left ? MIN(stints / STINTS_SAMPLED, slot_ns) : 1;
+    tree->is_estimated |= weight > 1;
+    return (struct time_samples){tree, begin_ns, weight > 1 ? slot_ns : end_ns - begin_ns,
+                                 MAX(weight, 1), tree->weight};
+}
+
+bool time_samples_next(struct time_samples *samples, uint64_t *begin_ns, uint64_t *end_ns)
+{
+    uint64_t slot = samples->next++;
+    uint64_t length_ns = samples->slot_ns / samples->weight;
+    bool has_more = slot < (samples->weight > 1 ? TIME_SAMPLES : 1);
+    /* Its place in the slot moves about, so as not to keep step with anything periodic. */
+    *begin_ns = samples->begin_ns + slot * samples->slot_ns +
+                (samples->slot_ns - length_ns) / TIME_SAMPLES * (slot * 13 % TIME_SAMPLES);
+    *end_ns = *begin_ns + length_ns;
+    samples->tree->weight = samples->weight_before * (has_more ? samples->weight : 1);
+    return has_more;
 }
 
 /* Those that the verdict could come to rest on: the heavy, and the heaviest of each cause. */

@@ -1,5 +1,6 @@
 /* The tree of a stall's causes as it is being built. Each node is a link, each leaf has a cause,
- * and a node's time is the sum of its children's. Shared by blame.c, ready.c and verdict.c. */
+ * and a node's time is the sum of its children's. Shared by blame.c, holders.c, wakers.c, ready.c
+ * and verdict.c. */
 #ifndef STINT_ANALYSIS_STALLS_TREE_H
 #define STINT_ANALYSIS_STALLS_TREE_H
 
@@ -26,7 +27,7 @@ struct cause_tree {
     GArray *nodes;
     struct idmap by_key;
     uint64_t pruned_ns[CAUSE_COUNT + 1]; /* the time of leaves that are gone */
-    uint64_t steps;
+    uint64_t steps, steps_left;          /* taken in the present part; and granted for it */
     uint64_t weight;   /* how many like it the time that is being given stands for */
     bool is_estimated; /* that has been more than 1 */
 };
@@ -35,6 +36,7 @@ struct cause_tree {
 enum trail_role {
     ROLE_VICTIM,
     ROLE_HOLDER,   /* it had something that the last one needed, so all its time counts */
+    ROLE_PEER,     /* the last one waited for it within a job, so all but its idling counts */
     ROLE_PRODUCER, /* it gives the last one its work, so its own idling is no fault */
     ROLE_HELPER,   /* it finishes a wait in the kernel, so only its being kept waiting counts */
 };
@@ -81,6 +83,56 @@ static inline bool node_is_recorders(const struct cause_node *node)
 
 /* NULL for an interrupt that was never seen. */
 const char *tree_irq_name(const struct cause_tree *tree, uint32_t irq);
+
+/* How many threads a chain goes through at most. */
+#define DEPTH_MOST 16
+
+static inline bool is_user_thread(const struct thread *thread)
+{
+    return thread && !(thread->flags & (THREAD_KERNEL | THREAD_RECORDER));
+}
+
+static inline const struct trail *find_on_trail(const struct trail *trail,
+                                                const struct thread *thread)
+{
+    while (trail && trail->thread != thread)
+        trail = trail->before;
+    return trail;
+}
+
+/* The thread that was seen to end a wait, or NULL. */
+static inline const struct thread *waker_of(const struct cause_tree *tree, const struct phase *wait)
+{
+    return phase_waker(wait) ? catalog_thread(tree->survey->catalog, phase_waker(wait)) : NULL;
+}
+
+/* Goes through evenly spread samples of a time that has too many stints to go through them all.
+ * What is given to the tree during a sample counts for that sample's whole share. */
+struct time_samples {
+    struct cause_tree *tree;
+    uint64_t begin_ns, slot_ns;
+    uint64_t weight, weight_before;
+    unsigned next;
+};
+
+#define TIME_SAMPLES 32
+
+/* If the `stints` in this time are within the tree's budget, there is one sample of all of it. */
+struct time_samples time_samples_of(struct cause_tree *tree, uint64_t begin_ns, uint64_t end_ns,
+                                    uint64_t stints);
+bool time_samples_next(struct time_samples *samples, uint64_t *begin_ns, uint64_t *end_ns);
+
+/* blame.c: blames all that the trail's thread did in a time. */
+void blame_thread(struct cause_tree *tree, const struct trail *trail, uint64_t begin_ns,
+                  uint64_t end_ns);
+
+/* holders.c: blames a wait for a lock, of which `phase` is the part that matters. */
+void blame_lock(struct cause_tree *tree, const struct trail *trail, const struct phase *phase,
+                const struct phase *whole);
+
+/* wakers.c: where wakeups are not recorded, the thread that most likely ended a wait; or NULL. */
+const struct thread *guess_waker(struct cause_tree *tree, const struct trail *trail,
+                                 const struct phase *wait);
 
 /* ready.c: blames a time in which the trail's thread wanted a CPU. `next_cpu` is the one that it
  * got, or CPU_NONE. */

@@ -1,56 +1,102 @@
 /* From the tree of a stall's causes to its one cause, culprit and chain. */
 #include "analysis/stalls/tree.h"
 #include "base/clock.h"
+#include "trace/own_code.h"
 
 /* Running counts as faulting if there was a fault this often, and the kernel had this share. */
 #define FAULT_EVERY_NS (200 * NS_PER_US)
 #define FAULTING_SYSTEM_SHARE 3
 
+/* Of a long run, so many samples are looked at, evenly spread. */
+#define SAMPLES_USED 64
+
 struct sampled {
-    uint64_t count, in_faults, in_kernel;
-    uint32_t stack; /* one in the function of the program that was sampled most */
+    uint32_t stacks[SAMPLES_USED];
+    unsigned count;
 };
 
 static struct sampled samples_in(const struct cause_tree *tree, const struct thread *thread,
                                  const struct stall_link *link)
 {
-    const struct catalog *catalog = tree->survey->catalog;
     const struct time_ring *samples = &history_of(tree->history, thread)->samples;
-    struct sampled sampled = {0};
-    struct idmap counts = {0};
-    size_t most = 0;
-    for (uint32_t at = ring_seek(samples, link->begin_ns); at < samples->count; at++) {
-        const struct stack_sample *sample = ring_at(samples, at);
-        if (sample->end_ns > link->end_ns)
-            break;
-        sampled.count++;
-        sampled.in_faults += place_kind_of(&tree->survey->places, sample->stack) == PLACE_FAULT;
-        sampled.in_kernel += catalog_leaf(catalog, sample->stack)->flags & FRAME_KERNEL;
-        const struct frame *frame = places_program_frame(&tree->survey->places, sample->stack);
-        uint32_t function = frame ? frame->function : 0;
-        size_t count = GPOINTER_TO_SIZE(idmap_get(&counts, function)) + 1;
-        idmap_put(&counts, function, GSIZE_TO_POINTER(count));
-        sampled.stack = count > most ? sample->stack : sampled.stack;
-        most = MAX(most, count);
+    uint32_t first = ring_seek(samples, link->begin_ns);
+    uint64_t count = ring_seek(samples, link->end_ns) - first;
+    struct sampled sampled;
+    sampled.count = (unsigned)MIN(count, SAMPLES_USED);
+    for (unsigned at = 0; at < sampled.count; at++) {
+        const struct stack_sample *sample =
+            ring_at(samples, first + (uint32_t)(at * count / sampled.count));
+        sampled.stacks[at] = sample->stack;
     }
-    idmap_free(&counts, NULL);
     return sampled;
+}
+
+static uint32_t function_of(const struct catalog *catalog, uint32_t stack)
+{
+    return catalog_leaf(catalog, stack)->function;
+}
+
+/* How many of the samples pass through the innermost function of `stack`. */
+static unsigned samples_through(const struct catalog *catalog, const struct sampled *sampled,
+                                uint32_t stack)
+{
+    unsigned count = 0;
+    for (unsigned at = 0; at < sampled->count; at++) {
+        uint32_t other = sampled->stacks[at];
+        while (other && function_of(catalog, other) != function_of(catalog, stack))
+            other = catalog_stack(catalog, other)->caller;
+        count += other != 0;
+    }
+    return count;
+}
+
+/* Where a thread ran: the deepest stack that ends in a function which over half of its samples
+ * passed through. That is the work as a whole, and not whichever of its helpers was hottest. */
+static uint32_t hot_stack(const struct cause_tree *tree, const struct thread *thread,
+                          const struct stall_link *link)
+{
+    enum {
+        FRAMES_TRIED = 64
+    };
+    const struct catalog *catalog = tree->survey->catalog;
+    const struct sampled sampled = samples_in(tree, thread, link);
+    uint32_t best = sampled.count ? sampled.stacks[sampled.count / 2] : 0;
+    unsigned least = UINT_MAX;
+    for (unsigned at = 0; at < sampled.count; at += sampled.count / 8 + 1) {
+        uint32_t stack = sampled.stacks[at];
+        for (unsigned tries = 0; stack && tries < FRAMES_TRIED; tries++) {
+            unsigned count = samples_through(catalog, &sampled, stack);
+            if (2 * count > sampled.count && own_part_of_stack(catalog, stack)) {
+                /* A callee is in no more samples than its caller, and has the higher id. */
+                if (count < least || (count == least && stack > best)) {
+                    best = stack;
+                    least = count;
+                }
+                break;
+            }
+            stack = catalog_stack(catalog, stack)->caller;
+        }
+    }
+    return best;
 }
 
 /* How much of a thread's running went to page faults, by its samples or else by its counters. */
 static uint64_t faulting_ns(const struct cause_tree *tree, const struct stall_link *link)
 {
-    struct sampled sampled = samples_in(tree, link->thread, link);
+    const struct sampled sampled = samples_in(tree, link->thread, link);
+    unsigned in_faults = 0;
+    bool in_kernel = false;
+    for (unsigned at = 0; at < sampled.count; at++) {
+        in_faults += places_kind_of_stack(&tree->survey->places, sampled.stacks[at]) == PLACE_FAULT;
+        in_kernel |= catalog_leaf(tree->survey->catalog, sampled.stacks[at])->flags & FRAME_KERNEL;
+    }
     struct counter_reading tally =
         survey_faults(tree->survey, link->thread, link->begin_ns, link->end_ns);
     bool counted = tally.minor_faults + tally.major_faults > link->total_ns / FAULT_EVERY_NS &&
                    tally.system_ns >= link->total_ns / FAULTING_SYSTEM_SHARE;
-    if (sampled.in_faults && !counted)
-        return (uint64_t)((double)link->total_ns * (double)sampled.in_faults /
-                          (double)sampled.count);
-    return counted && (sampled.in_faults || !sampled.in_kernel || !tree->survey->exact)
-               ? link->total_ns
-               : 0;
+    if (in_faults && !counted)
+        return link->total_ns / sampled.count * in_faults;
+    return counted && (in_faults || !in_kernel || !tree->survey->exact) ? link->total_ns : 0;
 }
 
 static void split_off_faults(struct cause_tree *tree, unsigned leaf, uint64_t excused_ns)
@@ -75,16 +121,10 @@ static uint64_t excused_in(const struct cause_node *node, uint64_t allowance_ns)
 
 static void add_details(const struct cause_tree *tree, struct stall_link *link)
 {
-    const struct habit_survey *survey = tree->survey;
-    link->kernel_function = places_kernel_function(&survey->places, link->stack);
-    if (link->stack >= survey->places.stack_count)
-        link->stack = 0;
     if (link->kind == LINK_RUNNING || link->kind == LINK_FAULTING || link->kind == LINK_UNSEEN)
-        link->stack = samples_in(tree, link->thread, link).stack;
+        link->stack = hot_stack(tree, link->thread, link);
     else if (link->kind == LINK_PREEMPTED || link->kind == LINK_UNPREEMPTIBLE)
-        link->other_stack = samples_in(tree, link->other, link).stack;
-    link->place = places_program_frame(&survey->places, link->stack);
-    link->other_place = places_program_frame(&survey->places, link->other_stack);
+        link->other_stack = hot_stack(tree, link->other, link);
 }
 
 static const struct thread *culprit_of(const struct stall_link *last)
@@ -141,6 +181,33 @@ static enum stall_cause main_cause(const struct cause_tree *tree,
     return most;
 }
 
+/* An ordinary thread that works for long has to take turns with its equals, and would not have had
+ * to without that work. So for each thread in the tree, this finds the leaf of its running. */
+static unsigned *runs_by_parent(const struct cause_tree *tree)
+{
+    unsigned *runs = g_new0(unsigned, tree->nodes->len);
+    for (unsigned at = 0; at < tree->nodes->len; at++)
+        if (tree_node(tree, at)->link.kind == LINK_RUNNING)
+            runs[tree_node(tree, at)->parent] = at;
+    return runs;
+}
+
+/* The leaf to hold responsible for the time of the leaf `at`. */
+static unsigned responsible_for(const struct cause_tree *tree, unsigned at, const unsigned *runs,
+                                uint64_t allowance_ns)
+{
+    enum {
+        TURN_TIMES_MOST = 3 /* how much more than the thread itself an equal may get */
+    };
+    const struct cause_node *node = tree_node(tree, at);
+    const struct cause_node *run = tree_node(tree, runs[node->parent]);
+    uint64_t work_ns = run->link.total_ns - excused_in(run, allowance_ns);
+    return link_is_taking_turns(&node->link) && runs[node->parent] && work_ns >= ORDINARY_NS &&
+                   node->link.total_ns <= TURN_TIMES_MOST * work_ns
+               ? runs[node->parent]
+               : at;
+}
+
 uint64_t tree_conclude(struct cause_tree *tree, struct stall *stall, uint64_t allowance_ns)
 {
     bool recorder_excused = is_recorder_excused(tree, stall);
@@ -151,23 +218,28 @@ uint64_t tree_conclude(struct cause_tree *tree, struct stall *stall, uint64_t al
     uint64_t lost_ns = 0;
     for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
         lost_ns += lost_by_cause_ns[cause] = stall->cause_ns[cause] = tree->pruned_ns[cause];
-    for (unsigned at = 0; at < tree->nodes->len; at++) {
+    for (unsigned at = 0, count = tree->nodes->len; at < count; at++)
         if (tree_node(tree, at)->link.kind == LINK_RUNNING)
             split_off_faults(tree, at, excused_in(tree_node(tree, at), allowance_ns));
+    g_autofree unsigned *runs = runs_by_parent(tree);
+    g_autofree uint64_t *owed_ns = g_new0(uint64_t, tree->nodes->len);
+    for (unsigned at = 0; at < tree->nodes->len; at++) {
         const struct cause_node *node = tree_node(tree, at);
-        enum stall_cause cause = node->link.cause;
-        if (cause == CAUSE_NONE)
+        if (node->link.cause == CAUSE_NONE)
             continue;
         uint64_t part_ns = node->link.total_ns - excused_in(node, allowance_ns);
-        stall->cause_ns[cause] += node->link.total_ns;
+        stall->cause_ns[node->link.cause] += node->link.total_ns;
         if (recorder_excused && node_is_recorders(node)) {
             recorder_ns += part_ns;
             continue;
         }
+        unsigned leaf = responsible_for(tree, at, runs, allowance_ns);
+        enum stall_cause cause = tree_node(tree, leaf)->link.cause;
+        owed_ns[leaf] += part_ns;
         lost_by_cause_ns[cause] += part_ns;
         lost_ns += part_ns;
-        heaviest[cause] = part_ns > heaviest_ns[cause] ? at : heaviest[cause];
-        heaviest_ns[cause] = MAX(heaviest_ns[cause], part_ns);
+        heaviest[cause] = owed_ns[leaf] > heaviest_ns[cause] ? leaf : heaviest[cause];
+        heaviest_ns[cause] = MAX(heaviest_ns[cause], owed_ns[leaf]);
     }
     if (!lost_ns)
         return 0;
@@ -175,9 +247,11 @@ uint64_t tree_conclude(struct cause_tree *tree, struct stall *stall, uint64_t al
     stall->is_estimated = tree->is_estimated;
     stall->cause = main_cause(tree, lost_by_cause_ns);
     uint64_t most_ns = stall->cause == CAUSE_DEADLOCK ? 0 : lost_ns / 2;
-    stall->cause_is_sure =
-        stall->cause != CAUSE_UNKNOWN && lost_by_cause_ns[stall->cause] >= most_ns;
+    stall->cause_is_sure = stall->cause != CAUSE_UNKNOWN &&
+                           lost_by_cause_ns[stall->cause] >= most_ns &&
+                           stall->uncertainty_ns <= stall_duration_ns(stall);
     take_chain(tree, stall, heaviest[stall->cause]);
-    stall->confident = stall->cause_is_sure && heaviest_ns[stall->cause] >= most_ns;
+    stall->confident = stall->cause_is_sure && heaviest_ns[stall->cause] >= most_ns &&
+                       stall->chain[stall->links - 1].kind != LINK_NO_HOLDER;
     return lost_ns + recorder_ns;
 }

@@ -18,20 +18,48 @@ struct deadline_span {
     char name[THREAD_NAME_SIZE];
 };
 
+/* The job that a thread is doing, or did last. */
+struct job {
+    bool is_open, has_run;
+    bool is_judged; /* it began where the thread idles, and can be compared with the routine */
+    uint64_t begin_ns, run_ns, uncertainty_ns;
+    uint64_t late_start_ns;
+    uint64_t told_ns;            /* of its time, in the stalls found so far */
+    const struct thread *feeder; /* the periodic thread that woke it for this, or NULL */
+};
+
+enum job_end {
+    JOB_ENDS_IN_IDLING,
+    JOB_ENDS_IN_EXIT,
+    JOB_ENDS_IN_GAP,
+    JOB_ENDS_WITH_TRACE,
+};
+
+struct stall_in_job {
+    struct stall stall;
+    bool
+        needs_routine; /* it is a sleep, which is a stall only because the thread idles elsewhere */
+};
+
 struct watch {
+    bool is_active; /* the thread is a suspect, and has not ended */
+    bool is_periodic, has_idled;
+    bool is_settled; /* it is past its starting up */
+    unsigned usual_in_a_row;
+    int prio;
     struct histogram *latency; /* to be added to, or NULL */
+    uint64_t last_end_ns;
+    struct job job;
+    uint64_t late_job_ns; /* as in its habits, or NEVER_NS if it has no routine */
+    uint64_t worst_late_ns;
+    GArray *held_back; /* struct stall_in_job, until the job ends; or NULL */
     struct stretch stretch;
     uint64_t least_held_ns;    /* for a stretch to be worth judging */
     struct cause_tree *so_far; /* the causes of a long stretch until `explained_ns`, or NULL */
     uint64_t explained_ns;
-    struct cycle cycle;
-    uint64_t cycle_reported_ns; /* of the present cycle, in stalls */
-    uint64_t cycle_uncertainty_ns;
-    uint64_t last_end_ns;
-    uint64_t started_ns; /* when its last cycle first ran */
-    bool is_active;      /* the thread is a suspect, and has not ended */
-    bool is_periodic, starting;
-    int prio;
+    uint64_t overslept_ns; /* in its last idle wait */
+    uint64_t started_ns;   /* when its last cycle first ran */
+    struct cycle_starts starts;
     GArray *spans; /* struct deadline_span: those that are open and have a deadline; or NULL */
 };
 
@@ -40,8 +68,9 @@ struct finder {
     struct habit_survey *survey;
     struct activity activity;
     struct history history;
-    struct watch *watches; /* by thread index */
-    struct cycle_starts *rhythms;
+    struct watch *watches;                  /* by thread index */
+    struct timekeeping *timekeeping;        /* likewise */
+    const struct thread *last_to_keep_time; /* the periodic thread that last began a job */
     size_t phases_until_review;
     int64_t phases_until_epoch;
     uint64_t epoch_ns; /* when the present one began */
@@ -65,6 +94,12 @@ bool finder_explain(struct finder *finder, struct stall *stall, uint64_t allowan
                     uint64_t least_ns);
 /* Copies the stall and takes over its chain. */
 void finder_keep(struct finder *finder, const struct stall *stall);
+/* Whether a time that was measured in a stall is surely at least `least_ns`. If only the blur of
+ * its switches leaves that open, the doubt is noted. */
+bool finder_is_sure_of(struct finder *finder, const struct stall *stall, uint64_t measured_ns,
+                       uint64_t least_ns);
+void finder_doubt(struct finder *finder, enum doubt_kind kind, const struct thread *thread,
+                  uint64_t begin_ns, uint64_t end_ns);
 /* Leaves only as many as are to be kept. */
 void finder_trim(struct finder *finder);
 
@@ -74,8 +109,9 @@ void finder_trim(struct finder *finder);
 void explain_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
                      uint64_t until_ns);
 void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch);
-/* Whether an explained stall is only an ordinary thread's taking turns with its equals. */
-bool is_fair_sharing(const struct habits *habits, const struct stall *stall);
+/* Whether an explained stall is only what any ordinary thread has to put up with. */
+bool is_background_noise(const struct habits *habits, const struct watch *watch,
+                         const struct stall *stall);
 
 static inline void close_stretch(struct finder *finder, const struct thread *thread,
                                  struct watch *watch)
@@ -86,22 +122,32 @@ static inline void close_stretch(struct finder *finder, const struct thread *thr
     g_clear_pointer(&watch->so_far, tree_free);
 }
 
-static inline void watch_phase(struct finder *finder, const struct thread *thread,
-                               struct watch *watch, const struct phase *phase)
+/* jobs.c */
+
+/* Takes in the next phase of a thread that is being watched. */
+void watch_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
+                 const struct phase *phase);
+void end_job(struct finder *finder, const struct thread *thread, struct watch *watch,
+             uint64_t end_ns, enum job_end end);
+/* Like finder_keep(), but the end of the job may yet show that it was none. */
+void keep_in_job(struct finder *finder, struct watch *watch, const struct stall *stall,
+                 bool needs_routine);
+
+static inline bool watch_idles_in(const struct finder *finder, const struct thread *thread,
+                                  const struct watch *watch, const struct phase *sleep)
 {
-    watch->prio = phase->prio == PRIO_UNKNOWN ? thread->prio : phase->prio;
-    watch->last_end_ns = phase->end_ns;
-    if (phase_is_held_up(phase))
-        stretch_extend(&watch->stretch, phase);
-    else if (watch->stretch.open && !stretch_goes_through(&watch->stretch, phase))
-        close_stretch(finder, thread, watch);
+    bool has_no_clue = !sleep->place && !sleep->object && !watch->is_periodic;
+    return has_no_clue || survey_idles_in(finder->survey, thread, sleep);
 }
 
 /* cycles.c */
 
-void watch_periodic_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
-                          struct phase phase);
-void judge_last_cycle(struct finder *finder, const struct thread *thread, struct watch *watch);
+/* The part of an idle wait after the next cycle was due opens a stretch, if anything is to blame.
+ */
+void judge_late_start(struct finder *finder, const struct thread *thread, struct watch *watch,
+                      const struct phase *idling);
+void note_cycle_start(struct finder *finder, const struct thread *thread, struct watch *watch,
+                      uint64_t start_ns);
 
 /* deadlines.c */
 

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/names.h"
+#include "format/chunk.h"
+#include "recorder/output/job_timer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,15 +11,19 @@
 #define DEADLINES_MOST 8
 /* A thread's silence counts once it has lately woken evenly this often. */
 #define EVEN_WAKEUPS 8
+/* A thread has a backlog once the one that woke it has had so many more cycles, as in `why`. */
+#define BACKLOG_CYCLES 16
+#define BACKLOG_LEAST_NS (200 * NS_PER_MS)
 
 enum sign_kind {
     SIGN_STATE, /* `value` is the state that it entered */
-    SIGN_WOKEN, /* it is ready, unless it was running */
+    SIGN_WOKEN, /* it is ready, unless it was running; `detail` is the waker's tid, or 0 */
     SIGN_RAN,   /* a poll found that it had run */
     SIGN_PROCESS_RAN,
+    SIGN_PLACE, /* `detail` stands for where it sleeps, by the clue `value` */
     SIGN_LOCK_BEGIN,
     SIGN_LOCK_END,
-    SIGN_SPAN_BEGIN, /* `value` is its depth */
+    SIGN_SPAN_BEGIN, /* `value` is its depth, and `detail` its deadline */
     SIGN_SPAN_END,
     SIGN_EXIT,
     SIGN_GAP,
@@ -26,7 +32,7 @@ enum sign_kind {
 /* What one record says of one thread. */
 struct sign {
     uint64_t time_ns;
-    uint64_t deadline_ns;
+    uint64_t detail;
     uint32_t number; /* keeps the order of those with the same time */
     int32_t tid;
     uint8_t kind, value;
@@ -47,6 +53,9 @@ struct watched {
     struct event wait;      /* the record that began its last wait for one */
     uint64_t woken_ns, period_ns;
     unsigned even_wakeups;
+    struct job_timer job;
+    int32_t waker_tid;      /* for the present job, or 0 */
+    uint64_t stack_pointer; /* of its last stack, since each is sent as a difference */
     struct deadline deadlines[DEADLINES_MOST];
     unsigned deadline_count;
 };
@@ -87,6 +96,7 @@ static struct sign *add_sign(struct trigger *trigger, const struct event *record
 {
     struct sign *sign = (struct sign *)buffer_room(&trigger->signs, sizeof *sign);
     sign->time_ns = time_of(trigger, record);
+    sign->detail = 0;
     sign->number = (uint32_t)(trigger->signs.size / sizeof *sign);
     sign->tid = (int32_t)tid;
     sign->kind = (uint8_t)kind;
@@ -134,7 +144,22 @@ static void observe_own(struct trigger *trigger, struct watched *watched,
                      ? STATE_READY
                      : record->as.sched_switch.prev_state);
         break;
+    case KIND_STACK_DELTA:
+        watched->stack_pointer = (record->as.stack_delta.serial ? watched->stack_pointer : 0) +
+                                 (uint64_t)record->as.stack_delta.address_change;
+        break;
+    case KIND_BLOCKED_AT:
+        add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_STACK_POINTER)->detail =
+            watched->stack_pointer;
+        break;
+    case KIND_WAIT_CHANNEL:
+        add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_CHANNEL)->detail =
+            format_crc32(record->data, record->size);
+        break;
     case KIND_POLL_THREAD:
+        /* It has been to sleep and woken again since the last poll. */
+        if (record->as.poll_thread.sleeps && record->as.poll_thread.state == STATE_READY)
+            add_sign(trigger, record, tid, SIGN_STATE, STATE_SLEEPING);
         if (record->as.poll_thread.flags & POLL_RAN)
             add_sign(trigger, record, tid, SIGN_RAN, 0);
         add_sign(trigger, record, tid, SIGN_STATE, record->as.poll_thread.state);
@@ -150,8 +175,8 @@ static void observe_own(struct trigger *trigger, struct watched *watched,
         break;
     case KIND_SPAN_BEGIN:
         if (record->as.span_begin.deadline_ns)
-            add_sign(trigger, record, tid, SIGN_SPAN_BEGIN, record->as.span_begin.depth)
-                ->deadline_ns = record->as.span_begin.deadline_ns;
+            add_sign(trigger, record, tid, SIGN_SPAN_BEGIN, record->as.span_begin.depth)->detail =
+                record->as.span_begin.deadline_ns;
         break;
     case KIND_SPAN_END:
         add_sign(trigger, record, tid, SIGN_SPAN_END, record->as.span_end.depth);
@@ -176,7 +201,8 @@ void trigger_observe(struct trigger *trigger, const struct event *record)
     if (record->kind == KIND_SWITCH && is_watching(trigger, record->as.sched_switch.next_tid)) {
         add_sign(trigger, record, record->as.sched_switch.next_tid, SIGN_STATE, STATE_RUNNING);
     } else if (record->kind == KIND_WAKEUP && is_watching(trigger, record->as.wakeup.woken_tid)) {
-        add_sign(trigger, record, record->as.wakeup.woken_tid, SIGN_WOKEN, 0);
+        add_sign(trigger, record, record->as.wakeup.woken_tid, SIGN_WOKEN, 0)->detail =
+            record->as.wakeup.flags & WAKEUP_FROM_IRQ ? 0 : (uint32_t)record->tid;
     } else if (record->kind == KIND_POLL_PROCESS) {
         add_sign(trigger, record, record->tid, SIGN_PROCESS_RAN, 0);
     } else if (record->kind == KIND_THREAD) {
@@ -212,6 +238,25 @@ static bool is_held_up(const struct watched *watched)
     return watched->state == STATE_READY || watched->state == STATE_BLOCKED;
 }
 
+static bool is_in_late_job(const struct trigger *trigger, const struct watched *watched,
+                           uint64_t now_ns)
+{
+    return watched->state != STATE_UNKNOWN &&
+           job_timer_is_late(&watched->job, watched->state == STATE_SLEEPING, trigger->threshold_ns,
+                             now_ns);
+}
+
+static bool has_backlog(const struct trigger *trigger, const struct watched *watched,
+                        uint64_t now_ns)
+{
+    if (watched->state == STATE_SLEEPING ||
+        now_ns < watched->job.begin_ns + BACKLOG_LEAST_NS + trigger->threshold_ns)
+        return false;
+    const struct watched *waker = watched->waker_tid ? find(trigger, watched->waker_tid) : NULL;
+    return waker && waker->even_wakeups >= EVEN_WAKEUPS &&
+           waker->woken_ns >= watched->job.begin_ns + BACKLOG_CYCLES * waker->period_ns;
+}
+
 static void check(struct trigger *trigger, const struct watched *watched, uint64_t now_ns)
 {
     uint64_t threshold_ns = trigger->threshold_ns;
@@ -229,6 +274,13 @@ static void check(struct trigger *trigger, const struct watched *watched, uint64
              watched->state == STATE_READY ? "was ready but not running"
                                            : "was blocked in the kernel",
              watched->since_ns, now_ns);
+    if (is_in_late_job(trigger, watched, now_ns))
+        fire(trigger, watched,
+             watched->state == STATE_SLEEPING ? "waited somewhere new"
+                                              : "worked for longer than usual",
+             watched->job.begin_ns, now_ns);
+    if (has_backlog(trigger, watched, now_ns))
+        fire(trigger, watched, "fell behind with its input", watched->job.begin_ns, now_ns);
     /* Any thread may fall silent for want of work, so this is only for those that were named. */
     if (trigger->named->count && watched->even_wakeups >= EVEN_WAKEUPS &&
         now_ns >= watched->woken_ns + watched->period_ns + threshold_ns)
@@ -257,10 +309,20 @@ static void enter(struct watched *watched, uint8_t state, uint64_t now_ns)
 {
     if (state == watched->state)
         return;
-    if (watched->state == STATE_SLEEPING && !watched->lock_since_ns)
+    if (watched->state == STATE_SLEEPING && !watched->lock_since_ns &&
+        job_timer_wake(&watched->job, watched->since_ns, now_ns))
         note_wakeup(watched, now_ns);
+    /* A stack is also taken when a thread is preempted. */
+    if (state == STATE_RUNNING)
+        watched->job.place[PLACE_BY_STACK_POINTER] = 0;
     watched->state = state;
     watched->since_ns = now_ns;
+}
+
+static void take_wakeup(struct watched *watched, const struct sign *sign)
+{
+    watched->waker_tid = (int32_t)sign->detail;
+    enter(watched, STATE_READY, sign->time_ns);
 }
 
 static void take_span(struct watched *watched, const struct sign *sign)
@@ -271,9 +333,8 @@ static void take_span(struct watched *watched, const struct sign *sign)
     if (sign->kind == SIGN_SPAN_BEGIN && watched->deadline_count < DEADLINES_MOST) {
         struct deadline *deadline = &watched->deadlines[watched->deadline_count++];
         deadline->begin_ns = sign->time_ns;
-        deadline->due_ns = sign->deadline_ns < NEVER_NS - sign->time_ns
-                               ? sign->time_ns + sign->deadline_ns
-                               : NEVER_NS;
+        deadline->due_ns =
+            sign->detail < NEVER_NS - sign->time_ns ? sign->time_ns + sign->detail : NEVER_NS;
         deadline->depth = sign->value;
     }
 }
@@ -287,6 +348,8 @@ static void take_for_all(struct trigger *trigger, const struct sign *sign)
             watched->state = STATE_UNKNOWN;
             watched->lock_since_ns = 0;
             watched->even_wakeups = watched->deadline_count = 0;
+            memset(&watched->job, 0, sizeof watched->job);
+            watched->waker_tid = 0;
         } else if (watched->pid == sign->tid && watched->state == STATE_READY) {
             check(trigger, watched, sign->time_ns);
             watched->since_ns = sign->time_ns;
@@ -309,7 +372,9 @@ static void take(struct trigger *trigger, const struct sign *sign)
     else if (sign->kind == SIGN_RAN)
         enter(watched, STATE_RUNNING, sign->time_ns);
     else if (sign->kind == SIGN_WOKEN && watched->state != STATE_RUNNING)
-        enter(watched, STATE_READY, sign->time_ns);
+        take_wakeup(watched, sign);
+    else if (sign->kind == SIGN_PLACE)
+        watched->job.place[sign->value] = (uint32_t)sign->detail;
     else if (sign->kind == SIGN_LOCK_BEGIN || sign->kind == SIGN_LOCK_END)
         watched->lock_since_ns = sign->kind == SIGN_LOCK_BEGIN ? sign->time_ns : 0;
     else if (sign->kind == SIGN_SPAN_BEGIN || sign->kind == SIGN_SPAN_END)
@@ -357,6 +422,7 @@ bool trigger_stall_goes_on(const struct trigger *trigger)
     return (watched->lock_since_ns && watched->lock_since_ns <= trigger->fired_ns) ||
            (watched->deadline_count && watched->deadlines[0].begin_ns <= trigger->fired_ns) ||
            (is_held_up(watched) && watched->since_ns <= trigger->fired_ns) ||
+           (watched->job.begin_ns && watched->job.begin_ns == trigger->stall_begin_ns) ||
            (trigger->period_ns && watched->woken_ns < trigger->fired_ns);
 }
 
