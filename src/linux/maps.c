@@ -5,11 +5,19 @@
 #include "linux/proc.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAP_TRUSTED_NS (50 * NS_PER_MS)
 #define SEEK_PAUSE_NS (200 * NS_PER_MS)
+
+enum {
+    ENTRY_FRAME = 64, /* what the first function may have of its caller's frame */
+    /* Nothing else is mapped this near: LinuxThreads puts its first stack 2 MB below. */
+    MAIN_STACK_BYTES = 1 << 20,
+    PART_BYTES = 256, /* three or four lines, or 100 us at 250 MIPS */
+};
 
 static char *after_field(char *at)
 {
@@ -85,11 +93,8 @@ struct loading {
 
 static void take_writable(void *context, const struct maps_line *line)
 {
-    enum {
-        ENTRY_FRAME = 64 /* what the first function may have of its caller's frame */
-    };
     struct loading *loading = context;
-    struct stack_range range = {line->start, line->end, 0};
+    struct stack_range range = {line->start, line->end, 0, 0};
     if (line->start <= loading->stack_start && loading->stack_start + ENTRY_FRAME < line->end) {
         range.low = loading->previous_end; /* it grows */
         range.high = loading->stack_start + ENTRY_FRAME;
@@ -99,14 +104,41 @@ static void take_writable(void *context, const struct maps_line *line)
     loading->previous_end = line->end;
 }
 
+static bool read_in_parts(struct loading *loading)
+{
+    const struct stack_finder *finder = loading->finder;
+    struct buffer text = {0};
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/maps", finder->pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    for (ssize_t got; (got = read(fd, buffer_room(&text, PART_BYTES), PART_BYTES)) > 0;) {
+        text.size += (size_t)got;
+        finder->pause(finder->context);
+    }
+    close(fd);
+    buffer_append(&text, "", 1);
+    maps_parse((char *)text.bytes, take_writable, loading);
+    buffer_free(&text);
+    return finder->ranges.size;
+}
+
+void stack_range_of_main(struct stack_range *range, uint64_t stack_start)
+{
+    if (stack_start > MAIN_STACK_BYTES) {
+        range->low = stack_start - MAIN_STACK_BYTES;
+        range->high = stack_start + ENTRY_FRAME;
+    }
+}
+
 void stack_finder_load(struct stack_finder *finder, int32_t pid)
 {
     struct proc_stat stat;
     struct loading loading = {finder, proc_read_stat(pid, pid, &stat) ? stat.stack_start : 0, 0};
     finder->pid = pid;
     finder->ranges.size = 0;
-    maps_each(pid, take_writable, &loading);
     finder->read_ns = clock_now_ns();
+    if (!finder->pause || !read_in_parts(&loading))
+        maps_each(pid, take_writable, &loading);
 }
 
 static bool holds(const struct stack_range *range, uint64_t address)
@@ -130,8 +162,14 @@ static bool seek(struct stack_finder *finder, int32_t pid, struct stack_range *r
                  uint64_t address)
 {
     uint64_t now_ns = clock_now_ns();
-    if (finder->pid == pid && now_ns < finder->read_ns + MAP_TRUSTED_NS &&
-        find(finder, address, range))
+    struct proc_stat stat;
+    bool is_trusted = now_ns < finder->read_ns + MAP_TRUSTED_NS ||
+                      (range->born_ns && range->born_ns <= finder->read_ns);
+    if (finder->pid == pid && is_trusted && find(finder, address, range))
+        return true;
+    if (!range->high && proc_read_stat(pid, pid, &stat))
+        stack_range_of_main(range, stat.stack_start);
+    if (holds(range, address))
         return true;
     if (range->sought_ns && now_ns < range->sought_ns + SEEK_PAUSE_NS)
         return false;

@@ -23,6 +23,7 @@ bool maps_each(int32_t pid, void (*take)(void *context, const struct maps_line *
 struct stack_range {
     uint64_t low, high;
     uint64_t sought_ns;
+    uint64_t born_ns; /* the thread was there by then, so a later map has its stack; or 0 */
 };
 
 /* The writable memory of the process that was last asked about. Zeroed, it is empty. */
@@ -30,7 +31,13 @@ struct stack_finder {
     int32_t pid;
     uint64_t read_ns;
     struct buffer ranges;
+    /* May be NULL. It is called between the parts of a map, which can take milliseconds to read. */
+    void (*pause)(void *context);
+    void *context;
 };
+
+/* Sets the range of a main thread from its `stat`, which spares the reading of its map. */
+void stack_range_of_main(struct stack_range *range, uint64_t stack_start);
 
 /* Reads the process's map now, so that a thread need not be stopped while that is done. */
 void stack_finder_load(struct stack_finder *finder, int32_t pid);

@@ -11,6 +11,8 @@
 #define BACKDATED_NS (300 * NS_PER_MS)
 
 enum {
+    LINE_BYTES = 640,              /* a name has at most 512 */
+    LINES_BEFORE_CODE_MOST = 4096, /* x86-64 lists some hundreds of per-CPU variables first */
     LINES_BETWEEN_CLOCKS = 64,
     FUNCTION_BYTES_MOST = 64 * 1024,
     STAND_IN_LIMIT = 1 << 30, /* no kernel lies below this */
@@ -54,12 +56,40 @@ static void send_name(const struct kernel_names *names, struct recorder *recorde
                     strlen(name));
 }
 
+/* Where the kernel's code begins, which is among the first lines; 0 if its addresses are hidden. */
+static uint64_t find_start_of_code(void)
+{
+    FILE *file = fopen("/proc/kallsyms", "re");
+    char line[LINE_BYTES];
+    uint64_t address = 0;
+    bool found = false;
+    for (unsigned left = LINES_BEFORE_CODE_MOST;
+         file && !found && left-- && fgets(line, sizeof line, file);)
+        found = strstr(line, " _stext\n");
+    if (found)
+        address = strtoull(line, NULL, 16);
+    if (file)
+        fclose(file);
+    return address;
+}
+
+void kernel_names_prepare(struct kernel_names *names, struct recorder *recorder)
+{
+    uint64_t start = geteuid() == 0 ? find_start_of_code() : 0;
+    names->has_read = start && kernel_lookup_open(&names->lookup);
+    if (names->has_read)
+        recorder_fact(recorder, "kernel_stext=%" PRIu64, start);
+}
+
 void kernel_names_want(struct kernel_names *names, struct recorder *recorder, uint64_t address)
 {
     if (address < STAND_IN_LIMIT || idmap_get(&names->wanted, address))
         return;
     idmap_put(&names->wanted, address, names);
-    if (names->has_read)
+    struct kernel_function_name found;
+    if (names->lookup.is_open && kernel_lookup_find(&names->lookup, address, &found))
+        emit_symbol(recorder, found.start, found.length, found.name, strlen(found.name));
+    else if (names->has_read)
         send_name(names, recorder, address);
     else if (!names->waiting_from_ns)
         names->waiting_from_ns =
@@ -133,7 +163,7 @@ static void finish_reading(struct kernel_names *names, struct recorder *recorder
 
 uint64_t kernel_names_step(struct kernel_names *names, struct recorder *recorder)
 {
-    char line[640];
+    char line[LINE_BYTES];
     if (!names->waiting_from_ns)
         return NEVER_NS;
     if (!names->file) {
@@ -166,6 +196,7 @@ void kernel_names_free(struct kernel_names *names)
 {
     if (names->file)
         fclose(names->file);
+    kernel_lookup_close(&names->lookup);
     buffer_free(&names->symbols);
     buffer_free(&names->texts);
     idmap_free(&names->wanted, NULL);

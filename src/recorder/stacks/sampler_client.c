@@ -29,6 +29,7 @@ bool sampler_launch(struct sampler_client *client, struct stack_sender *sender,
     static const int none[] = {-1};
     client->sender = sender;
     client->plan = *plan;
+    client->plan.is_small_board = sampling_on_small_board();
     return helper_start(&client->process, "stack-sampler", none, run, client) ||
            error_set_errno(error, "cannot start the sampler");
 }

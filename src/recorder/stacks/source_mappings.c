@@ -149,26 +149,6 @@ static bool has_run(struct mapped_process *process)
     return moved;
 }
 
-static void poll_those_that_ran(struct mappings *mappings, uint64_t now_ns)
-{
-    const struct task *task;
-    uint64_t until_ns = clock_now_ns() + BURST_NS;
-    bool has_read_again = false;
-    IDMAP_EACH (&mappings->recorder->tasks, task) {
-        if (!is_covered_process(mappings, task))
-            continue;
-        struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
-        if (!has_run(process))
-            continue;
-        bool reads_again = now_ns > process->read_ns + READ_AGAIN_NS &&
-                           (!has_read_again || clock_now_ns() < until_ns);
-        if (process->is_put_off && !reads_again)
-            continue;
-        has_read_again |= reads_again;
-        poll_process(mappings, task->pid, reads_again, now_ns);
-    }
-}
-
 static const struct open_source *find_open(const struct recorder *recorder,
                                            const struct source *source)
 {
@@ -180,16 +160,45 @@ static const struct open_source *find_open(const struct recorder *recorder,
 
 /* The sampler's stacks each come through mappings_check(), so with no others, any process but the
  * named one can wait for that. */
+static bool may_put_off(const struct mappings *mappings, const struct mapped_process *process)
+{
+    return mappings->polls && find_open(mappings->recorder, &source_stops) &&
+           !process->has_own_stacks && process->pid != mappings->recorder->program.pid;
+}
+
+static void poll_those_that_ran(struct mappings *mappings, uint64_t now_ns)
+{
+    const struct task *task;
+    uint64_t until_ns = clock_now_ns() + BURST_NS;
+    bool has_read_again = false;
+    IDMAP_EACH (&mappings->recorder->tasks, task) {
+        if (!is_covered_process(mappings, task))
+            continue;
+        struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
+        if (!has_run(process))
+            continue;
+        if (!process->read_ns && !process->is_put_off && may_put_off(mappings, process)) {
+            process->is_put_off = true;
+            process->read_ns = now_ns;
+        }
+        bool reads_again = now_ns > process->read_ns + READ_AGAIN_NS &&
+                           (!has_read_again || clock_now_ns() < until_ns);
+        if (process->is_put_off && !reads_again)
+            continue;
+        has_read_again |= reads_again;
+        poll_process(mappings, task->pid, reads_again, now_ns);
+    }
+}
+
 static void poll_at_start(struct mappings *mappings, uint64_t now_ns)
 {
-    bool may_put_off = mappings->polls && find_open(mappings->recorder, &source_stops);
     const struct task *task;
     IDMAP_EACH (&mappings->recorder->tasks, task) {
         if (!is_covered_process(mappings, task))
             continue;
         struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
         has_run(process);
-        process->is_put_off = may_put_off && task->pid != mappings->recorder->program.pid;
+        process->is_put_off = may_put_off(mappings, process);
         if (!process->is_put_off)
             poll_process(mappings, task->pid, true, now_ns);
     }
@@ -217,6 +226,8 @@ void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64
     if (code.file)
         mapping_table_map(&mappings->table, process, code, when);
     process->virtual_bytes = process->idle_cpu_ns = 0;
+    process->has_own_stacks = true;
+    process->is_put_off = false;
 }
 
 bool mappings_check(struct recorder *recorder, int32_t pid, const struct proc_stat *stat,

@@ -2,7 +2,7 @@
  * switch off a CPU.
  *
  * A stack at every switch would slow a program that makes very many. So those are taken within an
- * allowance, and while that is used up the sampler looks at waiting threads from outside. */
+ * allowance, and while that is used up the sampler checks waiting threads from outside. */
 #include "recorder/stacks/perf_stack.h"
 #include "recorder/stacks/stack_source.h"
 
@@ -154,6 +154,7 @@ static void *open_samples(struct recorder *recorder, struct error *error)
     samples->wants_waits = recorder->claimed & EVENTS_SWITCHES && counter == COUNTER_TIME;
     if (samples->wants_waits)
         open_switches(samples);
+    kernel_names_prepare(&samples->source.sender.kernel_names, recorder);
     recorder_claim(recorder, EVENTS_STACKS);
     recorder_fact(recorder, "sampler=perf");
     return samples;
@@ -222,7 +223,7 @@ static void take_switch(void *self, struct perf_record *record)
 }
 
 /* Threads that were waiting before we came make no switch, and need a first check. /proc does not
- * show the link register, so where there is one, a look without a stop seldom finds the caller. */
+ * show the link register, so where there is one, a check without a stop seldom finds the caller. */
 static void call_sampler(struct samples *samples, bool checks_first)
 {
     struct sampler_plan plan = {.checks_first = checks_first,
@@ -241,7 +242,7 @@ static void call_sampler(struct samples *samples, bool checks_first)
         recorder_notice(samples->recorder, "some waits have no stack: %s", error.text);
 }
 
-static void look_from_outside(struct samples *samples)
+static void check_waits_from_outside(struct samples *samples)
 {
     call_sampler(samples, false);
     sampler_check_waits(&samples->source.sampler, true);
@@ -273,7 +274,7 @@ static void drain_switches(struct samples *samples, uint64_t now_ns)
         if (samples->pause_ns > PAUSE_MOST_NS)
             samples->pause_ns = PAUSE_MOST_NS;
         samples->resume_ns = now_ns + samples->pause_ns;
-        look_from_outside(samples);
+        check_waits_from_outside(samples);
     }
     if (samples->paid_until_ns < now_ns)
         samples->paid_until_ns = now_ns;
@@ -294,7 +295,7 @@ static uint64_t step(void *self, uint64_t now_ns)
         if (samples->recorder->settings->process)
             call_sampler(samples, true);
         if (!samples->switches.event_count)
-            look_from_outside(samples);
+            check_waits_from_outside(samples);
     }
     drain_switches(samples, now_ns);
     perf_set_drain(&samples->ticks, take_tick, samples);

@@ -1,5 +1,7 @@
 #include "recorder/stacks/thread_view.h"
 
+#include "linux/thread_counters.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,8 +23,7 @@ static void close_file(struct thread_view *view, enum view_file file)
     view->fds[file] = 0;
 }
 
-static ssize_t read_file(struct thread_view *view, enum view_file file, void *bytes, size_t size,
-                         uint64_t offset)
+static void open_file(struct thread_view *view, enum view_file file)
 {
     static const char *const names[] = {"stat",    "wchan", "schedstat", "status",
                                         "syscall", "stack", "mem"};
@@ -33,6 +34,19 @@ static ssize_t read_file(struct thread_view *view, enum view_file file, void *by
         if (!view->fds[file] && errno != EMFILE)
             view->fds[file] = ABSENT;
     }
+}
+
+void thread_view_prepare(struct thread_view *view, enum view_file file)
+{
+    open_file(view, file);
+    if (view->fds[file] > DESCRIPTORS_KEPT)
+        close_file(view, file);
+}
+
+static ssize_t read_file(struct thread_view *view, enum view_file file, void *bytes, size_t size,
+                         uint64_t offset)
+{
+    open_file(view, file);
     if (view->fds[file] <= 0)
         return -1;
     ssize_t got = pread(view->fds[file] - 1, bytes, size, (off_t)offset);
@@ -60,11 +74,15 @@ bool thread_view_is_waiting(struct thread_view *view)
     return read_text(view, VIEW_FILE_WCHAN, text, sizeof text) && text[0] != '0';
 }
 
-uint64_t thread_view_runs(struct thread_view *view)
+uint64_t thread_view_runs(struct thread_view *view, const struct proc_stat *stat)
 {
     char text[4096];
     uint64_t waits = 0;
     uint64_t preemptions = 0;
+    uint64_t run_ns;
+    /* Much the cheapest, unless it moves in whole ticks and so misses brief runs. */
+    if (stat->threads == 1 && process_run_ns(view->pid, &run_ns) && run_ns % NS_PER_MS)
+        return run_ns;
     if (read_text(view, VIEW_FILE_SCHEDSTAT, text, sizeof text) && strrchr(text, ' '))
         waits = strtoull(strrchr(text, ' '), NULL, 10);
     if (!waits && read_text(view, VIEW_FILE_STATUS, text, sizeof text)) {

@@ -22,6 +22,9 @@ struct thread_view {
     int fds[VIEW_FILES]; /* each plus one; -1 for a file that it does not have */
 };
 
+/* Opens the file ahead of its first use, which is as slow as reading it. */
+void thread_view_prepare(struct thread_view *view, enum view_file file);
+
 /* False if the thread is gone. */
 bool thread_view_stat(struct thread_view *view, struct proc_stat *stat);
 
@@ -29,7 +32,7 @@ bool thread_view_stat(struct thread_view *view, struct proc_stat *stat);
 bool thread_view_is_waiting(struct thread_view *view);
 
 /* A number that changes whenever the thread has run. */
-uint64_t thread_view_runs(struct thread_view *view);
+uint64_t thread_view_runs(struct thread_view *view, const struct proc_stat *stat);
 
 /* The call that a waiting thread is in. Its stack pointer and PC go to its `stat`, even where the
  * result is false because it is in none. */

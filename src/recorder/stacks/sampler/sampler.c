@@ -15,8 +15,22 @@ static void free_thread(struct watched_thread *thread)
     free(thread);
 }
 
-static void watch(struct sampler *sampler, int32_t pid, int32_t tid)
+/* It does not reap, since that could come back to the map that is being read. */
+static void pause_reading(void *context)
 {
+    struct loop *loop = context;
+    const struct timespec breath = clock_timespec(BREATH_NS);
+    uint64_t now_ns = clock_now_ns();
+    if (loop->sampler.attached || now_ns < loop->awake_ns + BURST_NS)
+        return;
+    loop->busy_ns += now_ns - loop->awake_ns;
+    nanosleep(&breath, NULL);
+    loop->awake_ns = clock_now_ns();
+}
+
+static void watch(struct loop *loop, int32_t pid, int32_t tid, uint64_t now_ns)
+{
+    struct sampler *sampler = &loop->sampler;
     struct watched_thread *thread = idmap_get(&sampler->threads, (uint32_t)tid);
     struct watched_process *process = idmap_get(&sampler->processes, (uint32_t)pid);
     if (thread && thread->stop.phase != STOP_NONE)
@@ -24,6 +38,10 @@ static void watch(struct sampler *sampler, int32_t pid, int32_t tid)
     if (!process) {
         process = memory_new(1, sizeof *process);
         process->pid = pid;
+        process->ran_ns = loop->begun ? now_ns : 0;
+        process->finder.pause =
+            sampler->is_real_time && !sampler->plan.snapshots ? pause_reading : NULL;
+        process->finder.context = loop;
         idmap_put(&sampler->processes, (uint32_t)pid, process);
     }
     process->threads++;
@@ -36,7 +54,10 @@ static void watch(struct sampler *sampler, int32_t pid, int32_t tid)
     thread->stop.view = &thread->view;
     thread->view.pid = thread->stop.pid = pid;
     thread->view.tid = thread->stop.tid = tid;
+    thread->range.born_ns = now_ns;
     idmap_put(&sampler->threads, (uint32_t)tid, thread);
+    if (loop->goes_on_checking)
+        loop_await_first_check(loop, thread, now_ns);
 }
 
 static int drop_if_gone(void *value, void *context)
@@ -45,8 +66,10 @@ static int drop_if_gone(void *value, void *context)
     struct sampler *sampler = context;
     if (!thread->gone || thread->stop.phase != STOP_NONE)
         return 0;
-    if (!--thread->process->threads)
+    if (!--thread->process->threads) {
+        stack_finder_free(&thread->process->finder);
         free(idmap_remove(&sampler->processes, (uint32_t)thread->process->pid));
+    }
     free_thread(thread);
     return 1;
 }
@@ -73,6 +96,7 @@ static void doze(struct loop *loop, struct pollfd *socket, uint64_t until_ns)
     sigset_t all_but_child;
     sigfillset(&all_but_child);
     sigdelset(&all_but_child, SIGCHLD);
+    loop->busy_ns += now_ns - loop->awake_ns;
     ppoll(socket, socket != NULL, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
     loop->awake_ns = clock_now_ns();
     sampler_reap(&loop->sampler);
@@ -84,17 +108,21 @@ void loop_step_aside(struct loop *loop, uint64_t until_ns)
         doze(loop, NULL, until_ns);
 }
 
+void loop_breathe(struct loop *loop)
+{
+    uint64_t now_ns = clock_now_ns();
+    if (loop->sampler.is_real_time && now_ns >= loop->awake_ns + BURST_NS)
+        loop_step_aside(loop, now_ns + BREATH_NS);
+}
+
 static void obey(struct loop *loop, const struct sampler_order *order)
 {
     const struct sampler_plan *plan = &loop->sampler.plan;
     uint64_t now_ns = clock_now_ns();
     if (order->type == ORDER_WATCH) {
-        watch(&loop->sampler, order->pid, order->tid);
+        watch(loop, order->pid, order->tid, now_ns);
     } else if (order->type == ORDER_CHECK_WAITS) {
-        loop->goes_on_checking = true;
-        loop->glances.due_ns = now_ns;
-        if (loop->wait_checks.due_ns == NEVER_NS)
-            loop_beat(loop, &loop->wait_checks, now_ns, WAIT_CHECK_PERIOD_NS, 0);
+        loop_begin_checking_waits(loop, now_ns);
     } else if (order->type == ORDER_CHECK_WAITS_ONCE_MORE) {
         loop->goes_on_checking = false;
     } else if (order->type == ORDER_END_FIRST_CHECKS) {
@@ -104,7 +132,7 @@ static void obey(struct loop *loop, const struct sampler_order *order)
         if (plan->checks_first)
             loop_begin_first_checks(loop, now_ns);
         if (plan->period_ns && !plan->snapshots)
-            loop_beat(loop, &loop->samples, now_ns, plan->period_ns, 0);
+            loop_beat(loop, &loop->samples, now_ns, plan->period_ns);
         loop->charged = NULL;
     }
 }
@@ -177,15 +205,12 @@ void sampler_run(int socket, const struct sampler_plan *plan)
     sampler->is_real_time = set_policy(SCHED_FIFO, 99);
     sampler->plan = *plan;
     sampler->socket = socket;
-    loop.samples.due_ns = loop.wait_checks.due_ns = loop.first_checks.due_ns = loop.settle_ns =
-        NEVER_NS;
-    loop.glances.due_ns = NEVER_NS;
-    loop.tick = 1;
+    loop_init_rhythms(&loop);
 
     if (plan->snapshots)
         loop_take_snapshots(&loop);
     else
-        loop_sample(&loop);
+        loop_follow_rhythms(&loop);
     loop.ending = true;
     if (loop.ends_first_checks)
         loop_end_first_checks(&loop);

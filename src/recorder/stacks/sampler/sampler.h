@@ -17,6 +17,7 @@ struct sampler_plan {
     unsigned snapshots; /* so many times every thread, whatever it does, and nothing else */
     size_t stack_bytes;
     int cpus;
+    bool is_small_board;
 };
 
 enum order_type {

@@ -28,6 +28,7 @@ static void snapshot_thread(struct loop *loop, struct watched_thread *thread)
     unsigned stragglers = sampler->stopping;
     if (!stat)
         return;
+    sampler_prepare(thread);
     bool runs = stat->state == STATE_READY;
     sampler_take(sampler, thread, runs ? SIGHTING_RUNNING : SIGHTING_WAITING,
                  runs ? plan->may_stop : plan->may_stop_for_waits, plan->period_ns);
@@ -64,7 +65,7 @@ void loop_take_snapshots(struct loop *loop)
     while (!loop->begun && !loop->ending)
         loop_sleep_until(loop, NEVER_NS, true);
     for (unsigned left = plan->snapshots; left-- && !loop->ending;) {
-        loop_beat(loop, &loop->samples, clock_now_ns(), plan->period_ns, 0);
+        loop_beat(loop, &loop->samples, clock_now_ns(), plan->period_ns);
         take_snapshot(loop);
         while (left && !loop->ending && clock_now_ns() < loop->samples.due_ns)
             loop_sleep_until(loop, loop->samples.due_ns, true);

@@ -18,6 +18,9 @@ struct watched_process {
     uint64_t tick;   /* the last at which that was read */
     uint64_t ran_ns; /* the last tick before which it had run */
     unsigned threads;
+    unsigned runs_seen; /* the ticks at which its clock had moved */
+    bool was_dormant;   /* as a turn of sampling began */
+    struct stack_finder finder;
 };
 
 struct watched_thread {
@@ -36,7 +39,9 @@ struct watched_thread {
     struct recent_waits recent_waits;
     bool is_dormant; /* the last check found that it had not run */
     bool awaits_first_check;
-    uint64_t runs;               /* when its wait was last looked at */
+    bool was_there_first;        /* before the recording, so no other source has its wait */
+    uint64_t visited_ns;         /* by a round of checks; 0 if it never was */
+    uint64_t runs;               /* when its wait was last checked */
     uint64_t checked_ns;         /* 0 if it never was */
     bool settling;               /* its runs since then are of our making */
     struct thread_stack fragile; /* its registers when a stop last made its call start afresh */
@@ -56,12 +61,15 @@ struct sampler {
     bool has_woken; /* a thread has begun `settling` */
     bool told_of_denial;
     uint64_t missed;
-    struct stack_finder finder;
     struct buffer output;
 };
 
-/* Takes the stack of a thread whose `sighting.stat` is fresh. If it is to be stopped for that, the
- * rest happens in sampler_reap(). */
+/* For a thread whose `sighting.stat` has been read: finds out where its stack may lie, which can be
+ * slow and must not be done while it is stopped. */
+void sampler_prepare(struct watched_thread *thread);
+
+/* Takes the stack of a prepared thread whose `sighting.stat` is fresh. If it is to be stopped for
+ * that, the rest happens in sampler_reap(). */
 void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum sighting_type type,
                   bool may_stop, uint64_t period_ns);
 

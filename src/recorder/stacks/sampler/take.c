@@ -45,7 +45,8 @@ static size_t bytes_to_copy(struct sampler *sampler, struct watched_thread *thre
     const struct thread_stack *stack = &thread->sighting.stack;
     if (!stack->address)
         return 0;
-    size_t size = stack_in_use(&sampler->finder, stack->pid, &thread->range, stack->address);
+    size_t size =
+        stack_in_use(&thread->process->finder, stack->pid, &thread->range, stack->address);
     if (size == SIZE_MAX)
         size = BYTES_IF_UNKNOWN;
     return size < sampler->plan.stack_bytes ? size : sampler->plan.stack_bytes;
@@ -157,8 +158,6 @@ static void prepare_output(struct sampler *sampler)
 
 static bool ask_to_stop(struct sampler *sampler, struct watched_thread *thread)
 {
-    if (!thread->range.high && sampler->finder.pid != thread->stop.pid)
-        stack_finder_load(&sampler->finder, thread->stop.pid);
     if (thread->sighting.type == SIGHTING_WAITING)
         copy_early(sampler, thread);
     else if (sampler->plan.snapshots)
@@ -196,6 +195,21 @@ static bool catch_running(struct sampler *sampler, struct watched_thread *thread
     return true;
 }
 
+void sampler_prepare(struct watched_thread *thread)
+{
+    struct stack_finder *finder = &thread->process->finder;
+    uint64_t stack_start = thread->sighting.stat.stack_start;
+    if (thread->stack_start && stack_start != thread->stack_start)
+        thread->range = (struct stack_range){.born_ns = clock_now_ns()};
+    thread->stack_start = stack_start;
+    if (thread->range.high)
+        return;
+    if (thread->stop.tid == thread->stop.pid)
+        stack_range_of_main(&thread->range, stack_start);
+    else if (finder->read_ns < thread->range.born_ns)
+        stack_finder_load(finder, thread->stop.pid);
+}
+
 void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum sighting_type type,
                   bool may_stop, uint64_t period_ns)
 {
@@ -206,9 +220,6 @@ void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum s
         sampler->missed++;
         return;
     }
-    if (sighting->stat.stack_start != thread->stack_start)
-        memset(&thread->range, 0, sizeof thread->range);
-    thread->stack_start = sighting->stat.stack_start;
     memset(&sighting->stack, 0, sizeof sighting->stack);
     sighting->stack.pid = thread->stop.pid;
     sighting->stack.tid = thread->stop.tid;
@@ -286,7 +297,7 @@ bool sampler_take_again(struct sampler *sampler, struct watched_thread *thread)
     thread_view_call(&thread->view, &call, &again.stat);
     if (again.stat.stack_pointer && again.stat.stack_pointer != again.stack.address)
         return true;
-    thread->runs = thread_view_runs(&thread->view);
+    thread->runs = thread_view_runs(&thread->view, &again.stat);
     again.type = SIGHTING_STILL_WAITING;
     again.size = sizeof again;
     again.taken_ns = again.time_ns;
