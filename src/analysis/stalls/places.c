@@ -18,16 +18,18 @@ static const char *const *const functions_of_kind[PLACE_KIND_COUNT] = {
         "poll", "ppoll", "select", "pselect", NULL},
     [PLACE_INPUT] = (const char *const[]){
         "*pipe_read", "pipe_wait", "eventfd_read", "signalfd_*", "*sigsuspend*", "*recvmsg",
-        "*_for_more_packets", "skb_recv_datagram", "sk_wait_data", "unix_stream_*", "n_tty_read",
-        "*msgrcv", "wq_sleep*", "*mq_timedreceive", "inotify_read", NULL},
+        "*_for_more_packets", "skb_recv_datagram", "sk_wait_data", "unix_stream_data_wait",
+        "unix_stream_read*", "n_tty_read", "*msgrcv", "wq_sleep*", "*mq_timedreceive",
+        "inotify_read", "read", "*libc_read", "recv", "*libc_recv", NULL},
     [PLACE_CONDITION] = (const char *const[]){
         "*pthread_cond_*", "*pthread_barrier_wait", "g_cond_wait*", "QWaitCondition::*",
         "std::__atomic_futex*", "std::sync::mpmc::*", "std::*[Cc]ondvar::*", "std::thread::park*",
         NULL},
     [PLACE_OUTPUT] = (const char *const[]){
         "*pipe_write", "sock_alloc_send*", "unix_wait_for_peer", "sk_stream_wait_memory",
-        "n_tty_write", "*msgsnd", "write", "libc_write", "GI___libc_write", NULL},
-    [PLACE_CHILD] = (const char *const[]){"do_wait", "*pthread_*join*", "g_spawn_*sync", NULL},
+        "n_tty_write", "*msgsnd", "write", "*libc_write", NULL},
+    [PLACE_CHILD] = (const char *const[]){
+        "do_wait", "*wait4", "*waitpid", "*pthread_*join*", "g_spawn_*sync", NULL},
     [PLACE_SEMAPHORE] = (const char *const[]){"*sem_*wait*", "*semtimedop", NULL},
     [PLACE_LOCK] = (const char *const[]){
         "*pthread_mutex_*lock*", "*pthread_rwlock_*lock*", "*lll_lock_wait*", "futex_lock_pi",
@@ -158,6 +160,9 @@ static struct wait_place describe(const struct places *places, uint32_t stack, c
         in_kernel = MAX(kind_of_function(channel), PLACE_KERNEL);
         place.kind = MAX(place.kind, in_kernel);
     }
+    /* A read or a write may be of a device or a file too. */
+    if (in_kernel == PLACE_KERNEL && (place.kind == PLACE_INPUT || place.kind == PLACE_OUTPUT))
+        place.kind = PLACE_KERNEL;
     /* A kind's functions count as one, since a call that is restarted waits in another. */
     if (in_kernel >= PLACE_KERNEL)
         place.kernel_key = in_kernel == PLACE_KERNEL ? g_str_hash(place.kernel_function) | 1U << 31

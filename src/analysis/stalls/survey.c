@@ -259,23 +259,34 @@ static void heed_trigger(const struct habit_survey *survey, struct habits *habit
 
 /* A thread that mostly waits for its children, or for room to write, is getting through a batch:
  * nobody is waiting for any one of its jobs. */
-static void learn_late_job(struct habits *habits, const struct thread *thread)
+static bool has_routine(const struct habits *habits)
 {
     const struct routine *routine = &habits->routine;
     bool is_batch = routine->idle_kind == PLACE_CHILD || routine->idle_kind == PLACE_OUTPUT;
-    uint64_t least_ns;
-    habits->has_routine = habits->threshold_is_given
-                              ? routine->jobs >= JOBS_LEAST / 2
-                              : routine->jobs >= JOBS_LEAST && (routine->period_ns || !is_batch);
-    if (habits->threshold_is_given)
-        least_ns = 0;
-    else if (routine->period_ns)
-        least_ns = routine->period_ns;
-    else if (prio_is_real_time(thread, habits->prio))
-        least_ns = REAL_TIME_LATE_JOB_TIMES * routine->long_job_ns;
-    else
-        least_ns = MAX(LATE_JOB_TIMES * routine->long_job_ns, LATE_JOB_LEAST_NS);
-    habits->late_job_ns = MAX(least_ns, routine->job_ns + habits->threshold_ns);
+    return habits->threshold_is_given
+               ? routine->jobs >= JOBS_LEAST / 2
+               : routine->jobs >= JOBS_LEAST && (routine->period_ns || !is_batch);
+}
+
+static void learn_late_job(struct habits *habits, const struct thread *thread)
+{
+    struct routine *routine = &habits->routine;
+    uint64_t least_ns = prio_is_real_time(thread, habits->prio)
+                            ? REAL_TIME_LATE_JOB_TIMES * routine->long_job_ns
+                            : MAX(LATE_JOB_TIMES * routine->long_job_ns, LATE_JOB_LEAST_NS);
+    habits->has_routine = has_routine(habits);
+    /* Any of a pool's threads may get the one long job, and then a deadline is for all of that. */
+    if (!habits->has_routine && habits->threshold_is_given && routine->idle_kind == PLACE_PARKED) {
+        habits->has_routine = true;
+        routine->job_ns = routine->run_ns = 0;
+    }
+    /* An event loop has others to serve between the ticks of its timer. */
+    if (routine->period_ns)
+        least_ns = routine->idle_kind == PLACE_POLL
+                       ? MIN(routine->period_ns, MAX(least_ns, LATE_JOB_LEAST_NS))
+                       : routine->period_ns;
+    habits->late_job_ns =
+        MAX(habits->threshold_is_given ? 0 : least_ns, routine->job_ns + habits->threshold_ns);
 }
 
 bool is_suspect(const struct habit_survey *survey, const struct habits *habits)
