@@ -132,7 +132,9 @@ def keep_root(files, root):
 
 
 FLIGHT = ("--until-stall", DEADLINE, "--last", "1s")
-PC = guest.BOARDS["pc-ftrace"]
+# Node.js needs the memory, and stint still takes it for a small board.
+PC = dataclasses.replace(guest.BOARDS["pc-ftrace"],
+                         machine=guest.MACHINES["x86_64"]._replace(ram_mb=640))
 SETTINGS = {
     "pc": Setting(PC, attaches=False),
     "pc-attached": Setting(PC, attaches=True),
