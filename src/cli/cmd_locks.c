@@ -255,9 +255,13 @@ static void print_csv(const json_t *rows)
 static int run(char **operands)
 {
     struct reading reading;
-    int status = reading_open(&reading, operands[0], EVENTS_WAITS | EVENTS_LOCKS);
+    struct error error;
+    int status = reading_open(&reading, operands[0], 0);
     if (status)
         return status;
+    bool has_all_waits = reading_check_classes(&reading, EVENTS_WAITS | EVENTS_LOCKS, &error);
+    if (!has_all_waits && !catalog_fact_number(reading.trace->catalog, "glimpsed_waits"))
+        return reading_close(&reading, fail(&error));
     struct locks *locks = locks_new(&reading.pass);
     pass_run(&reading.pass);
     json_auto_t *result = locks_json(&reading, locks, reading.format == FORMAT_TEXT ? limit : 0);
@@ -276,6 +280,11 @@ static int run(char **operands)
     status = checks && locks->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
     if (checks)
         status = reading_check_fate(&reading, status);
+    if (!has_all_waits) {
+        sayf("%s%s has only the long waits on futexes that looks from outside found",
+             checks ? "check failed: " : "", reading.path);
+        status = checks ? EXIT_FAILURE : status;
+    }
     locks_free(locks);
     return reading_close(&reading, status);
 }

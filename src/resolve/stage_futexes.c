@@ -17,6 +17,7 @@ struct futex_thread {
 
 struct futexes {
     struct stage stage;
+    bool has_begun_any;
     struct idmap threads; /* tid to struct futex_thread, for the traced and any seen waiting */
 };
 
@@ -59,6 +60,9 @@ static void begin_wait(struct futexes *futexes, const struct event *seen)
     begin.as.wait_begin.holder_tid = seen->as.futex_seen.holder_tid;
     begin.as.wait_begin.flags = seen->as.futex_seen.flags | LOCK_GLIMPSED;
     begin.as.wait_begin.age_ns = since_ns ? seen->time_ns - MIN(since_ns, seen->time_ns) : 0;
+    if (!futexes->has_begun_any)
+        catalog_set_fact(resolver_catalog(futexes->stage.resolver), "glimpsed_waits", "1");
+    futexes->has_begun_any = true;
     stage_pass(&futexes->stage, &begin);
 }
 

@@ -1,6 +1,7 @@
 /* Names each lock before its first use: by its variable, else by where it was made, else by where
  * it was first used. */
 #include "resolve/spaces.h"
+#include "trace/own_code.h"
 #include "trace/sites.h"
 
 #include <inttypes.h>
@@ -67,8 +68,13 @@ static const char *text_for(struct lock_names *names, uintptr_t known, uint64_t 
     uint64_t key = known >> STACK_SHIFT << 2 | wording;
     char *text = idmap_get(&names->texts, key);
     if (!text) {
-        g_autofree char *site =
-            site_text(resolver_catalog(names->stage.resolver), known >> STACK_SHIFT);
+        const struct catalog *catalog = resolver_catalog(names->stage.resolver);
+        uint32_t stack = site_of_stack(catalog, known >> STACK_SHIFT);
+        /* A toolkit waits on the futex, or a C library that is linked into the program does. */
+        if (type == LOCK_FUTEX ||
+            frame_owner(catalog, catalog_leaf(catalog, stack)) == CODE_OF_SYSTEM)
+            stack = own_part_of_stack(catalog, stack);
+        g_autofree char *site = site_text(catalog, stack);
         idmap_put(&names->texts, key, text = g_strconcat(wordings[wording], site, NULL));
     }
     return text;
