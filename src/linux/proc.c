@@ -4,6 +4,7 @@
 #include "format/linux_states.h"
 
 #include <dirent.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,6 +27,7 @@ enum {
     STAT_STACK_START = 28,
     STAT_STACK_POINTER = 29,
     STAT_PROGRAM_COUNTER = 30,
+    STAT_EXIT_SIGNAL = 38,
     STAT_CPU = 39,
     STAT_RT_PRIORITY = 40,
     STAT_POLICY = 41,
@@ -65,6 +67,7 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
         at = proc_number(at + 1, &field[i]);
     }
     stat->parent_pid = (int32_t)field[STAT_PARENT];
+    stat->exit_signal = (int)field[STAT_EXIT_SIGNAL];
     stat->is_kernel = field[STAT_FLAGS] & PF_KTHREAD;
     stat->minor_faults = field[STAT_MINOR_FAULTS];
     stat->major_faults = field[STAT_MAJOR_FAULTS];
@@ -118,6 +121,36 @@ int32_t proc_pid_of(int32_t tid)
     if (file_read_text(path, text, sizeof text) <= 0 || !proc_find_number(text, "Tgid:", &pid))
         return 0;
     return (int32_t)pid;
+}
+
+/* Reads the parent of a process that shares its memory. /proc does not say so outright, but then
+ * their code and first stack lie alike, and the child's end is not announced as a fork's is. */
+static bool read_sharing_parent(const struct proc_stat *stat, struct proc_stat *parent)
+{
+    return !stat->is_kernel && stat->exit_signal >= 0 && stat->exit_signal != SIGCHLD &&
+           stat->stack_start && proc_read_stat(stat->parent_pid, stat->parent_pid, parent) &&
+           parent->stack_start == stat->stack_start && parent->code_end == stat->code_end;
+}
+
+/* The first thread makes a manager, whose end sends no signal, and that makes all the others. */
+int32_t proc_linuxthreads_program(const struct proc_stat *stat)
+{
+    struct proc_stat parent;
+    struct proc_stat grandparent;
+    if (!read_sharing_parent(stat, &parent))
+        return 0;
+    if (!stat->exit_signal)
+        return stat->parent_pid;
+    return !parent.exit_signal && read_sharing_parent(&parent, &grandparent) ? parent.parent_pid
+                                                                             : 0;
+}
+
+int32_t proc_program_of(int32_t tid)
+{
+    struct proc_stat stat;
+    int32_t pid = proc_pid_of(tid);
+    int32_t first = pid && proc_read_stat(pid, pid, &stat) ? proc_linuxthreads_program(&stat) : 0;
+    return first ? first : pid;
 }
 
 void proc_each(int32_t pid, void (*take)(void *context, int32_t id), void *context)

@@ -15,6 +15,7 @@ struct proc_stat {
     uint8_t state; /* enum thread_state; STATE_READY stands for running too */
     bool is_kernel;
     int32_t parent_pid;
+    int exit_signal; /* what its parent is sent when it ends */
     int prio;      /* in force, so raised by inheritance */
     int base_prio; /* as set */
     unsigned policy;
@@ -38,6 +39,13 @@ bool proc_find_number(const char *text, const char *key, uint64_t *number);
 
 /* The process of a thread, or 0 if it is gone. */
 int32_t proc_pid_of(int32_t tid);
+
+/* LinuxThreads, in uClibc and in glibc before 2.4, makes a process of each thread. If `stat` is of
+ * such a thread, this is the pid of its program's first thread; else 0. */
+int32_t proc_linuxthreads_program(const struct proc_stat *stat);
+
+/* The pid by which users know the program that has this thread, or 0 if it is gone. */
+int32_t proc_program_of(int32_t tid);
 
 /* Calls `take` with each thread of `pid`; or with each process, if `pid` is 0. */
 void proc_each(int32_t pid, void (*take)(void *context, int32_t id), void *context);

@@ -35,7 +35,8 @@ static void match_name(void *context, int32_t pid)
     size_t used = strlen(search->list);
     if (pid == getpid() || !proc_read_stat(pid, pid, &stat) ||
         (stat.state == STATE_DEAD && stat.threads < 2) ||
-        strncmp(stat.name, search->name, stat.is_kernel ? TASK_NAME_SIZE : KEPT_OF_NAME) != 0)
+        strncmp(stat.name, search->name, stat.is_kernel ? TASK_NAME_SIZE : KEPT_OF_NAME) != 0 ||
+        proc_linuxthreads_program(&stat))
         return;
     search->pid = pid;
     search->matches++;
@@ -46,7 +47,7 @@ bool program_find(struct program *program, const char *pid_or_name, struct error
 {
     if (*pid_or_name && !pid_or_name[strspn(pid_or_name, "0123456789")]) {
         program->pid =
-            strlen(pid_or_name) < 10 ? proc_pid_of((int32_t)strtol(pid_or_name, NULL, 10)) : 0;
+            strlen(pid_or_name) < 10 ? proc_program_of((int32_t)strtol(pid_or_name, NULL, 10)) : 0;
         return (program->pid && !program_has_ended(program, 0)) ||
                error_set(error, "no process has pid %s", pid_or_name);
     }

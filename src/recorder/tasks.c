@@ -40,6 +40,7 @@ static void describe(struct recorder *recorder, struct task *task, struct moment
     task->described = when;
     struct event record = task_record(KIND_THREAD, task->tid, when);
     record.as.thread.pid = task->pid;
+    record.as.thread.program_pid = task->program_pid;
     record.as.thread.policy = task->policy;
     record.as.thread.prio = task->prio;
     record.as.thread.flags = task->flags;
@@ -71,6 +72,8 @@ static void fill(struct task *task, const struct proc_stat *stat)
     task->policy = stat->policy;
     task->prio = stat->base_prio;
     task->flags |= stat->is_kernel ? THREAD_KERNEL : 0;
+    if (!task->program_pid)
+        task->program_pid = proc_linuxthreads_program(stat);
 }
 
 /* Whether the thread belongs to the named program or descends from it. */
@@ -111,12 +114,23 @@ static void scan_process(void *context, int32_t pid)
     proc_each(pid, scan_thread, context);
 }
 
+/* A snapshot of one program's stacks need not wait for a list of everybody else. But what seems to
+ * have one thread may have more among the other processes, under LinuxThreads. */
+static bool needs_only_own_threads(const struct recorder *recorder)
+{
+    const struct record_settings *settings = recorder->settings;
+    const int32_t pid = recorder->program.pid;
+    struct proc_stat stat;
+    return settings->sampling.snapshots && pid && !settings->all &&
+           settings->classes == EVENTS_STACKS && proc_read_stat(pid, pid, &stat) &&
+           stat.threads > 1;
+}
+
 void tasks_scan(struct recorder *recorder)
 {
     struct task_scan scan = {recorder, 0, {0, 0}};
     struct task *task;
-    if (recorder->settings->sampling.snapshots && recorder->program.pid &&
-        !recorder->settings->all && recorder->settings->classes == EVENTS_STACKS)
+    if (needs_only_own_threads(recorder))
         scan_process(&scan, recorder->program.pid);
     else
         proc_each(0, scan_process, &scan);
@@ -183,9 +197,13 @@ struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, in
     task->policy = parent.policy;
     task->prio = parent.prio;
     task->flags |= parent.flags;
+    struct proc_stat stat;
+    if (task->pid == tid && proc_read_stat(tid, tid, &stat))
+        task->program_pid = proc_linuxthreads_program(&stat);
 
     struct event record = task_record(KIND_THREAD_START, tid, when);
     record.as.thread_start.pid = task->pid;
+    record.as.thread_start.program_pid = task->program_pid;
     record.as.thread_start.parent_tid = parent_tid;
     recorder_emit(recorder, &record);
     describe(recorder, task, when);

@@ -19,6 +19,7 @@ struct moment {
 struct task {
     int32_t tid, pid;
     int32_t parent_pid;
+    int32_t program_pid; /* where LinuxThreads has made it a process; else 0 */
     char name[TASK_NAME_SIZE];
     uint32_t given_name[4]; /* the bytes of the name in the last trace event */
     unsigned policy;
@@ -30,6 +31,12 @@ struct task {
     int checked_prio;    /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */
 };
+
+/* The pid by which users know the thread's program. */
+static inline int32_t task_program(const struct task *task)
+{
+    return task->program_pid ? task->program_pid : task->pid;
+}
 
 /* The inode number of the recorder's pid namespace, or 0 if that is the kernel's first. */
 uint32_t pid_namespace(void);

@@ -19,6 +19,8 @@
     S(order) \
     /* A block is unpacked before the window is cut, since it can straddle the window's start. */ \
     S(blocks) S(window) \
+    /* Threads are in their programs before those are given their mappings. */ \
+    S(linuxthreads) \
     /* An address is named by the mappings that its process had at that moment. */ \
     S(spaces) S(stacks) \
     /* These need the catalog's stacks. */ \

@@ -18,9 +18,9 @@
     /* So many interrupts in the interval that ends now. */ \
     K(IRQ_COUNT, irq_count, 6, IRQS, NONE, U(irq) U(count) U(interval_ns)) \
     /* Describes `tid`, at first and after any change. Data: its name. */ \
-    K(THREAD, thread, 7, SHARED, NONE, I(pid) U(policy) I(prio) U(flags)) \
+    K(THREAD, thread, 7, SHARED, NONE, I(pid) U(policy) I(prio) U(flags) I(program_pid)) \
     /* `tid` is new, even if the number was seen before. It precedes the thread's THREAD. */ \
-    K(THREAD_START, thread_start, 8, SHARED, NONE, I(pid) I(parent_tid)) \
+    K(THREAD_START, thread_start, 8, SHARED, NONE, I(pid) I(parent_tid) I(program_pid)) \
     /* `tid` is ending; its last switch may follow. */ \
     K(THREAD_EXIT, thread_exit, 9, SHARED, NONE, U(unused)) \
     /* `tid` has been in `state` (on `cpu`, if running) for age_ns. */ \

@@ -54,7 +54,7 @@ void sampler_begin(struct sampler_client *client)
     struct recorder *recorder = client->sender->recorder;
     const struct task *task;
     IDMAP_EACH (&recorder->tasks, task)
-        if (!recorder->settings->sampling.snapshots || task->pid == recorder->program.pid)
+        if (!recorder->settings->sampling.snapshots || task_program(task) == recorder->program.pid)
             tell_of(client, task);
     order(client, ORDER_BEGIN, 0, 0);
     sampler_send(client->process.socket, &client->orders);
@@ -75,9 +75,10 @@ void sampler_observe(struct sampler_client *client, const struct event *record)
         return;
     if (record->kind == KIND_THREAD) {
         const struct recorder *recorder = client->sender->recorder;
+        const struct task *task = tasks_find(recorder, record->tid);
         if (!recorder->settings->sampling.snapshots ||
-            record->as.thread.pid == recorder->program.pid)
-            tell_of(client, tasks_find(recorder, record->tid));
+            (task && task_program(task) == recorder->program.pid))
+            tell_of(client, task);
         sampler_send(client->process.socket, &client->orders);
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
         idmap_remove(&client->told, (uint32_t)record->tid);
