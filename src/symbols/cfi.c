@@ -170,7 +170,7 @@ bool cfi_rule(struct module *module, const struct cpu *cpu, uint64_t address, st
 }
 
 /* libdw does not tell where an entry starts, but the linker's sorted index of them does. */
-bool module_function_start(struct module *module, uint64_t address, uint64_t *start)
+bool cfi_function_start(struct module *module, uint64_t address, uint64_t *start)
 {
     static const uint8_t usual_head[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
                                          DW_EH_PE_datarel | DW_EH_PE_sdata4};

@@ -10,6 +10,9 @@ struct cfi;
 /* Fills a zeroed rule for the instruction at `address`, or returns false. */
 bool cfi_rule(struct module *module, const struct cpu *cpu, uint64_t address, struct rule *rule);
 
+/* Where the function around `address` begins according to .eh_frame. */
+bool cfi_function_start(struct module *module, uint64_t address, uint64_t *start);
+
 void cfi_free(struct cfi *cfi);
 
 #endif

@@ -14,7 +14,7 @@ struct survey {
     struct machine at_position;
     struct machine in_body; /* with the deepest frame at any call or indirect jump */
     bool reached_position, reached_body;
-    bool leans_on_frame_pointer;
+    bool leans_on_frame_pointer, makes_system_call;
 };
 
 /* Whether register `number` lies a known distance from the stack pointer at the entry. */
@@ -36,6 +36,7 @@ static void survey_function(const struct position *position, struct range functi
     struct paths paths;
     const struct machine *machine = &paths.machine;
     survey->reached_position = survey->reached_body = survey->leans_on_frame_pointer = false;
+    survey->makes_system_call = false;
     paths_start(&paths, &position->code, function.start);
     while (paths_next(&paths)) {
         if (machine->address < function.start || machine->address >= function.end)
@@ -47,6 +48,7 @@ static void survey_function(const struct position *position, struct range functi
         }
         enum flow flow = paths_step(&paths);
         survey->leans_on_frame_pointer |= machine->leans_on_frame_pointer;
+        survey->makes_system_call |= flow == FLOW_SYSTEM_CALL;
         /* Taken at the call itself: if that never returns, other code lies at the position. */
         if (!position->interrupted && flow == FLOW_CALL && machine->address == position->pc) {
             survey->at_position = *machine;
@@ -117,6 +119,13 @@ bool infer_without_frame_pointer(const struct position *position, struct rule *r
     struct survey survey;
     survey_function(position, position->function, &survey);
     return survey.reached_position && rule_in_function(&survey.at_position, false, rule);
+}
+
+bool function_makes_system_call(const struct position *position)
+{
+    struct survey survey;
+    survey_function(position, position->function, &survey);
+    return survey.makes_system_call;
 }
 
 bool infer_from_body(const struct position *position, struct rule *rule)

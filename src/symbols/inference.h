@@ -45,6 +45,9 @@ bool infer_signal_return(const struct position *position, struct rule *rule);
 /* Recognises the code in clone() that ends a thread once its function has returned. */
 bool infer_thread_exit(const struct position *position, struct rule *rule);
 
+/* Whether the function around the position enters the kernel itself. */
+bool function_makes_system_call(const struct position *position);
+
 /* Whether the instruction before `address` is a call. */
 bool code_calls_before(const struct code *code, uint64_t address);
 

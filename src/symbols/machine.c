@@ -1,6 +1,7 @@
 #include "symbols/machine.h"
 
 #include "symbols/cpu.h"
+#include "symbols/elf_file.h"
 
 #include <string.h>
 
@@ -30,6 +31,22 @@ struct cursor machine_code_at(const struct machine *machine, uint64_t address)
     struct cursor cursor = cursor_over(code->bytes, code->size, code->big_endian);
     cursor_bytes(&cursor, address - code->address);
     return cursor;
+}
+
+bool code_around(const struct elf_file *file, uint64_t address, struct code *code)
+{
+    for (guint i = 0; file && file->has_code && i < file->segments->len; i++) {
+        const GElf_Phdr *segment = &g_array_index(file->segments, GElf_Phdr, i);
+        if (segment->p_type != PT_LOAD || address - segment->p_vaddr >= segment->p_filesz)
+            continue;
+        uint16_t machine = file->abi.machine;
+        code->address = segment->p_vaddr;
+        code->bytes = elf_file_bytes(file, segment->p_vaddr, &code->size);
+        code->big_endian = file->abi.big_endian && machine != EM_AARCH64 &&
+                           !(machine == EM_ARM && file->header.e_flags & EF_ARM_BE8);
+        return true;
+    }
+    return false;
 }
 
 void machine_start(struct machine *machine, const struct code *code, uint64_t address)

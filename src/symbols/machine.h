@@ -41,6 +41,11 @@ struct code {
     bool big_endian;
 };
 
+struct elf_file;
+
+/* Fills in all but `cpu`, with the segment of `file` that holds `address`. `file` may be NULL. */
+bool code_around(const struct elf_file *file, uint64_t address, struct code *code);
+
 struct machine {
     const struct code *code;
     uint64_t address; /* of the current instruction */

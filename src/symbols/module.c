@@ -1,5 +1,6 @@
 #include "symbols/module_private.h"
 
+#include "symbols/arm_starts.h"
 #include "symbols/cfi.h"
 #include "symbols/debug_info.h"
 #include "symbols/site.h"
@@ -36,6 +37,7 @@ void module_free(struct module *module)
     idmap_free(&module->sources, g_free);
     idmap_free(&module->names, NULL);
     cfi_free(module->cfi);
+    g_clear_pointer(&module->call_targets, g_array_unref);
     debug_info_free(module->info);
     symbol_table_clear(&module->symbols);
     elf_file_free(module->mini_debug);
@@ -48,6 +50,11 @@ void module_free(struct module *module)
     g_free(module->kernel_text);
     g_string_chunk_free(module->strings);
     g_free(module);
+}
+
+bool module_function_start(struct module *module, uint64_t address, uint64_t *start)
+{
+    return cfi_function_start(module, address, start) || arm_function_start(module, address, start);
 }
 
 const struct elf_file *module_code_file(struct module *module)

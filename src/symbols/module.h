@@ -30,8 +30,8 @@ struct abi module_abi(struct module *module);
 const char *module_function(struct module *module, uint64_t address);
 
 /*
- * Where the function around `address` begins according to .eh_frame, which stripping leaves. With
- * it, a function that has no name can still be counted as one.
+ * Where the function around `address` begins, from what stripping leaves: .eh_frame, or on ARM the
+ * code. With it, a function that has no name can still be counted as one.
  */
 bool module_function_start(struct module *module, uint64_t address, uint64_t *start);
 

@@ -20,6 +20,7 @@ struct module {
     bool has_all_symbols;
     struct debug_info *info;
     struct cfi *cfi;
+    GArray *call_targets; /* of arm_starts.c */
 
     struct idmap names;   /* by the address of a struct symbol */
     struct idmap sources; /* struct source_frames by address */

@@ -51,7 +51,7 @@ static bool by_root_symbol(struct site *site, struct rule *rule)
                          (symbol->range.start + symbol->is_thumb == file->header.e_entry &&
                           has_true_entry(site->module, file)) ||
                          (!site->position.interrupted && is_thread_root(symbol->name) &&
-                          (symbol->name[0] == '_' || infer_thread_exit(&site->position, rule)));
+                          (symbol->name[0] == '_' || function_makes_system_call(&site->position)));
     return rule->is_outermost;
 }
 
@@ -101,7 +101,7 @@ static bool by_entry_in_cfi(struct site *site, struct rule *rule)
     if (position.function.end || !site->has_code || !by_cfi(site, rule) ||
         rule->anchor.kind != OPERAND_VALUE || rule->anchor.offset ||
         rule->anchor.base != position.code.cpu->stack_pointer ||
-        !module_function_start(site->module, position.pc, &position.function.start))
+        !cfi_function_start(site->module, position.pc, &position.function.start))
         return false;
     position.function.end = position.pc + PROLOGUE_BYTES_MOST;
     return infer_from_entry(&position, rule);
@@ -232,23 +232,6 @@ const struct rule *site_rule(struct site *site, unsigned index)
     return index < site->rule_count ? site->rules[index] : NULL;
 }
 
-/* The segment around `address`. */
-static bool find_code(const struct elf_file *file, uint64_t address, struct code *code)
-{
-    for (guint i = 0; file && file->has_code && i < file->segments->len; i++) {
-        const GElf_Phdr *segment = &g_array_index(file->segments, GElf_Phdr, i);
-        if (segment->p_type != PT_LOAD || address - segment->p_vaddr >= segment->p_filesz)
-            continue;
-        uint16_t machine = file->abi.machine;
-        code->address = segment->p_vaddr;
-        code->bytes = elf_file_bytes(file, segment->p_vaddr, &code->size);
-        code->big_endian = file->abi.big_endian && machine != EM_AARCH64 &&
-                           !(machine == EM_ARM && file->header.e_flags & EF_ARM_BE8);
-        return true;
-    }
-    return false;
-}
-
 /* A part that was split off is entered by a jump, with its function's frame already made. */
 static bool is_cold_part(const struct symbol *symbol)
 {
@@ -265,8 +248,8 @@ static struct site *site_new(struct module *module, const struct site_key *key)
     if (key->has_status)
         arm_read_status(key->status, &position->flags, &position->if_then);
     const struct elf_file *file = module_code_file(module);
-    site->has_code = find_code(file, address_inside(position), &position->code) ||
-                     find_code(file, position->pc, &position->code);
+    site->has_code = code_around(file, address_inside(position), &position->code) ||
+                     code_around(file, position->pc, &position->code);
     if (!site->has_code)
         return site;
 

@@ -12,7 +12,7 @@
  *   memory ADDRESS BYTES
  * * unwind NAME=VALUE...
  * * source ADDRESS | variable ADDRESS           in the address space
- * * symbol NAME | member TYPE NAME | status     of the current module
+ * * symbol NAME | start ADDRESS | member TYPE NAME | status     of the current module
  */
 #include "base/idmap.h"
 #include "symbols/store.h"
@@ -173,6 +173,10 @@ static json_t *answer(const char *verb, char **words)
     if (g_str_equal(verb, "symbol"))
         return module_find_symbol(module, words[1], &address, &size)
                    ? json_pack("[II]", (json_int_t)address, (json_int_t)size)
+                   : json_null();
+    if (g_str_equal(verb, "start"))
+        return module_function_start(module, number(words[1]), &address)
+                   ? json_integer((json_int_t)address)
                    : json_null();
     if (g_str_equal(verb, "member"))
         return module_find_member(module, words[1], words[2], &layout)
