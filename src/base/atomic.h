@@ -1,8 +1,5 @@
 /* Words shared between threads or processes or with the kernel, on every CPU and without libatomic
- * or libgcc.
- *
- * ARMv5 has no atomic instructions and no barrier, so there the kernel's helpers do both; they are
- * also right when the same code runs on a later ARM with several cores. */
+ * or libgcc. */
 #ifndef STINT_BASE_ATOMIC_H
 #define STINT_BASE_ATOMIC_H
 
@@ -12,11 +9,18 @@
 /* One access, in no particular order with others. For words and pointers. */
 #define SHARED(word) (*(volatile __typeof__(word) *)&(word))
 
+#ifdef __arm__
+/* Whichever way this CPU has; see atomic_arm.c. The second returns 0 if it has stored. */
+extern void (*arm_fence)(void) __attribute__((visibility("hidden")));
+extern int (*arm_replace)(uint32_t expected, uint32_t value, uint32_t *word)
+    __attribute__((visibility("hidden")));
+#endif
+
 /* Orders all memory accesses before it against all after it. */
 static inline void memory_fence(void)
 {
 #if defined(__arm__)
-    ((void (*)(void))0xffff0fa0)();
+    arm_fence();
 #elif defined(__i386__)
     __asm__ volatile("lock; addl $0, (%%esp)" ::: "memory", "cc");
 #else
@@ -38,8 +42,8 @@ static inline void shared_fence(void)
 static inline bool shared_replace(uint32_t *word, uint32_t expected, uint32_t value)
 {
 #ifdef __arm__
-    /* The helper may fail although the word was as expected. */
-    while (((int (*)(uint32_t, uint32_t, uint32_t *))0xffff0fc0)(expected, value, word) != 0)
+    /* It may fail although the word was as expected. */
+    while (arm_replace(expected, value, word) != 0)
         if (SHARED(*word) != expected)
             return false;
     return true;

@@ -16,8 +16,8 @@ struct proc_stat {
     bool is_kernel;
     int32_t parent_pid;
     int exit_signal; /* what its parent is sent when it ends */
-    int prio;      /* in force, so raised by inheritance */
-    int base_prio; /* as set */
+    int prio;        /* in force, so raised by inheritance */
+    int base_prio;   /* as set */
     unsigned policy;
     unsigned threads;
     int cpu;

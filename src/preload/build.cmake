@@ -1,29 +1,27 @@
 # stint-preload.so, beside stint or the agent. It is linked with no libc, so that it loads on any.
-stint_glob(PRELOAD_SOURCES src/preload/*.c src/format/coder.c src/format/event.c)
+stint_glob(PRELOAD_SOURCES src/preload/*.c src/format/coder.c src/format/event.c
+  src/base/atomic_arm.c)
 add_library(stint-preload MODULE ${PRELOAD_SOURCES})
 set_target_properties(stint-preload PROPERTIES PREFIX "" C_STANDARD 99 C_VISIBILITY_PRESET hidden)
 # Cancellation unwinds through its frames, and so does its own walk.
 target_compile_options(stint-preload PRIVATE -O2 -fasynchronous-unwind-tables -fno-stack-protector
   -U_FORTIFY_SOURCE -fno-strict-aliasing -ffunction-sections -fdata-sections)
-# Bound at once, since the loader's lazy binding is not safe in every place that it is called from.
-target_link_options(stint-preload PRIVATE -O2 -nostdlib -Wl,--gc-sections -Wl,-z,now
-  -Wl,--eh-frame-hdr)
+# It imports nothing but through data relocations, and so has no PLT. Old loaders rely on how GNU ld
+# lays out a PLT's relocations: glibc 2.5 on ARM wants them right after the others, and 2.13 on
+# PowerPC wants them counted in DT_RELASZ. LLD does neither.
+target_link_options(stint-preload PRIVATE -O2 -nostdlib -Wl,--gc-sections -Wl,--eh-frame-hdr)
 
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   target_link_libraries(stint-preload PRIVATE gcc)
 endif()
 if(STINT_AGENT)
-  target_link_options(stint-preload PRIVATE -s)
+  target_link_options(stint-preload PRIVATE -s -Wl,-z,norelro)
 endif()
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^mips")
   target_link_options(stint-preload PRIVATE -Wl,--hash-style=both)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(ppc|powerpc)")
   target_compile_options(stint-preload PRIVATE -msecure-plt)
-  # With -fPIC, Clang reaches a thread's variable by a call for which it does not save the link
-  # register, so a function that makes no other call cannot return. zig ignores a plain -fpic.
-  target_compile_options(stint-preload PRIVATE
-    "$<$<C_COMPILER_ID:Clang>:SHELL:-Xclang -pic-level -Xclang 1>")
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|mips)")
   add_custom_command(TARGET stint-preload POST_BUILD VERBATIM

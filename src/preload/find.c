@@ -5,6 +5,7 @@
 #include "preload/internal.h"
 
 #include <errno.h>
+#include <string.h>
 
 #define VERSION_HIDDEN 0x8000
 
@@ -115,7 +116,7 @@ void *preload_find(const char *name)
      * pthread_create() at the latest, so while there is still one thread. */
     if (!search_first_objects(&search) && objects_may_be_more()) {
         search.is_past_us = false;
-        dl_iterate_phdr(search_opened_object, &search);
+        objects_each_loaded(search_opened_object, &search);
     }
     return search.found;
 }
@@ -139,6 +140,15 @@ void *find_in_object(const struct object *object, const char *name)
     struct search search = {name, true, NULL};
     search_object(&search, object);
     return search.found;
+}
+
+void *find_in_vdso(const char *name)
+{
+    static const char prefix[] = "linux-"; /* then "vdso.so.1", "gate.so.1" or "vdso32.so.1" */
+    for (uint32_t i = 0; i < objects_count(); i++)
+        if (strncmp(object_soname(objects_at(i)), prefix, sizeof prefix - 1) == 0)
+            return find_in_object(objects_at(i), name);
+    return NULL;
 }
 
 bool find_is_replaced(const char *name)

@@ -47,6 +47,10 @@ bool object_has(const struct object *object, uintptr_t address);
 bool object_is_ours(const struct object *object);
 /* The table that a DT_ tag names, or NULL. */
 void *object_table(const struct object *object, long tag);
+/* Empty if it has none. */
+const char *object_soname(const struct object *object);
+/* dl_iterate_phdr(), which takes the loader's lock. */
+void objects_each_loaded(int (*take)(struct dl_phdr_info *, size_t, void *), void *context);
 
 /* The object whose ELF header is at `header`, if that has code at `address`. */
 bool object_at_header(uintptr_t header, uintptr_t address, struct object *object);
@@ -85,7 +89,9 @@ bool maps_find_code(uintptr_t address, struct code_mapping *code);
 
 /* The first definition in what the program started with: its own, ours, the vDSO's or libc's. */
 void *find_anywhere(const char *name);
-/* Whether that comes before ours. */
+/* The vDSO's own. Before 2.31, glibc has variables with the names of its functions. */
+void *find_in_vdso(const char *name);
+/* Whether the first definition comes before ours. */
 bool find_is_replaced(const char *name);
 /* As preload_find(), for what may well be missing: it does not ask the loader for later objects. */
 void *find_past_ours(const char *name);

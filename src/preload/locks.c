@@ -26,6 +26,8 @@ void locks_learn_layout(void)
 {
     static const struct mutex_layout nptl = {sizeof(long) == 8 ? 4 : 3, 0, 2, 16, 32, ~0x203};
     static const struct mutex_layout musl = {0, 1, 0, 4, 8, ~0};
+    if (preload_process.has_linuxthreads)
+        return; /* its mutexes have no owner and no word to spare */
     if (find_anywhere("_rtld_global") || find_anywhere("__uClibc_main"))
         mutex_layout = nptl;
     else if (find_anywhere("__dls3"))

@@ -14,6 +14,9 @@
 /* glibc's. */
 extern struct r_debug _r_debug __attribute__((weak)); /* NOLINT: the name is not ours */
 
+/* Called through this variable, so that the library has no PLT: see build.cmake. */
+static __typeof__(&dl_iterate_phdr) volatile const linked_iterator = dl_iterate_phdr;
+
 static struct object *objects;
 static uint32_t object_count, object_room;
 static const struct link_map *first_link;
@@ -53,6 +56,12 @@ void *object_table(const struct object *object, long tag)
     /* Some loaders relocate these in place, and some do not. */
     uintptr_t address = object_dynamic(object, tag);
     return (void *)(!address || object_has(object, address) ? address : address + object->bias);
+}
+
+const char *object_soname(const struct object *object)
+{
+    uintptr_t offset = object_dynamic(object, DT_SONAME);
+    return offset ? (const char *)object_table(object, DT_STRTAB) + offset : "";
 }
 
 struct object object_of(const struct dl_phdr_info *info)
@@ -96,7 +105,12 @@ static __typeof__(&dl_iterate_phdr) find_iterator(void)
             find_in_object(&object, "gnu_get_libc_version") &&
             (found = find_in_object(&object, "dl_iterate_phdr")))
             return found;
-    return dl_iterate_phdr;
+    return linked_iterator;
+}
+
+void objects_each_loaded(int (*take)(struct dl_phdr_info *, size_t, void *), void *context)
+{
+    linked_iterator(take, context);
 }
 
 static const struct link_map *find_last_link(void)

@@ -110,21 +110,30 @@ extern struct preload_process {
     uint8_t clock;     /* enum raw_clock, for new threads */
     int32_t pid;       /* as the recorder knows it */
     bool in_namespace; /* its own ids are not the recorder's */
+    bool has_linuxthreads;
     char pid_namespace[AREA_NAMESPACE_SIZE];
     uint32_t own_epoch; /* rises when addresses or stack ids change their meaning */
 } preload_process;
 
+/* The C libraries of 32-bit systems may have no thread-local storage (uClibc with LinuxThreads, and
+ * Android's before 10), and their loaders refuse a library that has any. There a thread is looked
+ * up by its pthread_t. */
+#define PRELOAD_HAS_TLS (__SIZEOF_POINTER__ == 8)
+
+#if PRELOAD_HAS_TLS
 extern __thread __attribute__((tls_model("initial-exec"))) struct preload_thread *preload_self;
+#else
+struct preload_thread *threads_find_caller(void);
+#endif
 
 /* NULL until the library has met the calling thread. */
 static inline struct preload_thread *preload_own_thread(void)
 {
+#if PRELOAD_HAS_TLS
     return preload_self;
-}
-
-static inline void preload_set_own_thread(struct preload_thread *thread)
-{
-    preload_self = thread;
+#else
+    return threads_find_caller();
+#endif
 }
 
 /* Stands for any thread that is not recorded. It is always busy. */

@@ -51,6 +51,14 @@ static void follow_forks(void)
                     ADVICE_WIPE_ON_FORK);
 }
 
+/* Only LinuxThreads has that function. NPTL needs thread-local storage, so a uClibc without it has
+ * LinuxThreads even if the program has not loaded it yet. */
+static bool has_linuxthreads(void)
+{
+    return find_anywhere("pthread_kill_other_threads_np") ||
+           (find_anywhere("__uClibc_main") && !find_anywhere("__tls_get_addr"));
+}
+
 static bool start_program(void)
 {
     if (!environment_read() || !area_attach())
@@ -60,6 +68,7 @@ static bool start_program(void)
     preload_process.clock =
         has_cycles && system_allows(CALL_COUNTER) ? RAW_CLOCK_CYCLES : RAW_CLOCK_MONOTONIC;
     system_find_clock();
+    preload_process.has_linuxthreads = has_linuxthreads();
     locks_learn_layout();
     follow_forks();
     return true;

@@ -263,7 +263,12 @@ size_t system_page_size(void)
 
 int *system_errno(void)
 {
-    return PRELOAD_REAL_NAMED(int *(*)(void), "__errno_location")();
+    static int *(*locate)(void);
+    if (UNLIKELY(!SHARED(locate))) {
+        void *found = preload_find("__errno_location");
+        SHARED(locate) = found ? found : preload_find("__errno"); /* Android's name */
+    }
+    return SHARED(locate)();
 }
 
 bool system_wait_a_little(uint64_t *until_ns)
@@ -277,8 +282,8 @@ bool system_wait_a_little(uint64_t *until_ns)
 
 void system_find_clock(void)
 {
-    void *found = find_anywhere("__vdso_clock_gettime");
-    vdso_clock = found ? found : find_anywhere("__kernel_clock_gettime");
+    void *found = find_in_vdso("__vdso_clock_gettime");
+    vdso_clock = found ? found : find_in_vdso("__kernel_clock_gettime");
 }
 
 uint64_t preload_monotonic_ns(void)
@@ -291,17 +296,6 @@ uint64_t preload_monotonic_ns(void)
 }
 
 #ifdef __arm__
-/* The compiler's own version may use an instruction that ARMv5 lacks. */
-__asm__(".pushsection .text\n"
-        ".arm\n"
-        ".globl __aeabi_read_tp\n"
-        ".hidden __aeabi_read_tp\n"
-        ".type __aeabi_read_tp, %function\n"
-        "__aeabi_read_tp:\n"
-        "    mvn r0, #0xf000\n"
-        "    sub pc, r0, #31\n" /* the kernel's helper at 0xffff0fe0 */
-        ".popsection");
-
 /* The unwind tables name these only so that they get linked; an unwinder uses its own. */
 void __aeabi_unwind_cpp_pr0(void)
 {

@@ -15,15 +15,20 @@
 #define HANDLE_TABLES 8
 #define HANDLE_TABLE_SIZE(table) (32U << 2 * (table))
 #define HANDLE_PROBES 4
+/* That of a program's one thread, until it has loaded libpthread. */
+#define HANDLE_WITHOUT_PTHREADS 1
 
 struct preload_thread preload_nobody = {.busy = 1};
+#if PRELOAD_HAS_TLS
 __thread struct preload_thread *preload_self __attribute__((tls_model("initial-exec")));
+#endif
 
 static struct shelf threads;
 /* The last that became idle, as its index plus one, in the low half; `next_idle` has the others.
  * The high half counts changes, so that a list that has changed and changed back is noticed. */
 static uint32_t idle_list;
 static struct preload_thread **handle_tables[HANDLE_TABLES];
+static uintptr_t (*real_pthread_self)(void);
 static int32_t own_pid;
 
 enum {
@@ -44,12 +49,26 @@ struct preload_thread *threads_at(uint32_t index)
     return shelf_at(&threads, sizeof(struct preload_thread), index);
 }
 
-uintptr_t threads_own_handle(void)
+/* Handles. */
+
+static uintptr_t no_handle(void)
 {
-    return PRELOAD_REAL_NAMED(uintptr_t(*)(void), "pthread_self")();
+    return 0;
 }
 
-/* Handles. */
+static void find_pthread_self(void)
+{
+    void *found = preload_find("pthread_self");
+    SHARED(real_pthread_self) = found ? found : (void *)no_handle;
+}
+
+uintptr_t threads_own_handle(void)
+{
+    if (UNLIKELY(!SHARED(real_pthread_self)))
+        find_pthread_self();
+    uintptr_t handle = real_pthread_self();
+    return handle ? handle : HANDLE_WITHOUT_PTHREADS;
+}
 
 static struct preload_thread **handle_place(unsigned table, unsigned probe, uintptr_t handle)
 {
@@ -81,8 +100,10 @@ static void set_handle(struct preload_thread *thread, uintptr_t handle)
     struct preload_thread *old;
     struct preload_thread **place = find_place(handle, &old);
     SHARED(thread->handle) = handle;
-    if (place && shared_replace_pointer(place, old, thread))
+    if (place && shared_replace_pointer(place, old, thread)) {
+        shared_replace(&old->life, LIFE_ENDED, LIFE_FREE);
         return;
+    }
     for (unsigned table = 0; table < HANDLE_TABLES; table++) {
         if (!memory_take_once(&handle_tables[table], HANDLE_TABLE_SIZE(table) * sizeof(void *)))
             return;
@@ -100,6 +121,28 @@ static void drop_handle(struct preload_thread *thread)
         shared_replace_pointer(place, thread, NULL);
     SHARED(thread->handle) = 0;
 }
+
+#if !PRELOAD_HAS_TLS
+struct preload_thread *threads_find_caller(void)
+{
+    if (!SHARED(handle_tables[0]))
+        return NULL;
+    const uintptr_t handle = threads_own_handle();
+    struct preload_thread *thread = threads_find_handle(handle);
+    if (LIKELY(thread && SHARED(thread->life) == LIFE_RUNNING && SHARED(thread->handle) == handle))
+        return thread;
+    /* The caller is ending, or has just been given a handle, or has an ended thread's. */
+    if (!thread)
+        thread = threads_find_handle(HANDLE_WITHOUT_PTHREADS);
+    if (!thread || SHARED(thread->own_tid) != system_tid())
+        return NULL;
+    if (thread->handle != handle) {
+        drop_handle(thread);
+        set_handle(thread, handle);
+    }
+    return thread;
+}
+#endif
 
 /* Using one again. */
 
@@ -203,9 +246,11 @@ static void on_thread_end(void *round)
     struct event event = preload_event(thread, KIND_THREAD_EXIT);
     preload_put_watched(thread, &event);
     preload_leave(thread);
+#if PRELOAD_HAS_TLS
     /* Where nobody may ask whether it is gone, it lets go now, and its last steps are not seen. */
     if (!system_allows(CALL_TKILL))
-        preload_set_own_thread(&preload_nobody);
+        preload_self = &preload_nobody;
+#endif
     retire(thread, preload_own_thread() == thread ? LIFE_ENDED : LIFE_FREE);
 }
 
@@ -247,15 +292,17 @@ static bool ask_for_ids(struct preload_thread *thread)
 static bool begin(struct preload_thread *thread, unsigned page_flags)
 {
     thread->busy = 1;
-    preload_set_own_thread(thread);
+#if PRELOAD_HAS_TLS
+    preload_self = thread;
+#endif
     thread->own_tid = system_tid();
     thread->tid = preload_process.in_namespace ? 0 : thread->own_tid;
     shared_publish(&thread->life, LIFE_RUNNING);
+    set_handle(thread, threads_own_handle());
     if (!thread->own_tid || (preload_process.in_namespace && !ask_for_ids(thread))) {
         pages_note_loss(0);
         return false;
     }
-    set_handle(thread, threads_own_handle());
     if (page_flags || thread->clock != preload_process.clock) {
         thread->clock = preload_process.clock;
         pages_turn(thread, page_flags);
@@ -264,6 +311,10 @@ static bool begin(struct preload_thread *thread, unsigned page_flags)
         thread->page->last_tid = thread->tid;
     struct event event = preload_event(thread, KIND_THREAD_START);
     event.as.thread_start.pid = preload_process.pid;
+    if (preload_process.has_linuxthreads && thread->tid != preload_process.pid) {
+        event.as.thread_start.pid = thread->tid;
+        event.as.thread_start.program_pid = preload_process.pid;
+    }
     event.as.thread_start.parent_tid = thread->parent_tid;
     preload_put_watched(thread, &event);
     if (page_flags) {
@@ -337,6 +388,8 @@ static int run_c11_thread(void *thread)
 /* NULL if the new thread is not to be recorded from its start. */
 static struct preload_thread *prepare_child(void *start, void *argument)
 {
+    if (SHARED(real_pthread_self) == no_handle) /* a plug-in has brought libpthread along */
+        find_pthread_self();
     struct preload_thread *parent = preload_enter(EVENTS_PRELOADED);
     if (!parent)
         return NULL;

@@ -100,11 +100,16 @@ void program_setenv(struct program *program, const char *name, const char *value
     program->environment[program->environment_size++] = memory_copy_text(value);
 }
 
+void program_apply_environment(const struct program *program)
+{
+    for (size_t i = 0; i < program->environment_size; i += 2)
+        setenv(program->environment[i], program->environment[i + 1], 1);
+}
+
 static void run_child(const struct program *program, char **command, const sigset_t *signals)
 {
     char go;
-    for (size_t i = 0; i < program->environment_size; i += 2)
-        setenv(program->environment[i], program->environment[i + 1], 1);
+    program_apply_environment(program);
     /* Under Yama only ancestors may trace, and the stack sampler is another child of ours. */
     prctl(PR_SET_PTRACER, getppid(), 0, 0, 0);
     if (read(program->gate, &go, 1) != 1)

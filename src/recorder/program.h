@@ -27,6 +27,8 @@ bool program_find(struct program *program, const char *pid_or_name, struct error
 bool program_locate(struct program *program, const char *name, struct error *error);
 
 void program_setenv(struct program *program, const char *name, const char *value);
+/* Sets those variables in the calling process, which is about to exec. */
+void program_apply_environment(const struct program *program);
 
 /* Forks the child, which waits to be let go and then runs with `signals` as its mask. */
 bool program_fork(struct program *program, char **command, const sigset_t *signals,

@@ -17,7 +17,8 @@
     K(IRQ_NAME, irq_name, 5, SHARED, LATEST, U(irq)) \
     /* So many interrupts in the interval that ends now. */ \
     K(IRQ_COUNT, irq_count, 6, IRQS, NONE, U(irq) U(count) U(interval_ns)) \
-    /* Describes `tid`, at first and after any change. Data: its name. */ \
+    /* Describes `tid`, at first and after any change. Data: its name. Here and in THREAD_START, \
+     * a raw record has `program_pid` if LinuxThreads has made the thread a process. */ \
     K(THREAD, thread, 7, SHARED, NONE, I(pid) U(policy) I(prio) U(flags) I(program_pid)) \
     /* `tid` is new, even if the number was seen before. It precedes the thread's THREAD. */ \
     K(THREAD_START, thread_start, 8, SHARED, NONE, I(pid) I(parent_tid) I(program_pid)) \

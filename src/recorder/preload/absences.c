@@ -146,7 +146,7 @@ void absences_take_start(struct absences *absences, int32_t pid, bool is_forked)
 void absences_observe(struct absences *absences, const struct event *record)
 {
     if (record->kind != KIND_THREAD || record->tid != record->as.thread.pid || record->tid <= 0 ||
-        !(record->as.thread.flags & THREAD_TRACED))
+        record->as.thread.program_pid || !(record->as.thread.flags & THREAD_TRACED))
         return;
     struct process *process = process_of(absences, record->tid);
     char name[TASK_NAME_SIZE];

@@ -98,7 +98,7 @@ static bool has_steady_cycles(void)
     return false;
 }
 
-static void fill_header(struct preload_area *area, unsigned classes)
+static void fill_header(struct preload_area *area, struct program *program)
 {
     struct area *shared = area->shared;
     char value[64];
@@ -106,7 +106,7 @@ static void fill_header(struct preload_area *area, unsigned classes)
     shared->version = AREA_VERSION;
     shared->page_count = area->page_count;
     shared->cycles = area->has_cycles ? CYCLES_KIND : 0;
-    shared->classes = classes;
+    shared->classes = area->recorder->settings->classes & EVENTS_PRELOADED;
     shared->page_limit = area->buffer_pages;
     shared->call_depth = area->recorder->settings->call_depth;
     shared->call_least_ns = area->recorder->settings->call_least_ns;
@@ -114,11 +114,12 @@ static void fill_header(struct preload_area *area, unsigned classes)
         shared->pid_namespace[0] = '\0';
     snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,
              (unsigned long)shared->cookie);
-    program_setenv(&area->recorder->program, AREA_VARIABLE, value);
+    program_setenv(program, AREA_VARIABLE, value);
 }
 
-bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
-                         const struct preload_library *library, struct error *error)
+bool preload_area_create(struct preload_area *area, struct recorder *recorder,
+                         struct program *program, const struct preload_library *library,
+                         struct error *error)
 {
     const uint64_t buffer = buffer_bytes(recorder, library);
     uint64_t bytes = file_bytes(buffer, library);
@@ -141,7 +142,7 @@ bool preload_area_create(struct preload_area *area, struct recorder *recorder, u
     fcntl(area->fd, FCNTL_ADD_SEALS, SEAL_SHRINK);
     area->has_cycles = has_steady_cycles();
     area->states = memory_new(area->page_count, sizeof *area->states);
-    fill_header(area, classes);
+    fill_header(area, program);
     return true;
 }
 

@@ -40,9 +40,10 @@ struct preload_area {
     struct absences absences;
 };
 
-/* Makes the area, and tells the command where it is. */
-bool preload_area_create(struct preload_area *area, struct recorder *recorder, unsigned classes,
-                         const struct preload_library *library, struct error *error);
+/* Makes the area, and tells `program` where it is. */
+bool preload_area_create(struct preload_area *area, struct recorder *recorder,
+                         struct program *program, const struct preload_library *library,
+                         struct error *error);
 /* Programs that run on stop recording. */
 void preload_area_free(struct preload_area *area);
 

@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LIBRARY_NAME "stint-preload.so"
 #define SCRIPT_DEPTH_MOST 4
 
 struct executable {
@@ -85,17 +84,6 @@ static const char *last_part(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* uClibc can be built without thread-local storage, and then refuses to start the program. */
-static bool lacks_tls(const char *loader)
-{
-    static const char symbol[] = "__tls_get_addr";
-    struct buffer content = {0};
-    bool lacks = strstr(last_part(loader), "uClibc") && file_read_all(loader, &content) &&
-                 !memmem(content.bytes, content.size, symbol, sizeof symbol);
-    buffer_free(&content);
-    return lacks;
-}
-
 static bool check_loadable(const char *path, const struct executable *file, struct error *error)
 {
     const char *name = last_part(path);
@@ -105,8 +93,6 @@ static bool check_loadable(const char *path, const struct executable *file, stru
     if ((file->status.st_mode & S_ISUID && file->status.st_uid != getuid()) ||
         (file->status.st_mode & S_ISGID && file->status.st_gid != getgid()))
         return error_set(error, "%s is setuid or setgid", name);
-    if (lacks_tls(file->loader))
-        return error_set(error, "the uClibc of %s has no thread-local storage", name);
     return true;
 }
 
@@ -148,23 +134,35 @@ static bool search_folders(struct preload_library *library, const char *own_fold
 bool preload_library_find(struct preload_library *library, const struct program *program,
                           struct error *error)
 {
-    char path[PATH_MAX];
+    char *path = library->program;
     char own_folder[PATH_MAX] = "";
     struct executable file;
-    snprintf(path, sizeof path, "%s", program->path);
+    snprintf(path, PATH_MAX, "%s", program->path);
     if (!read_what_runs(path, &file, error) || !check_loadable(path, &file, error))
         return false;
+    memcpy(library->loader, *file.loader ? file.loader : path, PATH_MAX);
     if (readlink("/proc/self/exe", own_folder, sizeof own_folder - 1) <= 0 || *own_folder != '/')
         return error_set_errno(error, "cannot read /proc/self/exe");
     *strrchr(own_folder, '/') = '\0';
     if (!search_folders(library, own_folder, &file))
         return error_set(error,
-                         "%s/ has no " LIBRARY_NAME " for %s, a %d-bit program; `make agents` "
+                         "%s/ has no " PRELOAD_LIBRARY_NAME
+                         " for %s, a %d-bit program; `make agents` "
                          "builds one for each CPU",
                          own_folder, last_part(path), file.is_32_bit ? 32 : 64);
     if (strchr(library->path, ':'))
         return error_set(error, "the loader cannot preload %s: it has a colon", library->path);
     return true;
+}
+
+bool preload_library_shares_loader(const struct preload_library *library, const char *path)
+{
+    struct executable file;
+    struct stat one;
+    struct stat other;
+    return read_executable(path, &file) && stat(file.loader, &one) == 0 &&
+           stat(library->loader, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
 }
 
 static void prepend(struct program *program, const char *name, const char *item)

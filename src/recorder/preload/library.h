@@ -6,15 +6,22 @@
 
 #include <limits.h>
 
+#define PRELOAD_LIBRARY_NAME "stint-preload.so"
+
 struct preload_library {
     char path[PATH_MAX];
+    char program[PATH_MAX]; /* the command's file, or its script's interpreter */
+    char loader[PATH_MAX];  /* that program's */
     bool is_32_bit;
 };
 
 /* Looks beside this executable, and where it is installed, for the build that suits the program or
- * a script's interpreter. The error says why there is none that its loader would take. */
+ * a script's interpreter. The error says why there is none for it. */
 bool preload_library_find(struct preload_library *library, const struct program *program,
                           struct error *error);
+
+/* Whether `path` is a program with the same loader as the command. */
+bool preload_library_shares_loader(const struct preload_library *library, const char *path);
 
 /* Sets the command's environment so that it loads the library, before any that the user preloads.
  */

@@ -2,6 +2,7 @@
 #include "base/atomic.h"
 #include "recorder/preload/area.h"
 #include "recorder/preload/library.h"
+#include "recorder/preload/trial.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -32,7 +33,6 @@ static void note_call_limits(struct recorder *recorder)
 static void *open_preload(struct recorder *recorder, struct error *error)
 {
     struct preload_library library;
-    unsigned classes = recorder->settings->classes & EVENTS_PRELOADED;
     if (!recorder->settings->command) {
         error_set(error, recorder->program.pid ? "the program was not started by stint"
                                                : "they need a command to run");
@@ -40,13 +40,14 @@ static void *open_preload(struct recorder *recorder, struct error *error)
     }
     struct preload_source *source = memory_new(1, sizeof *source);
     if (!preload_library_find(&library, &recorder->program, error) ||
-        !preload_area_create(&source->area, recorder, classes, &library, error)) {
+        !preload_trial(recorder, &library, error) ||
+        !preload_area_create(&source->area, recorder, &recorder->program, &library, error)) {
         free(source);
         return NULL;
     }
     preload_library_use(&library, &recorder->program);
     note_call_limits(recorder);
-    recorder_claim(recorder, classes);
+    recorder_claim(recorder, EVENTS_PRELOADED);
     return source;
 }
 

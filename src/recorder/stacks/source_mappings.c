@@ -4,6 +4,7 @@
 #include "recorder/stacks/mappings.h"
 #include "recorder/stacks/sampling.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -219,6 +220,11 @@ void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64
     struct maps_line line = {start, start + length, offset, 0, false, true, path};
     if (!mappings || line.end <= start)
         return;
+    /* The loader knows libc-2.13.so by its link, libc.so.6. Under two names, one function would be
+     * counted as two. */
+    char as_proc_has_it[PATH_MAX];
+    if (realpath(path, as_proc_has_it))
+        line.path = as_proc_has_it;
     struct mapped_process *process = mapping_table_process(&mappings->table, pid);
     struct mapped_code code = mapping_table_identify(&mappings->table, process, &line, when);
     /* Even if it is known, this may be from earlier; or from before an exec, so /proc is read too.
