@@ -1,7 +1,12 @@
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
+
+import cross
+import support
 
 # A shell's background job ignores SIGINT, and would pass that on to every program tested.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -12,10 +17,27 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=support.SANITIZED)
+def sanitizer_findings(monkeypatch):
+    """A finding in any of stint's processes fails the test, and is kept where CI looks, so that a
+    second run cannot hide it."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        for name in "ASAN_OPTIONS", "UBSAN_OPTIONS":
+            monkeypatch.setenv(name, f"{os.environ[name]}:log_path={folder}/report")
+        yield
+        reports = [path.read_text(errors="replace") for path in Path(folder).iterdir()]
+    findings = "".join(text for text in reports if "SUMMARY:" in text or "runtime error" in text)
+    if findings:
+        with open(support.BUILD / "findings", "a") as kept:
+            kept.write(findings)
+        pytest.fail(findings)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
-    """In CI a skip is a failure."""
+    """In CI a skip is a failure, but for what `make check` leaves to `make test`."""
     report = (yield).get_result()
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and cross.LEFT_OUT not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped, which CI does not allow: {report.longrepr}"

@@ -30,8 +30,25 @@ CPUS = {line.split()[0]: Cpu(*line.split())
         if line and not line.startswith("#")}
 
 
+LEFT_OUT = "it needs a cross compiler, so `make test` runs it"
+
+
+def needed():
+    """Whatever uses a cross compiler calls this first, which leaves its test out of `make check`."""
+    if os.environ.get("STINT_CHECK"):
+        import pytest
+        pytest.skip(LEFT_OUT)
+
+
+def marks(arch):
+    """zig takes a minute to build its C library for a CPU, so `make test` keeps to x86."""
+    import pytest
+    return [] if arch in ("x86_64", "i386") else [pytest.mark.other_cpus]
+
+
 def zig():
     """The path of zig. Without it the test is skipped, with the line that gets it."""
+    needed()
     found = shutil.which("zig") or shutil.which("zig", path=CACHE / "zig/bin")
     if not found:
         import pytest

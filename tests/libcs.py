@@ -26,23 +26,38 @@ UCLIBC_HAS_NETWORK_SUPPORT UCLIBC_HAS_SOCKET""".split()
 KERNEL_HEADERS = "/usr/x86_64-linux-gnu/include"
 
 
-def foreign(include, lib, loader):
+def foreign(include, lib, loader, compiler="gcc"):
     """gcc's flags for the libc that has these folders."""
-    own = subprocess.check_output(["gcc", "-print-file-name=include"], text=True).strip()
+    own = subprocess.check_output([compiler, "-print-file-name=include"], text=True).strip()
     return ["-nostdinc", *(f"-isystem{folder}" for folder in (*include, own)),
             *(flag for folder in lib for flag in (f"-B{folder}", f"-L{folder}")),
             f"-Wl,--dynamic-linker={loader},-rpath={loader.parent},--disable-new-dtags"]
 
 
+def conda_sysroot(name, package):
+    prefix = cross.CACHE / name
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with open(cross.CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not prefix.exists():
+            command = f"micromamba create -y -q -p {prefix} -c conda-forge {package}"
+            if not shutil.which("micromamba"):
+                pytest.skip(f"{name} is missing: {command}")
+            subprocess.run(command.split(), check=True)
+    return next(prefix.glob("*/sysroot"))
+
+
+def old_aarch64_glibc():
+    """Its root, for qemu-user, and the compiler's flags."""
+    root = conda_sysroot("glibc-2.17-aarch64", "sysroot_linux-aarch64=2.17")
+    return root, [f"--sysroot={root}", "-lrt", "-ldl",
+                  *foreign([root / "usr/include"], [root / "usr/lib64", root / "lib64"],
+                           root / "lib64/ld-linux-aarch64.so.1", "aarch64-linux-gnu-gcc")]
+
+
 @functools.cache
 def old_glibc():
-    prefix = cross.CACHE / "glibc-2.12"
-    root = prefix / "x86_64-conda-linux-gnu/sysroot"
-    if not root.exists():
-        command = f"micromamba create -y -q -p {prefix} -c conda-forge sysroot_linux-64=2.12"
-        if not shutil.which("micromamba"):
-            pytest.skip(f"glibc 2.12 is missing: {command}")
-        subprocess.run(command.split(), check=True)
+    root = conda_sysroot("glibc-2.12", "sysroot_linux-64=2.12")
     return [f"--sysroot={root}", "-lrt", "-ldl",
             *foreign([root / "usr/include"], [root / "usr/lib64", root / "lib64"],
                      root / "lib64/ld-linux-x86-64.so.2")]
@@ -101,3 +116,17 @@ def build(libc, source, *flags):
     if libc.startswith("i386"):
         cross.agent("i386")
     return support.program(source, *flags, *own_flags, compiler=compiler)
+
+
+def record_emulated(arch, root, events, *command):
+    """Records a dynamic program of another CPU under qemu-user, and returns the trace's name."""
+    agent = shutil.copy(cross.agent(arch), ".")
+    # Without binfmt the command has to be this machine's, so the agent needs that library too.
+    shutil.copy(support.BUILD / "stint-preload.so", ".")
+    library = cross.agent(arch).with_name("stint-preload.so")
+    # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
+    script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
+    subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint", "--",
+                    "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
+                    f"LD_PRELOAD={library}", *command], check=True)
+    return "raw.stint"

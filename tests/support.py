@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+import cross
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("STINT_BUILD", "build")
 STINT = BUILD / "stint"
@@ -92,6 +94,8 @@ def program(source, *flags, compiler=None):
     """Builds a program for this machine from a source in the checkout; it is cached."""
     source = ROOT / source
     compiler = compiler or ("gcc" if source.suffix == ".c" else "g++")
+    if "-linux-" in compiler and not compiler.startswith("x86_64"):
+        cross.needed()
     command = [compiler, "-O2", "-g", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", str(source),
                *map(str, flags)]
     key = hashlib.sha256(repr(command).encode())

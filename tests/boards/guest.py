@@ -153,8 +153,11 @@ class Board:
 
     @contextlib.contextmanager
     def boot(self, commands, files=(), boot_args="", serial="stdio", icount=True, timeout=300,
-             qemu_args=()):
-        """Yields the running QEMU and the file that holds its RAM, for talking to a guest."""
+             qemu_args=(), real_time=False):
+        """Yields the running QEMU and the file that holds its RAM, for talking to a guest.
+
+        With `real_time`, idle time is not skipped, or an agent would think its host silent.
+        """
         with tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch:
             ram, initrd, image = Path(scratch) / "ram", Path(scratch) / "initrd", self.image()
             initrd.write_bytes(initramfs(self.start_files(), commands, files))
@@ -168,7 +171,8 @@ class Board:
                 "-append", f"console={console} quiet panic=1 {self.boot_args} {boot_args}",
                 *qemu_args]
             if icount:
-                command += ["-icount", f"shift={2 // self.cpus},sleep=off", "-rtc", "clock=vm"]
+                sleep = "on" if real_time else "off"
+                command += ["-icount", f"shift={2 // self.cpus},sleep={sleep}", "-rtc", "clock=vm"]
             if self.cpus == 2:
                 command += TWO_CPUS.split()
             if image.with_suffix(".dtb").exists():

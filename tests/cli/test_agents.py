@@ -9,6 +9,8 @@ import cross
 import pytest
 from support import stint_json
 
+pytestmark = pytest.mark.other_cpus
+
 # Arithmetic, and where there may be no FPU at all, loads and stores too.
 FLOATING_POINT = {
     "ppc32": r"f\w+|lf[sd]\w*|stf[sd]\w*|e[fv]\w+",

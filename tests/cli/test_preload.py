@@ -297,19 +297,11 @@ EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
 
 def record_emulated(name, events, source, *arguments, flags=()):
     arch, (compiler, *own_flags), root = EMULATED[name]
-    agent = shutil.copy(cross.agent(arch), ".")
-    # Without binfmt the command has to be this machine's, so the agent needs that library too.
-    shutil.copy(BUILD / "stint-preload.so", ".")
-    library = cross.agent(arch).with_name("stint-preload.so")
-    # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
-    script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
     built = program(source, *own_flags, *flags, compiler=compiler)
-    subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint", "--",
-                    "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
-                    f"LD_PRELOAD={library}", built, *arguments], check=True)
-    return "raw.stint"
+    return libcs.record_emulated(arch, root, events, built, *arguments)
 
 
+@pytest.mark.other_cpus
 @pytest.mark.parametrize("name", EMULATED)
 def test_other_cpus(name):
     # QEMU has no robust futexes, and those that inherit priority only in the host's byte order.
@@ -318,6 +310,7 @@ def test_other_cpus(name):
                   without=["robust_lock", "inheriting_lock"])
 
 
+@pytest.mark.other_cpus
 @pytest.mark.parametrize("name", ["aarch64", "riscv64", "mips"])
 def test_heap_and_calls_on_other_cpus(name):
     trace = record_emulated(name, "heap", heap_support.PLANTED)

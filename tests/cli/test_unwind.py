@@ -6,6 +6,8 @@ of the C library. The truth at each instruction is the calls and returns seen wh
 
 import itertools
 import os
+import re
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +65,8 @@ def builds():
             chosen.append(("musl", "-O0", "nofp", "tables"))
         for build in chosen:
             if cpu.triple or build[0] == "musl":
-                yield pytest.param(cpu, *build, id="-".join([cpu.name, *build]).replace("--", "-"))
+                yield pytest.param(cpu, *build, id="-".join([cpu.name, *build]).replace("--", "-"),
+                                   marks=cross.marks(cpu.arch) if build[0] == "musl" else ())
 
 
 def compile_chain(cpu, link, flags):
@@ -149,3 +152,23 @@ def test_chain(cpu, link, level, pointer, tables):
     reaching_main = sum(len(stack["pcs"]) > whole["functions"].index("main")
                         for stack, whole in zip(stripped, stacks) if "main" in whole["functions"])
     assert reaching_main >= 0.95 * len(stacks)
+
+
+@pytest.mark.parametrize("flags", [["-marm"], ["-mthumb"], ["-mthumb", "-march=armv7-a"]], ids=str)
+def test_stripped_arm_code_is_grouped_by_function(flags):
+    """Most of the code is Debian's C library. Its symbols are the truth."""
+    program = support.program(SOURCE, "-static", *TABLES["bare"], *flags,
+                              compiler="arm-linux-gnueabi-gcc")
+    listing = subprocess.check_output(["arm-linux-gnueabi-objdump", "-d", "-j", ".text", program],
+                                      text=True)
+    truths = {}
+    for start, body in re.findall(r"^(\w+) <.*>:\n((?:.+\n)+)", listing, re.MULTILINE):
+        addresses = re.findall(r"^ *(\w+):\t[^\t]+\t(?!\.|nop)", body, re.MULTILINE)
+        truths.update(dict.fromkeys(addresses[18::37], int(start, 16)))
+    run("arm-linux-gnueabi-strip", program, "-o", "stripped")
+    starts = ask(["open stripped", *(f"start {address}" for address in truths)])[1:]
+    # A function that nothing calls outright is known by its push, a few instructions in.
+    right = sum(found is not None and 0 <= found - truth <= 32
+                for found, truth in zip(starts, truths.values()))
+    print(f"of {len(starts)} addresses, {right} are right and {starts.count(None)} not grouped")
+    assert right >= 0.9 * len(starts) and right + starts.count(None) >= 0.95 * len(starts)

@@ -4,10 +4,11 @@
  *     dvr FRAMES [STATUS]
  *
  * Every 40 ms `capture` queues a frame for `encoder`, which queues it for `writer`. Two faults are
- * planted. At every 25th frame `logger` keeps config_lock for 120 ms in flush_log(), so that the
+ * planted. At every 25th frame `journal` keeps config_lock for 120 ms in flush_log(), so that the
  * encoder waits in load_settings(). And remember_frame() leaks 100 bytes for each frame.
  *
- * It prints a sum of all that was written, which is the same on every run, and exits with STATUS. */
+ * It prints a sum of all that was written, which is the same on every run, and exits with STATUS.
+ */
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -153,9 +154,9 @@ static NAMED void flush_log(void)
     flushed++;
 }
 
-static void *logger(void *unused)
+static void *journal(void *unused)
 {
-    become("logger", 0);
+    become("journal", 0);
     while (take(&flushes))
         flush_log();
     return unused;
@@ -163,7 +164,7 @@ static void *logger(void *unused)
 
 int main(int argc, char **argv)
 {
-    void *(*const starts[])(void *) = {logger, writer, encoder, capture};
+    void *(*const starts[])(void *) = {journal, writer, encoder, capture};
     pthread_t threads[4];
     frames = argc > 1 ? (unsigned)atoi(argv[1]) : 0;
     for (int i = 0; i < 4; i++)

@@ -21,6 +21,7 @@ Try one by hand:  tests/systems/systems.py armhf -f tests/systems/dvr.c -a 'stin
 import dataclasses
 import functools
 import os
+import socket
 import stat
 import subprocess
 import sys
@@ -181,6 +182,31 @@ def given(kernel, root, compiler=""):
                  board.kernel, folder=root, own_compiler=compiler)
 
 
+class Console:
+    """A person at a guest's serial line, between two runs of stint."""
+
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(600)
+        self.socket.connect(path)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def type(self, line):
+        self.socket.sendall(line.encode() + b"\n")
+
+    def expect(self, text):
+        seen = b""
+        while text not in seen:
+            more = self.socket.recv(4096)
+            assert more, seen
+            seen += more
+
+
 def from_environment():
     """The system that KERNEL and ROOTFS give, or None."""
     if not os.environ.get("ROOTFS"):
@@ -195,7 +221,8 @@ def systems(*quick):
     import pytest
     if from_environment():
         return [from_environment()]
-    return [pytest.param(system, marks=() if name in quick else pytest.mark.wide)
+    return [pytest.param(system, marks=[pytest.mark.xdist_group(name),
+                                        *([] if name in quick else [pytest.mark.wide])])
             for name, system in DEBIAN.items()]
 
 
