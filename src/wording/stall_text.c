@@ -81,14 +81,16 @@ static void add_place(GString *text, const struct catalog *catalog, const char *
 /* "mutex config_lock", "the mutex created in setup" or "a lock". */
 static void add_lock(GString *text, const struct stall_link *link)
 {
-    const char *type = link->lock_type == LOCK_FUTEX ? "lock" : lock_type_name(link->lock_type);
+    const char *type = link->lock_type != LOCK_FUTEX         ? lock_type_name(link->lock_type)
+                       : link->place_kind == PLACE_SEMAPHORE ? "semaphore"
+                                                             : "lock";
     if (link->lock_name)
         g_string_append_printf(text, "%s%s %s", lock_has_own_name(link) ? "" : "the ", type,
                                link->lock_name);
     else if (link->lock)
         g_string_append_printf(text, "%s 0x%" PRIx64, type, link->lock);
     else
-        g_string_append(text, "a lock");
+        g_string_append_printf(text, "a %s", type);
 }
 
 static bool names_own_code(const struct catalog *catalog, uint32_t stack)
@@ -322,7 +324,8 @@ char *stall_split_text(const struct stall *stall)
     GString *text = g_string_new(NULL);
     unsigned shown = 0;
     for (enum stall_cause cause = 0; cause < CAUSE_COUNT; cause++)
-        if (stall->cause_ns[cause] > stall_duration_ns(stall) / SHOWN_FROM_ONE_IN)
+        if (stall->cause_ns[cause] > stall_duration_ns(stall) / SHOWN_FROM_ONE_IN ||
+            cause == stall->cause)
             g_string_append_printf(text, "%s%s %s", shown++ ? ", " : "",
                                    cause == CAUSE_OVERRUN ? "own work" : cause_words(cause),
                                    duration_label(stall->cause_ns[cause]).text);

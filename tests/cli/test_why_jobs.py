@@ -115,6 +115,16 @@ def test_starting_up_and_shutting_down_are_no_stall():
     assert story.stalls() == []
 
 
+def test_an_interpreter_may_come_to_its_idle_wait_in_another_way():
+    story = loop_story()
+    for turn in range(60):
+        story.start(10 * turn, VICTIM)
+        caller = "eval_slowly" if 20 <= turn < 28 else "eval"
+        sleep(story, 10 * turn + 1, f"main;{caller};time_sleep;clock_nanosleep")
+    story.end_ms = 600
+    assert story.stalls("--deadline", "5ms") == []
+
+
 def serve(story, slow_ms):
     """Requests come at random, and the 40th takes `slow_ms`."""
     ms = 0

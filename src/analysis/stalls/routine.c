@@ -30,13 +30,13 @@ unsigned sleep_log_size(size_t threads)
 
 static struct logged_sleep logged(const struct phase *sleep)
 {
-    return (struct logged_sleep){sleep->begin_ns,     sleep->end_ns, 0,
+    return (struct logged_sleep){sleep->begin_ns,     sleep->end_ns, {0},
                                  sleep->place,        sleep->object, phase_waker_key(sleep),
                                  sleep->unplaced_runs};
 }
 
 void sleep_log_keep(struct sleep_log *log, unsigned size, const struct phase *sleep,
-                    uint64_t run_ns, bool follows)
+                    struct time_awake before, bool follows)
 {
     if (log->count == size) {
         for (size_t run = 1; run < size / SLEEPS_IN_RUN / 2; run++) {
@@ -51,7 +51,7 @@ void sleep_log_keep(struct sleep_log *log, unsigned size, const struct phase *sl
     }
     struct logged_sleep *kept = &log->sleeps[log->count];
     *kept = logged(sleep);
-    kept->run_ns = run_ns;
+    kept->before = before;
     kept->follows = follows && log->count && (log->count % SLEEPS_IN_RUN || !log->halvings);
     if (++log->count % SLEEPS_IN_RUN == 0)
         log->skip = ((UINT32_C(1) << MIN(log->halvings, 27)) - 1) * SLEEPS_IN_RUN;
@@ -97,6 +97,10 @@ static enum sleep_use use_of(const struct routine *routine, const struct places 
     bool by_stack = place->call_key && routine->idle[CLUE_CALL].tells;
     for (enum sleep_clue clue = 0; clue < (by_stack ? MIN(clues, CLUE_KERNEL) : clues); clue++) {
         uint32_t value = value_of(places, sleep, clue);
+        /* An interpreter gets to the same call in other ways as it warms up. */
+        if (clue == CLUE_CALLERS && length_ns(sleep) >= routine->idle_ns / 2 &&
+            length_ns(sleep) <= 2 * routine->idle_ns)
+            continue;
         if (value && routine->idle[clue].tells && !has_value(&routine->idle[clue], value))
             return USE_IN_JOB;
     }
@@ -272,9 +276,14 @@ static int smaller_first(const void *one, const void *other)
 }
 
 struct durations {
-    uint64_t ns[LOG_SIZE_MOST], sum_ns;
+    uint64_t *ns, sum_ns;
     unsigned count;
 };
+
+static struct durations durations_for(const struct sleep_log *log)
+{
+    return (struct durations){g_new(uint64_t, log->count)};
+}
 
 static void add_duration(struct durations *durations, uint64_t ns)
 {
@@ -282,16 +291,17 @@ static void add_duration(struct durations *durations, uint64_t ns)
     durations->sum_ns += ns;
 }
 
-/* Sorts them. */
-static uint64_t median_ns(struct durations *durations)
+static uint64_t percentile_ns(struct durations *durations, unsigned percent)
 {
+    if (!durations->count)
+        return 0;
     qsort(durations->ns, durations->count, sizeof *durations->ns, smaller_first);
-    return durations->count ? durations->ns[(durations->count - 1) / 2] : 0;
+    return durations->ns[(durations->count - 1) * percent / 100];
 }
 
 static void learn_period(struct routine *routine, struct durations *gaps, uint64_t blur_ns)
 {
-    uint64_t usual_ns = median_ns(gaps);
+    uint64_t usual_ns = percentile_ns(gaps, 50);
     unsigned regular = 0;
     for (unsigned at = 0; at < gaps->count; at++)
         regular += is_near(gaps->ns[at], usual_ns, blur_ns);
@@ -302,21 +312,34 @@ static void learn_period(struct routine *routine, struct durations *gaps, uint64
     routine->is_strict = regular >= STRICT_SHARE * gaps->count;
 }
 
+static void learn_idle_length(const struct learner *learner)
+{
+    const struct sleep_log *stacks = &learner->logs->with_stack;
+    struct durations lengths = durations_for(stacks);
+    for (unsigned at = 0; at < stacks->count; at++)
+        if (use_of(learner->routine, learner->places, &stacks->sleeps[at], CLUE_COUNT) ==
+            USE_IDLING)
+            add_duration(&lengths, length_ns(&stacks->sleeps[at]));
+    learner->routine->idle_ns = percentile_ns(&lengths, 50);
+    g_free(lengths.ns);
+}
+
 static void learn_jobs(const struct learner *learner, uint64_t blur_ns)
 {
     const struct sleep_log *all = &learner->logs->all;
     struct routine *routine = learner->routine;
-    struct durations gaps;
-    struct durations jobs;
-    struct durations runs;
+    struct durations gaps = durations_for(all);
+    struct durations jobs = durations_for(all);
+    struct durations runs = durations_for(all);
+    struct durations unhindered = durations_for(all);
     const struct logged_sleep *idled = NULL;
-    uint64_t run_ns = 0;
+    struct time_awake awake = {0};
     uint64_t unplaced = 0;
-    gaps.count = jobs.count = runs.count = gaps.sum_ns = jobs.sum_ns = runs.sum_ns = 0;
     for (unsigned at = 0; at < all->count; at++) {
         const struct logged_sleep *sleep = &all->sleeps[at];
         idled = sleep->follows ? idled : NULL;
-        run_ns += sleep->run_ns;
+        awake.run_ns += sleep->before.run_ns;
+        awake.ready_ns += sleep->before.ready_ns;
         if (use_of(routine, learner->places, sleep, CLUE_COUNT) == USE_IN_JOB) {
             routine->waits_in_jobs = true;
             continue;
@@ -326,21 +349,27 @@ static void learn_jobs(const struct learner *learner, uint64_t blur_ns)
         if (idled) {
             add_duration(&gaps, sleep->end_ns - idled->end_ns);
             add_duration(&jobs, sleep->begin_ns - idled->end_ns);
-            add_duration(&runs, run_ns);
+            add_duration(&runs, awake.run_ns);
+            add_duration(&unhindered,
+                         sleep->begin_ns - MIN(idled->end_ns + awake.ready_ns, sleep->begin_ns));
         }
         idled = sleep;
-        run_ns = 0;
+        awake = (struct time_awake){0};
     }
     routine->gap_ns = gaps.sum_ns / MAX(gaps.count + unplaced, 1);
     /* Polls count the jobs that are too brief for them to time, and the rest are not typical. */
     if (4 * unplaced < routine->jobs + unplaced)
         learn_period(routine, &gaps, blur_ns);
     if (unplaced <= routine->jobs && jobs.count) {
-        routine->job_ns = median_ns(&jobs);
-        routine->run_ns = median_ns(&runs);
-        routine->long_job_ns = jobs.ns[(jobs.count - 1) * 19 / 20];
+        routine->job_ns = percentile_ns(&jobs, 50);
+        routine->run_ns = percentile_ns(&runs, 50);
+        routine->long_job_ns = percentile_ns(&unhindered, 95);
     }
     routine->jobs = (routine->jobs + unplaced) << all->halvings;
+    g_free(gaps.ns);
+    g_free(jobs.ns);
+    g_free(runs.ns);
+    g_free(unhindered.ns);
 }
 
 /* A thread's even pace shows that its one idle place has been found. Without that, any wait that
@@ -357,6 +386,7 @@ void routine_learn(struct routine *routine, struct sleep_logs *logs, const struc
         *routine = (struct routine){0};
         for (enum sleep_clue clue = 0; clue < (is_lenient ? CLUE_WAKER : CLUE_COUNT); clue++)
             learn_clue(&learner, clue);
+        learn_idle_length(&learner);
         learn_jobs(&learner, blur_ns);
     }
     g_free(logs->all.sleeps);

@@ -33,15 +33,21 @@ struct routine {
     bool is_strict;            /* and nearly all of them do */
     uint64_t gap_ns;           /* from the start of one job to the next, on average */
     uint64_t job_ns, run_ns;   /* the medians of a job's length and of the running in it */
-    uint64_t long_job_ns;      /* which 19 of 20 do not exceed */
+    uint64_t long_job_ns;      /* which 19 of 20 do not exceed, leaving out waits for a CPU */
+    uint64_t idle_ns;          /* the median length of the idle waits that have a stack */
     bool waits_in_jobs;        /* some of the sample's sleeps were not idling */
     enum place_kind idle_kind; /* of the place where it idles most */
     struct idle_values idle[CLUE_COUNT];
 };
 
+/* Of the time between two sleeps. */
+struct time_awake {
+    uint64_t run_ns, ready_ns;
+};
+
 struct logged_sleep {
     uint64_t begin_ns, end_ns;
-    uint64_t run_ns; /* since the sleep before */
+    struct time_awake before;
     uint32_t place, object, waker_key;
     uint8_t unplaced_runs;
     bool follows; /* the one before it in the log, with none left out */
@@ -65,16 +71,16 @@ struct sleep_logs {
 unsigned sleep_log_size(size_t threads);
 
 void sleep_log_keep(struct sleep_log *log, unsigned size, const struct phase *sleep,
-                    uint64_t run_ns, bool follows);
+                    struct time_awake before, bool follows);
 
 /* `follows` is false if the trace has a gap since the last sleep. */
 static inline void sleep_log_add(struct sleep_log *log, unsigned size, const struct phase *sleep,
-                                 uint64_t run_ns, bool follows)
+                                 struct time_awake before, bool follows)
 {
     if (log->skip)
         log->skip--;
     else
-        sleep_log_keep(log, size, sleep, run_ns, follows);
+        sleep_log_keep(log, size, sleep, before, follows);
 }
 
 /* Frees the logs. `blur_ns` is how uncertain the time of a switch usually is. */

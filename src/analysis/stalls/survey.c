@@ -44,10 +44,9 @@ static inline uint32_t take_turn(struct thinning *thinning)
 static inline void take_sleep(const struct habit_survey *survey, struct habits *habits,
                               const struct phase *sleep)
 {
-    sleep_log_add(&habits->sleeps.all, survey->log_size, sleep, habits->awake_run_ns,
-                  habits->follows);
+    sleep_log_add(&habits->sleeps.all, survey->log_size, sleep, habits->awake, habits->follows);
     if (sleep->place && place_at(&survey->places, sleep->place)->call_key)
-        sleep_log_add(&habits->sleeps.with_stack, survey->log_size, sleep, 0, false);
+        sleep_log_add(&habits->sleeps.with_stack, survey->log_size, sleep, habits->awake, false);
     if (sleep->place)
         habits->longest_placed_ns = MAX(habits->longest_placed_ns, phase_ns(sleep));
     if (sleep->flags & PHASE_NEVER_READY)
@@ -55,7 +54,7 @@ static inline void take_sleep(const struct habit_survey *survey, struct habits *
     if (habits->is_awake && habits->follows)
         habits->longest_awake_ns = MAX(habits->longest_awake_ns, sleep->begin_ns - habits->woke_ns);
     habits->woke_ns = sleep->end_ns;
-    habits->awake_run_ns = 0;
+    habits->awake = (struct time_awake){0};
     habits->is_awake = false;
     habits->follows = true;
 }
@@ -71,7 +70,8 @@ static inline void follow_sleeps(const struct habit_survey *survey, struct habit
     } else if (phase->doing != DOING_SLEEP) {
         habits->wakeups += !habits->is_awake;
         habits->is_awake = true;
-        habits->awake_run_ns += phase->doing == DOING_RUN ? phase_ns(phase) : 0;
+        habits->awake.run_ns += phase->doing == DOING_RUN ? phase_ns(phase) : 0;
+        habits->awake.ready_ns += phase->doing == DOING_READY ? phase_ns(phase) : 0;
     }
 }
 
@@ -292,7 +292,7 @@ static void learn_late_job(struct habits *habits, const struct thread *thread)
 bool is_suspect(const struct habit_survey *survey, const struct habits *habits)
 {
     bool ends_awake =
-        habits->is_awake && habits->woke_ns && habits->awake_run_ns >= habits->threshold_ns;
+        habits->is_awake && habits->woke_ns && habits->awake.run_ns >= habits->threshold_ns;
     bool may_be_late = habits->has_routine && (habits->routine.waits_in_jobs ||
                                                habits->longest_awake_ns >= habits->late_job_ns ||
                                                habits->longest_placed_ns >= habits->threshold_ns);

@@ -44,7 +44,8 @@ struct habits {
     bool watched;
     /* While surveying. */
     bool is_awake, follows; /* the second is false after a gap, until it has slept again */
-    uint64_t woke_ns, awake_run_ns;
+    uint64_t woke_ns;
+    struct time_awake awake;
     struct sleep_logs sleeps;
     struct thinning ready_thinning;
     struct stretch stretch;
