@@ -32,7 +32,8 @@ def test_some_problems(setting, names):
 
 @pytest.mark.wide
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("name", ["given"] if corpus.systems.from_environment() else corpus.SETTINGS)
+@pytest.mark.parametrize("name",
+                         ["given"] if corpus.systems.from_environment() else corpus.SETTINGS)
 def test_all_problems(name):
     setting = corpus.setting_named(name)
     assert scored(setting) >= (0.95 if setting.board.kind == "ftrace" else 0.9)

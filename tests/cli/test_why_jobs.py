@@ -10,7 +10,7 @@ TICK = "main;loop@loop.c:20;clock_nanosleep"
 
 
 def loop_story(**options):
-    story = Story(events=options.pop("events", "switches,wakeups,stacks"), **options)
+    story = Story(events=options.pop("events", "switches,wakeups,irqs,stacks"), **options)
     for tid, name in [(VICTIM, "victim"), (HOLDER, "holder"), (OTHER, "other"), (HOG, "hog")]:
         story.thread(tid, name, 0)
     return story
@@ -45,14 +45,17 @@ def with_a_wait(stack, end_wait=lambda story: story.start(501, VICTIM), **option
 @pytest.mark.parametrize("seen_one_in", [1, 13], ids=["every stack", "few stacks"])
 @pytest.mark.parametrize("call, cause, said", [
     ("clock_nanosleep", "sleep", "slept 100 ms, in retry (loop.c:7) < loop (loop.c:24)"),
-    ("poll", "timeout", "waited 100 ms in retry (loop.c:7) < loop (loop.c:24), until it timed out")])
+    ("poll", "timeout",
+     "waited 100 ms in retry (loop.c:7) < loop (loop.c:24), until it timed out")])
 def test_a_wait_anywhere_else_holds_a_loop_up(call, cause, said, seen_one_in):
-    stall = with_a_wait(f"main;loop@loop.c:24;retry@loop.c:7;{call}", seen_one_in=seen_one_in).only()
+    stack = f"main;loop@loop.c:24;retry@loop.c:7;{call}"
+    stall = with_a_wait(stack, seen_one_in=seen_one_in).only()
     assert verdict(stall) == ("victim", cause, "victim", 100) and stall["confident"]
     assert (stall["chain"][0]["text"], stall["chain"][0]["function"]) == (said, "retry")
     assert [(frame["name"], frame["own"]) for frame in stall["chain"][0]["stack"]] == [
         (call, False), ("retry", True), ("loop", True), ("main", True)]
-    assert f"    | {call}  program\n    | retry (loop.c:7)  program\n" in stint("why", "--stacks").stdout
+    assert f"    | {call}  program\n    | retry (loop.c:7)  program\n" in stint(
+        "why", "--stacks").stdout
     assert named(stint_json("why")["threads"], "victim")["worst_late_ns"] == 101 * MS
 
 
@@ -74,6 +77,22 @@ def test_a_wait_is_followed_to_whoever_ended_it(call, cause, words):
     stall = with_a_wait(f"main;loop@loop.c:24;{call}", end_wait).only()
     assert verdict(stall) == ("victim", cause, "holder", 100) and stall["text"].endswith(words)
     assert stall["chain"][-1]["function"] == "flash"
+
+
+@pytest.mark.parametrize("from_device, cause, culprit", [(False, "peer", "holder"),
+                                                         (True, "io", "victim")])
+def test_a_packet_leads_to_its_sender_only_if_that_is_on_this_machine(from_device, cause, culprit):
+    def end_wait(story):
+        story.start(401, HOLDER)
+        if from_device:
+            story.say(500.9, HOLDER, "IRQ_ENTER irq=9")
+            story.say(500.99, HOLDER, "IRQ_EXIT irq=9")
+        story.say(500.995, HOLDER, "IRQ_ENTER irq=0x10003")
+        story.wake(501, VICTIM)
+        story.say(501, HOLDER, "IRQ_EXIT irq=0x10003")
+        sleep(story, 501, None, then=VICTIM)
+    stall = with_a_wait("main;loop@loop.c:24;recv", end_wait).only()
+    assert verdict(stall) == ("victim", cause, culprit, 100)
 
 
 def test_a_wait_that_is_tried_again_is_no_timeout():

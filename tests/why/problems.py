@@ -68,8 +68,8 @@ PORTABLE = [
     daemon("serve-mutex", "lock", "saver", "recalibrate"),
 ]
 
-# The loops, locks and queues of these are in code that others wrote. An interpreter's stack does not
-# have the script's functions.
+# The loops, locks and queues of these are in code that others wrote. An interpreter's stack does
+# not have the script's functions.
 ON_RUN_TIMES = [
     scene("pool", "healthy"),
     scene("pool", "future", "peer", "worker", "*compress_logs"),
@@ -94,8 +94,10 @@ ON_RUN_TIMES = [
     redis("healthy", "PING"),
     redis("sleep", "DEBUG SLEEP 0.1", "sleep", "redis-server", "debugCommand"),
     redis("script", 'EVAL "for i=1,600000 do end" 0', "overrun", "redis-server", "*[Ll]ua*"),
-    redis("bits", "SETBIT big 200000000 1\r\nDEL big", "page-fault", "redis-server", "*"),
-    redis("lcs", 'EVAL "redis.call(\\"setrange\\",\\"a\\",900,1) redis.call(\\"lcs\\",\\"a\\",\\"a\\")" 0',
+    redis("bits", "SETBIT big 200000000 1\r\nDEL big", "page-fault", "redis-server",
+          "setbitCommand"),
+    redis("lcs", 'EVAL "redis.call(\\"setrange\\",\\"a\\",900,1) '
+                 'redis.call(\\"lcs\\",\\"a\\",\\"a\\")" 0',
           "overrun", "redis-server", "lcsCommand"),
 ]
 
@@ -107,7 +109,7 @@ HEALTHY = [Problem(name, command) for name, command in {
     "sort": "sort --parallel=2 -o sorted data",
     "pipeline": "busybox sh -c 'busybox cat data | busybox gzip | busybox gunzip | busybox wc'",
     "shell-loop": "busybox sh -c 'for i in `busybox seq 40`; do busybox usleep 20000; done'",
-    "shell-forks": "busybox sh -c 'for i in `busybox seq 60`; do busybox ls /proc >/dev/null; done'",
+    "shell-forks": "busybox sh -c 'for i in `busybox seq 60`; do busybox ls / >/dev/null; done'",
     "top": "busybox top -b -d 0.1 -n 15",
     "watch": "busybox timeout 2 busybox watch -n 0.1 busybox date",
     "sqlite": "sqlite3 db 'create table t as select value, randomblob(50) from "

@@ -10,6 +10,9 @@
 #define DISTURBED_RUN_NS 150000
 /* How long a stop for a sample takes on a board of 250 MIPS, with room to spare. */
 #define STOP_NS 1500000
+#define IRQ_NET_RX (IRQ_SOFT + 3)
+/* Soft interrupts run as a hard one ends; this allows for a timer's going first. */
+#define SOFT_AFTER_HARD_NS 20000
 
 enum waiting {
     WAITING_NOT,
@@ -39,6 +42,11 @@ struct thread_activity {
     bool bridging;       /* it has slept since told_ns, but for runs that do not count */
     bool disturbed;      /* by the sampler, during that */
     uint8_t unplaced_runs;
+};
+
+struct cpu_activity {
+    uint64_t timer_due_ns; /* of the timer that is being handled, or 0 */
+    uint64_t hard_irq_end_ns;
 };
 
 bool wait_is_for_lock(const struct event *begin)
@@ -160,6 +168,17 @@ void activity_cut(struct activity *activity, const struct thread *thread, uint64
     tell(activity, thread, own, &phase);
 }
 
+/* A packet to the same machine is delivered by a soft interrupt on top of its sender. One from a
+ * device follows that device's hard interrupt, on top of anyone. */
+static bool is_local_delivery(const struct activity *activity, int at)
+{
+    const struct cpu_now *cpu = &activity->state->cpus[at];
+    return cpu->irq_depth == 1 && cpu->irqs[0].irq == IRQ_NET_RX &&
+           cpu->stint.thread->index > THREAD_INDEX_IDLE &&
+           !(cpu->stint.thread->flags & THREAD_KERNEL) &&
+           cpu->irqs[0].begin_ns > activity->cpus[at].hard_irq_end_ns + SOFT_AFTER_HARD_NS;
+}
+
 /* Notes the handler that is running on top of the waker right now. A real-time thread, whose
  * timers have no slack, has wanted a CPU since its timer was due. */
 static void note_waking_irq(const struct activity *activity, struct thread_activity *own,
@@ -172,8 +191,13 @@ static void note_waking_irq(const struct activity *activity, struct thread_activ
         const struct cpu_now *cpu = &state->cpus[at];
         if (!cpu->irq_depth || cpu->stint.thread != sleep->waker)
             continue;
+        if (is_local_delivery(activity, at)) {
+            phase->flags &= (uint8_t)~PHASE_WOKEN_BY_IRQ;
+            phase->other = sleep->waker->index;
+            return;
+        }
         phase->other = cpu->irqs[cpu->irq_depth - 1].irq;
-        uint64_t due_ns = phase->other == IRQ_TIMERS ? activity->timer_due_ns[at] : 0;
+        uint64_t due_ns = phase->other == IRQ_TIMERS ? activity->cpus[at].timer_due_ns : 0;
         own->was_due =
             sleep->prio < PRIO_FIRST_NICE && due_ns > phase->begin_ns && due_ns < phase->end_ns;
         phase->end_ns = own->was_due ? due_ns : phase->end_ns;
@@ -288,6 +312,8 @@ static void take_irq(void *self, const struct irq_span *span)
     struct activity *activity = self;
     const struct interval *stint = &activity->state->cpus[span->cpu].stint;
     struct thread_activity *own = activity_of(activity, stint->thread);
+    if (span->irq < IRQ_SOFT || span->irq >= IRQ_VECTOR)
+        activity->cpus[span->cpu].hard_irq_end_ns = span->end_ns;
     if (!own || span->depth || span->begin_ns < stint->begin_ns)
         return;
     if (span->begin_ns > own->irq_end_ns + IRQS_JOINED_NS)
@@ -350,7 +376,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     struct thread_activity *own = activity_of(activity, thread);
     (void)selected;
     if (event->kind == KIND_IRQ_ENTER)
-        activity->timer_due_ns[MAX(event->cpu, 0)] =
+        activity->cpus[MAX(event->cpu, 0)].timer_due_ns =
             event->as.irq_enter.late_ns ? event->time_ns - event->as.irq_enter.late_ns : 0;
     if (event->kind == KIND_LOSS && event->as.loss.classes & EVENTS_WAITS)
         forget_waits(activity, own);
@@ -431,7 +457,7 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
                                   .phase = phase,
                                   .threads = g_new0(struct thread_activity, count),
                                   .thread_count = count,
-                                  .timer_due_ns = g_new0(uint64_t, CPU_LIMIT),
+                                  .cpus = g_new0(struct cpu_activity, CPU_LIMIT),
                                   .end_ns = pass->selection->end_ns,
                                   .exact = true};
     for (size_t i = 0; i < count; i++)
@@ -443,5 +469,5 @@ void activity_init(struct activity *activity, struct pass *pass, struct places *
 void activity_free(struct activity *activity)
 {
     g_free(activity->threads);
-    g_free(activity->timer_due_ns);
+    g_free(activity->cpus);
 }

@@ -90,7 +90,7 @@ struct activity {
     void (*phase)(void *self, const struct thread *thread, const struct phase *phase);
     struct thread_activity *threads; /* by index */
     size_t thread_count;
-    uint64_t *timer_due_ns; /* by CPU: when the timer that is being handled was due, or 0 */
+    struct cpu_activity *cpus; /* CPU_LIMIT of them */
     uint64_t end_ns;
     bool exact;       /* switches were seen, not worked out from polls */
     uint64_t blur_ns; /* how uncertain the time of a switch usually is */

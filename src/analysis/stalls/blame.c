@@ -61,11 +61,11 @@ static bool waits_for_page(const struct cause_tree *tree, const struct trail *tr
                            const struct phase *phase)
 {
     const struct wait_place *place = place_at(&tree->survey->places, phase->place);
-    if (place->kind == PLACE_FAULT ||
-        (place->kind == PLACE_KERNEL && place->stack &&
-         catalog_leaf(tree->survey->catalog, place->stack)->flags & FRAME_KERNEL &&
-         tree->survey->exact))
-        return place->kind == PLACE_FAULT;
+    if (place->kind == PLACE_FAULT)
+        return true;
+    /* A whole stack of the kernel's would have shown a fault; a wait channel need not. */
+    if (place->kind == PLACE_KERNEL && place->stack && tree->survey->exact)
+        return false;
     return phase->doing == DOING_KERNEL && phase->syscall == NO_SYSCALL &&
            survey_faults(tree->survey, trail->thread, phase->begin_ns, phase->end_ns).major_faults;
 }
@@ -149,7 +149,8 @@ static unsigned leaf_for_wait(struct cause_tree *tree, const struct trail *trail
     } else if (by_irq || (can_time_out && !phase_waker(phase))) {
         link.kind = LINK_TIMEOUT;
         link.cause = CAUSE_TIMEOUT;
-        link.inferred = !by_irq;
+        /* Without interrupts in the trace, it may have been a device's and not a timer's. */
+        link.inferred = !by_irq || !tree->survey->has_irqs;
     } else if (phase_waker(phase) || kind == PLACE_CHILD || kind == PLACE_OUTPUT) {
         link.cause = CAUSE_PEER;
         link.inferred = true;
@@ -230,6 +231,14 @@ static void blame_idling(struct cause_tree *tree, const struct trail *trail,
     const struct thread *waker = waker_of(tree, phase);
     if (waker) {
         follow_waker(tree, trail, phase, waker, ROLE_PRODUCER, trail->fallback);
+        return;
+    }
+    /* A peer that comes for its work only now and then makes others wait, though it is at no fault.
+     */
+    if (trail->role == ROLE_PEER && kind_of(tree, phase) == PLACE_TIMER) {
+        struct stall_link link = tree_link(tree, trail, phase, LINK_ASLEEP, CAUSE_PEER);
+        link.inferred = true;
+        tree_put(tree, trail->node, &link);
         return;
     }
     int next_cpu = next_cpu_of(tree, sleep->walk);

@@ -57,9 +57,9 @@ static bool outlasts_loop(const struct finder *finder, struct stall *stall, enum
         (may_be_chosen || stall->cause != CAUSE_HANG || !habits->routine.period_ns ||
          stall_duration_ns(stall) < LAST_WAIT_LEAST_NS))
         return false;
-    if (stall->cause == CAUSE_HANG || may_be_chosen)
-        if (end == JOB_ENDS_IN_EXIT || may_be_chosen || habits->routine.jobs < JOBS_FOR_CERTAINTY)
-            withdraw_confidence(stall);
+    if (may_be_chosen || end == JOB_ENDS_IN_EXIT ||
+        (stall->cause == CAUSE_HANG && habits->routine.jobs < JOBS_FOR_CERTAINTY))
+        withdraw_confidence(stall);
     return true;
 }
 
@@ -73,7 +73,8 @@ static bool departs_from_routine(const struct finder *finder, struct stall *stal
         withdraw_confidence(stall);
     /* Any thread may have a second place to idle in, which nothing then shows to be at fault. */
     const struct stall_link *last = &stall->chain[stall->links - 1];
-    bool is_unexplained = stall->cause == CAUSE_UNKNOWN || (stall->links == 1 && last->inferred) ||
+    bool is_unexplained = stall->cause == CAUSE_UNKNOWN ||
+                          (last->kind == LINK_ASLEEP && last->inferred) ||
                           (stall->cause == CAUSE_HANG && !stall->confident);
     return !is_unexplained || habits->threshold_is_given || habits->routine.period_ns;
 }

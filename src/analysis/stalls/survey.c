@@ -352,6 +352,7 @@ struct habit_survey *survey_run(const struct selection *selection, const struct 
     struct pass pass;
     survey->catalog = selection->catalog;
     survey->activity = &activity;
+    survey->has_irqs = catalog_classes(survey->catalog) & EVENTS_IRQS;
     survey->trigger_tid = (int32_t)catalog_fact_number(survey->catalog, "trigger_tid");
     survey->thread_count = survey->catalog->threads->len;
     survey->threads = g_new0(struct habits, survey->thread_count);

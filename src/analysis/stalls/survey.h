@@ -91,6 +91,7 @@ struct habit_survey {
     size_t thread_count;
     GPtrArray *watched; /* struct thread * */
     unsigned log_size;
+    bool has_irqs;
     bool sees_others; /* the trace shows a CPU's idling, so not only the recorded program */
     /* Of every watched thread. With more than TIMINGS_MOST, the second pass times those listed. */
     bool has_latencies;
