@@ -409,9 +409,13 @@ def test_polls_that_place_brief_runs_at_random_do_not_hide_a_lock():
         story.switch(ms, VICTIM, more=f"flags=2 uncertainty_ns={40 * MS}")
         story.switch(ms + 0.02, MIDDLE, SLEEPING, more=f"flags=2 uncertainty_ns={40 * MS}")
     story.say(120, VICTIM, f"WAIT_END lock=64 waker_tid={HOLDER}")
+    story.switch(120, VICTIM, SLEEPING, more=blur)
+    story.switch(120.1, HOG, more=f"flags=2 uncertainty_ns={179 * MS}")
+    story.switch(120.12, VICTIM, SLEEPING, more=f"flags=2 uncertainty_ns={179 * MS}")
     story.switch(121, HOLDER, SLEEPING, more=blur)
     story.switch(122, IDLE, SLEEPING, more=blur)
-    assert verdict(story.only()) == ("victim", "priority-inversion", "middle", 20)
+    assert verdict(story.only()) == ("victim", "priority-inversion", "middle",
+                                     pytest.approx(20, abs=0.2))
 
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES)

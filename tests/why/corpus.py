@@ -13,6 +13,7 @@ import fnmatch
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,7 @@ def installed(name, *more):
     """One of this machine's programs, with its libraries."""
     files = guest.host_program(shutil.which(name, path="/usr/bin:/bin"))
     for path in more:
-        files.update({**guest.host_program(path), str(path): path})
+        files.update(guest.host_program(path))
     return files
 
 
@@ -115,6 +116,7 @@ class Setting:
             keep_root(files, folder / "root")
             for name, number in logs.items():
                 assert f"{name}.stint" in run.files, list(run)
+                assert self.options or run[number].status in (0, 128 + signal.SIGTERM), run[number]
                 (folder / f"{name}.log").write_text(run[number].stdout + run[number].stderr)
                 where = (self.board.names(files["daemon"]) if isinstance(self.board, systems.System)
                          else ["--sysroot", folder / "root"])

@@ -117,6 +117,7 @@ HEALTHY = [Problem(name, command) for name, command in {
     "cyclictest": "cyclictest -q -p 40 -i 2000 -l 500 -t 2 --default-system",
     "sysbench": "sysbench threads --threads=4 --time=1 run",
     "perl": "perl -e 'select(undef, undef, undef, 0.005 + rand(0.02)) for 1..100'",
-    "gstreamer": "gst-launch-1.0 -q fakesrc num-buffers=150 sizetype=2 sizemax=100 datarate=10000 "
-                 "format=time ! queue ! fakesink sync=true",
+    "gstreamer": "gst-launch-1.0 -q --gst-plugin-load=/work/libgstcoreelements.so "
+                 "fakesrc num-buffers=150 sizetype=2 sizemax=100 datarate=10000 format=time "
+                 "! queue ! fakesink sync=true",
 }.items()]

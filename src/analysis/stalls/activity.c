@@ -66,8 +66,11 @@ static inline struct thread_activity *activity_of(const struct activity *activit
 
 static void update_place(const struct activity *activity, struct thread_activity *own)
 {
-    own->place = places_find(activity->places, own->blocked_at ? own->blocked_at : own->wait_stack,
-                             own->channel_is_old ? 0 : own->channel);
+    uint32_t channel = own->channel_is_old ? 0 : own->channel;
+    own->place = places_find(activity->places, own->blocked_at, channel);
+    /* A stack that was taken from outside has the kernel's frames, but may be cut. */
+    if (own->wait_stack && !place_at(activity->places, own->place)->call_key)
+        own->place = places_find(activity->places, own->wait_stack, channel);
 }
 
 /* A condition variable has two futexes side by side, which count as one. */

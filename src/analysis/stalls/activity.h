@@ -53,6 +53,12 @@ static inline uint64_t phase_ns(const struct phase *phase)
     return phase->end_ns - phase->begin_ns;
 }
 
+/* How much a phase can have added to a stall in error: a brief one little, wherever it really was. */
+static inline uint64_t phase_error_ns(const struct phase *phase)
+{
+    return MIN(phase->uncertainty_ns, 2 * phase_ns(phase));
+}
+
 static inline bool phase_is_held_up(const struct phase *phase)
 {
     return phase->doing >= DOING_READY;

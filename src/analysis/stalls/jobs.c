@@ -276,7 +276,7 @@ void watch_phase(struct finder *finder, const struct thread *thread, struct watc
     }
     if (!job->is_open && (is_sleep || phase->doing != DOING_SLEEP))
         begin_job(finder, thread, watch, phase->begin_ns);
-    job->uncertainty_ns = MAX(job->uncertainty_ns, phase->uncertainty_ns);
+    job->uncertainty_ns = MAX(job->uncertainty_ns, phase_error_ns(phase));
     if (phase->doing == DOING_RUN) {
         if (!job->has_run && watch->is_periodic && watch->has_idled)
             note_cycle_start(finder, thread, watch, phase->begin_ns);

@@ -28,7 +28,7 @@ static inline void stretch_extend(struct stretch *stretch, const struct phase *p
     stretch->ready_ns += phase->doing == DOING_READY ? phase_ns(phase) : 0;
     stretch->asleep_ns += phase->doing == DOING_SLEEP ? phase_ns(phase) : 0;
     stretch->credit_ns += phase_ns(phase);
-    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, phase->uncertainty_ns);
+    stretch->uncertainty_ns = MAX(stretch->uncertainty_ns, phase_error_ns(phase));
     if (stretch->credit_ns >= stretch->best_credit_ns) {
         stretch->best_credit_ns = stretch->credit_ns;
         stretch->end_ns = phase->end_ns;
