@@ -50,8 +50,8 @@ static int run(char **operands)
     bool saved = capture_close(recording.capture, recording.finished, &status, &close_error);
     status_clear();
     /* A command that could not be run leaves no END, unlike one that exits with such a status. */
-    bool never_ran = !(recorded && status.counts.finished) &&
-                     (recording.status == 126 || recording.status == 127);
+    bool never_ran =
+        !status.counts.finished && (recording.status == 126 || recording.status == 127);
     if (never_ran || (!status.counts.events && !(recorded && saved)))
         trace_file_undo();
     else if (!saved)

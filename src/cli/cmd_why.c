@@ -166,10 +166,12 @@ static int run(char **operands)
     if (reading.format == FORMAT_JSON) {
         json_auto_t *result = stalls_json(stalls, limit_or(JSON_STALLS));
         json_object_set_new(result, "exact", json_boolean(stalls->saw_every_switch));
+        reading_put_fate(&reading, result);
         json_print(stdout, result);
     } else if (reading.format == FORMAT_CSV) {
         print_csv(stalls);
     } else {
+        reading_print_fate(&reading);
         print_text(stalls);
     }
     fflush(stdout);
@@ -181,7 +183,7 @@ static int run(char **operands)
              "--to narrow the search",
              stalls->omitted, stalls->list->len);
     if (check)
-        status = check_status(&reading, stalls);
+        status = reading_check_fate(&reading, check_status(&reading, stalls));
     stalls_free(stalls);
     return reading_close(&reading, status);
 }

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "linux/thread_counters.h"
 #include "recorder/detach.h"
+#include "recorder/fate.h"
 #include "recorder/recorder.h"
 
 #include <string.h>
@@ -13,7 +14,8 @@
 /* How long a command that was told to end, by us or by the terminal, is waited for. */
 #define ENDING_NS (2 * NS_PER_S)
 
-static volatile sig_atomic_t stop_asked, terminal_asked, child_changed;
+static volatile sig_atomic_t terminal_asked, child_changed;
+static volatile sig_atomic_t stop_asked; /* by this signal */
 
 static void on_signal(int number, siginfo_t *info, void *context)
 {
@@ -21,7 +23,7 @@ static void on_signal(int number, siginfo_t *info, void *context)
     if (number == SIGCHLD) {
         child_changed = 1;
     } else if (number != SIGPIPE && number != SIGXFSZ) {
-        stop_asked = 1;
+        stop_asked = number;
         /* A link's relay passes Ctrl-C on to the whole group, as a terminal does. */
         terminal_asked = info->si_code == SI_KERNEL || (number == SIGINT && getsid(0) == getpid());
     }
@@ -238,12 +240,14 @@ bool recorder_run(struct recorder *recorder, struct error *error)
         start(recorder);
         if (recorder->program.is_child && !program_let_go(&recorder->program, error)) {
             recorder->failure_status = program_exit_status(&recorder->program);
+            recorder->stream.failed = true; /* with no END, the host knows that nothing ran */
             stop(recorder);
             return false;
         }
         loop(recorder);
         stop(recorder);
         part_with_command(recorder);
+        fate_note(recorder, stop_asked);
     }
     if (recorder->stream.failed)
         *error = recorder->stream.failure;

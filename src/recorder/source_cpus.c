@@ -7,7 +7,7 @@
 
 struct cpus {
     struct recorder *recorder;
-    int counted;
+    int counted, highest_used;
     bool has_sysfs;
 };
 
@@ -29,6 +29,22 @@ static void *open_cpus(struct recorder *recorder, struct error *error)
     return cpus;
 }
 
+static void count_up_to(struct cpus *cpus, int end)
+{
+    if (end <= cpus->counted)
+        return;
+    cpus->counted = end;
+    recorder_fact(cpus->recorder, "cpus=%d", end);
+}
+
+/* A CPU can come and go between two looks. Each source says who runs on one that is new to it. */
+static void observe(void *self, const struct event *record)
+{
+    struct cpus *cpus = self;
+    if (record->cpu > cpus->highest_used)
+        cpus->highest_used = record->cpu;
+}
+
 /* Nothing runs on a CPU that is offline, and no source would ever say so. */
 static void look(struct cpus *cpus)
 {
@@ -36,10 +52,8 @@ static void look(struct cpus *cpus)
     const struct moment now = {recorder->now_ns, RAW_CLOCK_MONOTONIC};
     struct cpu_list online;
     cpus_online(&online);
-    if (cpu_list_end(&online) > cpus->counted) {
-        cpus->counted = cpu_list_end(&online);
-        recorder_fact(recorder, "cpus=%d", cpus->counted);
-    }
+    count_up_to(cpus, cpu_list_end(&online));
+    count_up_to(cpus, cpus->highest_used + 1);
     for (int cpu = 0; recorder->switch_source && cpu < cpus->counted; cpu++)
         if (!cpu_list_has(&online, cpu))
             recorder_emit_running(recorder, cpu, TID_IDLE, now);
@@ -47,8 +61,9 @@ static void look(struct cpus *cpus)
 
 static uint64_t step(void *self, uint64_t now_ns)
 {
+    const struct cpus *cpus = self;
     (void)now_ns;
-    if (((struct cpus *)self)->has_sysfs)
+    if (cpus->has_sysfs && cpus->recorder->cpus > 1)
         look(self);
     return NEVER_NS;
 }
@@ -71,5 +86,6 @@ const struct source source_cpus = {
     .open = open_cpus,
     .close = free,
     .step = step,
+    .observe = observe,
     .stop = stop,
 };

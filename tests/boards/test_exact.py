@@ -3,7 +3,7 @@
 import guest
 import known_states
 import pytest
-from support import events, stint_json
+from support import events, stint, stint_json
 from truth import truth
 
 EVENTS = "-e switches,wakeups,irqs"
@@ -43,7 +43,7 @@ def test_every_switch_is_caught(board, tmp_path):
 
 
 @on_ftrace
-def test_both_readers_of_trace_events_have_the_right_states(board, tmp_path):
+def test_ftrace_perf_and_the_kernels_text_have_the_right_states(board, tmp_path):
     """With KERNEL, the recordings that this leaves in tmp_path are for test_old_kernels.py."""
     sources = ["ftrace", "perf"]
     record = "stint-agent -e switches,wakeups --source"
@@ -51,8 +51,14 @@ def test_both_readers_of_trace_events_have_the_right_states(board, tmp_path):
     for source in sources:
         commands += [f"{record} {source} -o {source}-states.raw -- states",
                      f"{record} {source} -o {source}.raw -- workload 31 400 {source}.truth"]
+    commands += [*MOUNT, f"write {TRACING}/buffer_size_kb 256",
+                 f"write {TRACING}/set_event 'sched_switch sched_wakeup'", "states",
+                 f"write {TRACING}/tracing_on 0", f"cat {TRACING}/trace"]
     run = board.run(commands, [board.agent(), board.build(truth.SOURCE),
-                               board.build(known_states.SOURCE)], timeout=120)
+                               board.build(known_states.SOURCE)], check=False)
+    (tmp_path / "states.txt").write_text(run[-1].stdout)
+    stint("import", "states.txt")
+    known_states.check("trace.stint")
     for source in sources:
         known_states.check(run.save(f"{source}-states.raw", tmp_path))
         score = truth.score(*(run.save(f"{source}.{kind}", tmp_path) for kind in ("raw", "truth")))

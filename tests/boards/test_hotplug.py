@@ -2,43 +2,38 @@
 
 import guest
 import pytest
-from support import events, named, stint_json
+from support import events, stint_json
 
 BOARD = guest.BOARDS["pc-dual"]
 OFFLINE, ONLINE = (f"write /sys/devices/system/cpu/cpu1/online {state}" for state in (0, 1))
 ROUNDS = 500
-PINGPONG = f"pingpong {ROUNDS} 1"
+PINGPONG = ["sleep 0.03", f"pingpong {ROUNDS} 1"]
 # A recorder that is stopped meanwhile finds every CPU online again, as it does after a suspend.
-STORIES = {
-    "late": ([OFFLINE], ["sleep 0.3", ONLINE]),
-    "back": ([], ["kill -19 $!", OFFLINE, ONLINE, "kill -18 $!"]),
-}
-WAYS = {"ftrace": "--source ftrace -e switches,wakeups",
-        "perf": "--source perf -e switches,wakeups,stacks"}
-
-
-def commands_for(name, options, before, meanwhile):
-    return [*before, f"stint-agent -a {options} -o {name} &", f"await {name}", "sleep 0.1",
-            *meanwhile, "sleep 0.05", PINGPONG, OFFLINE, "sleep 0.5", "kill -2 $!", "wait", ONLINE]
+SUSPEND = ["kill -19 $!", OFFLINE, ONLINE, "kill -18 $!"]
+SOURCES = {"ftrace": "-e switches,wakeups", "perf": "-e switches,wakeups,stacks -F 1000"}
 
 
 @pytest.fixture(scope="module")
 def run():
-    commands = [command for story, parts in STORIES.items() for way, options in WAYS.items()
-                for command in commands_for(f"{story}-{way}", options, *parts)]
+    commands = [OFFLINE]
+    for source, options in SOURCES.items():
+        commands += [f"stint-agent -a --source {source} {options} -o {source} &",
+                     f"await {source}", "sleep 0.03", ONLINE, *PINGPONG, *SUSPEND, *PINGPONG,
+                     OFFLINE, "sleep 0.2", "kill -2 $!", "wait"]
     return BOARD.run(commands, [BOARD.agent(), BOARD.build("tests/programs/pingpong.c")])
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("story", STORIES)
-def test_a_program_on_a_cpu_that_came_online_is_recorded(run, story, way, tmp_path):
-    trace = run.save(f"{story}-{way}", tmp_path)
+@pytest.mark.parametrize("source", SOURCES)
+def test_programs_on_a_cpu_that_came_online_are_recorded(run, source, tmp_path):
+    trace = run.save(source, tmp_path)
     report = stint_json("report", trace)
-    assert report["cpus"] == 2 and named(report["threads"], "pong")["switches"] >= ROUNDS
+    pongs = [thread for thread in report["threads"] if thread["name"] == "pong"]
+    assert report["cpus"] == 2 and [pong["switches"] >= ROUNDS for pong in pongs] == [True, True]
     # Whoever was last seen on the CPU does not keep it while it is offline.
-    assert all(thread["run_ns"] < 0.2e9 for thread in report["threads"] if thread["tid"] > 0)
-    if way == "ftrace":
+    assert all(thread["run_ns"] < 0.02e9 for thread in report["threads"]
+               if thread["name"].startswith(("migration/", "cpuhp/")))
+    if source == "ftrace":
         assert report["exact"]
     else:
         assert not report["exact"] and {gap["cpu"] for gap in events(trace, "LOSS")} == {1}
-        assert any(sample["cpu"] == 1 for sample in events(trace, "SAMPLE"))
+        assert {pong["tid"] for pong in pongs} <= {each["tid"] for each in events(trace, "SAMPLE")}

@@ -290,6 +290,9 @@ static void drain_ring(struct bpf *bpf, unsigned index, uint64_t ripe_ns)
                 return;
             if (ring->missed)
                 report_missed(bpf, index, slot->time_ns);
+            if (ring->last_ns == bpf->from_ns) /* its CPU may have only just come online */
+                recorder_emit_running(bpf->recorder, (int)(index / LANES), slot->tid,
+                                      (struct moment){slot->time_ns, RAW_CLOCK_MONOTONIC});
             ring->last_ns = slot->time_ns;
             emit_slot(bpf, slot, (int)(index / LANES));
         }
