@@ -88,12 +88,26 @@ static uint8_t *put_kernel(uint8_t *out, const struct thread_stack *last,
     return out;
 }
 
+/* At least so many are alike at the start. Most of a stack is, and a CPU such as the ARM9 loads a
+ * word byte by byte unless it is known to be aligned. */
+static size_t same_bytes(const uint8_t *old, const uint8_t *now, size_t size)
+{
+    typedef unsigned long __attribute__((may_alias)) word;
+    size_t count = 0;
+    if (((uintptr_t)old | (uintptr_t)now) % sizeof(word))
+        return 0;
+    while (count < size / sizeof(word) && ((const word *)old)[count] == ((const word *)now)[count])
+        count++;
+    return count * sizeof(word);
+}
+
 /* Inlined for each width, so that comparing words is one instruction. */
 static inline uint8_t *put_words(uint8_t *out, uint8_t *old, const uint8_t *now, size_t size,
                                  size_t width)
 {
     for (size_t at = 0;;) {
         size_t same_from = at;
+        at += same_bytes(old + at, now + at, size - at) / width * width;
         while (at < size && load_word(old + at, width) == load_word(now + at, width))
             at += width;
         if (at == size)

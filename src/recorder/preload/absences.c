@@ -205,10 +205,21 @@ static bool is_gone(const struct absences *absences, int32_t pid)
     return (task && task->exited) || (kill(pid, 0) != 0 && errno == ESRCH);
 }
 
+/* A forked child that still has its parent's name runs its parent's program. */
+static bool is_copy(const struct absences *absences, const struct process *process)
+{
+    const struct task *task = tasks_find(absences->recorder, process->pid);
+    const struct process *parent =
+        task ? idmap_get(&absences->processes, (uint32_t)task->parent_pid) : NULL;
+    return parent && parent->has_started && strcmp(parent->name, process->name) == 0;
+}
+
 static int settle_process(void *value, void *context)
 {
     const struct settling *settling = context;
     struct process *process = value;
+    if (process->expectation == EXPECTS_IF_UNMAPPED && is_copy(settling->absences, process))
+        process->expectation = EXPECTS_NOTHING;
     /* One that is found gone now may have written since its pages were read. */
     bool is_over = process->gone_ns || settling->is_final;
     if (!process->gone_ns && (process->expectation || settling->sweeps))

@@ -10,6 +10,7 @@
  * reading of /proc takes up to 250 us at 250 MIPS, and no thread may be kept waiting for 500. */
 #define BURST_NS (150 * NS_PER_US)
 #define BREATH_NS (2 * NS_PER_MS)
+#define FEW_THREADS 4                /* whose clocks cost less to read than /proc/loadavg */
 #define CPU_TICK_NS (10 * NS_PER_MS) /* the unit of /proc's times */
 /* How long one thread is awaited before the next is asked to stop. */
 #define THREAD_PATIENCE_NS (2 * NS_PER_MS)

@@ -6,9 +6,9 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-/* What a rhythm that has been quiet may spend at once: about eight first checks on a small board,
+/* What a rhythm that has been quiet may spend at once: about six first checks on a small board,
  * and a thousand on a computer. */
-#define SMALL_BOARD_SPARE_NS (8 * NS_PER_MS)
+#define SMALL_BOARD_SPARE_NS (6 * NS_PER_MS)
 #define SPARE_NS (50 * NS_PER_MS)
 #define DORMANT_NS (300 * NS_PER_MS)
 
@@ -55,6 +55,9 @@ void loop_beat(struct loop *loop, struct rhythm *rhythm, uint64_t now_ns, uint64
             (int64_t)((now_ns - rhythm->last_ns) / rhythm->share - rhythm->spent_ns);
         if (rhythm->spare_ns > rhythm->spare_most_ns)
             rhythm->spare_ns = rhythm->spare_most_ns;
+        /* To repay a burst in full would be to go blind; the mean cost repays most of it. */
+        if (rhythm->spare_ns < -rhythm->spare_most_ns)
+            rhythm->spare_ns = -rhythm->spare_most_ns;
     }
     int64_t affordable_ns =
         ((int64_t)rhythm->cost_ns - rhythm->spare_ns / SMOOTHING_TURNS) * rhythm->share;
@@ -76,7 +79,7 @@ void loop_init_rhythms(struct loop *loop)
     struct statfs system;
     loop->samples = loop->wait_checks = loop->first_checks = loop->glances = quiet;
     loop->samples.share = plan->snapshots ? 0 : plan->frugal ? SAMPLING_SHARE : LEAST_SHARE;
-    loop->samples.spare_ns = loop->samples.spare_most_ns = spare_ns / 4;
+    loop->samples.spare_ns = loop->samples.spare_most_ns = spare_ns;
     loop->glances.spare_ns = loop->glances.spare_most_ns = spare_ns / 4;
     loop->wait_checks.share = WAIT_CHECKS_SHARE;
     loop->first_checks.share = FIRST_CHECKS_SHARE;
@@ -99,9 +102,9 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
         loop_sample_running(loop, now_ns);
         loop_beat(loop, &loop->samples, now_ns, plan->period_ns);
     } else if (now_ns >= loop->wait_checks.due_ns) {
-        /* Where threads seldom run, the checks can have what sampling leaves. */
+        /* Where a few threads seldom run, the checks can have what sampling leaves. */
         bool has_spare = loop->samples.cost_ns * 2 * SAMPLING_SHARE <= plan->period_ns &&
-                         loop->first_checks.due_ns == NEVER_NS;
+                         loop->sampler.threads.count <= FEW_THREADS;
         loop->wait_checks.share = has_spare ? SAMPLING_SHARE : WAIT_CHECKS_SHARE;
         loop_check_waits(loop, now_ns);
     } else if (now_ns >= loop->glances.due_ns) {

@@ -1,6 +1,7 @@
 #include "recorder/stacks/sampler/loop.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -64,8 +65,9 @@ static int drop_if_gone(void *value, void *context)
 {
     struct watched_thread *thread = value;
     struct sampler *sampler = context;
-    if (!thread->gone || thread->stop.phase != STOP_NONE)
+    if (!thread->gone || thread->stop.phase != STOP_NONE || !sampler->drops_left)
         return 0;
+    sampler->drops_left--;
     if (!--thread->process->threads) {
         stack_finder_free(&thread->process->finder);
         free(idmap_remove(&sampler->processes, (uint32_t)thread->process->pid));
@@ -76,13 +78,15 @@ static int drop_if_gone(void *value, void *context)
 
 void sampler_forget_gone(struct sampler *sampler)
 {
+    /* Closing one's files takes 50 us at 250 MIPS. The rest wait for later turns. */
+    sampler->drops_left = sampler->is_real_time && sampler->plan.is_small_board ? 2 : UINT_MAX;
     idmap_remove_if(&sampler->threads, drop_if_gone, sampler);
 }
 
 const struct proc_stat *sampler_refresh(struct watched_thread *thread)
 {
     struct proc_stat *stat = &thread->sighting.stat;
-    if (thread->stop.phase != STOP_NONE)
+    if (thread->stop.phase != STOP_NONE || thread->gone)
         return NULL;
     thread->gone = !thread_view_stat(&thread->view, stat);
     return thread->gone || stat->state == STATE_DEAD ? NULL : stat;

@@ -5,11 +5,10 @@
 #include <limits.h>
 #include <stdlib.h>
 
-enum {
-    CREDIT_PERIODS = 20,
-    VISITS_BETWEEN_BREATHS = 24, /* of 4 to 12 us each; a breath may cost the sample */
-    FEW_THREADS = 4,             /* whose clocks cost less to read than /proc/loadavg */
-};
+/* A process that has used less than this has only been forked. Most then sleep or soon end, and
+ * opening the files of each would use up the share for seconds. */
+#define NEWBORN_NS NS_PER_MS
+#define CREDIT_PERIODS 20
 
 static void earn_credit(struct watched_thread *thread, uint64_t period_ns)
 {
@@ -45,8 +44,12 @@ static unsigned count_runnable(const struct loop *loop)
 
 static bool is_ready(struct loop *loop, struct watched_thread *thread, uint64_t now_ns)
 {
-    if (!loop_has_run(loop, thread->process, loop->samples.last_ns, now_ns) ||
-        (thread->process->threads > 1 && thread_view_is_waiting(&thread->view)))
+    const struct watched_process *process = thread->process;
+    if (!loop_has_run(loop, thread->process, loop->samples.last_ns, now_ns))
+        return false;
+    bool is_new = process->runs_seen < 2 && process->threads == 1;
+    if (is_new ? process->cpu_ns && process->cpu_ns < NEWBORN_NS
+               : thread_view_is_waiting(&thread->view))
         return false;
     const struct proc_stat *stat = sampler_refresh(thread);
     return stat && stat->state == STATE_READY && !thread->settling;
@@ -69,11 +72,11 @@ void loop_sample_running(struct loop *loop, uint64_t now_ns)
         IDMAP_EACH (&sampler->processes, process)
             process->was_dormant = loop_is_dormant(loop, process, now_ns);
     for (int dormant = 0; dormant <= 1 && count < runnable; dormant++) {
-        unsigned visits = 0;
         IDMAP_EACH (&sampler->threads, thread) {
             if (count == runnable || thread->process->was_dormant != dormant)
                 continue;
-            if (++visits % VISITS_BETWEEN_BREATHS == 0)
+            /* A breath makes stale what has been found, so it is put off for longer than usual. */
+            if (clock_now_ns() > loop->awake_ns + 2 * BURST_NS)
                 loop_breathe(loop);
             if (is_ready(loop, thread, now_ns)) {
                 thread->awaits_first_check &= thread->process->threads == 1;

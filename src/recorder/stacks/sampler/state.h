@@ -58,7 +58,8 @@ struct sampler {
     struct idmap threads, processes;
     unsigned stopping; /* threads that have been asked to stop and have not yet */
     unsigned attached;
-    bool has_woken; /* a thread has begun `settling` */
+    unsigned drops_left; /* of threads that are gone, in this turn */
+    bool has_woken;      /* a thread has begun `settling` */
     bool told_of_denial;
     uint64_t missed;
     struct buffer output;

@@ -236,6 +236,9 @@ void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum s
             sighting->futex = futex_wait_read(&thread->view, &call);
         sighting->names_size =
             (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
+        /* The stack follows them, and is quicker to compare if it is aligned. */
+        while (sighting->names_size % sizeof(long))
+            thread->names[sighting->names_size++] = '\0';
     }
     if (type == SIGHTING_RUNNING && sampler->plan.may_catch && catch_running(sampler, thread))
         return;
