@@ -71,8 +71,10 @@ def test_waits_among_too_many_switches(board):
 def test_stops_do_not_disturb(board):
     run = board.run([
         "stint-agent record -e switches,stacks -F 1000 -o a.stint -- undisturbed 1000",
-        "stint-agent record -e stacks --snapshots 9000 -F 100 -o b.stint -- undisturbed 500"
-    ], files=[board.agent(), board.build("tests/programs/undisturbed.c")])
+        "stint-agent record -e stacks --snapshots 9000 -F 100 -o b.stint -- undisturbed 500",
+        "stint-agent record -e stacks -F 1000 -o c.stint -- transfers 100"
+    ], files=[board.agent(), board.build("tests/programs/undisturbed.c"),
+              board.build("tests/programs/transfers.c")])
     assert len(events(run.save("a.stint", "."), "SAMPLE")) > 50
     assert len(events(run.save("b.stint", "."), "BLOCKED_AT")) > 100
 

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#define TELLING_PAUSE_NS (20 * NS_PER_MS)
+
 enum {
     SOCKET_BYTES = 1 << 20,
     READ_BYTES = 64 * 1024,
@@ -79,7 +81,11 @@ void sampler_observe(struct sampler_client *client, const struct event *record)
         if (!recorder->settings->sampling.snapshots ||
             (task && task_program(task) == recorder->program.pid))
             tell_of(client, task);
-        sampler_send(client->process.socket, &client->orders);
+        /* Each sending wakes it, so the rest of a burst of threads waits for the next step. */
+        if (client->orders.size && recorder->now_ns >= client->told_ns + TELLING_PAUSE_NS) {
+            client->told_ns = recorder->now_ns;
+            sampler_send(client->process.socket, &client->orders);
+        }
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
         idmap_remove(&client->told, (uint32_t)record->tid);
     }

@@ -19,6 +19,7 @@ struct sampler_client {
     bool begun, stopping;
     bool finished;     /* it has taken all that it was to */
     struct idmap told; /* the threads that it knows of */
+    uint64_t told_ns;  /* when it was last sent word of one */
     struct buffer orders, input;
 };
 

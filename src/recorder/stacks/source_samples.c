@@ -263,7 +263,9 @@ static void drain_switches(struct samples *samples, uint64_t now_ns)
     bool drained = samples->paid_until_ns != paid_before_ns;
     if (samples->resume_ns && now_ns >= samples->resume_ns) {
         samples->resume_ns = 0;
-        samples->resumed_ns = samples->paid_until_ns = now_ns;
+        samples->resumed_ns = now_ns;
+        /* It is likely to be as busy as before, which a quarter of a burst will show. */
+        samples->paid_until_ns = now_ns + samples->burst_ns / 4 * 3;
         perf_set_enable(&samples->switches, true);
         sampler_check_waits(&samples->source.sampler, false);
     } else if (!samples->resume_ns && (samples->paid_until_ns > now_ns + samples->burst_ns ||
