@@ -13,7 +13,7 @@ struct path {
     struct path *last_callee;
 };
 
-struct open_call {
+struct pending_call {
     uint64_t depth;
     struct path *path;
 };
@@ -25,7 +25,7 @@ struct call_wait {
 
 struct thread_calls {
     const struct thread *thread;
-    GArray *open;  /* struct open_call */
+    GArray *open;  /* struct pending_call */
     GArray *waits; /* struct call_wait */
     uint64_t waited_ns;
     uint64_t charged_ns; /* on the thread's own clock, which stands still while it waits */
@@ -44,7 +44,7 @@ static struct thread_calls *calls_of(struct call_tally *counting, const struct t
     struct thread_calls *own = thread_item(counting->threads, thread, sizeof *own);
     if (!own->thread) {
         own->thread = thread;
-        own->open = g_array_new(false, false, sizeof(struct open_call));
+        own->open = g_array_new(false, false, sizeof(struct pending_call));
         own->waits = g_array_new(false, false, sizeof(struct call_wait));
     }
     return own;
@@ -88,9 +88,10 @@ static uint64_t own_clock(const struct call_tally *counting, const struct thread
     return time_ns - MIN(waited_ns, time_ns);
 }
 
-static struct open_call *innermost(const struct thread_calls *own)
+static struct pending_call *innermost(const struct thread_calls *own)
 {
-    return own->open->len ? &g_array_index(own->open, struct open_call, own->open->len - 1) : NULL;
+    return own->open->len ? &g_array_index(own->open, struct pending_call, own->open->len - 1)
+                          : NULL;
 }
 
 /* Gives the time since the thread's last event to the call that it was in. */
@@ -105,7 +106,7 @@ static void charge(const struct call_tally *counting, struct thread_calls *own, 
 static void close_from(struct thread_calls *own, uint64_t depth)
 {
     guint count = own->open->len;
-    while (count && g_array_index(own->open, struct open_call, count - 1).depth >= depth)
+    while (count && g_array_index(own->open, struct pending_call, count - 1).depth >= depth)
         count--;
     g_array_set_size(own->open, count);
 }
@@ -132,7 +133,8 @@ static struct path *path_for(struct call_tally *counting, struct thread_calls *o
                              uint32_t function)
 {
     guint depth = MIN(own->open->len, PATH_MOST_DEPTH);
-    struct path *caller = depth ? g_array_index(own->open, struct open_call, depth - 1).path : NULL;
+    struct path *caller =
+        depth ? g_array_index(own->open, struct pending_call, depth - 1).path : NULL;
     if (caller && caller->last_callee && caller->last_function == function)
         return caller->last_callee;
     uint32_t caller_stack = caller ? caller->entry.stack : 0;
@@ -184,8 +186,9 @@ static void take_event(void *self, const struct event *event, const struct threa
     charge(counting, own, time_before(event, enters ? event->as.call_enter.age_ns : 0));
     close_from(own, event->as.call_enter.depth);
     if (enters) {
-        struct open_call call = {event->as.call_enter.depth,
-                                 path_for(counting, own, (uint32_t)event->as.call_enter.function)};
+        struct pending_call call = {
+            event->as.call_enter.depth,
+            path_for(counting, own, (uint32_t)event->as.call_enter.function)};
         call.path->entry.cost.samples += selected;
         g_array_append_val(own->open, call);
     }

@@ -26,14 +26,14 @@
 #define HOOK_ARGUMENT_BYTES 0
 #endif
 
-struct entry {
+struct call_entry {
     uintptr_t function;
     uintptr_t returns_to; /* for an inlined function, that of the one around it */
     uintptr_t hook_site, sp;
 };
 
 struct open_call {
-    struct entry entry;
+    struct call_entry entry;
     uint64_t begin_ticks;
     uint64_t begin_ns; /* only with a least duration */
 };
@@ -146,7 +146,7 @@ static inline bool is_same_address(uintptr_t saved, uintptr_t address)
  * Whether `call` was made inside `outer`. Being lower on the stack is not enough: after a longjmp,
  * a call with a larger frame is that too. But its return address is then above `outer`'s frame.
  */
-static inline bool is_inside(struct entry call, const struct entry *outer)
+static inline bool is_inside(struct call_entry call, const struct call_entry *outer)
 {
     if (call.sp > outer->sp + SCAN_MOST_BYTES)
         return false;
@@ -171,7 +171,7 @@ static inline struct open_calls *calls_of(struct preload_thread *thread)
 }
 
 static inline __attribute__((always_inline)) void
-open_call(struct preload_thread *thread, struct open_calls *open, struct entry entry)
+open_call(struct preload_thread *thread, struct open_calls *open, struct call_entry entry)
 {
     preload_note_code(thread, entry.function);
     uint64_t now_ns = least_ns ? write_lasting(thread, open) : 0;
@@ -207,7 +207,7 @@ static __attribute__((noinline)) void enter(void *function, void *returns_to, ui
     struct open_calls *open = calls_of(thread);
     if (LIKELY(open))
         open_call(thread, open,
-                  (struct entry){(uintptr_t)function, (uintptr_t)returns_to, hook_site, sp});
+                  (struct call_entry){(uintptr_t)function, (uintptr_t)returns_to, hook_site, sp});
     preload_leave(thread);
 }
 

@@ -18,7 +18,7 @@
 #define LINKS_MOST 65536
 
 /* Two threads may add the same module, which does no harm. */
-struct entry {
+struct module_entry {
     uint32_t version; /* odd while the module is being written */
     struct module module;
 };
@@ -38,7 +38,7 @@ static bool covers(const struct module *module, uintptr_t address)
 
 static bool copy_if_covers(uint32_t index, uintptr_t address, struct module *copy)
 {
-    const struct entry *entry = shelf_at(&entries, sizeof *entry, index);
+    const struct module_entry *entry = shelf_at(&entries, sizeof *entry, index);
     if (!entry || !covers(&entry->module, address))
         return false;
     uint32_t version = shared_read(&entry->version);
@@ -61,7 +61,7 @@ static bool look_up(uintptr_t address, struct module *copy)
     return false;
 }
 
-static bool store_in(struct entry *entry, const struct module *module)
+static bool store_in(struct module_entry *entry, const struct module *module)
 {
     uint32_t version = shared_read(&entry->version);
     if (version % 2 || SHARED(entry->module.epoch) == SHARED(preload_process.own_epoch) ||
@@ -78,9 +78,9 @@ static void store(const struct module *module)
     static uint32_t next, next_is_for_epoch;
     uint32_t index = SHARED(next_is_for_epoch) == module->epoch ? SHARED(next) : 0;
     while (index < SHARED(entries.count) &&
-           !store_in(shelf_at(&entries, sizeof(struct entry), index), module))
+           !store_in(shelf_at(&entries, sizeof(struct module_entry), index), module))
         index++;
-    struct entry *added =
+    struct module_entry *added =
         index < SHARED(entries.count) ? NULL : shelf_add(&entries, sizeof *added, &index);
     if (added)
         store_in(added, module);

@@ -69,7 +69,7 @@ enum cfa_opcode {
     CFA_RESTORE = 0xc0,
 };
 
-struct machine {
+struct cfi_machine {
     struct cursor code;
     uintptr_t location;
     uint32_t code_alignment, return_register;
@@ -124,7 +124,7 @@ static const uint8_t *find_fde(uintptr_t header, uintptr_t address)
     return low ? bytes + table[2 * low - 1] : NULL;
 }
 
-static void read_cie(struct machine *machine, const uint8_t *cie)
+static void read_cie(struct cfi_machine *machine, const uint8_t *cie)
 {
     struct cursor *code = &machine->code;
     *code = open_entry(cie);
@@ -157,7 +157,8 @@ static enum unwind_base base_of(uint32_t number)
     return number == REGISTER_SP ? BASE_SP : number == REGISTER_FP ? BASE_FP : BASE_NONE;
 }
 
-static void save(struct machine *machine, uint32_t number, enum unwind_base base, int32_t offset)
+static void save(struct cfi_machine *machine, uint32_t number, enum unwind_base base,
+                 int32_t offset)
 {
     if (number == machine->return_register)
         machine->rule.return_address = saved_at(base, offset);
@@ -165,7 +166,7 @@ static void save(struct machine *machine, uint32_t number, enum unwind_base base
         machine->rule.frame_pointer[0] = saved_at(base, offset);
 }
 
-static void restore(struct machine *machine, uint32_t number)
+static void restore(struct cfi_machine *machine, uint32_t number)
 {
     struct saved_at place =
         number == REGISTER_FP ? machine->initial.frame_pointer[0] : machine->initial.return_address;
@@ -184,7 +185,7 @@ static enum unwind_base read_expression(struct cursor *code, int32_t *offset, bo
     return expression.failed || cursor_left(&expression) > *loads ? BASE_NONE : base;
 }
 
-static bool run_on_register(struct machine *machine, unsigned opcode, uint32_t number)
+static bool run_on_register(struct cfi_machine *machine, unsigned opcode, uint32_t number)
 {
     struct cursor *code = &machine->code;
     int32_t offset;
@@ -224,7 +225,7 @@ static void set_cfa_base(struct unwind_rule *rule, enum unwind_base base, bool l
     rule->flags = (uint8_t)((rule->flags & ~RULE_LOADS_CFA) | (loads ? RULE_LOADS_CFA : 0));
 }
 
-static bool run_plain(struct machine *machine, unsigned opcode)
+static bool run_plain(struct cfi_machine *machine, unsigned opcode)
 {
     struct cursor *code = &machine->code;
     struct unwind_rule *rule = &machine->rule;
@@ -273,7 +274,7 @@ static bool run_plain(struct machine *machine, unsigned opcode)
     }
 }
 
-static bool run(struct machine *machine, uintptr_t address)
+static bool run(struct cfi_machine *machine, uintptr_t address)
 {
     bool known = true;
     while (known && cursor_left(&machine->code) && machine->location <= address) {
@@ -293,7 +294,7 @@ static bool run(struct machine *machine, uintptr_t address)
 
 bool unwind_from_cfi(const struct module *module, uintptr_t address, struct unwind_rule *rule)
 {
-    struct machine machine = {0};
+    struct cfi_machine machine = {0};
     address--; /* into the call */
     const uint8_t *fde =
         module && module->eh_frame_header ? find_fde(module->eh_frame_header, address) : NULL;

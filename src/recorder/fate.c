@@ -53,7 +53,7 @@ void fate_note(struct recorder *recorder, int expected)
     raw_stream_flush(&recorder->stream);
 }
 
-struct watch {
+struct fate_watch {
     struct perf_set set;
     unsigned delivery_id;
     struct trace_field delivered;
@@ -67,7 +67,7 @@ static bool wanted(const struct recorder *recorder)
     return recorder->program.pid && !recorder->program.is_child && recorder->switch_source;
 }
 
-static bool add_event(struct watch *watch, unsigned id, const char *filter)
+static bool add_event(struct fate_watch *watch, unsigned id, const char *filter)
 {
     const struct perf_event_attr attr =
         perf_attr(PERF_TYPE_TRACEPOINT, id, PERF_SAMPLE_TID | PERF_SAMPLE_RAW);
@@ -79,7 +79,7 @@ static bool add_event(struct watch *watch, unsigned id, const char *filter)
  * its sending, and the rest cannot be told. */
 static void *open_watch(struct recorder *recorder, struct error *error)
 {
-    struct watch *watch = memory_new(1, sizeof *watch);
+    struct fate_watch *watch = memory_new(1, sizeof *watch);
     struct buffer format = {0};
     char killed[48];
     int tracefs = pid_namespace() ? -1 : tracefs_open(error);
@@ -101,13 +101,13 @@ static void *open_watch(struct recorder *recorder, struct error *error)
 
 static void close_watch(void *self)
 {
-    perf_set_close(&((struct watch *)self)->set);
+    perf_set_close(&((struct fate_watch *)self)->set);
     free(self);
 }
 
 static void take_record(void *self, struct perf_record *record)
 {
-    struct watch *watch = self;
+    struct fate_watch *watch = self;
     int32_t pid = (int32_t)cursor_uint(&record->body, 4);
     cursor_bytes(&record->body, 4 + sizeof(uint64_t)); /* the thread and the time */
     size_t size = (size_t)cursor_uint(&record->body, 4);
@@ -124,19 +124,19 @@ static void take_record(void *self, struct perf_record *record)
 
 static void start(void *self)
 {
-    perf_set_enable(&((struct watch *)self)->set, true);
+    perf_set_enable(&((struct fate_watch *)self)->set, true);
 }
 
 static uint64_t step(void *self, uint64_t now_ns)
 {
     (void)now_ns;
-    perf_set_drain(&((struct watch *)self)->set, take_record, self);
+    perf_set_drain(&((struct fate_watch *)self)->set, take_record, self);
     return NEVER_NS;
 }
 
 static void stop(void *self)
 {
-    struct watch *watch = self;
+    struct fate_watch *watch = self;
     perf_set_stop(&watch->set, take_record, watch);
     watch->set.recorder->program.wait_status = watch->fatal;
 }

@@ -21,7 +21,7 @@ static const int futex_calls[][2] = {
     [ABI_OTHER] = {SYS_futex, SYS_futex},
 };
 
-struct futex_wait {
+struct open_futex_call {
     uint64_t address;
     int32_t pid, waker_tid;
 };
@@ -31,7 +31,7 @@ struct syscall_source {
     struct perf_set set;
     unsigned enter_id;
     struct trace_field number, arguments, result;
-    struct idmap waits; /* tid to struct futex_wait */
+    struct idmap waits; /* tid to struct open_futex_call */
     struct idmap abis;  /* by pid; see abi_of_sample() */
 };
 
@@ -147,7 +147,7 @@ static void enter_futex(struct syscall_source *calls, const struct syscall_edge 
 {
     uint64_t address = argument(calls, call, 0);
     unsigned operation = 1U << (argument(calls, call, 1) & 31);
-    struct futex_wait *wait;
+    struct open_futex_call *wait;
     if (!(operation & FUTEX_OPERATIONS_THAT_WAIT)) {
         IDMAP_EACH (&calls->waits, wait)
             if (wait->address == address && wait->pid == call->pid)
@@ -168,7 +168,7 @@ static void enter_futex(struct syscall_source *calls, const struct syscall_edge 
 
 static void leave_futex(struct syscall_source *calls, const struct syscall_edge *call)
 {
-    struct futex_wait *wait = idmap_remove(&calls->waits, (uint32_t)call->event.tid);
+    struct open_futex_call *wait = idmap_remove(&calls->waits, (uint32_t)call->event.tid);
     int64_t result = call->event.as.syscall_exit.result;
     if (!wait)
         return;

@@ -22,7 +22,7 @@ enum method {
     METHOD_COUNT,
 };
 
-struct cpu {
+struct perf_cpu {
     int32_t running;
     int32_t exiting; /* the last thread to exit here */
     /* With METHOD_SAMPLES: a switch that waits for a later sample to say who came next. */
@@ -37,9 +37,9 @@ struct perf {
     struct perf_set set;
     struct tracepoints tracepoints;
     bool tells_preemption;
-    uint64_t drained_ns;     /* when the drain before this one began */
+    uint64_t drained_ns; /* when the drain before this one began */
     uint64_t uncertainty_ns;
-    struct cpu *cpus;
+    struct perf_cpu *cpus;
 };
 
 extern const struct source source_perf;
@@ -227,7 +227,7 @@ static void see_running(struct perf *perf, int cpu, int32_t tid)
 
 static void take_sample(struct perf *perf, struct perf_record *record)
 {
-    struct cpu *cpu = &perf->cpus[record->cpu];
+    struct perf_cpu *cpu = &perf->cpus[record->cpu];
     int32_t tid = open_sample(record);
     size_t size;
     const uint8_t *raw = perf->method == METHOD_TRACEPOINTS ? trace_event_in(record, &size) : NULL;
@@ -253,7 +253,7 @@ static void take_sample(struct perf *perf, struct perf_record *record)
 
 static void take_switch(struct perf *perf, struct perf_record *record)
 {
-    const struct cpu *cpu = &perf->cpus[record->cpu];
+    const struct perf_cpu *cpu = &perf->cpus[record->cpu];
     bool leaves = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
     bool preempted = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
     int32_t other = TID_UNKNOWN;

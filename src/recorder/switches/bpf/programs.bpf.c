@@ -60,7 +60,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
     __type(key, __u32);
-    __type(value, struct slot);
+    __type(value, struct event_slot);
 } slots SEC(".maps");
 
 struct {
@@ -105,7 +105,7 @@ static __always_inline int current_tid(void)
                : (int)bpf_get_current_pid_tgid();
 }
 
-static __always_inline struct slot *begin(enum lane lane, enum slot_type type, __u32 *mark)
+static __always_inline struct event_slot *begin(enum lane lane, enum slot_type type, __u32 *mark)
 {
     __u32 ring = bpf_get_smp_processor_id() * LANES + lane;
     struct head *head = bpf_map_lookup_elem(&heads, &ring);
@@ -114,7 +114,7 @@ static __always_inline struct slot *begin(enum lane lane, enum slot_type type, _
     __u64 position =
         lane == LANE_QUIET ? head->position++ : __sync_fetch_and_add(&head->position, 1);
     __u32 index = ring * settings.slots + (position & (settings.slots - 1));
-    struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+    struct event_slot *slot = bpf_map_lookup_elem(&slots, &index);
     if (slot) {
         slot->time_ns = bpf_ktime_get_ns();
         slot->type = type;
@@ -123,7 +123,7 @@ static __always_inline struct slot *begin(enum lane lane, enum slot_type type, _
     return slot;
 }
 
-static __always_inline int commit(struct slot *slot, __u32 mark)
+static __always_inline int commit(struct event_slot *slot, __u32 mark)
 {
     asm volatile("" ::: "memory");
     slot->lap_mark = mark;
@@ -136,7 +136,7 @@ int on_switch(__u64 *arguments)
     struct task_struct *prev = (void *)arguments[1];
     struct task_struct *next = (void *)arguments[2];
     __u32 mark;
-    struct slot *slot = begin(LANE_QUIET, SLOT_SWITCH, &mark);
+    struct event_slot *slot = begin(LANE_QUIET, SLOT_SWITCH, &mark);
     if (!slot)
         return 0;
     if ((__u8)arguments[0])
@@ -160,7 +160,7 @@ int on_switch(__u64 *arguments)
 static __always_inline int wakeup(struct task_struct *woken)
 {
     __u32 mark;
-    struct slot *slot = begin(LANE_QUIET, SLOT_WAKEUP, &mark);
+    struct event_slot *slot = begin(LANE_QUIET, SLOT_WAKEUP, &mark);
     if (!slot)
         return 0;
     slot->tid = current_tid();
@@ -184,7 +184,7 @@ int on_wakeup_new(__u64 *arguments)
 static __always_inline int plain(enum lane lane, enum slot_type type, int other)
 {
     __u32 mark;
-    struct slot *slot = begin(lane, type, &mark);
+    struct event_slot *slot = begin(lane, type, &mark);
     if (!slot)
         return 0;
     slot->tid = current_tid();
@@ -222,7 +222,7 @@ int on_timer_enter(__u64 *arguments)
 {
     const struct hrtimer *timer = (void *)arguments[0];
     __u32 mark;
-    struct slot *slot = begin(LANE_SHARED, SLOT_IRQ_ENTER, &mark);
+    struct event_slot *slot = begin(LANE_SHARED, SLOT_IRQ_ENTER, &mark);
     if (!slot)
         return 0;
     __u64 late_ns = slot->time_ns - timer->_softexpires;

@@ -25,7 +25,7 @@ enum slot_type {
 /* IRQ_TIMERS, for the programs, which cannot include the table of kinds. */
 #define SLOT_TIMER_IRQ 0x2ffff
 
-struct slot {
+struct event_slot {
     __u64 time_ns;
     __u32 lap_mark; /* the slot's position plus one, written last */
     __s32 tid;

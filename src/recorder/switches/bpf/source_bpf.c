@@ -34,7 +34,7 @@ static const struct {
     {"on_wakeup_new", EVENTS_WAKEUPS}, {"on_switch", EVENTS_SWITCHES},
 };
 
-struct ring {
+struct bpf_cpu_ring {
     uint64_t tail;
     uint64_t last_ns; /* of the last slot read */
     uint64_t missed;  /* not reported yet */
@@ -47,8 +47,8 @@ struct bpf {
     struct ring_buffer *lives;
     struct bpf_settings settings;
     unsigned ring_count;
-    struct ring *rings;
-    const struct slot *slots;
+    struct bpf_cpu_ring *rings;
+    const struct event_slot *slots;
     const struct head *heads;
     uint64_t from_ns, until_ns; /* what lies outside is from attaching and detaching */
     uint64_t uncertainty_ns;
@@ -64,7 +64,7 @@ static void detach(struct bpf *bpf)
 
 static size_t slots_size(const struct bpf *bpf)
 {
-    return (size_t)bpf->ring_count * bpf->settings.slots * sizeof(struct slot);
+    return (size_t)bpf->ring_count * bpf->settings.slots * sizeof(struct event_slot);
 }
 
 static void close_bpf(void *self)
@@ -110,7 +110,7 @@ static void choose_settings(struct bpf *bpf)
         bytes = ALL_RINGS_BYTES / bpf->ring_count < RING_BYTES_MOST
                     ? ALL_RINGS_BYTES / bpf->ring_count
                     : RING_BYTES_MOST;
-    for (bpf->settings.slots = 32; bpf->settings.slots * 2 <= bytes / sizeof(struct slot);)
+    for (bpf->settings.slots = 32; bpf->settings.slots * 2 <= bytes / sizeof(struct event_slot);)
         bpf->settings.slots *= 2;
     bpf->settings.pid_namespace = pid_namespace();
 }
@@ -217,7 +217,7 @@ static enum thread_state state_left_in(uint32_t bits)
     return (bits & (UNINTERRUPTIBLE | NOLOAD)) == UNINTERRUPTIBLE ? STATE_BLOCKED : STATE_SLEEPING;
 }
 
-static void emit_slot(const struct bpf *bpf, const struct slot *slot, int cpu)
+static void emit_slot(const struct bpf *bpf, const struct event_slot *slot, int cpu)
 {
     struct recorder *recorder = bpf->recorder;
     const struct moment when = {slot->time_ns, RAW_CLOCK_MONOTONIC};
@@ -255,7 +255,7 @@ static void emit_slot(const struct bpf *bpf, const struct slot *slot, int cpu)
 
 static void report_missed(struct bpf *bpf, unsigned index, uint64_t until_ns)
 {
-    struct ring *ring = &bpf->rings[index];
+    struct bpf_cpu_ring *ring = &bpf->rings[index];
     const struct moment end = {until_ns, RAW_CLOCK_MONOTONIC};
     unsigned classes = EVENTS_IRQS;
     if (index % LANES == LANE_QUIET)
@@ -268,9 +268,9 @@ static void report_missed(struct bpf *bpf, unsigned index, uint64_t until_ns)
 /* Copies slots out in batches, and keeps a batch only if the writer has not come round to it. */
 static void drain_ring(struct bpf *bpf, unsigned index, uint64_t ripe_ns)
 {
-    struct ring *ring = &bpf->rings[index];
+    struct bpf_cpu_ring *ring = &bpf->rings[index];
     const uint32_t slots = bpf->settings.slots;
-    struct slot batch[256];
+    struct event_slot batch[256];
     for (uint64_t head = head_of(bpf, index); ring->tail < head;) {
         size_t at = ring->tail & (slots - 1);
         size_t count = head - ring->tail < COUNT_OF(batch) ? head - ring->tail : COUNT_OF(batch);
@@ -284,7 +284,7 @@ static void drain_ring(struct bpf *bpf, unsigned index, uint64_t ripe_ns)
             ring->tail = head - slots / 2;
             continue;
         }
-        for (struct slot *slot = batch; slot < batch + count; slot++, ring->tail++) {
+        for (struct event_slot *slot = batch; slot < batch + count; slot++, ring->tail++) {
             slot->time_ns += bpf->recorder->kernel_clock_offset_ns;
             if (slot->lap_mark != (uint32_t)(ring->tail + 1) || slot->time_ns > ripe_ns)
                 return;

@@ -22,7 +22,7 @@ enum {
     SLEW_SHIFT = 10, /* the offset moves by at most a thousandth of the time that passes */
 };
 
-struct ring {
+struct ftrace_cpu_ring {
     int cpu;
     uint8_t *bytes;
     struct ftrace_page page;
@@ -50,14 +50,14 @@ struct ftrace {
     struct tracepoints tracepoints;
     struct ftrace_reader reader;
     unsigned ring_kb;
-    struct ring *rings;
+    struct ftrace_cpu_ring *rings;
     struct alignment clock;
     size_t pages_read;
     uint64_t period_ns;
     uint64_t released_ns;
 };
 
-static void count_overruns(const struct ftrace *ftrace, struct ring *ring)
+static void count_overruns(const struct ftrace *ftrace, struct ftrace_cpu_ring *ring)
 {
     uint64_t overruns = ftrace_control_count(&ftrace->control, ring->cpu, "overrun:");
     ring->in_gap |= overruns > ring->overruns;
@@ -65,7 +65,7 @@ static void count_overruns(const struct ftrace *ftrace, struct ring *ring)
     ring->overruns = overruns;
 }
 
-static bool read_page(struct ftrace *ftrace, struct ring *ring)
+static bool read_page(struct ftrace *ftrace, struct ftrace_cpu_ring *ring)
 {
     const struct ftrace_layout *layout = &ftrace->reader.layout;
     size_t size = ftrace_reader_read(&ftrace->reader, ring->cpu, ring->bytes);
@@ -88,7 +88,7 @@ static bool read_page(struct ftrace *ftrace, struct ring *ring)
 }
 
 /* Moves to the ring's next record, and returns false if it has none for now. */
-static bool advance(struct ftrace *ftrace, struct ring *ring)
+static bool advance(struct ftrace *ftrace, struct ftrace_cpu_ring *ring)
 {
     while (!ftrace_page_next(&ring->page))
         if (!read_page(ftrace, ring))
@@ -117,7 +117,8 @@ static bool read_ring_clock(struct ftrace *ftrace, uint64_t *ticks, uint64_t *ti
     bool found = false;
     *time_ns = write_marker(ftrace);
     ftrace_reader_release(&ftrace->reader);
-    for (struct ring *ring = ftrace->rings; ring < ftrace->rings + ftrace->recorder->cpus; ring++) {
+    for (struct ftrace_cpu_ring *ring = ftrace->rings;
+         ring < ftrace->rings + ftrace->recorder->cpus; ring++) {
         while (advance(ftrace, ring)) {
             if (!is_marker(ftrace, &ring->page))
                 continue;
@@ -179,7 +180,7 @@ static uint64_t monotonic_ns(struct alignment *clock, uint64_t ticks)
 }
 
 /* Before a ring's first record, and the first after a gap. */
-static void resume(struct ftrace *ftrace, struct ring *ring, struct moment when)
+static void resume(struct ftrace *ftrace, struct ftrace_cpu_ring *ring, struct moment when)
 {
     if (ring->in_gap) {
         recorder_emit_loss(ftrace->recorder, ring->cpu, ftrace->tracepoints.classes, ring->lost,
@@ -194,7 +195,7 @@ static void resume(struct ftrace *ftrace, struct ring *ring, struct moment when)
 }
 
 /* Takes the current record, and those after it in its page that are no later than `last_ticks`. */
-static void take_records(struct ftrace *ftrace, struct ring *ring, uint64_t last_ticks)
+static void take_records(struct ftrace *ftrace, struct ftrace_cpu_ring *ring, uint64_t last_ticks)
 {
     struct alignment *clock = &ftrace->clock;
     struct ftrace_page *page = &ring->page;
@@ -214,15 +215,15 @@ static void take_records(struct ftrace *ftrace, struct ring *ring, uint64_t last
 /* Merges the rings by time. It stops at `until_ns`, or a busy board could keep it here for ever. */
 static void drain(struct ftrace *ftrace, uint64_t until_ns)
 {
-    struct ring *const end = ftrace->rings + ftrace->recorder->cpus;
-    for (struct ring *ring = ftrace->rings; ring < end; ring++)
+    struct ftrace_cpu_ring *const end = ftrace->rings + ftrace->recorder->cpus;
+    for (struct ftrace_cpu_ring *ring = ftrace->rings; ring < end; ring++)
         if (!ring->page.record)
             advance(ftrace, ring);
     for (;;) {
-        struct ring *first = NULL;
+        struct ftrace_cpu_ring *first = NULL;
         uint64_t second_ticks = UINT64_MAX;
-        for (struct ring *ring = ftrace->rings; ring < end; ring++) {
-            const struct ring *later = ring;
+        for (struct ftrace_cpu_ring *ring = ftrace->rings; ring < end; ring++) {
+            const struct ftrace_cpu_ring *later = ring;
             if (ring->page.record && (!first || ring->page.ticks < first->page.ticks)) {
                 later = first;
                 first = ring;
@@ -276,7 +277,7 @@ static bool open_rings(struct ftrace *ftrace, struct error *error)
         return false;
     ftrace->rings = memory_new((size_t)ftrace->recorder->cpus, sizeof *ftrace->rings);
     for (int cpu = 0; cpu < ftrace->recorder->cpus; cpu++) {
-        struct ring *ring = &ftrace->rings[cpu];
+        struct ftrace_cpu_ring *ring = &ftrace->rings[cpu];
         ring->cpu = cpu;
         ring->bytes = memory_new(ftrace->reader.page_bytes, 1);
         ring->overruns = ftrace_control_count(&ftrace->control, cpu, "overrun:");
@@ -297,7 +298,8 @@ static void try_events(struct ftrace *ftrace)
     ftrace_control_switch(&ftrace->control, true);
     tracepoints_nap();
     ftrace_control_switch(&ftrace->control, false);
-    for (struct ring *ring = ftrace->rings; ring < ftrace->rings + ftrace->recorder->cpus; ring++)
+    for (struct ftrace_cpu_ring *ring = ftrace->rings;
+         ring < ftrace->rings + ftrace->recorder->cpus; ring++)
         while (advance(ftrace, ring))
             tracepoints_learn(&ftrace->tracepoints, ring->page.record, ring->page.size);
 }
