@@ -61,23 +61,6 @@ static void on_save_signal(int number)
     save_asked = 1;
 }
 
-/* Beside a built stint, or in lib/stint for an installed one. */
-static char *find_agents(void)
-{
-    static const char *const places[] = {"agents", "../agents", "../lib/stint/agents"};
-    if (g_getenv("STINT_AGENTS"))
-        return g_strdup(g_getenv("STINT_AGENTS"));
-    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *folder = g_path_get_dirname(program ? program : ".");
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        g_autofree char *agents = g_canonicalize_filename(places[i], folder);
-        if (g_file_test(agents, G_FILE_TEST_IS_DIR))
-            return g_steal_pointer(&agents);
-    }
-    bool is_installed = g_str_has_suffix(folder, "/bin");
-    return g_canonicalize_filename(places[is_installed ? COUNT_OF(places) - 1 : 0], folder);
-}
-
 static struct link *open_link(struct error *error)
 {
     if (!!ssh_host + !!via_command + !!serial_device > 1) {
@@ -125,7 +108,7 @@ static void disconnect(void)
 
 static bool connect_board(struct error *error)
 {
-    g_autofree char *agents = find_agents();
+    g_autofree char *agents = agents_folder();
     const struct install_request request = {agents, board_folder, keeps_agent,
                                             serial_device != NULL, show_upload};
     interrupt_catch();

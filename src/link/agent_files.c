@@ -41,3 +41,19 @@ void agent_files_free(struct agent_files *files)
     for (int i = 0; i < RELAY_FILE_COUNT; i++)
         g_clear_pointer(&files->files[i].bytes, g_free);
 }
+
+char *agents_folder(void)
+{
+    static const char *const places[] = {"agents", "../agents", "../lib/stint/agents"};
+    if (g_getenv("STINT_AGENTS"))
+        return g_strdup(g_getenv("STINT_AGENTS"));
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(program ? program : ".");
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        g_autofree char *agents = g_canonicalize_filename(places[i], folder);
+        if (g_file_test(agents, G_FILE_TEST_IS_DIR))
+            return g_steal_pointer(&agents);
+    }
+    bool is_installed = g_str_has_suffix(folder, "/bin");
+    return g_canonicalize_filename(places[is_installed ? COUNT_OF(places) - 1 : 0], folder);
+}

@@ -24,4 +24,8 @@ bool agent_files_read(struct agent_files *files, const char *agents, const char 
                       const char *narrow_arch, struct error *error);
 void agent_files_free(struct agent_files *files);
 
+/* The host's folder of ARCH/stint-agent: beside a built stint, or in lib/stint for an installed
+ * one. Free it with g_free(). */
+char *agents_folder(void);
+
 #endif

@@ -124,12 +124,15 @@ int32_t proc_pid_of(int32_t tid)
 }
 
 /* Reads the parent of a process that shares its memory. /proc does not say so outright, but then
- * their code and first stack lie alike, and the child's end is not announced as a fork's is. */
+ * their memory looks alike, and the child's end is not announced as a fork's is. Its size can change
+ * between the two readings, and early 2.6.32 gives each thread a stack's start of its own. */
 static bool read_sharing_parent(const struct proc_stat *stat, struct proc_stat *parent)
 {
     return !stat->is_kernel && stat->exit_signal >= 0 && stat->exit_signal != SIGCHLD &&
            stat->stack_start && proc_read_stat(stat->parent_pid, stat->parent_pid, parent) &&
-           parent->stack_start == stat->stack_start && parent->code_end == stat->code_end;
+           parent->code_end == stat->code_end &&
+           (parent->stack_start == stat->stack_start ||
+            parent->virtual_bytes == stat->virtual_bytes);
 }
 
 /* The first thread makes a manager, whose end sends no signal, and that makes all the others. */

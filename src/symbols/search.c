@@ -1,5 +1,7 @@
 #include "symbols/search.h"
 
+#include "link/agent_files.h"
+#include "recorder/preload/library.h"
 #include "symbols/dwarf_view.h"
 
 #include <dlfcn.h>
@@ -166,6 +168,18 @@ static void try_user_folders(struct hunt *hunt)
     try_path(hunt, options->sysroot, name, NULL);
 }
 
+/* Every wait goes through the preload library, and a board's copy of it is in no sysroot. */
+static void try_own_libraries(struct hunt *hunt)
+{
+    if (hunt->found || !hunt->wanted.code_crc ||
+        !g_str_has_suffix(hunt->wanted.path, "/" PRELOAD_LIBRARY_NAME))
+        return;
+    g_autofree char *agents = agents_folder();
+    g_autoptr(GDir) folder = g_dir_open(agents, 0, NULL);
+    for (const char *cpu; folder && (cpu = g_dir_read_name(folder));)
+        try_path(hunt, agents, cpu, PRELOAD_LIBRARY_NAME);
+}
+
 struct elf_file *search_code_file(struct file_search *search, int live_fd)
 {
     const struct store_options *options = search->options;
@@ -174,6 +188,7 @@ struct elf_file *search_code_file(struct file_search *search, int live_fd)
     if (live_fd >= 0)
         try_fd(&hunt, live_fd, identity->path);
     try_user_folders(&hunt);
+    try_own_libraries(&hunt);
     /* A sysroot says that the host is not the target, so the host's own file needs proof. */
     if (!options->sysroot || identity->build_id_size || identity->code_crc)
         try_path(&hunt, identity->path, NULL, NULL);

@@ -56,7 +56,7 @@ def visit(request, tmp_path_factory):
 def check_one_program(threads):
     own = [named(threads, name) for name in THREADS]
     assert len({thread["pid"] for thread in own}) == 1
-    assert any(thread["tid"] == own[0]["pid"] and thread["name"] == "dvr" for thread in threads)
+    assert own[0]["pid"] not in [thread["tid"] for thread in own]
 
 
 def check_explained(why):
