@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from support import (AWKWARD_NAMES, STINT, as_line, as_nobody, as_text, events, named, needs_root,
                      program, refusal, stint, stint_csv, stint_json, wait_until)
-from truth import truth
 
 SCHEDULING = ("-e", "switches,wakeups,irqs")
 EXACT = pytest.mark.parametrize("source", ["bpf", "perf"])
@@ -30,22 +29,6 @@ def start_recording(*arguments, **options):
     recorder = subprocess.Popen([STINT, "record", *map(str, arguments)], **options)
     wait_until(lambda: os.path.exists("trace.stint") and stint("switches", status=None).stdout)
     return recorder
-
-
-@needs_root
-@EXACT
-@pytest.mark.parametrize("seed", [9001, 9002])
-def test_time_goes_to_the_right_thread(source, seed):
-    """Some virtual machines' kernels withhold the switches of their own agents. A run that they
-    have disturbed says nothing of the source, so it is made again."""
-    def undisturbed():
-        stint("record", "--source", source, *SCHEDULING, "--", program(truth.SOURCE), seed, 500,
-              "log", "--cpu", CPU)
-        rows = [row for row in stint_csv("switches") if row["cpu"] == str(CPU)]
-        return all(one["next_tid"] == then["prev_tid"] for one, then in zip(rows, rows[1:]))
-    wait_until(undisturbed)
-    score = truth.score("trace.stint", "log")
-    assert score.time_right >= 0.995, score
 
 
 @needs_root

@@ -161,6 +161,8 @@ DEBIAN = {system.name: system for system in (
     Debian("armhf", "armv5", "ftrace", "armmp", STOCK, machine=virt("arm", "cortex-a15"),
            architecture="armhf", triplet="arm-linux-gnueabihf"),
     Debian("i386", "i386", "ftrace", "686", STOCK, architecture="i386", triplet="i686-linux-gnu"),
+    Debian("amd64", "x86_64", "ftrace", "amd64", STOCK, architecture="amd64",
+           triplet="x86_64-linux-gnu"),
     Debian("mipsel", "mipsel", "ftrace", "4kc-malta", STOCK,
            machine=guest.Machine("qemu-system-mipsel -M malta -cpu 24Kf -vga none", "ttyS0"),
            architecture="mipsel", triplet="mipsel-linux-gnu"),

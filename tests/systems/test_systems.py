@@ -138,7 +138,7 @@ def test_over_the_console(system):
         with systems.Console("line") as console:
             console.type("dvr 100000 & sleep 1; echo up$?")
             console.expect(b"up0")
-        stacks = stint("stack", "-p", "dvr", *link).stdout
+        stacks = stint("stack", "dvr", *link).stdout
         top = stint_json("top", "-p", "dvr", "-d", "1s", *link)
     check_explained(stint_json("why", "trace.stint"))
     assert re.search(r"config_lock.*\n.*held by journal.*flush_log", stint("why").stdout)
