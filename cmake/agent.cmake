@@ -12,11 +12,22 @@ target_compile_options(stint-agent PRIVATE ${SMALL})
 target_link_options(stint-agent PRIVATE ${SMALL} -static -s -Wl,--gc-sections)
 
 if(STINT_ZIG)
-  # zig builds musl with the options of the link. Its RISC-V modules do not link with LTO.
-  set(SMALLER $<$<NOT:$<STREQUAL:${STINT_ARCH},riscv64>>:-flto> -fno-pic -fomit-frame-pointer
-    -fno-stack-protector)
+  set(SMALLER -fno-pic -fomit-frame-pointer -fno-stack-protector)
   set(UNREAD_SECTIONS "${PROJECT_SOURCE_DIR}/cmake/toolchain/trim.ld")
   target_compile_options(stint-agent PRIVATE ${SMALLER})
   target_link_options(stint-agent PRIVATE ${SMALLER} "-Wl,-T,${UNREAD_SECTIONS}")
+  # zig builds musl with the options of the link. With LTO, its RISC-V modules do not link, and on
+  # PowerPC its unused tables are merged with ours and so kept.
+  if(NOT STINT_ARCH STREQUAL riscv64)
+    target_compile_options(stint-agent PRIVATE -flto)
+  endif()
+  if(NOT STINT_ARCH MATCHES "riscv64|ppc32")
+    target_link_options(stint-agent PRIVATE -flto)
+  endif()
+  # What runs for every event or poll stays at -Os, since -Oz makes calls even of 64-bit shifts.
+  # zig takes a plain -Oz for -Os.
+  get_target_property(SELDOM_RUN stint-agent SOURCES)
+  list(FILTER SELDOM_RUN EXCLUDE REGEX "/src/(format|linux|recorder/switches)/|/(ring|stream|stack_image)\\.c$")
+  set_source_files_properties(${SELDOM_RUN} PROPERTIES COMPILE_FLAGS "-Xclang -Oz")
   set_target_properties(stint-agent PROPERTIES LINK_DEPENDS "${UNREAD_SECTIONS}")
 endif()

@@ -1,15 +1,32 @@
 #include "base/names.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Linux keeps only the start of a long name. */
 #define KERNEL_NAME_KEPT 15
 
+/* Not fnmatch(), to which the brackets in a thread's name are syntax, and whose tables of
+ * characters would be a twentieth of an agent. */
 bool name_matches(const char *wanted, const char *name)
 {
-    return strcmp(wanted, name) == 0 || fnmatch(wanted, name, FNM_NOESCAPE) == 0;
+    const char *after_star = NULL;
+    const char *star_took_until = NULL;
+    while (*name) {
+        if (*wanted == '*') {
+            after_star = ++wanted;
+            star_took_until = name;
+        } else if (*wanted == *name || *wanted == '?') {
+            wanted++;
+            name++;
+        } else if (after_star) {
+            wanted = after_star;
+            name = ++star_took_until;
+        } else {
+            return false;
+        }
+    }
+    return !wanted[strspn(wanted, "*")];
 }
 
 bool thread_matches(const char *wanted, int32_t id, const char *name)

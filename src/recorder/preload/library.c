@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "format/area.h"
 
+#include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -106,27 +106,35 @@ static bool take_if_suits(struct preload_library *library, const char *path,
            realpath(path, library->path);
 }
 
+static bool search_folder(struct preload_library *library, const char *folder, const char *inner,
+                          const struct executable *program)
+{
+    /* A host sends the second word size's to a board under the second name. */
+    static const char *const names[] = {PRELOAD_LIBRARY_NAME, "stint-preload-32.so"};
+    char path[2 * PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        snprintf(path, sizeof path, "%s/%s/%s", folder, inner, names[i]);
+        if (take_if_suits(library, path, program))
+            return true;
+    }
+    return false;
+}
+
+/* The build tree and an installation, each with its agents for a program of another word size. */
 static bool search_folders(struct preload_library *library, const char *own_folder,
                            const struct executable *program)
 {
-    /* The build tree and an installation, each with its agents for a program of another word size.
-     */
-    static const char *const folders[] = {".", "../lib/stint", "agents/*", "../lib/stint/agents/*"};
-    char pattern[2 * PATH_MAX + 64];
-    char *end = pattern;
-    bool found = false;
-    for (const char *at = own_folder; *at; *end++ = *at++)
-        if (strchr("*?[\\", *at))
-            *end++ = '\\';
-    for (size_t i = 0; i < COUNT_OF(folders) && !found; i++) {
-        glob_t paths;
-        /* A host sends the second word size's to a board as stint-preload-32.so. */
-        snprintf(end, 64, "/%s/stint-preload*.so", folders[i]);
-        if (glob(pattern, 0, NULL, &paths) != 0)
-            continue;
-        for (size_t at = 0; at < paths.gl_pathc && !found; at++)
-            found = take_if_suits(library, paths.gl_pathv[at], program);
-        globfree(&paths);
+    static const char *const agents[] = {"agents", "../lib/stint/agents"};
+    bool found = search_folder(library, own_folder, ".", program) ||
+                 search_folder(library, own_folder, "../lib/stint", program);
+    for (size_t i = 0; i < COUNT_OF(agents) && !found; i++) {
+        char path[PATH_MAX + 32];
+        snprintf(path, sizeof path, "%s/%s", own_folder, agents[i]);
+        DIR *cpus = opendir(path);
+        for (const struct dirent *cpu; cpus && !found && (cpu = readdir(cpus));)
+            found = search_folder(library, path, cpu->d_name, program);
+        if (cpus)
+            closedir(cpus);
     }
     return found;
 }
