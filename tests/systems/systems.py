@@ -120,6 +120,10 @@ class Debian(System):
     def compiler(self):
         return [f"{self.triplet}-gcc"]
 
+    def job_runner(self):
+        """Not by zig, which would first take a minute to build its C library for the CPU."""
+        return self.build("tests/boards/init.c")
+
 
 @dataclasses.dataclass(frozen=True)
 class Given(System):

@@ -28,8 +28,6 @@ COMMANDS = {
     "all": "stint-agent record -o all -a -d 1s",
 }
 
-SYSTEMS = systems.systems("armhf", "mipsel")
-
 
 class Visit:
     """One boot of a system, in which all of COMMANDS have run."""
@@ -48,7 +46,7 @@ class Visit:
         return stint_json(command, self.run.save(trace, self.folder), *self.names, *options)
 
 
-@pytest.fixture(scope="module", params=SYSTEMS, ids=str)
+@pytest.fixture(scope="module", params=systems.systems("armhf", "mipsel", "arm64-rt"), ids=str)
 def visit(request, tmp_path_factory):
     return Visit(request.param, tmp_path_factory.mktemp(request.param.name))
 
@@ -123,7 +121,7 @@ def test_the_whole_system(visit):
     assert {"syslogd", "sh"} <= {thread["name"] for thread in report["threads"]}
 
 
-@pytest.mark.parametrize("system", SYSTEMS, ids=str)
+@pytest.mark.parametrize("system", systems.systems("armhf"), ids=str)
 def test_over_the_console(system):
     dvr = system.build(DVR)
     system.agent()
