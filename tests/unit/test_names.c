@@ -9,13 +9,12 @@
 #include <cmocka.h>
 
 /* The `number`th text of those that can be made from `letters`, shortest first. */
-static const char *spell(char *text, unsigned number, const char *letters)
+static void spell(char *text, unsigned number, const char *letters)
 {
     char *end = text;
     for (const size_t base = strlen(letters); number--; number /= base)
         *end++ = letters[number % base];
     *end = '\0';
-    return text;
 }
 
 static void agrees_with_fnmatch(void **state)
@@ -23,10 +22,13 @@ static void agrees_with_fnmatch(void **state)
     char wanted[16];
     char name[16];
     (void)state;
-    for (unsigned i = 0; i < 1365; i++)
-        for (unsigned j = 0; j < 364; j++)
-            assert_int_equal(name_matches(spell(wanted, i, "ab*?"), spell(name, j, "ab*")),
-                             fnmatch(wanted, name, 0) == 0);
+    for (unsigned i = 0; i < 1365; i++) {
+        for (unsigned j = 0; j < 364; j++) {
+            spell(wanted, i, "ab*?");
+            spell(name, j, "ab*");
+            assert_int_equal(name_matches(wanted, name), fnmatch(wanted, name, 0) == 0);
+        }
+    }
 }
 
 static void brackets_are_letters(void **state)
