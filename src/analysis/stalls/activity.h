@@ -53,7 +53,8 @@ static inline uint64_t phase_ns(const struct phase *phase)
     return phase->end_ns - phase->begin_ns;
 }
 
-/* How much a phase can have added to a stall in error: a brief one little, wherever it really was. */
+/* How much a phase can have added to a stall in error: a brief one little, wherever it really was.
+ */
 static inline uint64_t phase_error_ns(const struct phase *phase)
 {
     return MIN(phase->uncertainty_ns, 2 * phase_ns(phase));

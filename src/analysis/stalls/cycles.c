@@ -53,8 +53,8 @@ static void judge_silence(struct finder *finder, const struct thread *thread,
         finder_doubt(finder, DOUBT_SILENCE, thread, late->begin_ns, late->end_ns);
 }
 
-void judge_late_start(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      const struct phase *idling)
+void judge_late_start(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, const struct phase *idling)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
     uint64_t period_ns = habits->routine.period_ns;
@@ -88,8 +88,8 @@ void judge_late_start(struct finder *finder, const struct thread *thread, struct
     watch->stretch.starts_late = true;
 }
 
-void note_cycle_start(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      uint64_t start_ns)
+void note_cycle_start(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, uint64_t start_ns)
 {
     uint64_t period_ns = habits_of(finder->survey, thread)->routine.period_ns;
     uint64_t gap_ns = start_ns - watch->started_ns;

@@ -26,7 +26,7 @@ static void judge_span(struct finder *finder, const struct thread *thread,
 void end_spans(struct finder *finder, const struct thread *thread, uint64_t depth, uint64_t end_ns,
                bool seen)
 {
-    struct watch *watch = &finder->watches[thread->index];
+    struct thread_watch *watch = &finder->watches[thread->index];
     while (watch->spans && watch->spans->len) {
         const struct deadline_span *span =
             &g_array_index(watch->spans, struct deadline_span, watch->spans->len - 1);
@@ -43,7 +43,7 @@ void end_spans(struct finder *finder, const struct thread *thread, uint64_t dept
 
 void begin_span(struct finder *finder, const struct thread *thread, const struct event *event)
 {
-    struct watch *watch = &finder->watches[thread->index];
+    struct thread_watch *watch = &finder->watches[thread->index];
     struct deadline_span span = {event->as.span_begin.depth, event->time_ns,
                                  event->as.span_begin.deadline_ns};
     end_spans(finder, thread, span.depth, event->time_ns, false);

@@ -14,7 +14,7 @@
 
 /* Whether the thread is asleep, and nothing that is yet to be learnt could make a stall of that. */
 static bool is_at_rest(const struct finder *finder, const struct thread *thread,
-                       const struct watch *watch, const struct phase *open)
+                       const struct thread_watch *watch, const struct phase *open)
 {
     uint64_t patience_ns = finder->survey->places.all->len > 1 && watch->job.is_judged
                                ? PLACE_KNOWN_AFTER_NS
@@ -26,8 +26,8 @@ static bool is_at_rest(const struct finder *finder, const struct thread *thread,
 
 /* A phase is told only when it ends, so a stretch or a job that a long sleep follows would stay
  * open, and keep all that happens meanwhile. */
-static void review_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
-                           const struct phase *open)
+static void review_stretch(struct finder *finder, const struct thread *thread,
+                           struct thread_watch *watch, const struct phase *open)
 {
     if (is_at_rest(finder, thread, watch, open))
         end_job(finder, thread, watch, open->begin_ns, JOB_ENDS_IN_IDLING);
@@ -43,7 +43,7 @@ static void review_stretch(struct finder *finder, const struct thread *thread, s
 }
 
 /* The earliest time that explaining a stall of this thread could yet look at. */
-static uint64_t earliest_concern_ns(const struct watch *watch, const struct phase *open)
+static uint64_t earliest_concern_ns(const struct thread_watch *watch, const struct phase *open)
 {
     uint64_t earliest_ns = phase_is_held_up(open) ? open->begin_ns : NEVER_NS;
     if (watch->stretch.open)
@@ -64,7 +64,7 @@ static void review_needs(struct finder *finder)
     uint64_t needed_ns = finder->history.state->now_ns;
     int64_t stalled = 0;
     for (uint32_t i = 0; i < survey->thread_count; i++) {
-        struct watch *watch = &finder->watches[i];
+        struct thread_watch *watch = &finder->watches[i];
         if (!watch->is_active)
             continue;
         const struct thread *thread = catalog_thread(survey->catalog, i);
@@ -86,7 +86,7 @@ static void review_needs(struct finder *finder)
 static void take_phase(void *self, const struct thread *thread, const struct phase *phase)
 {
     struct finder *finder = self;
-    struct watch *watch = &finder->watches[thread->index];
+    struct thread_watch *watch = &finder->watches[thread->index];
     history_add(&finder->history, thread, phase);
     if (watch->latency)
         note_latency(watch->latency, phase);
@@ -99,7 +99,7 @@ static void take_phase(void *self, const struct thread *thread, const struct pha
 static void end_watch(struct finder *finder, const struct thread *thread, uint64_t end_ns,
                       enum job_end end)
 {
-    struct watch *watch = &finder->watches[thread->index];
+    struct thread_watch *watch = &finder->watches[thread->index];
     end_spans(finder, thread, 0, end_ns, true);
     end_job(finder, thread, watch, end_ns, end);
     finder->timekeeping[thread->index].worst_late_ns = watch->worst_late_ns;
@@ -127,7 +127,7 @@ static void take_event(void *self, const struct event *event, const struct threa
 static void expect(void *self, const struct thread *thread)
 {
     prefetch_bytes(&((struct finder *)self)->watches[thread->index],
-                   offsetof(struct watch, starts));
+                   offsetof(struct thread_watch, starts));
 }
 
 static void take_end(void *self)
@@ -135,7 +135,7 @@ static void take_end(void *self)
     struct finder *finder = self;
     for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
         const struct thread *thread = catalog_thread(finder->survey->catalog, i);
-        struct watch *watch = &finder->watches[i];
+        struct thread_watch *watch = &finder->watches[i];
         end_watch(finder, thread, finder->end_ns,
                   watch->last_end_ns >= finder->end_ns ? JOB_ENDS_WITH_TRACE : JOB_ENDS_IN_EXIT);
         if (watch->spans)
@@ -153,7 +153,7 @@ static bool begin_watches(struct finder *finder)
     for (uint32_t i = 0; i < finder->survey->thread_count; i++) {
         const struct thread *thread = catalog_thread(finder->survey->catalog, i);
         const struct habits *habits = &finder->survey->threads[i];
-        struct watch *watch = &finder->watches[i];
+        struct thread_watch *watch = &finder->watches[i];
         any |= watch->is_active = is_suspect(finder->survey, habits);
         watch->least_held_ns = MIN(habits->threshold_ns, DEADLOCK_LEAST_NS);
         watch->is_periodic = watch->is_active && habits->routine.period_ns;
@@ -173,7 +173,8 @@ void finder_run(struct stalls *stalls, const struct selection *everyone,
                 struct timekeeping *timekeeping)
 {
     static const uint8_t kinds[] = {KIND_SPAN_BEGIN, KIND_SPAN_END, KIND_THREAD_EXIT, KIND_LOSS, 0};
-    g_autofree struct watch *watches = g_new0(struct watch, stalls->survey->thread_count);
+    g_autofree struct thread_watch *watches =
+        g_new0(struct thread_watch, stalls->survey->thread_count);
     struct finder finder = {.stalls = stalls,
                             .survey = stalls->survey,
                             .watches = watches,

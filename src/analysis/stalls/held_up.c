@@ -3,7 +3,7 @@
 
 /* Taking turns is an ordinary thread's lot, until that costs it a cycle. One with no routine, or
  * that is still starting up, is in no hurry, and reading files is what it is there for. */
-bool is_background_noise(const struct habits *habits, const struct watch *watch,
+bool is_background_noise(const struct habits *habits, const struct thread_watch *watch,
                          const struct stall *stall)
 {
     const struct stall_link *last = &stall->chain[stall->links - 1];
@@ -37,7 +37,7 @@ static struct stall stall_of_stretch(const struct thread *thread, const struct s
                           .uncertainty_ns = stretch->uncertainty_ns};
 }
 
-void explain_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
+void explain_stretch(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
                      uint64_t until_ns)
 {
     const struct stall stall = stall_of_stretch(thread, &watch->stretch);
@@ -53,7 +53,7 @@ void explain_stretch(struct finder *finder, const struct thread *thread, struct 
 
 /* How much of a stretch counts. Its sleeps do only if they have made the job late, and then only
  * beyond the waits that its jobs usually have. */
-static uint64_t held_ns_of(const struct routine *routine, const struct watch *watch)
+static uint64_t held_ns_of(const struct routine *routine, const struct thread_watch *watch)
 {
     const struct stretch *stretch = &watch->stretch;
     uint64_t usual_ns = routine->job_ns - MIN(routine->run_ns, routine->job_ns);
@@ -63,7 +63,7 @@ static uint64_t held_ns_of(const struct routine *routine, const struct watch *wa
                stretch->end_ns - stretch->begin_ns);
 }
 
-void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch)
+void judge_stretch(struct finder *finder, const struct thread *thread, struct thread_watch *watch)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
     const struct stretch *stretch = &watch->stretch;

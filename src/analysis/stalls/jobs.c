@@ -30,7 +30,7 @@ static void withdraw_confidence(struct stall *stall)
 
 /* Stalls within a job. */
 
-void keep_in_job(struct finder *finder, struct watch *watch, const struct stall *stall,
+void keep_in_job(struct finder *finder, struct thread_watch *watch, const struct stall *stall,
                  bool needs_routine)
 {
     const struct stall_in_job held = {*stall, needs_routine};
@@ -79,7 +79,7 @@ static bool departs_from_routine(const struct finder *finder, struct stall *stal
     return !is_unexplained || habits->threshold_is_given || habits->routine.period_ns;
 }
 
-static void release_stalls(struct finder *finder, struct watch *watch, uint64_t end_ns,
+static void release_stalls(struct finder *finder, struct thread_watch *watch, uint64_t end_ns,
                            enum job_end end, bool is_own_work)
 {
     for (guint i = 0; i < watch->held_back->len; i++) {
@@ -110,7 +110,7 @@ static uint64_t allowed_run_ns(const struct routine *routine, const struct job *
     return routine->run_ns + (uint64_t)(CATCH_UP_MARGIN * (double)held_ns * load / (1 - load));
 }
 
-static struct stall stall_of_job(const struct thread *thread, const struct watch *watch,
+static struct stall stall_of_job(const struct thread *thread, const struct thread_watch *watch,
                                  enum stall_symptom symptom, uint64_t end_ns)
 {
     return (struct stall){.thread = thread,
@@ -122,8 +122,8 @@ static struct stall stall_of_job(const struct thread *thread, const struct watch
 }
 
 /* Returns whether it was late for its own work. */
-static bool judge_job(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      uint64_t end_ns, enum job_end end)
+static bool judge_job(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, uint64_t end_ns, enum job_end end)
 {
     const struct habits *habits = habits_of(finder->survey, thread);
     const struct routine *routine = &habits->routine;
@@ -158,8 +158,8 @@ static bool judge_job(struct finder *finder, const struct thread *thread, struct
 
 /* A stage that is too slow for its input never gets back to its idle wait, so it has no routine to
  * depart from. What shows is that the thread which woke it goes on at its own pace. */
-static bool judge_backlog(struct finder *finder, const struct thread *thread, struct watch *watch,
-                          uint64_t end_ns)
+static bool judge_backlog(struct finder *finder, const struct thread *thread,
+                          struct thread_watch *watch, uint64_t end_ns)
 {
     const struct habits *feeder = habits_of(finder->survey, watch->job.feeder);
     struct stall stall = stall_of_job(thread, watch, SYMPTOM_BACKLOG, end_ns);
@@ -176,7 +176,7 @@ static bool judge_backlog(struct finder *finder, const struct thread *thread, st
     return true;
 }
 
-void end_job(struct finder *finder, const struct thread *thread, struct watch *watch,
+void end_job(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
              uint64_t end_ns, enum job_end end)
 {
     struct job *job = &watch->job;
@@ -198,8 +198,8 @@ void end_job(struct finder *finder, const struct thread *thread, struct watch *w
     job->is_open = job->is_judged = false;
 }
 
-static void begin_job(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      uint64_t begin_ns)
+static void begin_job(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, uint64_t begin_ns)
 {
     struct job *job = &watch->job;
     uint64_t gap_ns = begin_ns - job->begin_ns;
@@ -240,8 +240,8 @@ static const struct thread *feeder_of(const struct finder *finder, const struct 
                                                                                            : NULL;
 }
 
-static void take_idling(struct finder *finder, const struct thread *thread, struct watch *watch,
-                        const struct phase *idling)
+static void take_idling(struct finder *finder, const struct thread *thread,
+                        struct thread_watch *watch, const struct phase *idling)
 {
     const struct habit_survey *survey = finder->survey;
     bool follows_job = watch->job.is_open && watch->job.is_judged;
@@ -256,7 +256,7 @@ static void take_idling(struct finder *finder, const struct thread *thread, stru
         finder_doubt(finder, DOUBT_UNSEEN_CPU, thread, idling->begin_ns, idling->end_ns);
 }
 
-void watch_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
+void watch_phase(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
                  const struct phase *phase)
 {
     struct job *job = &watch->job;

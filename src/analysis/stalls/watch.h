@@ -41,7 +41,7 @@ struct stall_in_job {
         needs_routine; /* it is a sleep, which is a stall only because the thread idles elsewhere */
 };
 
-struct watch {
+struct thread_watch {
     bool is_active; /* the thread is a suspect, and has not ended */
     bool is_periodic, has_idled;
     bool is_settled; /* it is past its starting up */
@@ -68,7 +68,7 @@ struct finder {
     struct habit_survey *survey;
     struct activity activity;
     struct history history;
-    struct watch *watches;                  /* by thread index */
+    struct thread_watch *watches;           /* by thread index */
     struct timekeeping *timekeeping;        /* likewise */
     const struct thread *last_to_keep_time; /* the periodic thread that last began a job */
     size_t phases_until_review;
@@ -106,15 +106,15 @@ void finder_trim(struct finder *finder);
 /* held_up.c */
 
 /* Explains the open stretch up to a time, or to its end so far. */
-void explain_stretch(struct finder *finder, const struct thread *thread, struct watch *watch,
+void explain_stretch(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
                      uint64_t until_ns);
-void judge_stretch(struct finder *finder, const struct thread *thread, struct watch *watch);
+void judge_stretch(struct finder *finder, const struct thread *thread, struct thread_watch *watch);
 /* Whether an explained stall is only what any ordinary thread has to put up with. */
-bool is_background_noise(const struct habits *habits, const struct watch *watch,
+bool is_background_noise(const struct habits *habits, const struct thread_watch *watch,
                          const struct stall *stall);
 
 static inline void close_stretch(struct finder *finder, const struct thread *thread,
-                                 struct watch *watch)
+                                 struct thread_watch *watch)
 {
     if (watch->stretch.open && watch->stretch.held_ns >= watch->least_held_ns)
         judge_stretch(finder, thread, watch);
@@ -125,16 +125,16 @@ static inline void close_stretch(struct finder *finder, const struct thread *thr
 /* jobs.c */
 
 /* Takes in the next phase of a thread that is being watched. */
-void watch_phase(struct finder *finder, const struct thread *thread, struct watch *watch,
+void watch_phase(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
                  const struct phase *phase);
-void end_job(struct finder *finder, const struct thread *thread, struct watch *watch,
+void end_job(struct finder *finder, const struct thread *thread, struct thread_watch *watch,
              uint64_t end_ns, enum job_end end);
 /* Like finder_keep(), but the end of the job may yet show that it was none. */
-void keep_in_job(struct finder *finder, struct watch *watch, const struct stall *stall,
+void keep_in_job(struct finder *finder, struct thread_watch *watch, const struct stall *stall,
                  bool needs_routine);
 
 static inline bool watch_idles_in(const struct finder *finder, const struct thread *thread,
-                                  const struct watch *watch, const struct phase *sleep)
+                                  const struct thread_watch *watch, const struct phase *sleep)
 {
     bool has_no_clue = !sleep->place && !sleep->object && !watch->is_periodic;
     return has_no_clue || survey_idles_in(finder->survey, thread, sleep);
@@ -144,10 +144,10 @@ static inline bool watch_idles_in(const struct finder *finder, const struct thre
 
 /* The part of an idle wait after the next cycle was due opens a stretch, if anything is to blame.
  */
-void judge_late_start(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      const struct phase *idling);
-void note_cycle_start(struct finder *finder, const struct thread *thread, struct watch *watch,
-                      uint64_t start_ns);
+void judge_late_start(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, const struct phase *idling);
+void note_cycle_start(struct finder *finder, const struct thread *thread,
+                      struct thread_watch *watch, uint64_t start_ns);
 
 /* deadlines.c */
 

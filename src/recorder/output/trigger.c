@@ -249,7 +249,7 @@ static bool is_in_late_job(const struct trigger *trigger, const struct watched *
 static bool has_backlog(const struct trigger *trigger, const struct watched *watched,
                         uint64_t now_ns)
 {
-    if (watched->state == STATE_SLEEPING ||
+    if (watched->state == STATE_SLEEPING || !watched->job.begin_ns ||
         now_ns < watched->job.begin_ns + BACKLOG_LEAST_NS + trigger->threshold_ns)
         return false;
     const struct watched *waker = watched->waker_tid ? find(trigger, watched->waker_tid) : NULL;

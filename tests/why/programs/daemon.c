@@ -24,8 +24,7 @@
 
 static const char *scene;
 static int channel[2], onward[2], lock_file;
-static pid_t children[4];
-static int child_count;
+
 static sem_t bus;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -55,10 +54,10 @@ static void start_child(void *(*run)(void *))
 {
     pid_t child = fork();
     if (!child) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         run(NULL);
         _exit(0);
     }
-    children[child_count++] = child;
 }
 
 static void put(int fd, int64_t value)
@@ -386,9 +385,7 @@ static const struct {
 
 static void end(int signal_number)
 {
-    while (child_count)
-        kill(children[--child_count], SIGKILL);
-    _exit(signal_number != SIGALRM && signal_number);
+    _exit(signal_number != SIGALRM);
 }
 
 int main(int argc, char **argv)
@@ -410,5 +407,5 @@ int main(int argc, char **argv)
     alarm(4);
     name_thread("loop");
     scenes[at].loop(scenes[at].each_turn);
-    end(0);
+    _exit(0);
 }
