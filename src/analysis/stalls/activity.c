@@ -339,6 +339,22 @@ static void forget_waits(struct activity *activity, struct thread_activity *own)
         activity->threads[i].waiting = WAITING_NOT;
 }
 
+/* It is asleep somewhere else now, so what is known of that holds only since the last of the runs
+ * that polls counted, and the rest of them were in the sleep before. */
+static void end_earlier_sleep(struct activity *activity, const struct thread *thread,
+                              struct thread_activity *own)
+{
+    if (!own->unplaced_runs)
+        return;
+    struct phase ended = activity_open_phase(
+        activity, thread, MAX(state_of(activity->state, thread)->open.begin_ns, own->told_ns));
+    ended.unplaced_runs = own->unplaced_runs - 1;
+    ended.flags |= PHASE_NEVER_READY;
+    ended.uncertainty_ns = (uint32_t)MIN(2 * activity->blur_ns, UINT32_MAX);
+    tell(activity, thread, own, &ended);
+    own->blocked_at = 0;
+}
+
 static void take_channel(struct activity *activity, const struct thread *thread,
                          struct thread_activity *own, const struct event *event)
 {
@@ -347,17 +363,8 @@ static void take_channel(struct activity *activity, const struct thread *thread,
     uint32_t channel = places_channel(activity->places, name);
     if (!channel)
         return;
-    /* It has gone to sleep somewhere else, so the last of the runs that polls counted was just now.
-     */
-    if (own->unplaced_runs && channel != own->channel) {
-        struct phase ended = activity_open_phase(
-            activity, thread, MAX(state_of(activity->state, thread)->open.begin_ns, own->told_ns));
-        ended.unplaced_runs = own->unplaced_runs - 1;
-        ended.flags |= PHASE_NEVER_READY;
-        ended.uncertainty_ns = (uint32_t)MIN(2 * activity->blur_ns, UINT32_MAX);
-        tell(activity, thread, own, &ended);
-        own->blocked_at = 0;
-    }
+    if (channel != own->channel)
+        end_earlier_sleep(activity, thread, own);
     own->channel = channel;
     own->channel_is_old = own->waiting && !own->wait_is_glimpsed;
 }
@@ -403,6 +410,8 @@ static void take_event(void *self, const struct event *event, const struct threa
         own->waiting = WAITING_NOT;
         break;
     case KIND_BLOCKED_AT:
+        if (event->as.blocked_at.stack != own->blocked_at)
+            end_earlier_sleep(activity, thread, own);
         own->blocked_at = (uint32_t)event->as.blocked_at.stack;
         break;
     case KIND_WAIT_CHANNEL:
@@ -413,6 +422,9 @@ static void take_event(void *self, const struct event *event, const struct threa
         return;
     case KIND_SYSCALL_ENTER:
     case KIND_SYSCALL_SEEN: /* both start with the same fields */
+        if (event->kind == KIND_SYSCALL_SEEN && object_of(activity, own) &&
+            object_of(activity, own) != (uint32_t)event->as.syscall_seen.first_argument / 8)
+            end_earlier_sleep(activity, thread, own);
         own->syscall_after = (uint16_t)(MIN(event->as.syscall_enter.number, INT16_MAX - 1) + 1);
         own->abi = (uint8_t)event->as.syscall_enter.abi;
         own->syscall_glimpsed = event->kind == KIND_SYSCALL_SEEN;
