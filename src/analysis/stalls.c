@@ -181,7 +181,9 @@ static void doubt_whole_trace(struct stalls *stalls, uint64_t threshold_ns)
     struct doubt doubt = {DOUBT_NONE, NULL, selection->begin_ns, selection->end_ns};
     for (guint i = 0; i < survey->watched->len; i++) {
         const struct habits *habits = habits_of(survey, survey->watched->pdata[i]);
-        if (habits->routine.period_ns && habits->routine.idle_kind != PLACE_PARKED)
+        /* Polls may time its cycles too roughly to find the period, and still see its timer. */
+        if (habits->has_routine && habits->routine.idle_kind != PLACE_PARKED &&
+            (habits->routine.period_ns || habits->routine.idle_kind == PLACE_TIMER))
             laxest_periodic = MAX(laxest_periodic, habits->prio);
     }
     /* It may be a stage that was too slow for the periodic one from before the trace began. */
