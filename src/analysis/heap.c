@@ -30,6 +30,7 @@ struct process {
     uint64_t number;
     int32_t pid;
     bool knows_all; /* every block that it can free was seen */
+    bool has_other_calls;
     bool has_ended;
     uint64_t held_bytes;
     struct idmap blocks;
@@ -262,7 +263,7 @@ static void take_unknown_free(struct tracking *tracking, struct process *process
     early->finding = finding_for(is_double ? HEAP_DOUBLE_FREE : HEAP_INVALID_FREE, event, thread,
                                  is_double ? &freed->block : &(struct heap_block){0});
     early->finding.freed_at = is_double ? freed->freed_at : 0;
-    early->is_fault = selected && (is_double || process->knows_all);
+    early->is_fault = selected && !process->has_other_calls && (is_double || process->knows_all);
 }
 
 static void take_free(struct tracking *tracking, struct process *process, const struct event *event,
@@ -276,7 +277,7 @@ static void take_free(struct tracking *tracking, struct process *process, const 
         take_unknown_free(tracking, process, event, thread, selected);
         return;
     }
-    if (selected && block->family != event->as.free.family) {
+    if (selected && block->family != event->as.free.family && event->as.free.family != FAMILY_ANY) {
         struct heap_finding finding = finding_for(HEAP_MISMATCHED_FREE, event, thread, block);
         report(tracking, &finding);
     }
@@ -307,16 +308,24 @@ static void take_loss(struct tracking *tracking)
         forget_blocks(tracking, process);
 }
 
+static void take_flags(struct tracking *tracking, struct process *process, uint64_t flags,
+                       const struct thread *thread)
+{
+    process->has_other_calls |= flags & HEAP_OTHER_CALLS;
+    if (selection_has_thread(tracking->selection, thread))
+        tracking->heap.doubts |= (flags & HEAP_OWN_MALLOC ? HEAP_DOUBT_OWN_MALLOC : 0) |
+                                 (flags & HEAP_OWN_NEW ? HEAP_DOUBT_OWN_NEW : 0) |
+                                 (flags & HEAP_OTHER_CALLS ? HEAP_DOUBT_OTHER_CALLS : 0);
+}
+
 static void take_begin(struct tracking *tracking, struct process *old, const struct event *event,
                        const struct thread *thread)
 {
     uint64_t flags = event->as.heap_begin.flags;
     if (old)
         remove_process(tracking, old);
-    add_process(tracking, thread->pid, !(flags & (HEAP_FORKED | HEAP_OWN_MALLOC)));
-    if (selection_has_thread(tracking->selection, thread))
-        tracking->heap.doubts |= (flags & HEAP_OWN_MALLOC ? HEAP_DOUBT_OWN_MALLOC : 0) |
-                                 (flags & HEAP_OWN_NEW ? HEAP_DOUBT_OWN_NEW : 0);
+    bool knows_all = !(flags & (HEAP_FORKED | HEAP_OWN_MALLOC));
+    take_flags(tracking, add_process(tracking, thread->pid, knows_all), flags, thread);
 }
 
 static void take_change(struct tracking *tracking, struct process *process,
@@ -345,6 +354,11 @@ static void take_event(void *self, const struct event *event, const struct threa
     }
     if (event->kind == KIND_HEAP_BEGIN) {
         take_begin(tracking, process, event, thread);
+        return;
+    }
+    if (event->kind == KIND_HEAP_DOUBT) {
+        if (process)
+            take_flags(tracking, process, event->as.heap_doubt.flags, thread);
         return;
     }
     if (event->kind == KIND_THREAD_EXIT) {
@@ -388,7 +402,8 @@ static void end(void *self)
 struct heap *heap_new(struct pass *pass)
 {
     static const uint8_t kinds[] = {
-        KIND_ALLOC, KIND_FREE, KIND_FREE_UNDONE, KIND_HEAP_BEGIN, KIND_THREAD_EXIT, KIND_LOSS, 0};
+        KIND_ALLOC,      KIND_FREE,        KIND_FREE_UNDONE, KIND_HEAP_BEGIN,
+        KIND_HEAP_DOUBT, KIND_THREAD_EXIT, KIND_LOSS,        0};
     struct tracking *tracking = g_new0(struct tracking, 1);
     const struct selection *selection = tracking->selection = pass->selection;
     tracking->heap.sites = g_ptr_array_new_with_free_func(g_free);

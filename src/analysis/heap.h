@@ -27,6 +27,7 @@ enum heap_fault {
     HEAP_DOUBLE_FREE,
     HEAP_INVALID_FREE, /* of what was never allocated, or was freed too long ago to remember */
     HEAP_MISMATCHED_FREE,
+    HEAP_FAULTS,
 };
 
 /* Those with the same fault and stacks are one finding, which describes the first. */
@@ -47,6 +48,8 @@ enum heap_doubt {
      * for. */
     HEAP_DOUBT_LOSS = 1 << 2,
     HEAP_DOUBT_LATE_START = 1 << 3, /* the trace begins after a program did */
+    /* It reaches its allocator in ways that are not seen, so bad frees are not looked for. */
+    HEAP_DOUBT_OTHER_CALLS = 1 << 4,
 };
 
 struct heap {

@@ -1,4 +1,5 @@
 /* Follows what each thread holds and waits for. The faults are in locks/. */
+#include "analysis/locks/futexes.h"
 #include "analysis/locks/registry.h"
 
 #include <errno.h>
@@ -9,6 +10,8 @@ enum {
     /* What a timed wait gives on MIPS, and on every other CPU. */
     ETIMEDOUT_MIPS = 145,
     ETIMEDOUT_USUAL = 110,
+    /* What a futex gives, on every CPU, if there is no longer a reason to wait. */
+    EAGAIN_USUAL = 11,
 };
 
 struct open_wait {
@@ -23,6 +26,7 @@ struct thread_locks {
     GArray *told;         /* struct hold, from LOCK_HELD, for the record that comes next */
     GArray *held_in_wait; /* what `told` was as the wait began */
     struct open_wait wait;
+    uint64_t exit_ns; /* or 0 */
 };
 
 /* The first of the threads that are waiting on a condition. */
@@ -190,7 +194,7 @@ static void sum_wait(struct tracker *tracker, struct lock_interval wait, uint64_
 {
     struct lock_total *total = (struct lock_total *)wait.lock;
     const struct lock_observer *observer = &tracker->locks.observer;
-    if (!clip(tracker, &wait, end_ns))
+    if ((wait.type == LOCK_FUTEX && result == EAGAIN_USUAL) || !clip(tracker, &wait, end_ns))
         return;
     uint64_t key = (uint64_t)wait.stack << 32 | wait.other_site;
     struct wait_site *site = idmap_get(&total->wait_sites, key);
@@ -199,6 +203,9 @@ static void sum_wait(struct tracker *tracker, struct lock_interval wait, uint64_
         site->stack = wait.stack;
         site->other_site = wait.other_site;
         idmap_put(&total->wait_sites, key, site);
+        total->is_for_work |=
+            wait.type == LOCK_FUTEX &&
+            futex_role_at(tracker->selection->catalog, wait.stack) == FUTEX_FOR_WORK;
     }
     if (!site->waits.count || wait.end_ns - wait.begin_ns > site->waits.worst_ns)
         site->other = wait.other;
@@ -264,7 +271,8 @@ static void begin_wait(struct tracker *tracker, const struct occasion *now)
     forget_wait(&own->wait);
     own->wait = (struct open_wait){
         .interval = {now->thread, total, event->as.wait_begin.lock,
-                     (uint8_t)event->as.wait_begin.type, event->time_ns, 0,
+                     (uint8_t)event->as.wait_begin.type,
+                     time_before(event, event->as.wait_begin.age_ns), 0,
                      (uint32_t)event->as.wait_begin.stack,
                      state_thread_if_any(&tracker->pass->state, event->as.wait_begin.holder_tid),
                      (uint32_t)event->as.wait_begin.holder_site},
@@ -289,7 +297,9 @@ static void end_wait(struct tracker *tracker, const struct occasion *now)
     if (!wait->interval.other) {
         wait->interval.other =
             state_thread_if_any(&tracker->pass->state, event->as.wait_end.waker_tid);
-        wait->interval.other_site = (uint32_t)event->as.wait_end.waker_site;
+        wait->interval.other_site =
+            (uint32_t)(event->as.wait_end.waker_stack ? event->as.wait_end.waker_stack
+                                                      : event->as.wait_end.waker_site);
     }
     sum_wait(tracker, wait->interval, event->time_ns, event->as.wait_end.result);
     forget_wait(wait);
@@ -393,6 +403,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     }
     if (event->kind == KIND_THREAD_EXIT) {
         end_thread(tracker, thread, event->time_ns);
+        locks_of(tracker, thread)->exit_ns = event->time_ns;
         return;
     }
     const struct occasion now = {event, thread, locks_of(tracker, thread),
@@ -431,23 +442,33 @@ static void take_event(void *self, const struct event *event, const struct threa
     }
 }
 
-static void find_deadlocks(struct tracker *tracker)
+static void examine_open_waits(struct tracker *tracker)
 {
+    g_autofree uint64_t *exits_ns =
+        g_new0(uint64_t, MAX(tracker->selection->catalog->threads->len, tracker->threads->len));
     g_autoptr(GArray) stuck = g_array_new(false, false, sizeof(struct stuck_thread));
     for (guint i = 0; i < tracker->threads->len; i++) {
         const struct thread_locks *own = &g_array_index(tracker->threads, struct thread_locks, i);
         const struct lock_interval *wait = &own->wait.interval;
+        exits_ns[i] = own->exit_ns;
         if (!own->wait.process || own->wait.flags & LOCK_TIMED)
             continue;
         struct stuck_thread one = {step_of_wait(wait), wait->type, own->wait.process,
-                                   own->held_in_wait};
+                                   own->held_in_wait, wait->end_ns};
         if (wait->type == LOCK_JOIN)
             one.wait.other =
                 wait->other ? wait->other : idmap_get(&own->wait.process->handles, wait->address);
+        else if (own->wait.flags & LOCK_GLIMPSED || wait->type == LOCK_FUTEX)
+            one.wait.other = wait->other; /* nothing lists what that one holds */
         g_array_append_val(stuck, one);
+        if (wait->type == LOCK_FUTEX && selection_has_thread(tracker->selection, wait->thread) &&
+            selection_has_stack(tracker->selection, wait->stack))
+            g_array_append_val(tracker->locks.open_futex_waits, one.wait);
     }
     findings_add_deadlocks(&tracker->findings, (const struct stuck_thread *)stuck->data,
                            stuck->len);
+    findings_add_stuck(&tracker->findings, (const struct stuck_thread *)stuck->data, stuck->len,
+                       exits_ns);
 }
 
 static void finish(void *self)
@@ -456,7 +477,7 @@ static void finish(void *self)
     for (guint i = 0; i < tracker->threads->len; i++)
         end_thread(tracker, catalog_thread(tracker->selection->catalog, i),
                    tracker->selection->end_ns);
-    find_deadlocks(tracker);
+    examine_open_waits(tracker);
     for (guint i = 0; i < tracker->registry.processes->len; i++)
         search_order(tracker, tracker->registry.processes->pdata[i]);
     findings_sort(&tracker->findings);
@@ -494,6 +515,7 @@ struct locks *locks_new(struct pass *pass)
     findings_init(&tracker->findings, pass->selection);
     tracker->locks.totals = tracker->registry.totals;
     tracker->locks.findings = tracker->findings.list;
+    tracker->locks.open_futex_waits = g_array_new(false, false, sizeof(struct finding_step));
     pass_add(pass, (struct visitor){tracker, kinds, take_event, .end = finish});
     return &tracker->locks;
 }
@@ -502,6 +524,7 @@ void locks_free(struct locks *locks)
 {
     struct tracker *tracker = (struct tracker *)locks;
     g_array_unref(tracker->threads);
+    g_array_unref(locks->open_futex_waits);
     findings_free(&tracker->findings);
     registry_free(&tracker->registry);
     g_free(tracker);

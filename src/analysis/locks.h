@@ -33,6 +33,7 @@ struct lock_total {
     const struct thread *process; /* the main thread of the first that used it */
     uint8_t type;                 /* enum lock_type; LOCK_WRITE for any read-write lock */
     uint8_t flags;                /* LOCK_INHERITS and LOCK_ROBUST */
+    bool is_for_work;             /* a futex whose waiters' stacks show that it is no lock */
     uint64_t instances;           /* addresses that have had this name */
     uint64_t acquisitions, signals, timeouts;
     struct time_total waits;
@@ -62,6 +63,7 @@ struct lock_observer {
 
 enum finding_kind {
     FINDING_DEADLOCK,
+    FINDING_STUCK,
     FINDING_LOCK_ORDER,
     FINDING_NOT_OWNER,
     FINDING_DESTROYED_HELD,
@@ -78,6 +80,7 @@ struct lock_ref {
 /* What one thread did in a finding: at `stack` it waited for, took or misused `lock`.
  *
  *   deadlock     `other` holds that lock, which it took at `held_site`; or it is being joined
+ *   stuck        nothing more is known
  *   lock order   it held `held`, which it took at `held_site`
  *   two mutexes  `lock` is the condition, and `held` the mutex that it gave
  *   the rest     `other`, if any, held the lock since `held_site` */
@@ -98,7 +101,9 @@ struct locks {
     struct lock_observer observer; /* the caller may set it before the pass */
     GPtrArray *totals;             /* struct lock_total *; some have nothing in the range */
     GPtrArray *findings;           /* struct lock_finding *, gravest first, after the pass */
-    bool order_search_was_cut;     /* there were too many cycles to examine them all */
+    /* struct finding_step: the waits on futexes, with no time limit, that never ended */
+    GArray *open_futex_waits;
+    bool order_search_was_cut; /* there were too many cycles to examine them all */
 };
 
 struct locks *locks_new(struct pass *pass);
@@ -114,6 +119,11 @@ static inline bool lock_total_is_used(const struct lock_total *total)
 static inline bool lock_type_is_contended(unsigned type)
 {
     return LOCK_TYPE_IS_HELD(type) || type == LOCK_FUTEX;
+}
+
+static inline bool lock_total_is_contended(const struct lock_total *total)
+{
+    return lock_type_is_contended(total->type) && !total->is_for_work;
 }
 
 /* "mutex", "rwlock", "condition"... */

@@ -1,4 +1,5 @@
 #include "base/duration.h"
+#include "cli/checking.h"
 #include "cli/heap_json.h"
 #include "cli/heap_sites.h"
 #include "cli/stacks_json.h"
@@ -11,7 +12,7 @@ enum {
 };
 
 static unsigned limit = 10;
-static bool checks, with_stacks, by_line;
+static bool with_stacks, by_line;
 
 static void add_options(struct option_tables *options)
 {
@@ -21,10 +22,10 @@ static void add_options(struct option_tables *options)
         {"stacks", 0, OPTION_FLAG, &with_stacks, NULL, "show every caller of each site"},
         {"lines", 0, OPTION_FLAG, &by_line, NULL,
          "sum each line that allocates over all its callers"},
-        {"check", 0, OPTION_FLAG, &checks, NULL, "exit with 1 if there is a bad free"},
         {0},
     };
     options_add(options, table);
+    checking_options_add(options);
     reading_options_add(options);
 }
 
@@ -45,8 +46,10 @@ static void print_chart(const struct reading *reading, const struct heap *heap)
            duration_label(reading->selection.end_ns - start_ns).text);
 }
 
-static void print_summary(const struct reading *reading, const struct heap *heap)
+static void print_summary(const struct reading *reading, const struct heap *heap, bool saw_all)
 {
+    if (!saw_all)
+        printf("Of what was seen: ");
     printf("%llu allocation%s of %s in all", (unsigned long long)heap->allocations,
            heap->allocations == 1 ? "" : "s", size_label(heap->allocated_bytes).text);
     if (heap->peak_bytes)
@@ -109,7 +112,7 @@ static void print_text(const struct reading *reading, const struct heap *heap,
     reading_print_fate(reading);
     const struct column allocations = {"allocations", "ALLOCATIONS", COLUMN_NUMBER};
     const struct column unfreed = {"unfreed_bytes", "UNFREED", COLUMN_BYTES};
-    print_summary(reading, heap);
+    print_summary(reading, heap, json_is_true(json_object_get(result, "saw_all")));
     print_sites("Held at the peak", sites, (struct column){"peak_bytes", "HELD", COLUMN_BYTES},
                 allocations);
     print_sites("Still growing", sites,
@@ -125,20 +128,41 @@ static void print_text(const struct reading *reading, const struct heap *heap,
         printf("\nand %u more bad frees; -n 0 shows all\n", heap->findings->len - limit);
 }
 
+static void drop_accepted(struct checking *checking, GPtrArray *findings)
+{
+    for (guint i = 0; i < findings->len;) {
+        const struct heap_finding *finding = findings->pdata[i];
+        if (checking_accepts(checking, heap_fault_name(finding->fault), &finding->stack, 1))
+            g_ptr_array_remove_index(findings, i);
+        else
+            i++;
+    }
+}
+
+static const char *doubt_of(const struct heap *heap)
+{
+    if (heap->doubts & (HEAP_DOUBT_OWN_MALLOC | HEAP_DOUBT_OTHER_CALLS))
+        return "the program has calls for the heap that are not seen";
+    return NULL;
+}
+
 static int run(char **operands)
 {
     struct reading reading;
+    struct checking checking;
     int status = reading_open(&reading, operands[0], EVENTS_HEAP);
-    if (status)
+    if (status || (status = checking_open(&checking, &reading, EVENTS_HEAP)))
         return status;
     struct heap *heap = heap_new(&reading.pass);
     pass_run(&reading.pass);
+    drop_accepted(&checking, heap->findings);
+    checking.doubt = doubt_of(heap);
     bool is_text = reading.format == FORMAT_TEXT;
     /* Sites that differ only in callers that are not shown would look like repeated rows. */
     unsigned depth = by_line ? 1 : is_text && !with_stacks ? 1 + CALLERS_SHOWN : 0;
     struct heap_sites *sites = heap_sites_new(reading.trace->catalog, heap, depth);
     json_auto_t *result = heap_json(&reading, heap);
-    reading_put_fate(&reading, result);
+    checking_put_json(&checking, result);
     if (is_text)
         print_text(&reading, heap, sites, result);
     else if (reading.format == FORMAT_JSON)
@@ -150,9 +174,7 @@ static int run(char **operands)
     const json_t *notices = json_object_get(result, "notices");
     for (size_t i = 0; i < json_array_size(notices); i++)
         sayf("%s", json_string_value(json_array_get(notices, i)));
-    status = checks && heap->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
-    if (checks)
-        status = reading_check_fate(&reading, status);
+    status = checking_close(&checking);
     heap_free(heap);
     return reading_close(&reading, status);
 }

@@ -1,4 +1,5 @@
 #include "base/duration.h"
+#include "cli/checking.h"
 #include "cli/locks_json.h"
 #include "cli/stacks_json.h"
 #include "text/escape.h"
@@ -10,20 +11,20 @@ enum {
     DETAILED_SITES = 3,
     CALLERS_SHOWN = 3,
     FRAMES_SHOWN = 12,
+    OPEN_WAITS_SHOWN = 8,
 };
 
 static unsigned limit = 20;
-static bool checks;
 
 static void add_options(struct option_tables *options)
 {
     static const struct option_spec table[] = {
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 20); 0 is all, with every site"},
-        {"check", 0, OPTION_FLAG, &checks, NULL, "exit with 1 if there is a finding"},
         {0},
     };
     options_add(options, table);
+    checking_options_add(options);
     reading_options_add(options);
 }
 
@@ -81,6 +82,8 @@ struct wording {
 
 static const struct wording wordings[FINDING_KINDS] = {
     [FINDING_DEADLOCK] = {"Deadlock", " waits for ", ", held by ", NULL},
+    [FINDING_STUCK] = {"Stuck at the end, in waits that had begun", " waits for ", ", held by ",
+                       NULL},
     [FINDING_LOCK_ORDER] = {"Lock order that could deadlock", " took ", NULL, " while it held "},
     [FINDING_NOT_OWNER] = {"Unlock by a thread that does not hold the lock", " unlocked ",
                            ", held by ", NULL},
@@ -218,8 +221,7 @@ static void print_tables(const struct reading *reading, const json_t *result)
     size_t i;
     json_t *row;
     json_array_foreach (rows, i, row) {
-        bool is_idle = is(row, "type", "condition") || is(row, "type", "semaphore") ||
-                       is(row, "type", "barrier") || is(row, "type", "thread");
+        bool is_idle = json_is_true(json_object_get(row, "for_work"));
         if (!is_idle || json_number_at(row, "waits") || !limit)
             json_array_append(is_idle ? idle : held, row);
     }
@@ -234,12 +236,30 @@ static void print_tables(const struct reading *reading, const json_t *result)
     if (left_out)
         printf("%" JSON_INTEGER_FORMAT " more; -n 0 shows all.\n", left_out);
     if (!json_array_size(rows))
-        printf("No lock was used.\n");
+        puts(json_is_true(json_object_get(result, "saw_all"))
+                 ? "No lock was used through the C library."
+                 : "No lock was seen, but the recording did not see everything.");
     size_t detailed = 0;
     json_array_foreach (rows, i, row)
         if (json_number_at(row, "waits") && !is(row, "type", "thread") &&
             (!limit || detailed++ < DETAILED_LOCKS))
             print_details(row);
+}
+
+static void print_open_waits(const json_t *waits)
+{
+    const size_t count = json_array_size(waits);
+    if (count)
+        printf("\nStill waiting on a futex at the end, as idle threads also are:\n");
+    for (size_t i = 0; i < count && (!limit || i < OPEN_WAITS_SHOWN); i++) {
+        const json_t *wait = json_array_get(waits, i);
+        print_thread("  ", wait, "thread");
+        print_lock(" on ", json_object_get(wait, "lock"));
+        print_text(", in ", json_array_get(json_object_get(wait, "stack"), 0));
+        putchar('\n');
+    }
+    if (limit && count > OPEN_WAITS_SHOWN)
+        printf("  and %zu more; -n 0 shows all.\n", count - OPEN_WAITS_SHOWN);
 }
 
 static void print_csv(const json_t *rows)
@@ -252,9 +272,35 @@ static void print_csv(const json_t *rows)
     table_print_csv(stdout, columns, rows);
 }
 
+static void drop_accepted(struct checking *checking, GPtrArray *findings)
+{
+    for (guint i = 0; i < findings->len;) {
+        const struct lock_finding *finding = findings->pdata[i];
+        g_autofree uint32_t *stacks = g_new(uint32_t, finding->steps->len);
+        for (guint at = 0; at < finding->steps->len; at++) {
+            const struct finding_step *step =
+                &g_array_index(finding->steps, struct finding_step, at);
+            stacks[at] = step->stack ? step->stack : step->held_site;
+        }
+        if (checking_accepts(checking, finding_kind_name(finding->kind), stacks,
+                             finding->steps->len))
+            g_ptr_array_remove_index(findings, i);
+        else
+            i++;
+    }
+}
+
+static const char *doubt_of(const struct catalog *catalog, const struct locks *locks)
+{
+    if (*catalog_fact(catalog, "pid") && !*catalog_fact(catalog, "command"))
+        return "a program that stint did not start shows only its waits";
+    return locks->order_search_was_cut ? "not every cycle was examined" : NULL;
+}
+
 static int run(char **operands)
 {
     struct reading reading;
+    struct checking checking;
     struct error error;
     int status = reading_open(&reading, operands[0], 0);
     if (status)
@@ -262,10 +308,15 @@ static int run(char **operands)
     bool has_all_waits = reading_check_classes(&reading, EVENTS_WAITS | EVENTS_LOCKS, &error);
     if (!has_all_waits && !catalog_fact_number(reading.trace->catalog, "glimpsed_waits"))
         return reading_close(&reading, fail(&error));
+    if ((status = checking_open(&checking, &reading, EVENTS_WAITS | EVENTS_LOCKS)))
+        return status;
     struct locks *locks = locks_new(&reading.pass);
     pass_run(&reading.pass);
+    drop_accepted(&checking, locks->findings);
+    checking.doubt =
+        has_all_waits ? doubt_of(reading.trace->catalog, locks) : "short waits were not seen";
     json_auto_t *result = locks_json(&reading, locks, reading.format == FORMAT_TEXT ? limit : 0);
-    reading_put_fate(&reading, result);
+    checking_put_json(&checking, result);
     if (reading.format == FORMAT_JSON) {
         json_print(stdout, result);
     } else if (reading.format == FORMAT_CSV) {
@@ -274,17 +325,13 @@ static int run(char **operands)
         reading_print_fate(&reading);
         print_findings(&reading, locks, json_object_get(result, "findings"));
         print_tables(&reading, result);
+        print_open_waits(json_object_get(result, "open_futex_waits"));
     }
     if (locks->order_search_was_cut)
         say("the locks are nested in too many ways to examine every cycle");
-    status = checks && locks->findings->len ? EXIT_FAILURE : EXIT_SUCCESS;
-    if (checks)
-        status = reading_check_fate(&reading, status);
-    if (!has_all_waits) {
-        sayf("%s%s has only the long waits on futexes that looks from outside found",
-             checks ? "check failed: " : "", reading.path);
-        status = checks ? EXIT_FAILURE : status;
-    }
+    if (!has_all_waits)
+        sayf("%s has only the long waits on futexes that looks from outside found", reading.path);
+    status = checking_close(&checking);
     locks_free(locks);
     return reading_close(&reading, status);
 }

@@ -5,8 +5,8 @@
 
 static json_t *finding_row(const struct catalog *catalog, const struct heap_finding *finding)
 {
-    static const char *const allocators[] = {"malloc", "new", "new[]"};
-    static const char *const freers[] = {"free", "delete", "delete[]"};
+    static const char *const allocators[] = {"malloc", "new", "new[]", "malloc"};
+    static const char *const freers[] = {"free", "delete", "delete[]", "dallocx"};
     bool has_block = finding->fault != HEAP_INVALID_FREE;
     g_autofree char *address = g_strdup_printf("0x%" G_GINT64_MODIFIER "x", finding->address);
     json_t *row = json_pack("{ss so ss ss ss?}", "kind", heap_fault_name(finding->fault), "thread",
@@ -30,6 +30,9 @@ static json_t *notices_for(unsigned doubts)
         ("heap events were lost, so blocks from before the last gap are not counted as unfreed, "
          "the peak is a lower bound, and bad frees were not looked for"),
         "the trace begins after the program did, so earlier blocks are not counted",
+        ("the program also uses its allocator's own functions, which are not seen, so blocks may "
+         "be "
+         "missing or wrongly unfreed, and bad frees were not looked for"),
     };
     json_t *notices = json_array();
     for (size_t i = 0; i < COUNT_OF(texts); i++)

@@ -57,6 +57,7 @@ static json_t *total_json(const struct catalog *catalog, const struct lock_total
                             lock_type_name(total->type), "pid", total->process->pid, "process",
                             json_text(total->process->name), "inherits_priority",
                             total->flags & LOCK_INHERITS);
+    json_object_set_new(row, "for_work", json_boolean(!lock_total_is_contended(total)));
     json_put_number(row, "instances", total->instances);
     json_put_number(row, "acquisitions", total->acquisitions);
     put_waits(row, &total->waits);
@@ -79,11 +80,11 @@ static json_t *lock_ref_json(struct lock_ref lock)
                      (json_int_t)lock.total->instances);
 }
 
-static json_t *finding_json(const struct catalog *catalog, const struct lock_finding *finding)
+static json_t *steps_json(const struct catalog *catalog, const GArray *all)
 {
     json_t *steps = json_array();
-    for (guint i = 0; i < finding->steps->len; i++) {
-        const struct finding_step *step = &g_array_index(finding->steps, struct finding_step, i);
+    for (guint i = 0; i < all->len; i++) {
+        const struct finding_step *step = &g_array_index(all, struct finding_step, i);
         json_t *row =
             json_pack("{so so so so so so}", "thread", thread_json(step->thread), "lock",
                       lock_ref_json(step->lock), "stack", stack_json(catalog, step->stack), "other",
@@ -92,16 +93,21 @@ static json_t *finding_json(const struct catalog *catalog, const struct lock_fin
         json_put_number(row, "time_ns", step->time_ns);
         json_array_append_new(steps, row);
     }
+    return steps;
+}
+
+static json_t *finding_json(const struct catalog *catalog, const struct lock_finding *finding)
+{
     return json_pack("{ss sI so}", "kind", finding_kind_name(finding->kind), "count",
-                     (json_int_t)finding->count, "steps", steps);
+                     (json_int_t)finding->count, "steps", steps_json(catalog, finding->steps));
 }
 
 static gint most_waited_first(gconstpointer one, gconstpointer other)
 {
     const struct lock_total *a = *(struct lock_total *const *)one;
     const struct lock_total *b = *(struct lock_total *const *)other;
-    if (lock_type_is_contended(a->type) != lock_type_is_contended(b->type))
-        return lock_type_is_contended(a->type) ? -1 : 1;
+    if (lock_total_is_contended(a) != lock_total_is_contended(b))
+        return lock_total_is_contended(a) ? -1 : 1;
     if (a->waits.sum_ns != b->waits.sum_ns)
         return a->waits.sum_ns > b->waits.sum_ns ? -1 : 1;
     return (a->acquisitions < b->acquisitions) - (a->acquisitions > b->acquisitions);
@@ -120,12 +126,13 @@ json_t *locks_json(const struct reading *reading, const struct locks *locks, siz
     g_ptr_array_sort(used, most_waited_first);
     for (guint i = 0; i < used->len; i++) {
         const struct lock_total *total = used->pdata[i];
-        if (!most || listed[lock_type_is_contended(total->type)]++ < most)
+        if (!most || listed[lock_total_is_contended(total)]++ < most)
             json_array_append_new(rows, total_json(catalog, total));
     }
     for (guint i = 0; i < locks->findings->len; i++)
         json_array_append_new(findings, finding_json(catalog, locks->findings->pdata[i]));
-    return json_pack("{sI sI sb so so}", "lost", (json_int_t)reading->pass.lost, "left_out",
+    return json_pack("{sI sI sb so so so}", "lost", (json_int_t)reading->pass.lost, "left_out",
                      (json_int_t)(used->len - json_array_size(rows)), "order_search_was_cut",
-                     locks->order_search_was_cut, "locks", rows, "findings", findings);
+                     locks->order_search_was_cut, "locks", rows, "findings", findings,
+                     "open_futex_waits", steps_json(catalog, locks->open_futex_waits));
 }

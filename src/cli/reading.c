@@ -1,8 +1,10 @@
 #include "cli/reading.h"
 
+#include "analysis/unseen.h"
 #include "base/duration.h"
 #include "base/file.h"
 #include "cli/status.h"
+#include "format/area.h"
 #include "format/chunk.h"
 #include "format/classes.h"
 #include "resolve/open.h"
@@ -184,11 +186,33 @@ int reading_check_fate(const struct reading *reading, int status)
     return EXIT_FAILURE;
 }
 
+void reading_put_unseen(const struct reading *reading, json_t *result)
+{
+    g_autoptr(GArray) unseen = unseen_programs(&reading->selection);
+    json_t *rows = json_array();
+    for (guint i = 0; i < unseen->len; i++) {
+        const struct unseen_program *program = &g_array_index(unseen, struct unseen_program, i);
+        json_array_append_new(rows, json_pack("{so so}", "name", json_text(program->name), "reason",
+                                              json_text(program->reason)));
+    }
+    json_object_set_new(result, "unseen", rows);
+}
+
+static void say_unseen(const struct reading *reading)
+{
+    g_autoptr(GArray) unseen = unseen_programs(&reading->selection);
+    for (guint i = 0; i < unseen->len; i++) {
+        const struct unseen_program *program = &g_array_index(unseen, struct unseen_program, i);
+        sayf(UNSEEN_NOTICE, program->name, program->reason);
+    }
+}
+
 int reading_close(struct reading *reading, int status)
 {
     const struct trace *trace = reading->trace;
     fflush(stdout);
     status_clear();
+    say_unseen(reading);
     if (trace->damaged_bytes)
         sayf("%s is damaged: %" PRIu64
              " bytes are unreadable, and what they held counts as unknown",

@@ -50,6 +50,10 @@ void reading_print_fate(const struct reading *reading);
 void reading_put_fate(const struct reading *reading, json_t *result);
 int reading_check_fate(const struct reading *reading, int status);
 
+/* Adds "unseen": the selected programs that ran without the preload library, which reading_close()
+ * also names. */
+void reading_put_unseen(const struct reading *reading, json_t *result);
+
 /* Fails if `output` is a trace, this one or another. */
 bool reading_check_output(const struct reading *reading, const char *output, struct error *error);
 

@@ -69,23 +69,28 @@ static uint32_t search_sysv(const struct symbol_table *table, const char *name)
     return index;
 }
 
+const ElfW(Sym) * find_symbol(const struct object *object, const char *name)
+{
+    struct symbol_table table = {object_table(object, DT_SYMTAB), object_table(object, DT_STRTAB),
+                                 object_table(object, DT_VERSYM), object_table(object, DT_GNU_HASH),
+                                 object_table(object, DT_HASH)};
+    if (!table.symbols || !table.strings || !(table.gnu_hash || table.sysv_hash))
+        return NULL;
+    uint32_t index = table.gnu_hash ? search_gnu(&table, name) : search_sysv(&table, name);
+    return index ? &table.symbols[index] : NULL;
+}
+
 static bool search_object(struct search *search, const struct object *object)
 {
     if (!search->is_past_us) {
         search->is_past_us = object_is_ours(object);
         return false;
     }
-    struct symbol_table table = {object_table(object, DT_SYMTAB), object_table(object, DT_STRTAB),
-                                 object_table(object, DT_VERSYM), object_table(object, DT_GNU_HASH),
-                                 object_table(object, DT_HASH)};
-    if (!table.symbols || !table.strings || !(table.gnu_hash || table.sysv_hash))
+    const ElfW(Sym) *symbol = find_symbol(object, search->name);
+    if (!symbol)
         return false;
-    uint32_t index =
-        table.gnu_hash ? search_gnu(&table, search->name) : search_sysv(&table, search->name);
-    if (!index)
-        return false;
-    search->found = (void *)(object->bias + table.symbols[index].st_value);
-    if (ELF32_ST_TYPE(table.symbols[index].st_info) == STT_GNU_IFUNC)
+    search->found = (void *)(object->bias + symbol->st_value);
+    if (ELF32_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC)
         search->found = ((void *(*)(long))search->found)(0);
     return true;
 }

@@ -19,6 +19,7 @@ struct deferred_operations {
 };
 
 static int32_t announced_pid;
+static unsigned doubts; /* enum heap_flag */
 
 struct preload_thread *heap_meet_thread(void)
 {
@@ -69,7 +70,8 @@ static __attribute__((noinline)) void catch_up(struct preload_thread *thread)
 {
     if (announced_pid != preload_process.pid) {
         struct event event = preload_event(thread, KIND_HEAP_BEGIN);
-        event.as.heap_begin.flags = heap_own_allocators() | (announced_pid ? HEAP_FORKED : 0);
+        event.as.heap_begin.flags =
+            heap_own_allocators() | doubts | (announced_pid ? HEAP_FORKED : 0);
         announced_pid = preload_process.pid;
         preload_put(thread, &event);
         put_deferred(thread, preload_nobody.deferred);
@@ -136,8 +138,14 @@ void heap_record_undone_free(void *block)
 __attribute__((constructor)) static void announce(void)
 {
     struct preload_thread *thread = preload_enter(EVENTS_HEAP);
-    if (thread) {
-        catch_up(thread);
-        preload_leave(thread);
+    bool follows_all = heap_add_detours(thread != NULL);
+    if (!thread)
+        return;
+    catch_up(thread);
+    if (!follows_all) {
+        struct event event = preload_event(thread, KIND_HEAP_DOUBT);
+        event.as.heap_doubt.flags = doubts = HEAP_OTHER_CALLS;
+        preload_put(thread, &event);
     }
+    preload_leave(thread);
 }

@@ -14,6 +14,15 @@ enum heap_nesting {
     NESTING_IN_NEW,
 };
 
+/* As PRELOAD_REAL(), for the functions whose symbols heap_detours.c may have changed. */
+void *heap_find_once(void **found, const char *name);
+#define HEAP_REAL_NAMED(type, name) PRELOAD_REAL_BY(heap_find_once, type, name)
+#define HEAP_REAL(function) HEAP_REAL_NAMED(__typeof__(&function), #function)
+
+/* Call it once, as the program starts. False if the program can reach its allocator in a way that
+ * is not recorded. */
+bool heap_add_detours(bool records);
+
 struct preload_thread *heap_meet_thread(void);
 
 /* The calling thread, or `preload_nobody`. */

@@ -1,42 +1,37 @@
 /* The C++ operators new and delete. They call the real ones, which know how to throw. */
 #include "preload/heap.h"
 
-#include "preload/internal.h"
-
-#include <string.h>
-#include <sys/mman.h>
-
 /* A program that defines some of the operators may pair them with the others in its own way. */
 static inline bool is_left_alone(void)
 {
     return preload_ignores(EVENTS_HEAP) || heap_own_allocators();
 }
 
-#define OPERATOR_NEW(function, symbol, family, parameters, arguments)                   \
-    PRELOAD_EXPORT void *function parameters __asm__(symbol);                           \
-    void *function parameters                                                           \
-    {                                                                                   \
-        __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
-        if (is_left_alone())                                                            \
-            return real arguments;                                                      \
-        struct preload_thread *thread = heap_thread();                                  \
-        enum heap_nesting outer = heap_nest(thread, NESTING_IN_NEW);                    \
-        void *block = real arguments;                                                   \
-        heap_unnest(thread, outer);                                                     \
-        if (!outer)                                                                     \
-            heap_record_alloc(block, size, family, PRELOAD_SITE());                     \
-        return block;                                                                   \
+#define OPERATOR_NEW(function, symbol, family, parameters, arguments)                \
+    PRELOAD_EXPORT void *function parameters __asm__(symbol);                        \
+    void *function parameters                                                        \
+    {                                                                                \
+        __typeof__(&function) real = HEAP_REAL_NAMED(__typeof__(&function), symbol); \
+        if (is_left_alone())                                                         \
+            return real arguments;                                                   \
+        struct preload_thread *thread = heap_thread();                               \
+        enum heap_nesting outer = heap_nest(thread, NESTING_IN_NEW);                 \
+        void *block = real arguments;                                                \
+        heap_unnest(thread, outer);                                                  \
+        if (!outer)                                                                  \
+            heap_record_alloc(block, size, family, PRELOAD_SITE());                  \
+        return block;                                                                \
     }
 
-#define OPERATOR_DELETE(function, symbol, family, parameters, arguments)                \
-    PRELOAD_EXPORT void function parameters __asm__(symbol);                            \
-    void function parameters                                                            \
-    {                                                                                   \
-        __typeof__(&function) real = PRELOAD_REAL_NAMED(__typeof__(&function), symbol); \
-        if (is_left_alone())                                                            \
-            real arguments;                                                             \
-        else                                                                            \
-            FREE_RECORDED(real arguments, block, family);                               \
+#define OPERATOR_DELETE(function, symbol, family, parameters, arguments)             \
+    PRELOAD_EXPORT void function parameters __asm__(symbol);                         \
+    void function parameters                                                         \
+    {                                                                                \
+        __typeof__(&function) real = HEAP_REAL_NAMED(__typeof__(&function), symbol); \
+        if (is_left_alone())                                                         \
+            real arguments;                                                          \
+        else                                                                         \
+            FREE_RECORDED(real arguments, block, family);                            \
     }
 
 #define ALIGNED "St11align_val_t"
@@ -67,38 +62,3 @@ static inline bool is_left_alone(void)
 OPERATORS(object, "nw", "dl", FAMILY_NEW)
 OPERATORS(array, "na", "da", FAMILY_NEW_ARRAY)
 /* clang-format on */
-
-static bool protect(const struct object *object, const ElfW(Phdr) * segment, long more)
-{
-    long access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0) | more;
-    return system_call(CALL_MPROTECT, (long)(object->bias + segment->p_vaddr),
-                       (long)segment->p_memsz, access) == 0;
-}
-
-/* Every loader passes over a symbol without a value. The table is in the first segment. */
-static void withdraw_operators(const struct object *ours)
-{
-    const uint32_t *hash = object_table(ours, DT_HASH);
-    const char *strings = object_table(ours, DT_STRTAB);
-    ElfW(Sym) *symbols = object_table(ours, DT_SYMTAB);
-    const ElfW(Phdr) *segment = ours->segments;
-    while (segment->p_type != PT_LOAD)
-        segment++;
-    if (!hash || !symbols || !protect(ours, segment, PROT_WRITE))
-        return;
-    for (uint32_t i = 0; i < hash[1]; i++)
-        if (strncmp(strings + symbols[i].st_name, "_Z", 2) == 0)
-            symbols[i].st_value = 0;
-    protect(ours, segment, 0);
-}
-
-/*
- * In a C program, each C++ plug-in would find its own operators, and can be unloaded with them.
- * Ours would come first and could not tell whose to call, so there they withdraw. What the
- * plug-ins take from malloc() is still seen.
- */
-__attribute__((constructor)) static void withdraw_from_c_program(void)
-{
-    if (!preload_find("_Znw" MANGLED_SIZE))
-        withdraw_operators(objects_ours());
-}

@@ -45,6 +45,8 @@ struct object object_of(const struct dl_phdr_info *info);
 /* Whether `address` is in one of its segments. */
 bool object_has(const struct object *object, uintptr_t address);
 bool object_is_ours(const struct object *object);
+/* The value of a DT_ tag, or 0. */
+uintptr_t object_dynamic(const struct object *object, long tag);
 /* The table that a DT_ tag names, or NULL. */
 void *object_table(const struct object *object, long tag);
 /* Empty if it has none. */
@@ -95,6 +97,7 @@ void *find_in_vdso(const char *name);
 bool find_is_replaced(const char *name);
 /* As preload_find(), for what may well be missing: it does not ask the loader for later objects. */
 void *find_past_ours(const char *name);
+const ElfW(Sym) * find_symbol(const struct object *object, const char *name);
 void *find_in_object(const struct object *object, const char *name);
 
 /* area.c */

@@ -39,7 +39,7 @@ bool object_is_ours(const struct object *object)
     return object_has(object, (uintptr_t)&objects);
 }
 
-static uintptr_t object_dynamic(const struct object *object, long tag)
+uintptr_t object_dynamic(const struct object *object, long tag)
 {
     const ElfW(Dyn) *entry = NULL;
     for (unsigned i = 0; i < object->segment_count; i++)

@@ -210,12 +210,13 @@ void *preload_find(const char *name);
 /* The same, remembered in `*found`. In place of NULL it gives a function that returns ENOSYS. */
 void *preload_find_once(void **found, const char *name);
 
-#define PRELOAD_REAL_NAMED(type, name)                                   \
-    __extension__({                                                      \
-        static void *found;                                              \
-        void *known = SHARED(found);                                     \
-        (type)(LIKELY(known) ? known : preload_find_once(&found, name)); \
+#define PRELOAD_REAL_BY(find_once, type, name)                   \
+    __extension__({                                              \
+        static void *found;                                      \
+        void *known = SHARED(found);                             \
+        (type)(LIKELY(known) ? known : find_once(&found, name)); \
     })
+#define PRELOAD_REAL_NAMED(type, name) PRELOAD_REAL_BY(preload_find_once, type, name)
 #define PRELOAD_REAL(function) PRELOAD_REAL_NAMED(__typeof__(&function), #function)
 
 #pragma GCC visibility pop

@@ -69,20 +69,14 @@ static int untried(void *lock, long a, long b, long c)
 }
 
 /* ThreadSanitizer looks for cycles only among locks that were not tried, so there none is. */
-static __attribute__((noinline)) real_call find_try(void **found, const char *name)
+static __attribute__((noinline)) void *find_try(void **found, const char *name)
 {
-    if (!find_past_ours("__tsan_init"))
-        return (real_call)preload_find_once(found, name);
-    SHARED(*found) = (void *)untried;
-    return untried;
+    if (find_past_ours("__tsan_init"))
+        return SHARED(*found) = (void *)untried;
+    return preload_find_once(found, name);
 }
 
-#define TRY(name)                                                   \
-    __extension__({                                                 \
-        static void *found;                                         \
-        void *known = SHARED(found);                                \
-        LIKELY(known) ? (real_call)known : find_try(&found, #name); \
-    })
+#define TRY(name) PRELOAD_REAL_BY(find_try, real_call, #name)
 
 /* Whether a lock that has not been tried would make the thread wait. */
 static bool seems_busy(struct preload_thread *thread, struct lock_use use)

@@ -12,12 +12,14 @@ static bool starts_with_any(const char *text, const char *const *prefixes)
 bool frame_is_of_system(const struct catalog *catalog, const struct frame *frame)
 {
     static const char *const modules[] = {
-        "libc.so", "libc-",  "libpthread", "librt.",    "librt-", "libuClibc",     "ld-",
-        "ld.so",   "[vdso]", "libgcc",     "libstdc++", "libc++", "stint-preload", NULL};
+        "libc.so",       "libc-",      "libpthread", "librt.",     "librt-",     "libuClibc",
+        "ld-",           "ld.so",      "[vdso]",     "libgcc",     "libstdc++",  "libc++",
+        "stint-preload", "libglib-2.", "libQtCore",  "libQt5Core", "libQt6Core", NULL};
     static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", NULL};
     return starts_with_any(basename(catalog_string(catalog, frame->module)), modules) ||
            starts_with_any(catalog_string(catalog, frame->function), functions) ||
-           strstr(catalog_string(catalog, frame->file), "/c++/");
+           strstr(catalog_string(catalog, frame->file), "/c++/") ||
+           g_str_has_prefix(catalog_string(catalog, frame->file), "/rustc/");
 }
 
 uint32_t site_of_stack(const struct catalog *catalog, uint64_t stack)
@@ -46,11 +48,17 @@ static int bare_length(const char *function)
     return is_name ? whole : length;
 }
 
+char *frame_function(const struct catalog *catalog, const struct frame *frame)
+{
+    const char *function = catalog_string(catalog, frame->function);
+    return g_strndup(function, (size_t)bare_length(function));
+}
+
 char *frame_text(const struct catalog *catalog, const struct frame *frame)
 {
     const char *function = catalog_string(catalog, frame->function);
     if (!frame->file || !frame->line)
-        return g_strndup(function, (size_t)bare_length(function));
+        return frame_function(catalog, frame);
     return g_strdup_printf("%.*s (%s:%u)", bare_length(function), function,
                            basename(catalog_string(catalog, frame->file)), frame->line);
 }

@@ -3,7 +3,7 @@
 const char *finding_kind_name(enum finding_kind kind)
 {
     static const char *const names[FINDING_KINDS] = {
-        "deadlock",     "lock-order",   "unlock-by-non-owner",
+        "deadlock",     "stuck",        "lock-order",           "unlock-by-non-owner",
         "destroy-held", "exit-holding", "condition-two-mutexes"};
     return names[kind];
 }
@@ -67,7 +67,7 @@ void findings_free(struct findings *findings)
 
 struct blocker {
     size_t thread;
-    const struct hold *hold; /* NULL where it is what a join waits for */
+    const struct hold *hold; /* NULL where the thread itself is waited for */
     struct blocker *next;
 };
 
@@ -108,8 +108,8 @@ static void free_blockers(void *first)
 static void enter(struct deadlock_search *search, size_t index)
 {
     const struct stuck_thread *stuck = &search->threads[index];
-    uint64_t key = stuck->type == LOCK_JOIN ? (uintptr_t)stuck->wait.other
-                                            : key_of_lock(stuck->process, stuck->wait.lock.address);
+    uint64_t key = stuck->wait.other ? (uintptr_t)stuck->wait.other
+                                     : key_of_lock(stuck->process, stuck->wait.lock.address);
     struct visit visit = {index, idmap_get(&search->blockers, key)};
     g_array_append_val(search->path, visit);
     search->depths[index] = search->path->len;

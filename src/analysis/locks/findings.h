@@ -28,10 +28,11 @@ struct hold {
 
 /* A thread that is in a wait with no time limit as the trace ends. */
 struct stuck_thread {
-    struct finding_step wait; /* `other` is set only for a join */
+    struct finding_step wait; /* `other` is set if it waits for that thread, whatever it holds */
     uint8_t type;
     const void *process;
     const GArray *holds; /* struct hold */
+    uint64_t end_ns;     /* of its thread, or of the range */
 };
 
 /* Adds each cycle of threads that wait for one another. */

@@ -15,7 +15,9 @@
     /* The process of `tid` has a new heap, all of whose events follow. */ \
     K(HEAP_BEGIN, heap_begin, 68, HEAP, NONE, U(flags)) \
     /* realloc() failed, so the thread's last FREE did not happen. */ \
-    K(FREE_UNDONE, free_undone, 69, HEAP, NONE, A(address))
+    K(FREE_UNDONE, free_undone, 69, HEAP, NONE, A(address)) \
+    /* More flags for the process's HEAP_BEGIN, which were not known then. */ \
+    K(HEAP_DOUBT, heap_doubt, 70, HEAP, NONE, U(flags))
 /* clang-format on */
 
 /* A block must be freed by the family that allocated it. */
@@ -23,6 +25,7 @@ enum heap_family {
     FAMILY_MALLOC,
     FAMILY_NEW,
     FAMILY_NEW_ARRAY,
+    FAMILY_ANY, /* only of a free */
     FAMILY_COUNT,
 };
 
@@ -30,6 +33,7 @@ enum heap_flag {
     HEAP_FORKED = 1 << 0,     /* it also has its parent's blocks */
     HEAP_OWN_MALLOC = 1 << 1, /* the program defines malloc(), so its use is not seen */
     HEAP_OWN_NEW = 1 << 2,    /* it defines operator new, so only its use of malloc() is seen */
+    HEAP_OTHER_CALLS = 1 << 3, /* it also allocates or frees through calls that are not seen */
 };
 
 #endif

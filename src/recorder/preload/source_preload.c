@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The programs cannot wake the recorder, since they keep no descriptor. */
 #define DRAIN_PERIOD_NS (20 * NS_PER_MS)
@@ -42,6 +43,9 @@ static void *open_preload(struct recorder *recorder, struct error *error)
     if (!preload_library_find(&library, &recorder->program, error) ||
         !preload_trial(recorder, &library, error) ||
         !preload_area_create(&source->area, recorder, &recorder->program, &library, error)) {
+        const char *slash = strrchr(recorder->program.path, '/');
+        recorder_fact(recorder, UNSEEN_FACT "%s=%s", slash ? slash + 1 : recorder->program.path,
+                      error->text);
         free(source);
         return NULL;
     }
