@@ -106,6 +106,12 @@ def run() -> Iterator[Figure]:
         yield Figure(f"Recording {pairs:,} locks and unlocks: memory", "MB", done.peak_mb)
     yield Figure("The same: all the time until the trace is written, for each", "ns",
                  done.seconds * 1e9 / pairs)
+    threads: Command = [program, "threads", 10_000]
+    without: Command = [STINT, "record", "-e", "waits", "-o", "without.stint", "--", "env", "-u",
+                        "LD_PRELOAD", *threads]
+    yield Figure("A short-lived thread: time that the library adds", "ns",
+                 min(stint("waits", threads) for _ in range(5))
+                 - min(each_ns(without) for _ in range(5)), target=5000)
     for case, count, what in (("threads", 10_000, "A short-lived thread"),
                               ("distinct", 1_000_000, "Making and using one of a million mutexes")):
         work: Command = [program, case, count]

@@ -132,8 +132,8 @@ static int launch_from_search(const struct launch *launch)
 /* Whether there is a file to run is for the real function to say, with the error of its choice. */
 static int follow(const struct launch *launch)
 {
-    if (preload_process.area && launch->path && system_can_read((uintptr_t)launch->path) &&
-        (!launch->environment || system_can_read((uintptr_t)launch->environment)) &&
+    if (preload_process.area && !system_is_unreadable(launch->path) &&
+        (!launch->environment || !system_is_unreadable(launch->environment)) &&
         !environment_is_anothers(launch->environment)) {
         if (!system_allows(CALL_ACCESS))
             return launch_file(launch, launch->path);

@@ -101,9 +101,7 @@ static bool allows(const struct sock_fprog *filter, const struct system_form *fo
 static uint32_t forbidden_by(const struct sock_fprog *filter)
 {
     uint32_t forbidden = 0;
-    bool can_check = system_can_read((uintptr_t)&forbidden);
-    if (!filter || (can_check && !system_can_read((uintptr_t)filter)) || !filter->len ||
-        !filter->filter || (can_check && !system_can_read((uintptr_t)filter->filter)))
+    if (system_is_unreadable(filter) || !filter->len || system_is_unreadable(filter->filter))
         return 0;
     for (unsigned call = 0; call < CALL_COUNT; call++)
         forbidden |= (uint32_t)!allows(filter, &system_forms[call]) << call;

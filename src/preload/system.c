@@ -244,6 +244,12 @@ bool system_can_read(uintptr_t address)
     return result == -EAGAIN || result == -ETIMEDOUT;
 }
 
+bool system_is_unreadable(const void *pointer)
+{
+    return !pointer || (!system_can_read((uintptr_t)pointer & -sizeof(long)) &&
+                        system_can_read((uintptr_t)&system_forbidden));
+}
+
 int32_t system_tid(void)
 {
     long tid = system_call(CALL_GETTID, 0, 0, 0);

@@ -79,6 +79,8 @@ long system_open_to_read(const char *path);
 long system_read_start(const char *path, void *bytes, size_t size);
 /* Whether the word at `address` can be read. False also if there is no way to tell. */
 bool system_can_read(uintptr_t address);
+/* For a pointer that the program gave: whether it is certain that the kernel would refuse it. */
+bool system_is_unreadable(const void *pointer);
 /* 0 if there is no way to tell. */
 int32_t system_tid(void);
 size_t system_page_size(void);

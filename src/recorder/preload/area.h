@@ -35,6 +35,7 @@ struct preload_area {
     uint64_t shed_count;
     unsigned shed_classes;
     uint64_t drained_ns;
+    uint64_t asked_ns; /* when a thread in another pid namespace last waited for its ids; or 0 */
     uint64_t first_sync_ns, first_sync_ticks;
     struct newcomers newcomers;
     struct absences absences;

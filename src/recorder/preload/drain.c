@@ -137,6 +137,7 @@ static bool read_page(struct preload_area *area, uint32_t index)
         read_program(area, state, page);
     } else if (!is_done && !SHARED(page->used)) {
         preload_area_answer(page);
+        area->asked_ns = area->recorder->now_ns;
     }
     if (is_done)
         free_page(area, index);

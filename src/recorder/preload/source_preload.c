@@ -13,6 +13,8 @@
 #define BUSY_DRAIN_PERIOD_NS (2 * NS_PER_MS)
 #define COUNTS_PERIOD_NS (200 * NS_PER_MS)
 #define DEAD_PERIOD_NS NS_PER_S
+/* After one thread has waited for an answer, more are likely to for this long. */
+#define ASKING_NS NS_PER_S
 /* Once more pages than this share of the buffer are filled between drains, those are frequent. */
 #define BUSY_SHARE 8
 
@@ -76,6 +78,7 @@ static uint64_t step(void *self, uint64_t now_ns)
     }
     source->settled_ns = source->area.drained_ns - SETTLING_NS;
     bool is_busy = preload_area_drain(&source->area, tasks, now_ns) > many_pages;
+    is_busy |= source->area.asked_ns && now_ns < source->area.asked_ns + ASKING_NS;
     return now_ns + (is_busy ? BUSY_DRAIN_PERIOD_NS : DRAIN_PERIOD_NS);
 }
 
