@@ -1,3 +1,4 @@
+#include "analysis/unseen.h"
 #include "base/duration.h"
 #include "cli/reading.h"
 #include "cli/why_threads.h"
@@ -136,6 +137,7 @@ static int check_status(const struct reading *reading, const struct stalls *stal
 {
     uint64_t count = stalls->list->len + stalls->omitted;
     g_autofree char *doubt = doubt_text(stalls);
+    g_autoptr(GArray) unseen = unseen_programs(&reading->selection);
     if (count)
         sayf("check failed: %" PRIu64 " stall%s, the worst of %s", count, count == 1 ? "" : "s",
              duration_label(stall_duration_ns(stalls->list->pdata[0])).text);
@@ -147,6 +149,10 @@ static int check_status(const struct reading *reading, const struct stalls *stal
         sayf("check failed: %s has no switches to hold to the deadline", reading->path);
     else if (doubt)
         sayf("check failed: no stall was seen, but %s cannot tell: %s", reading->path, doubt);
+    else if (unseen->len && !deadline_ns)
+        sayf("check failed: no stall was seen, but nor were the deadlines that a program without "
+             "the "
+             "preload library may have set; give --deadline, or select the others with --process");
     else if (!stalls->watched)
         sayf("check failed: %s has no thread to check", reading->path);
     else

@@ -43,8 +43,11 @@ BRIEF = {
 WIDE = {
     **{f"glib-{name}": [f"{GLIB}/{name}"]
        for name in ("asyncqueue", "bitlock", "cond", "environment", "gsubprocess", "mainloop",
-                    "module-test-plugin", "once", "private", "rec-mutex", "spawn-multithreaded",
+                    "module-test-plugin", "once", "private", "spawn-multithreaded",
                     "spawn-path-search", "thread", "unix")},
+    # Their other tests are benchmarks, which keep a hundred threads busy for minutes.
+    **{f"glib-{name}": [f"{GLIB}/{name}", *(f"-p=/thread/{name}{number}" for number in (1, 2, 3))]
+       for name in ("mutex", "rec-mutex", "rwlock")},
     **{f"python-{name}": python_tests(f"test_{name}")
        for name in ("threading", "signal", "subprocess")},
     "python-socket": python_tests("test_socket", *LOOPBACK_SOCKET_TESTS),

@@ -55,6 +55,7 @@ def test_a_static_child_is_named_in_every_command():
     for command in (["report"], ["why"], ["locks"], ["heap"], ["switches"],
                     ["view", "-o", "page.html"], ["export", "--format", "chrome", "-o", "out"]):
         assert stint(*command).stderr.count("helper ran without") == 1, command
+    stint("why", "--check", status=1)
     stint("locks", "--check", "--process", "sh")
     stint("locks", "--write-suppressions", "accepted")
     assert Path("accepted").read_text().splitlines()[1:] == ["unseen: helper"]
