@@ -45,6 +45,7 @@ struct loop {
     uint32_t random;
     bool begun, ending, goes_on_checking, ends_first_checks;
     struct buffer orders;
+    struct buffer ready; /* kept, since musl would map and unmap it at every tick */
 };
 
 /* Reads the thread's `stat`, unless a stop of it is under way. */

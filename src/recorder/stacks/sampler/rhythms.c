@@ -111,10 +111,7 @@ static void do_what_is_due(struct loop *loop, uint64_t now_ns)
         loop_glance_at_waits(loop, now_ns);
     } else if (now_ns >= loop->first_checks.due_ns) {
         loop_take_first_checks(loop, now_ns);
-    } else {
-        return;
     }
-    sampler_forget_gone(&loop->sampler);
 }
 
 static uint64_t earlier(uint64_t a, uint64_t b)
@@ -136,6 +133,8 @@ void loop_follow_rhythms(struct loop *loop)
             loop->charged->spent_ns += used_ns - before_ns;
         before_ns = used_ns;
         do_what_is_due(loop, now_ns);
+        if (loop->sampler.gone_count)
+            sampler_forget_gone(&loop->sampler);
         if (loop->sampler.has_woken)
             continue;
         uint64_t due_ns = earlier(earlier(loop->samples.due_ns, loop->glances.due_ns),

@@ -48,9 +48,11 @@ static void watch(struct loop *loop, int32_t pid, int32_t tid, uint64_t now_ns)
     process->threads++;
     if (thread) { /* its id has been used again */
         thread->process->threads--;
+        sampler->gone_count -= thread->gone;
         free_thread(thread);
     }
     thread = memory_new(1, sizeof *thread);
+    thread->sampler = sampler;
     thread->process = process;
     thread->stop.view = &thread->view;
     thread->view.pid = thread->stop.pid = pid;
@@ -68,6 +70,7 @@ static int drop_if_gone(void *value, void *context)
     if (!thread->gone || thread->stop.phase != STOP_NONE || !sampler->drops_left)
         return 0;
     sampler->drops_left--;
+    sampler->gone_count--;
     if (!--thread->process->threads) {
         stack_finder_free(&thread->process->finder);
         free(idmap_remove(&sampler->processes, (uint32_t)thread->process->pid));
@@ -89,6 +92,7 @@ const struct proc_stat *sampler_refresh(struct watched_thread *thread)
     if (thread->stop.phase != STOP_NONE || thread->gone)
         return NULL;
     thread->gone = !thread_view_stat(&thread->view, stat);
+    thread->sampler->gone_count += thread->gone;
     return thread->gone || stat->state == STATE_DEAD ? NULL : stat;
 }
 

@@ -1,4 +1,4 @@
-/* The sampler's own work: when to take whose stack, and the messages between it and the recorder.
+/* The sampler's process, and the messages between it and the recorder.
  */
 #ifndef STINT_RECORDER_STACKS_SAMPLER_SAMPLER_H
 #define STINT_RECORDER_STACKS_SAMPLER_SAMPLER_H

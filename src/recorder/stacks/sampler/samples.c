@@ -63,14 +63,16 @@ void loop_sample_running(struct loop *loop, uint64_t now_ns)
     struct sampler *sampler = &loop->sampler;
     struct watched_process *process;
     struct watched_thread *thread;
-    struct watched_thread **ready = memory_new(sampler->threads.count + 1, sizeof(void *));
+    struct watched_thread **ready =
+        (void *)buffer_room(&loop->ready, (sampler->threads.count + 1) * sizeof(void *));
     size_t count = 0;
     uint64_t period_ns = now_ns - loop->samples.last_ns;
     uint64_t awake_ns = loop->awake_ns;
     unsigned runnable = count_runnable(loop);
-    if (runnable)
-        IDMAP_EACH (&sampler->processes, process)
-            process->was_dormant = loop_is_dormant(loop, process, now_ns);
+    if (!runnable)
+        return;
+    IDMAP_EACH (&sampler->processes, process)
+        process->was_dormant = loop_is_dormant(loop, process, now_ns);
     for (int dormant = 0; dormant <= 1 && count < runnable; dormant++) {
         IDMAP_EACH (&sampler->threads, thread) {
             if (count == runnable || thread->process->was_dormant != dormant)
@@ -97,5 +99,4 @@ void loop_sample_running(struct loop *loop, uint64_t now_ns)
         ready[i]->credit_ns -= (int64_t)period_ns;
         sampler_take(sampler, ready[i], SIGHTING_RUNNING, sampler->plan.may_stop, period_ns);
     }
-    free(ready);
 }

@@ -17,6 +17,8 @@ struct watched_process {
     uint64_t cpu_ns; /* at the last tick */
     uint64_t tick;   /* the last at which that was read */
     uint64_t ran_ns; /* the last tick before which it had run */
+    uint64_t
+        stirred_ns; /* when it last ran so briefly, after a stop, that we took that for our doing */
     unsigned threads;
     unsigned runs_seen; /* the ticks at which its clock had moved */
     bool was_dormant;   /* as a turn of sampling began */
@@ -24,6 +26,7 @@ struct watched_process {
 };
 
 struct watched_thread {
+    struct sampler *sampler;
     struct watched_process *process;
     struct thread_view view;
     struct thread_stop stop;
@@ -58,6 +61,7 @@ struct sampler {
     struct idmap threads, processes;
     unsigned stopping; /* threads that have been asked to stop and have not yet */
     unsigned attached;
+    unsigned gone_count; /* of the threads that are still listed */
     unsigned drops_left; /* of threads that are gone, in this turn */
     bool has_woken;      /* a thread has begun `settling` */
     bool told_of_denial;

@@ -10,6 +10,7 @@
 /* After we woke a waiting thread: when to see that it waits again, and when to give that up. */
 #define SETTLE_PERIOD_NS (3 * NS_PER_MS)
 #define SETTLE_MOST_NS (50 * NS_PER_MS)
+#define WAKEUP_MOST_NS (200 * NS_PER_US) /* that a stop makes a waiting thread run, at 250 MIPS */
 
 enum {
     /* A process of up to so many threads that keeps running has no need to wait in that line. */
@@ -69,13 +70,14 @@ static void visit(struct loop *loop, struct watched_thread *thread, uint64_t now
                              round->number % DORMANT_ROUNDS))
         return;
     thread->visited_ns = now_ns;
-    bool has_run = loop_has_run(
-        loop, process, thread->awaits_first_check ? before_ns : thread->checked_ns, now_ns);
-    if (thread->awaits_first_check
-            ? has_run && before_ns && !thread->was_there_first &&
-                  process->threads <= SMALL_PROCESS_THREADS
-            /* A CPU clock that moves in whole ticks of the kernel's misses brief runs. */
-            : has_run || process->cpu_ns % NS_PER_MS == 0)
+    bool is_due;
+    if (thread->awaits_first_check)
+        is_due = loop_has_run(loop, process, before_ns, now_ns) && before_ns &&
+                 !thread->was_there_first && process->threads <= SMALL_PROCESS_THREADS;
+    else /* A CPU clock that moves in whole ticks of the kernel's misses brief runs. */
+        is_due = loop_has_run(loop, process, thread->checked_ns, now_ns) ||
+                 process->stirred_ns > thread->checked_ns || process->cpu_ns % NS_PER_MS == 0;
+    if (is_due)
         check_wait(loop, thread, loop->sampler.plan.may_stop_for_waits,
                    now_ns - (before_ns > round->first_ns ? before_ns : round->first_ns), now_ns);
 }
@@ -169,6 +171,16 @@ void loop_take_first_checks(struct loop *loop, uint64_t now_ns)
         loop->first_checks.due_ns = NEVER_NS;
 }
 
+/* Or else each stop would have all of the process's threads read by the samples and glances. */
+static void discount_own_wakeup(struct watched_process *process, uint64_t now_ns)
+{
+    uint64_t cpu_ns;
+    if (process_run_ns(process->pid, &cpu_ns) && cpu_ns - process->cpu_ns < WAKEUP_MOST_NS) {
+        process->cpu_ns = cpu_ns;
+        process->stirred_ns = now_ns;
+    }
+}
+
 void loop_settle(struct loop *loop, uint64_t now_ns)
 {
     struct watched_thread *thread;
@@ -184,6 +196,8 @@ void loop_settle(struct loop *loop, uint64_t now_ns)
             thread->settling = !sampler_take_again(&loop->sampler, thread) &&
                                now_ns <= thread->sighting.time_ns + SETTLE_MOST_NS;
             has_more |= thread->settling;
+            if (!thread->settling && thread->process->threads > SMALL_PROCESS_THREADS)
+                discount_own_wakeup(thread->process, now_ns);
         }
     }
     if (has_more && loop->settle_ns == NEVER_NS)
