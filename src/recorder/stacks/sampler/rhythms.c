@@ -6,9 +6,9 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-/* What a rhythm that has been quiet may spend at once: about six first checks on a small board,
+/* What a rhythm that has been quiet may spend at once: about four first checks on a small board,
  * and a thousand on a computer. */
-#define SMALL_BOARD_SPARE_NS (6 * NS_PER_MS)
+#define SMALL_BOARD_SPARE_NS (4 * NS_PER_MS)
 #define SPARE_NS (50 * NS_PER_MS)
 #define DORMANT_NS (300 * NS_PER_MS)
 

@@ -162,6 +162,8 @@ static void read_orders(struct loop *loop)
     for (; loop->orders.size - used >= sizeof order; used += sizeof order) {
         memcpy(&order, loop->orders.bytes + used, sizeof order);
         obey(loop, &order);
+        if (!loop->sampler.plan.snapshots)
+            loop_breathe(loop);
     }
     buffer_consume(&loop->orders, used);
 }
