@@ -26,7 +26,7 @@ static uint32_t shifted_bits(const struct printed_state *printed)
 {
     const char *letters = printed->by_plugin ? "SDTtZXxW" : "SDTtXZPI";
     char letter = *printed->text.at;
-    const char *found = memchr(letters, letter, strlen(letters));
+    const char *found = letter ? strchr(letters, letter) : NULL;
     uint32_t bits;
     if (parse_number(printed->text, &bits))
         return bits;

@@ -126,7 +126,8 @@ static int deflated_start(const struct layer *layer)
     const char *second = found ? found + strlen(atrace) : NULL;
     if (layer->head_size > 2 && memcmp(layer->head, MAGIC("\x1f\x8b")) == 0)
         return 0;
-    return second && second < layer->head + layer->head_size && memchr("\x01\x9c\xda", *second, 3)
+    return second && second < layer->head + layer->head_size &&
+                   (*second == '\x01' || *second == '\x9c' || *second == '\xda')
                ? (int)(second - 1 - layer->head)
                : -1;
 }

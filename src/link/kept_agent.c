@@ -15,7 +15,7 @@
 /* A shell test that the agent in $k finds these checksums. It takes them as text. */
 #define IS_INTACT                                                                                \
     "[ \"$(\"$k\"/" RELAY_AGENT_NAME " serve --installed-in \"$k\" --checksums </dev/null)\" = " \
-                                     "%s ]"
+    "%s ]"
 
 /* Leaves in $u whether a process runs from $k. */
 #define FIND_USER \

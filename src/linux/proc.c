@@ -124,8 +124,9 @@ int32_t proc_pid_of(int32_t tid)
 }
 
 /* Reads the parent of a process that shares its memory. /proc does not say so outright, but then
- * their memory looks alike, and the child's end is not announced as a fork's is. Its size can change
- * between the two readings, and early 2.6.32 gives each thread a stack's start of its own. */
+ * their memory looks alike, and the child's end is not announced as a fork's is. Its size can
+ * change between the two readings, and early 2.6.32 gives each thread a stack's start of its own.
+ */
 static bool read_sharing_parent(const struct proc_stat *stat, struct proc_stat *parent)
 {
     return !stat->is_kernel && stat->exit_signal >= 0 && stat->exit_signal != SIGCHLD &&

@@ -29,8 +29,8 @@ struct recorder {
     int32_t own_pid;
     int cpus; /* one more than the highest that is present; some may be offline */
     uint64_t kernel_clock_offset_ns; /* to add to the kernel's own CLOCK_MONOTONIC, to have ours */
-    unsigned claimed;          /* the classes being recorded */
-    const char *switch_source; /* its name, or NULL */
+    unsigned claimed;                /* the classes being recorded */
+    const char *switch_source;       /* its name, or NULL */
     uint64_t begin_ns;
     uint64_t now_ns;   /* when the loop last woke */
     uint64_t awake_ns; /* how long it had been awake before that, in all */

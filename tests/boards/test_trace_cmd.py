@@ -1,4 +1,4 @@
-"""What trace-cmd records in a guest, imported from its own file and from each layout of its text."""
+"""What trace-cmd records in a guest, imported from its file and from each layout of its text."""
 
 import shutil
 import subprocess

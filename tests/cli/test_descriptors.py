@@ -22,7 +22,7 @@ void enter(void) { keep_some(); }"""
 
 def test_every_library_is_named_down_to_its_inlined_functions():
     for source, flags in (HOST, ["-o", "host"]), (LIBRARY, ["-shared", "-fPIC", "-o", "0.so"]):
-        subprocess.run(["gcc", "-g", "-O1", *flags, "-xc", "-"], input=source, text=True, check=True)
+        subprocess.run(["gcc", "-g", "-O1", *flags, "-xc", "-"], input=source.encode(), check=True)
     paths = [shutil.copy("0.so", Path(f"{number + 1}.so").resolve()) for number in range(LIBRARIES)]
     stint("record", "-e", "heap", "--", "./host", *paths,
           preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))

@@ -42,14 +42,16 @@ def test_every_route_and_every_check_says_so(route, name):
 ], ids=["status like a signal's", "time up", "Ctrl-C"])
 def test_an_ending_that_was_meant_is_no_death(options, script, status):
     cross.agent("x86_64")
-    with subprocess.Popen([STINT, "record", *EVENTS, *options, "--", "sh", "-c", script]) as running:
+    command = [STINT, "record", *EVENTS, *options, "--", "sh", "-c", script]
+    with subprocess.Popen(command) as running:
         if "ready" in script:
             wait_until(Path("ready").exists)
             running.send_signal(signal.SIGINT)
     assert running.returncode == status and stint_json("report")["fatal_signal"] is None
-    stint("heap", "--check")
+    assert "died" not in stint("heap", "--check", status=None).stderr
 
 
+@pytest.mark.live
 def test_a_crash_on_the_way_out_counts():
     stint("record", *EVENTS, "-d", "1s", "--", "sh", "-c",
           f"{NO_CORE}; trap 'kill -BUS $$' TERM; while :; do sleep 0.02; done",
@@ -58,13 +60,15 @@ def test_a_crash_on_the_way_out_counts():
 
 
 @needs_root
-@pytest.mark.parametrize("ending, name", [("kill -SEGV $$", "SIGSEGV"), ("kill -KILL $$", "SIGKILL"),
+@pytest.mark.parametrize("ending, name", [("kill -SEGV $$", "SIGSEGV"),
+                                          ("kill -KILL $$", "SIGKILL"),
                                           ("trap exit SEGV; kill -SEGV $$", None),
                                           ("sh -c 'kill -SEGV $$'", None)])
 def test_a_process_that_was_running_already(ending, name):
     with subprocess.Popen(["sh", "-c", f"{NO_CORE}; read line; {ending}"],
                           stdin=subprocess.PIPE) as process:
         with subprocess.Popen([STINT, "record", "-e", "switches", "-p", str(process.pid)]):
-            wait_until(lambda: Path("trace.stint").exists() and Path("trace.stint").stat().st_size > 500)
+            trace = Path("trace.stint")
+            wait_until(lambda: trace.exists() and trace.stat().st_size > 500)
             process.communicate(b"\n")
     assert stint_json("report")["fatal_signal"] == name

@@ -229,8 +229,8 @@ def test_run_times_are_those_of_perf_sched_timehist():
 def test_samples_are_those_of_perf_report():
     perf("record", "-qo", "perf.data", "-N", "--no-bpf-event", "-g", "-e", "cpu-clock", "-F", 2000,
          "--", "sh", "-c", "head -c 20000000 /dev/urandom | sha256sum")
-    assert "skipped" not in stint("import", "-", text=False,
-                                  input=gzip.compress(Path("perf.data").read_bytes())).stderr.decode()
+    packed = gzip.compress(Path("perf.data").read_bytes())
+    assert b"skipped" not in stint("import", "-", input=packed, text=False).stderr
     theirs = perf("report", "-q", "--no-children", "-g", "none", "-F", "sample,sym", "--stdio")
     counts = re.findall(r"^ *(\d+) +\[.\] (\S+)", theirs, re.M)
     ours = stint_json("report")["functions"]

@@ -48,7 +48,8 @@ def test_a_later_command_on_a_console_finds_the_agent_and_its_library():
 
 
 def test_a_board_with_almost_no_tools_and_a_careless_umask():
-    shell = f"(umask 0; exec env -i PATH={toolbox('tools', 'mkdir', 'chmod', 'mv', 'rm', 'uname')} sh) #"
+    tools = toolbox("tools", "mkdir", "chmod", "mv", "rm", "uname")
+    shell = f"(umask 0; exec env -i PATH={tools} sh) #"
     stint("doctor", *link(shell), "--keep-agent")
     assert not any(path.stat().st_mode & 0o022 for path in [kept(), *kept().iterdir()])
     stint("doctor", *link(shell))

@@ -7,13 +7,15 @@
 #include <sys/socket.h>
 
 #define CHECK_PERIOD_NS (100 * NS_PER_MS)
+/* A check interrupts each silent CPU, so it is rare for a set whose gaps lose no recorded event. */
+#define RARE_CHECK_PERIOD_NS (10 * NS_PER_S)
 #define LONGEST_JIFFY_NS (10 * NS_PER_MS)
 
 struct perf_hotplug {
     struct remembered_event {
         struct perf_event_attr attr;
         char *filter;
-    } *events;
+    } * events;
     size_t event_count;
     int uevents; /* tells of a CPU at once, where the kernel has it; or -1 */
     uint64_t checked_ns;
@@ -120,8 +122,8 @@ void perf_hotplug_check(struct perf_set *set, bool is_last)
     if (!hotplug)
         return;
     bool is_urgent = has_news_of_cpus(hotplug) || is_last;
-    if (!set->is_enabled ||
-        (!is_urgent && set->recorder->now_ns - hotplug->checked_ns < CHECK_PERIOD_NS))
+    uint64_t period_ns = set->classes ? CHECK_PERIOD_NS : RARE_CHECK_PERIOD_NS;
+    if (!set->is_enabled || (!is_urgent && set->recorder->now_ns - hotplug->checked_ns < period_ns))
         return;
     for (int cpu = 0; cpu < set->recorder->cpus; cpu++)
         check_cpu(set, cpu, is_urgent);

@@ -33,7 +33,7 @@ struct perf_set {
     unsigned classes; /* what a lost record counts as; 0 if it is no loss */
     struct open_event {
         int fd, cpu;
-    } *events;
+    } * events;
     size_t event_count;
     bool is_enabled;
     struct perf_hotplug *hotplug; /* NULL unless it is for every thread, on several CPUs */
@@ -61,9 +61,9 @@ void perf_set_init(struct perf_set *set, struct recorder *recorder, const struct
 /* An event with its type and config set, disabled, that has a time in each sample. */
 struct perf_event_attr perf_attr(uint32_t type, uint64_t config, uint64_t sample_type);
 
-/* Opens the event on every CPU, for one thread or PERF_EVERY_THREAD; false with errno. CPUs that come
- * online later get it too. All events of a set must have the same `sample_type`, and be all for
- * threads or all for every thread. `filter` is for a trace event, or NULL. */
+/* Opens the event on every CPU, for one thread or PERF_EVERY_THREAD; false with errno. CPUs that
+ * come online later get it too. All events of a set must have the same `sample_type`, and be all
+ * for threads or all for every thread. `filter` is for a trace event, or NULL. */
 bool perf_set_add(struct perf_set *set, const struct perf_event_attr *attr, int32_t tid,
                   const char *filter);
 /* Likewise for each thread of the named program, and those that they go on to create. */

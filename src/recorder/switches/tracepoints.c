@@ -192,7 +192,7 @@ static void add_if_there(struct tracepoints *all, int tracefs, const struct trac
     point->event.kind = (uint8_t)type->kind;
     for (size_t i = 0; i < COUNT_OF(type->fields) && type->fields[i]; i++)
         place_field(point, i, trace_field_find((char *)format->bytes, type->fields[i]));
-    if (type->kind == KIND_SWITCH)
+    if (type->kind == KIND_SWITCH && format->bytes)
         read_state_letters(all, (char *)format->bytes);
     all->classes |= type->classes;
     all->count++;
