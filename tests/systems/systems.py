@@ -39,9 +39,7 @@ INITTAB = b"""\
 ::once:/stint-job
 """
 BOOT = b"""\
-for applet in $(/bin/busybox --list); do
-    [ -e /bin/$applet ] || /bin/busybox ln -s busybox /bin/$applet
-done
+/bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
