@@ -3,6 +3,7 @@
 #include "base/idmap.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -28,14 +29,13 @@ static void close_others(int socket, const int *kept)
     closedir(descriptors);
 }
 
-bool helper_start(struct helper *helper, const char *name, const int *kept,
-                  void (*run)(void *context), void *context)
+/* The child gets the first of the two ends. */
+static bool start_with(const int ends[2], struct helper *helper, const char *name, const int *kept,
+                       void (*run)(void *context), void *context)
 {
-    int ends[2];
     sigset_t all;
     sigset_t before;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return false;
+
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
@@ -55,6 +55,22 @@ bool helper_start(struct helper *helper, const char *name, const int *kept,
     else
         idmap_put(&helpers, (uint32_t)pid, &helpers);
     return pid > 0;
+}
+
+bool helper_start(struct helper *helper, const char *name, const int *kept,
+                  void (*run)(void *context), void *context)
+{
+    int ends[2];
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 &&
+           start_with(ends, helper, name, kept, run, context);
+}
+
+bool helper_start_writer(struct helper *helper, const char *name, const int *kept,
+                         void (*run)(void *context), void *context)
+{
+    int ends[2];
+    return pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0 &&
+           start_with((const int[]){ends[1], ends[0]}, helper, name, kept, run, context);
 }
 
 void helper_await_parents_death(const struct helper *helper)

@@ -18,6 +18,11 @@ struct helper {
 bool helper_start(struct helper *helper, const char *name, const int *kept,
                   void (*run)(void *context), void *context);
 
+/* The same for a child that only writes, over a pipe that does not block. Unlike a socket, that
+ * works on a kernel built without networking. */
+bool helper_start_writer(struct helper *helper, const char *name, const int *kept,
+                         void (*run)(void *context), void *context);
+
 /* For `run`, where the parent never writes: returns when that is dead. */
 void helper_await_parents_death(const struct helper *helper);
 

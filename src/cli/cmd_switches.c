@@ -16,10 +16,25 @@ struct party {
     uint8_t policy;
 };
 
+/* The poller's stint on one CPU, while it is held back. */
+struct held_poll {
+    struct event begin;
+    const struct thread *interrupted; /* NULL if none is held */
+};
+
+static bool shows_polls;
+
+static const struct option_spec options[] = {
+    {"polls", 0, OPTION_FLAG, &shows_polls, NULL, "In text, list stint's own polls too"},
+    {0},
+};
+
 struct switch_listing {
     struct reading *reading;
     GArray *parties[2]; /* as the one who leaves and the one who comes, by thread index */
     uint64_t count;
+    GArray *held; /* of struct held_poll, by CPU; NULL if polls are listed */
+    uint64_t folded;
     struct printer out;
 };
 
@@ -112,6 +127,35 @@ static void print_switch(struct switch_listing *listing, const struct event *eve
     listing->count++;
 }
 
+/* The solver gives a priority to every thread that a poll saw, and so to all but the poller. */
+static bool is_poll(const struct event *event, const struct thread *next)
+{
+    return event->as.sched_switch.flags & SWITCH_INFERRED && next->flags & THREAD_RECORDER &&
+           (int16_t)event->as.sched_switch.next_prio == PRIO_UNKNOWN;
+}
+
+/* Leaves out the two switches of a poll. If another thread has the CPU after it than before, they
+ * become one switch between those two. Returns whether `event`, as changed, is to be listed. */
+static bool fold_poll(struct switch_listing *listing, struct event *event,
+                      const struct thread **prev, const struct thread *next)
+{
+    guint cpu = (guint)MAX(event->cpu, 0);
+    if (cpu >= listing->held->len)
+        g_array_set_size(listing->held, cpu + 1);
+    struct held_poll *held = &g_array_index(listing->held, struct held_poll, cpu);
+    if (!held->interrupted) {
+        if (is_poll(event, next))
+            *held = (struct held_poll){*event, *prev};
+        listing->folded += held->interrupted != NULL;
+        return !held->interrupted;
+    }
+    event->as.sched_switch.prev_state = held->begin.as.sched_switch.prev_state;
+    event->as.sched_switch.prev_prio = held->begin.as.sched_switch.prev_prio;
+    *prev = held->interrupted;
+    held->interrupted = NULL;
+    return *prev != next;
+}
+
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
@@ -122,6 +166,14 @@ static void take_event(void *self, const struct event *event, const struct threa
     if (event->kind == KIND_SWITCH) {
         const struct thread *next =
             state_thread(&reading->pass.state, event->as.sched_switch.next_tid);
+        struct event folded;
+        if (listing->held && event->as.sched_switch.flags & SWITCH_INFERRED) {
+            folded = *event;
+            event = &folded;
+            if (!fold_poll(listing, &folded, &thread, next))
+                return;
+            selected = selection_has_thread(&reading->selection, thread);
+        }
         if (selected || selection_has_thread(&reading->selection, next))
             print_switch(listing, event, thread, next);
     } else if (reading->format == FORMAT_TEXT && event->as.loss.classes & EVENTS_SWITCHES) {
@@ -159,15 +211,29 @@ static int run(char **operands)
         listing->parties[i] = g_array_new(false, true, sizeof(struct party));
         g_array_set_clear_func(listing->parties[i], clear_party);
     }
+    if (reading.format == FORMAT_TEXT && !shows_polls)
+        listing->held = g_array_new(false, true, sizeof(struct held_poll));
     reading_will_list(&reading);
     print_text(&listing->out, heads[reading.format]);
     pass_add(&reading.pass, (struct visitor){.self = listing, .kinds = kinds, .event = take_event});
     pass_run(&reading.pass);
     print_text(&listing->out, reading.format == FORMAT_JSON ? "\n]}\n" : "");
+    if (listing->folded) {
+        print_number(&listing->out, (int64_t)listing->folded);
+        print_text(&listing->out, " of stint's own polls are left out; --polls lists them.\n");
+    }
     printer_flush(&listing->out);
+    if (listing->held)
+        g_array_unref(listing->held);
     for (size_t i = 0; i < COUNT_OF(listing->parties); i++)
         g_array_unref(listing->parties[i]);
     return reading_close(&reading, EXIT_SUCCESS);
+}
+
+static void add_options(struct option_tables *tables)
+{
+    options_add(tables, options);
+    reading_options_add(tables);
 }
 
 const struct command command_switches = {
@@ -182,6 +248,6 @@ const struct command command_switches = {
                 "stint switches --format csv > switches.csv",
     .rank = 30,
     .most_operands = 1,
-    .add_options = reading_options_add,
+    .add_options = add_options,
     .run = run,
 };

@@ -13,7 +13,7 @@ struct findings {
     struct buffer *text;
     const char *label; /* of the line before, which is not repeated */
     const char *source;
-    bool exact, polled, samples_by_perf;
+    bool exact, polled, reads_memory, samples_by_perf;
     struct poll_abilities abilities;
 };
 
@@ -72,8 +72,8 @@ static void describe_switches(struct findings *findings)
         return;
     }
     const struct poll_abilities *abilities = &findings->abilities;
-    struct poll_outlook outlook = poll_outlook(abilities);
-    add(findings, "switches", "from poll: %s", outlook.method);
+    struct poll_outlook outlook = poll_outlook(abilities, findings->reads_memory);
+    add(findings, "switches", "from %s: %s", findings->source, outlook.method);
     add(findings, "accuracy", "%s", outlook.result);
 }
 
@@ -114,7 +114,8 @@ static void try_recording(struct findings *findings, const struct record_setting
         findings->source = recorder.switch_source;
         findings->exact = has_fact(&recorder, "exact=1");
         findings->samples_by_perf = has_fact(&recorder, "sampler=perf");
-        findings->polled = strcmp(findings->source, "poll") == 0 &&
+        findings->reads_memory = strcmp(findings->source, "mem") == 0;
+        findings->polled = (findings->reads_memory || strcmp(findings->source, "poll") == 0) &&
                            poll_abilities_measure(&findings->abilities, &error);
         describe_switches(findings);
         describe_the_rest(findings, &recorder);
@@ -131,7 +132,7 @@ static void explain_choice(struct findings *findings, const struct record_settin
         const struct source *source = *each;
         struct recorder recorder;
         struct error error;
-        if (!(source->provides & EVENTS_SWITCHES) || source->on_request)
+        if (!(source->provides & EVENTS_SWITCHES))
             continue;
         if (strcmp(source->name, findings->source) == 0)
             return;
@@ -153,7 +154,7 @@ static void suggest_rebuild(struct findings *findings, bool has_perf)
         add(findings, "to improve", "    CONFIG_FTRACE=y");
         add(findings, "to improve", "    CONFIG_ENABLE_DEFAULT_TRACERS=y");
         add(findings, "to improve", "    CONFIG_DEBUG_FS=y");
-        if (findings->polled && !abilities->has_sched) {
+        if (findings->polled && !findings->reads_memory && !abilities->has_sched) {
             add(findings, "to improve", "or, with no cost when not recording, nearly exact:");
             add(findings, "to improve", "    CONFIG_DEBUG_KERNEL=y");
             add(findings, "to improve", "    CONFIG_SCHED_DEBUG=y");
@@ -178,9 +179,6 @@ static void suggest(struct findings *findings)
         add(findings, "to improve", "run as root, for %s",
             has_perf || exists("/sys/kernel/tracing") ? "every switch of every process"
                                                       : "polling at real-time priority");
-    if (findings->polled && poll_outlook(&findings->abilities).mem_would_help && exists("/dev/mem"))
-        add(findings, "to improve", "--source mem, which reads /dev/mem as root: %s",
-            poll_outlook(&findings->abilities).with_mem);
     suggest_rebuild(findings, has_perf);
 }
 

@@ -43,7 +43,7 @@ static bool is_worth_trying(const struct recorder *recorder, const struct source
     if (!(source->provides & EVENTS_SWITCHES))
         return recorder_wants(recorder, source->provides);
     return recorder_wants(recorder, EVENTS_SWITCHES) &&
-           (strcmp(chosen, "auto") == 0 ? !source->on_request : strcmp(chosen, source->name) == 0);
+           (strcmp(chosen, "auto") == 0 || strcmp(chosen, source->name) == 0);
 }
 
 static bool try_source(struct recorder *recorder, const struct source *source, struct error *error)

@@ -32,11 +32,8 @@ struct recorder {
     unsigned claimed;                /* the classes being recorded */
     const char *switch_source;       /* its name, or NULL */
     uint64_t begin_ns;
-    uint64_t now_ns;   /* when the loop last woke */
-    uint64_t awake_ns; /* how long it had been awake before that, in all */
-    uint32_t wakeups;
-    uint64_t gathering_ns; /* set by a poller to its next poll, which slow timers then wait for */
-    uint64_t stop_ns;      /* when to stop; a source may bring it forward */
+    uint64_t now_ns;  /* when the loop last woke */
+    uint64_t stop_ns; /* when to stop; a source may bring it forward */
     uint64_t lost;
     int failure_status; /* what to exit with, if recording fails */
 

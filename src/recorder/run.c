@@ -121,25 +121,14 @@ static void wake_watchers(struct recorder *recorder)
     }
 }
 
-/* Each wakeup between two polls is a stint that they cannot place, so a timer may slip by a
- * quarter. */
-static uint64_t gathered(const struct recorder *recorder, const struct open_source *open)
-{
-    bool slips = open->due_ns > open->stepped_ns && open->due_ns < recorder->gathering_ns &&
-                 recorder->gathering_ns - open->due_ns < (open->due_ns - open->stepped_ns) / 4;
-    return slips ? recorder->gathering_ns : open->due_ns;
-}
-
 static void sleep_until(struct recorder *recorder, uint64_t until_ns)
 {
     if (recorder->filter.due_ns < until_ns)
         until_ns = recorder->filter.due_ns;
     for (size_t i = 0; i < recorder->source_count; i++)
-        if (gathered(recorder, &recorder->sources[i]) < until_ns)
-            until_ns = gathered(recorder, &recorder->sources[i]);
+        if (recorder->sources[i].due_ns < until_ns)
+            until_ns = recorder->sources[i].due_ns;
     uint64_t now_ns = clock_now_ns();
-    recorder->awake_ns += now_ns - recorder->now_ns;
-    recorder->wakeups++;
     struct timespec timeout = clock_timespec(until_ns > now_ns ? until_ns - now_ns : 0);
     sigset_t none;
     sigemptyset(&none);

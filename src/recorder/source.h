@@ -21,7 +21,6 @@ struct recorder;
 struct source {
     const char *name;
     unsigned provides;   /* the classes that it might claim; 0 for one that only has `wanted` */
-    bool on_request;     /* used only when --source names it */
     bool before_command; /* opened before the command is forked, so it can set its environment */
     bool is_last_resort; /* if it fails too, the user is told a better source's reason */
 

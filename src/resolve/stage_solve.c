@@ -1,4 +1,5 @@
 /* Gives the records of polling to the solver, and passes on the switches that it works out. */
+#include "format/packed_polls.h"
 #include "resolve/solver/solver.h"
 #include "resolve/stage.h"
 
@@ -12,6 +13,11 @@ static void pass(void *stage, struct event *event)
     stage_pass(stage, event);
 }
 
+static void push_unpacked(void *solver, const struct event *record)
+{
+    solver_push(solver, record);
+}
+
 static void push(struct stage *stage, struct event *event)
 {
     struct solver *solver = ((struct solve *)stage)->solver;
@@ -22,6 +28,8 @@ static void push(struct stage *stage, struct event *event)
         if (event->as.loss.classes & EVENTS_SWITCHES)
             solver_flush(solver);
         stage_pass(stage, event);
+    } else if (event->kind == KIND_PACKED_POLLS) {
+        polls_unpack(event, push_unpacked, solver);
     } else {
         solver_push(solver, event);
     }
@@ -44,8 +52,8 @@ static void free_solve(struct stage *stage)
 
 const struct stage_type stage_solve = {
     .size = sizeof(struct solve),
-    .kinds = (const uint8_t[]){KIND_POLL, KIND_POLL_THREAD, KIND_POLL_PROCESS, KIND_HORIZON,
-                               KIND_LOSS, 0},
+    .kinds = (const uint8_t[]){KIND_POLL, KIND_POLL_THREAD, KIND_POLL_PROCESS, KIND_POLL_LAST_STINT,
+                               KIND_PACKED_POLLS, KIND_HORIZON, KIND_LOSS, 0},
     .push = push,
     .init = init,
     .finish = finish,

@@ -14,6 +14,6 @@ def test_the_demo_on_a_bare_kernel(board, tmp_path, capsys):
     with capsys.disabled():
         print("", *switches[:8], "", stint("report", *trace, "-n", 6).stdout, sep="\n")
     report = stint_json("report", *trace)
-    assert (report["source"], report["exact"]) == ("poll", False)
+    assert (report["source"], report["exact"]) == ("mem", False)
     assert named(report["threads"], "encoder")["priority"] == "FIFO 50"
     assert named(report["threads"], "camera")["switches"] >= 40

@@ -4,6 +4,7 @@ import re
 
 import guest
 import pytest
+from support import named, stint_json
 
 DOZERS = "tests/programs/dozers.c"
 
@@ -31,8 +32,9 @@ def test_a_real_time_agent_cannot_starve_the_board(board):
     """More threads wake than a poller can follow, and the kernel's own safety net is off."""
     work = "pingpong 40000 0"
     run = board.run(["write /proc/sys/kernel/sched_rt_runtime_us -1", "dozers 1000 400 &",
-                     "sleep 1", work, "stint-agent -p $1 -e switches -o /dev/null &",
-                     "sleep 1", work, "cat /proc/$4/stat"],
+                     "sleep 1", work, "stint-agent -p $1 -e switches -o t.stint &",
+                     "sleep 1", work, "kill -2 $4", "wait $4"],
                     [board.agent(), board.build(DOZERS), board.build("tests/programs/pingpong.c")])
-    assert int(run[7].stdout.split()[17]) < 0  # it did have real-time priority
+    threads = stint_json("report", run.save("t.stint", "."))["threads"]
+    assert named(threads, "stint-poller")["priority"] == "FIFO 99"
     assert run[6].elapsed_us < 1.5 * run[3].elapsed_us

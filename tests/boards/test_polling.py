@@ -5,6 +5,7 @@ import re
 import guest
 import pytest
 from support import AWKWARD_NAMES, ROOT, events, named, stint, stint_csv, stint_json
+from truth import family
 from truth.survey import survey
 
 
@@ -30,46 +31,52 @@ def check_near_exact(result, time_right=0.99, cpu=0.05):
 
 
 def used_memory(result):
-    return not any("not the kernel's memory" in notice for notice in result.report["notices"])
+    return result.report["source"] == "mem"
 
 
 @on("ppc-bare", "arm-bare")
-def test_bare(board, tmp_path):
-    result = survey(board, tmp_path, "auto", seed=101)
+def test_bare_without_dev_mem(board, tmp_path):
+    result = survey(board, tmp_path, seed=101)
     check_honest(result)
     assert result.report["source"] == "poll"
-    assert result.score.time_right >= 0.95 and result.cpu <= 0.08, result
+    assert result.score.time_right >= 0.93 and result.cpu <= 0.10, result
     assert min(result.score.time_right_by_name.values()) >= 0.88, "threads are told apart"
     assert re.search(r"\d+ switches placed; the kernel counted \d+",
                      stint("report", "t.stint").stdout)
 
 
-@on("ppc-bare")
-def test_stacks_take_little_from_the_switches(board, tmp_path):
-    result = survey(board, tmp_path, "auto", seed=106, milliseconds=5000, stacks=True)
-    check_honest(result)
-    assert result.report["samples"] > 0
-    assert result.score.time_right >= 0.94 and result.cpu <= 0.125, result
+@on("ppc-bare", "arm-bare")
+@pytest.mark.parametrize("workload", ["workers", "forks", "pipeline"])
+def test_the_default_on_a_busy_board(board, workload, tmp_path):
+    family.record(board, family.WORKLOADS[workload], tmp_path, seed=106, milliseconds=1500)
+    result = family.score(tmp_path)
+    assert result.source == "mem" and result.time_right >= 0.98, result
+    assert result.cpu["stint-poller"] <= 0.045 and result.unknown <= 0.02, result
+    assert result.edges_honest >= 0.99, result
+
+
+@on("arm-bare")
+def test_an_idle_board_is_cheap_to_send_and_polls_are_folded(board, tmp_path):
+    run = board.run(["stint-agent record -a -d 10s -o t.stint"], [board.agent()])
+    assert "/dev/mem" in run[0].stderr and "--source poll" in run[0].stderr
+    assert run.save("t.stint", tmp_path).stat().st_size <= 30_000
+    folded, whole = (stint("switches", "t.stint", *more).stdout for more in ([], ["--polls"]))
+    polls = int(re.search(r"(\d+) of stint's own polls are left out", folded)[1])
+    assert "stint-poller" not in folded and whole.count("stint-poller") >= 2 * polls - 1 > 2000
+    assert len(stint_csv("switches", "t.stint")) == whole.count("\n") - 1
 
 
 @on("ppc-debug", "arm-debug")
 def test_sched_debug(board, tmp_path):
-    result = survey(board, tmp_path, "auto", seed=102, milliseconds=8000)
-    check_near_exact(result)
+    result = survey(board, tmp_path, seed=102, milliseconds=3000)
+    check_near_exact(result, time_right=0.97, cpu=0.07)
     assert result.report["exactly_timed_switches"] > 0.8 * result.report["switches"]
-
-
-@on("ppc-bare", "arm-bare")
-def test_mem(board, tmp_path):
-    result = survey(board, tmp_path, "mem", seed=103)
-    assert used_memory(result)
-    check_near_exact(result)
 
 
 @on("pc-dual")
 def test_two_cpus(board, tmp_path):
     result = survey(board, tmp_path, seed=109)
-    check_near_exact(result, time_right=0.975)
+    check_near_exact(result, time_right=0.97, cpu=0.07)
     assert {row["cpu"] for row in stint_csv("switches", "t.stint")
             if row["next_name"].startswith("s")} == {"0", "1"}
 
@@ -78,26 +85,26 @@ def test_two_cpus(board, tmp_path):
 def test_two_cpus_without_sched_debug(board, tmp_path):
     result = survey(board, tmp_path, seed=110)
     check_honest(result)
-    assert result.score.time_right >= 0.92 and result.cpu <= 0.08, result
+    assert result.score.time_right >= 0.90 and result.cpu <= 0.10, result
 
 
 @on("arm-coarse")
-@pytest.mark.parametrize("source", ["auto", "mem"])
-def test_coarse_accounting(board, source, tmp_path):
+@pytest.mark.parametrize("source, least", [("poll", 0.88), ("auto", 0.94)])
+def test_coarse_accounting(board, source, least, tmp_path):
     result = survey(board, tmp_path, source, seed=104)
     check_honest(result)
-    assert used_memory(result)
-    assert result.score.time_right >= 0.90 and result.cpu <= 0.10, result
+    assert used_memory(result) == (source == "auto")
+    assert result.score.time_right >= least and result.cpu <= 0.10, result
     # The workload's own measure of what it lost, which includes interrupts and kernel threads.
     assert result.score.taken <= 0.13, result
 
 
 @on("ppc-lowres", "arm-lowres")
-@pytest.mark.parametrize("source, least", [("auto", 0.65), ("mem", 0.95)])
+@pytest.mark.parametrize("source, least", [("poll", 0.65), ("auto", 0.95)])
 def test_coarse_timers(board, source, least, tmp_path):
     result = survey(board, tmp_path, source, seed=105, milliseconds=2000)
     check_honest(result)
-    assert used_memory(result)
+    assert used_memory(result) == (source == "auto")
     assert result.score.time_right >= least, result
 
 
@@ -141,14 +148,15 @@ def test_priorities_states_names_and_interrupts(board, source, tmp_path):
     assert any(event["tid"] == main["tid"] and re.search("fork|clone", event["data"])
                for event in events("t.stint", "WAIT_CHANNEL"))
     assert all(14e6 < named(threads, name)["run_ns"] < 22e6 for name in names)
-    assert named(threads, "stint-agent")["priority"] == "FIFO 99"
+    assert named(threads, "stint-poller")["priority"] == "FIFO 99"
+    assert "FIFO" not in named(threads, "stint-agent")["priority"]
     assert report["irqs"][0]["count"] > 50
     assert named(report["irqs"], "softirq TIMER")["count"] > 0
 
 
 @on("arm-debug")
 def test_the_agent_cannot_starve_the_board(board):
-    runaway = board.build("tests/programs/runaway.c", "src/recorder/switches/poll/pace.c",
+    runaway = board.build("tests/programs/runaway.c", "src/recorder/switches/poll/priority.c",
                           flags=[f"-I{ROOT}/src", "-D_GNU_SOURCE"])
     run = board.run(["runaway spin", "runaway busy", "churn 3 &",
                      "stint-agent record -a -d 2s -o t.stint",

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from support import ROOT, STINT, named, needs_root, program, refusal, stint, stint_json
+from support import ROOT, STINT, named, needs_root, program, refusal, stint, stint_csv, stint_json
 from truth import truth
 
 RECORDINGS = ROOT / "tests/truth/recordings"
@@ -45,6 +45,7 @@ def test_a_gap_in_a_polled_trace_is_unknown_time(tmp_path):
 
 
 @needs_root
+@pytest.mark.live
 def test_poll_on_this_machine():
     """In a pid namespace, so that whatever else runs here is there but cannot be seen."""
     cpu = str(max(os.sched_getaffinity(0)))
@@ -54,6 +55,19 @@ def test_poll_on_this_machine():
     score = truth.score("trace.stint", "log")
     assert score.time_right > 0.8 and score.runs_seen > 0.9, score
     assert "placed" in stint("report").stdout
+
+
+def test_mem_is_refused_before_dev_mem_is_opened_on_a_64_bit_kernel():
+    done = stint("record", "--source", "mem", "-e", "switches", "--", "true")
+    assert "it needs a 32-bit kernel" in done.stderr
+
+
+def test_text_folds_polls_and_csv_does_not():
+    trace = RECORDINGS / "2.6.35-ppc-bare-mem.stint"
+    folded, whole = (stint("switches", trace, *more).stdout.splitlines()
+                     for more in ([], ["--polls"]))
+    assert "polls are left out" in folded[-1] and len(folded) < len(whole) / 3
+    assert len(whole) == len(stint_csv("switches", trace)) + 1
 
 
 def test_limits_are_refused():

@@ -5,13 +5,13 @@
  *
  * It prints the milliseconds until the priority was lost and, for `busy`, until it came back. */
 #include "base/clock.h"
-#include "recorder/switches/poll/pace.h"
+#include "recorder/switches/poll/priority.h"
 
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
-static void work(struct pace *pace, uint64_t work_ns, unsigned rest_us, bool while_urgent)
+static void work(struct priority_guard *guard, uint64_t work_ns, unsigned rest_us, bool while_urgent)
 {
     uint64_t begin_ns = clock_now_ns();
     while (((syscall(SYS_sched_getscheduler, 0) & 0xff) == SCHED_FIFO) == while_urgent &&
@@ -20,7 +20,7 @@ static void work(struct pace *pace, uint64_t work_ns, unsigned rest_us, bool whi
             continue;
         if (rest_us) {
             usleep(rest_us);
-            pace_judge(pace, clock_now_ns());
+            priority_judge(guard, clock_now_ns());
         }
     }
     printf("%u\n", (unsigned)((clock_now_ns() - begin_ns) / NS_PER_MS));
@@ -28,12 +28,13 @@ static void work(struct pace *pace, uint64_t work_ns, unsigned rest_us, bool whi
 
 int main(int argc, char **argv)
 {
-    struct pace pace;
-    if (argc != 2 || !pace_begin(&pace))
+    struct priority_guard guard;
+    priority_take(&guard);
+    if (argc != 2 || !guard.is_real_time)
         return 1;
     bool sleeps = strcmp(argv[1], "busy") == 0;
-    work(&pace, 2 * NS_PER_MS, sleeps ? 100 : 0, true);
+    work(&guard, 2 * NS_PER_MS, sleeps ? 100 : 0, true);
     if (sleeps)
-        work(&pace, 0, 2000, false);
+        work(&guard, 0, 2000, false);
     return 0;
 }

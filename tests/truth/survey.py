@@ -1,5 +1,6 @@
 #!/usr/bin/python3
-"""Runs the truth workload in a guest under a polling source, and scores the trace.
+"""Scores polling by the log that workload.c keeps of itself. Unlike family.py, this works with
+several CPUs and with coarse accounting.
 
     tests/truth/survey.py ppc-bare path/to/zImage --source mem --seed 11 --keep FOLDER
 
@@ -40,11 +41,9 @@ class Survey:
                 f"{self.period_ns / 1e6:.1f} ms | {self.cpu:.1%}")
 
 
-def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", options="", user="",
-           stacks=False):
+def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", options="", user=""):
     """`load` and `options` are further arguments of the workload and of the agent."""
-    events = "" if stacks else "-e -stacks,-waits"
-    record = f"{user} stint-agent record {events} --source {source} {options}"
+    record = f"{user} stint-agent record -e -stacks,-waits --source {source} {options}"
     run = board.run([f"workload {seed} {milliseconds} log --ready ready {load} &", "await ready",
                      f"{record} -p $0 -d {milliseconds + SETTLING_MS}ms -o t.stint", "wait $0",
                      # The same processes again, to measure the agent's start alone.
@@ -53,14 +52,12 @@ def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", op
                     files=[board.agent(), board.build(truth.SOURCE)], timeout=800)
     trace, log = run.save("t.stint", folder), run.save("log", folder)
     report = stint_json("report", trace)
-    own = next(thread for thread in report["threads"] if thread["tid"] == run[2].pid)
-    # Coarse accounting only samples; there the agent's stints are timed by the monotonic clock.
-    used_ns = own["run_ns"] if board.kind == "coarse" else (run[2].cpu_us - run[6].cpu_us) * 1000
-    if stacks:  # the short run leaves most of their cost to its end, so that cannot be taken off
-        used_ns = own["run_ns"] + named(report["threads"], "stack-sampler")["run_ns"]
+    poller = named(report["threads"], "stint-poller")
+    # Coarse accounting only samples; there the poller's stints are timed by the monotonic clock.
+    used_ns = poller["run_ns"] if board.kind == "coarse" else (run[2].cpu_us - run[6].cpu_us) * 1000
     score = truth.score(trace, log)
     return Survey(score, report, used_ns / report["duration_ns"], run[6].cpu_us,
-                  report["duration_ns"] // own["switches"], run[2])
+                  report["duration_ns"] // poller["switches"], run[2])
 
 
 def main():
@@ -71,7 +68,6 @@ def main():
     parser.add_argument("--milliseconds", type=int, default=3000)
     parser.add_argument("--low-resolution", action="store_true", help="boot with tick timers only")
     parser.add_argument("--brief", action="store_true", help="add short-lived threads")
-    parser.add_argument("--stacks", action="store_true", help="record all the default events")
     parser.add_argument("--nobody", action="store_true", help="record without root")
     parser.add_argument("--options", default="", help="more options for the agent")
     parser.add_argument("--keep", type=Path, help="a folder for BOARD-SOURCE.stint and .log")
@@ -82,8 +78,7 @@ def main():
             board = dataclasses.replace(board, boot_args=guest.LOW_RESOLUTION)
         with tempfile.TemporaryDirectory() as folder:
             result = survey(board, folder, args.source, args.seed, args.milliseconds,
-                            "--brief" * args.brief, args.options, "nobody" * args.nobody,
-                            args.stacks)
+                            "--brief" * args.brief, args.options, "nobody" * args.nobody)
             print(f"| {board} | {args.source} | {result} |", flush=True)
             stem = f"{board.name.removesuffix('-image')}-{args.source}"
             for made, suffix in (("t.stint", "stint"), ("log", "log")) if args.keep else ():

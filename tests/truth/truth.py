@@ -85,10 +85,10 @@ def read_log(text):
     return sorted(spans, key=lambda span: span.begin), names
 
 
-def read_stints(trace):
+def read_stints(switches):
     """Each tid's stints, in time order."""
     stints, last = defaultdict(list), {}
-    for row in stint_csv("switches", trace):
+    for row in switches:
         tid, time = int(row["prev_tid"]), int(row["time_ns"])
         uncertainty = int(row["uncertainty_ns"])
         next_tid, begin, begin_uncertainty = last.get(row["cpu"], (None, 0, 0))
@@ -168,7 +168,7 @@ def judge_edge(run, edge, tracks, blind_ns):
 def score(trace, log, blind_ns=BLIND_NS):
     """`log` is the path of the workload's log."""
     spans, names = read_log(Path(log).read_text())
-    stints = read_stints(trace)
+    stints = read_stints(stint_csv("switches", trace))
     tracks = {tid: Track(stints[tid]) for tid in (*names, UNKNOWN)}
     runs = join_runs(spans)
 

@@ -176,8 +176,8 @@ static void a_thread_without_a_record_is_fitted_into_its_victim(void **state)
     SEE(.tid = 1, .state = ASLEEP, .flags = COUNTED, .run = 400, .sleeps = 1, .preemptions = 1,
         .left = 550);
     SEE(.tid = 2, .state = ASLEEP, .prio = 49, .flags = COUNTED, .run = 100, .sleeps = 1);
-    expect(scene, 2, "250~750-350~650S");
-    expect(scene, 1, "50~950-250~750R 350~650-550S");
+    expect(scene, 2, "250~200-350~200S");
+    expect(scene, 1, "50-250~200R 350~200-550S");
 }
 
 static void one_reading_at_its_end_vouches_for_a_burst(void **state)

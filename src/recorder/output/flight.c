@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "format/chunk.h"
+#include "format/packed_polls.h"
 #include "recorder/output/flight_ring.h"
 #include "recorder/output/trigger.h"
 #include "recorder/recorder.h"
@@ -218,9 +219,17 @@ static void settled(void *self, uint64_t horizon_ns)
     send_news(flight);
 }
 
-static bool admit(void *self, const struct event *record)
+static void show_trigger(void *self, const struct event *record)
 {
     trigger_observe(&((struct flight *)self)->trigger, record);
+}
+
+static bool admit(void *self, const struct event *record)
+{
+    if (record->kind == KIND_PACKED_POLLS)
+        polls_unpack(record, show_trigger, self);
+    else
+        show_trigger(self, record);
     return true;
 }
 

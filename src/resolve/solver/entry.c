@@ -7,29 +7,30 @@
 
 /* One way to lay the entry out. */
 struct fitting {
-    const struct entry *entry;
+    const struct ledger_entry *entry;
     GPtrArray *lanes;
     uint64_t earliest_ns, since_ns;
-    struct piece stints[MOST_BREAKS + 1]; /* the last first */
+    struct solved_stint stints[MOST_BREAKS + 1]; /* the last first */
     unsigned count, breaks;
     uint64_t rest_ns;
     uint64_t inherited_error_ns; /* of the stints that it was laid around */
     bool has_moved, is_guess;
 };
 
-static struct piece stint_of(const struct entry *entry, int cpu, uint64_t begin_ns, uint64_t end_ns)
+static struct solved_stint stint_of(const struct ledger_entry *entry, int cpu, uint64_t begin_ns,
+                                    uint64_t end_ns)
 {
-    return (struct piece){.tid = entry->of.tid,
-                          .pid = entry->of.pid,
-                          .prio = entry->of.prio,
-                          .cpu = cpu,
-                          .begin_ns = begin_ns,
-                          .end_ns = end_ns,
-                          .left_in = STATE_READY};
+    return (struct solved_stint){.tid = entry->of.tid,
+                                 .pid = entry->of.pid,
+                                 .prio = entry->of.prio,
+                                 .cpu = cpu,
+                                 .begin_ns = begin_ns,
+                                 .end_ns = end_ns,
+                                 .left_in = STATE_READY};
 }
 
 /* The most by which an edge can be out when only the entry's bounds are known. */
-static uint64_t doubt_at(const struct entry *entry, uint64_t time_ns)
+static uint64_t doubt_at(const struct ledger_entry *entry, uint64_t time_ns)
 {
     return MAX(distance_ns(time_ns, entry->earliest_ns), distance_ns(time_ns, entry->latest_ns));
 }
@@ -38,9 +39,9 @@ static uint64_t doubt_at(const struct entry *entry, uint64_t time_ns)
  * the former reading missed cannot lie before a stint that had begun by then. */
 static void fit_back(struct fitting *fitting, int cpu, uint64_t at_ns)
 {
-    const struct entry *entry = fitting->entry;
+    const struct ledger_entry *entry = fitting->entry;
     const GArray *lane = fitting->lanes->pdata[cpu];
-    struct room room = lane_room(lane, at_ns - 1);
+    struct lane_room room = lane_room(lane, at_ns - 1);
     for (unsigned rooms = fitting->count; rooms <= MOST_BREAKS; rooms++) {
         uint64_t begin_ns = MAX(room.begin_ns, fitting->earliest_ns);
         uint64_t end_ns = MIN(room.end_ns, at_ns);
@@ -63,15 +64,15 @@ static void fit_back(struct fitting *fitting, int cpu, uint64_t at_ns)
 }
 
 /* The kernel moves a running thread by preempting it with one of its own, at the top priority. */
-static bool is_mover(const struct piece *stint)
+static bool is_mover(const struct solved_stint *stint)
 {
     return stint->pid && stint->prio <= 0 && stint->end_ns - stint->begin_ns < 2 * SNAP_NS;
 }
 
 /* Fits the entry as if `preemptor` had driven the thread to the CPU that it is on now. */
-static struct fitting fit_moved(const struct fitting *start, const struct piece *preemptor)
+static struct fitting fit_moved(const struct fitting *start, const struct solved_stint *preemptor)
 {
-    const struct share *of = &start->entry->of;
+    const struct thread_share *of = &start->entry->of;
     struct fitting fitting = *start;
     fitting.is_guess = !is_mover(preemptor);
     fitting.earliest_ns =
@@ -94,12 +95,12 @@ static unsigned flaws_of(const struct fitting *fitting, unsigned breaks)
 /* Tries as the preemptor each stint on another CPU that has room before it. */
 static void try_moves(const struct fitting *start, unsigned breaks, struct fitting *best)
 {
-    const struct share *of = &start->entry->of;
+    const struct thread_share *of = &start->entry->of;
     unsigned tries = MOST_MOVES_TRIED;
     bool has_rival = false;
     for (int cpu = 0; cpu < (int)start->lanes->len; cpu++) {
         const GArray *lane = start->lanes->pdata[cpu];
-        struct room room = lane_room(lane, of->left_ns);
+        struct lane_room room = lane_room(lane, of->left_ns);
         while (cpu != of->cpu && tries && room.before && room.before->begin_ns > start->since_ns) {
             room = lane_room_before(lane, room);
             tries--;
@@ -117,7 +118,7 @@ static void try_moves(const struct fitting *start, unsigned breaks, struct fitti
 
 static struct fitting fit(const struct fitting *start, unsigned breaks)
 {
-    const struct entry *entry = start->entry;
+    const struct ledger_entry *entry = start->entry;
     struct fitting best = *start;
     fit_back(&best, entry->of.cpu, entry->of.left_ns);
     if (entry->may_have_moved && breaks > start->breaks)
@@ -133,13 +134,13 @@ static struct fitting fit(const struct fitting *start, unsigned breaks)
 
 /* A thread that was runnable at the former update has the first room on its CPU after that, unless
  * it has left by then. The room is empty if there is none. */
-static struct room room_for_first_run(const struct fitting *start)
+static struct lane_room room_for_first_run(const struct fitting *start)
 {
-    const struct entry *entry = start->entry;
+    const struct ledger_entry *entry = start->entry;
     const GArray *lane = start->lanes->pdata[entry->former.cpu];
     uint64_t at_ns = MAX(entry->former.time_ns, start->earliest_ns);
     for (unsigned rooms = 0; entry->former.time_ns && rooms < MOST_BREAKS; rooms++) {
-        struct room room = lane_room(lane, at_ns);
+        struct lane_room room = lane_room(lane, at_ns);
         room.begin_ns = MAX(room.begin_ns, at_ns);
         room.end_ns = MIN(room.end_ns, entry->latest_ns);
         if (room.end_ns > room.begin_ns && !entry_agrees(entry, room.begin_ns, room.end_ns))
@@ -148,18 +149,18 @@ static struct room room_for_first_run(const struct fitting *start)
             break;
         at_ns = room.after->end_ns;
     }
-    return (struct room){0};
+    return (struct lane_room){0};
 }
 
 /* The first run ended in a sleep, or in a move. A move follows a preemption, so the next stint
  * shows when. */
-static void place_first_run(struct fitting *start, struct room room, bool slept)
+static void place_first_run(struct fitting *start, struct lane_room room, bool slept)
 {
-    const struct entry *entry = start->entry;
-    const struct share *of = &entry->of;
+    const struct ledger_entry *entry = start->entry;
+    const struct thread_share *of = &entry->of;
     uint64_t room_ns = room.end_ns - room.begin_ns;
     uint64_t run_ns = MIN(room_ns, of->run_ns);
-    struct piece first = stint_of(entry, entry->former.cpu, room.begin_ns, 0);
+    struct solved_stint first = stint_of(entry, entry->former.cpu, room.begin_ns, 0);
     first.begin_error_ns = entry->former.error_ns;
     if (!entry->is_anchored && of->sleeps + of->preemptions == 1) {
         first.end_error_ns = entry->former.error_ns;
@@ -182,7 +183,7 @@ static void place_first_run(struct fitting *start, struct room room, bool slept)
 }
 
 /* Whether it has the thread begin later than it could have. */
-static bool passes_over(const struct fitting *fitting, struct room room)
+static bool passes_over(const struct fitting *fitting, struct lane_room room)
 {
     if (!fitting->count || fitting->rest_ns)
         return true;
@@ -191,10 +192,11 @@ static bool passes_over(const struct fitting *fitting, struct room room)
 }
 
 /* Shows a switch that was counted but cannot be placed, as a moment of unknown time. */
-static void add_with_break(GArray *lane, const struct entry *entry, struct piece stint, bool slept)
+static void add_with_break(GArray *lane, const struct ledger_entry *entry,
+                           struct solved_stint stint, bool slept)
 {
-    struct piece first = stint;
-    struct piece between = {.tid = TID_UNKNOWN, .cpu = stint.cpu, .left_in = STATE_READY};
+    struct solved_stint first = stint;
+    struct solved_stint between = {.tid = TID_UNKNOWN, .cpu = stint.cpu, .left_in = STATE_READY};
     first.end_ns = between.begin_ns = stint.begin_ns / 2 + stint.end_ns / 2;
     stint.begin_ns = between.end_ns = between.begin_ns + 1;
     first.end_error_ns = stint.begin_error_ns = doubt_at(entry, first.end_ns);
@@ -206,10 +208,10 @@ static void add_with_break(GArray *lane, const struct entry *entry, struct piece
 
 static void bound_errors(struct fitting *fitting, bool is_sure)
 {
-    const struct entry *entry = fitting->entry;
+    const struct ledger_entry *entry = fitting->entry;
     uint64_t error_ns = MAX(entry->of.left_error_ns, fitting->inherited_error_ns);
     for (unsigned i = 0; i < fitting->count; i++) {
-        struct piece *stint = &fitting->stints[i];
+        struct solved_stint *stint = &fitting->stints[i];
         stint->begin_error_ns = MAX(error_ns, is_sure ? 0 : doubt_at(entry, stint->begin_ns));
         stint->end_error_ns = MAX(error_ns, is_sure ? 0 : doubt_at(entry, stint->end_ns));
         if (i == 0 && entry->is_anchored && entry_agrees(entry, stint->end_ns, entry->of.left_ns))
@@ -217,9 +219,10 @@ static void bound_errors(struct fitting *fitting, bool is_sure)
     }
 }
 
-void entry_place(const struct entry *entry, bool departed, GPtrArray *lanes, uint64_t open_ns)
+void entry_place(const struct ledger_entry *entry, bool departed, GPtrArray *lanes,
+                 uint64_t open_ns)
 {
-    const struct share *of = &entry->of;
+    const struct thread_share *of = &entry->of;
     bool ends_asleep = departed && of->sleeps && (of->after != STATE_READY || !of->preemptions);
     bool slept_within = of->sleeps > ends_asleep;
     unsigned breaks = MAX(of->sleeps + of->preemptions, (unsigned)departed) - departed;
@@ -229,7 +232,7 @@ void entry_place(const struct entry *entry, bool departed, GPtrArray *lanes, uin
                             .since_ns = entry->since_ns,
                             .rest_ns = of->run_ns};
     struct fitting fitting = fit(&start, breaks);
-    struct room room = room_for_first_run(&start);
+    struct lane_room room = room_for_first_run(&start);
     bool may_have_left = breaks && (slept_within || entry->may_have_moved);
     if (room.end_ns && (!entry->is_anchored || (may_have_left && passes_over(&fitting, room)))) {
         place_first_run(&start, room, slept_within);
@@ -242,7 +245,7 @@ void entry_place(const struct entry *entry, bool departed, GPtrArray *lanes, uin
     if (ends_asleep)
         fitting.stints[0].left_in = of->after == STATE_READY ? STATE_SLEEPING : of->after;
     for (unsigned i = 0; i < fitting.count; i++) {
-        const struct piece *stint = &fitting.stints[i];
+        const struct solved_stint *stint = &fitting.stints[i];
         if (i == 0 && fitting.breaks < breaks && stint->end_ns - stint->begin_ns > CRUMB_NS)
             add_with_break(lanes->pdata[stint->cpu], entry, *stint, slept_within);
         else

@@ -19,8 +19,9 @@ void ledger_free(struct ledger *ledger);
 
 /* Takes from `interval` the claims that it can place. Call it for each interval in turn, once
  * `next` has come, or with NULL for the last. */
-void ledger_enter(struct ledger *ledger, struct interval *interval, const struct interval *next);
-/* Gives `interval` its pieces, and the states that they imply. Call it for each in turn. */
-void ledger_fill(struct ledger *ledger, struct interval *interval, struct interval *next);
+void ledger_enter(struct ledger *ledger, struct poll_interval *interval,
+                  const struct poll_interval *next);
+/* Gives `interval` its stints, and the states that they imply. Call it for each in turn. */
+void ledger_fill(struct ledger *ledger, struct poll_interval *interval, struct poll_interval *next);
 
 #endif

@@ -4,32 +4,35 @@
 #define MOST_MISSED 256
 
 /* Whether the process ran in the interval although none of its threads is known to have. */
-static bool is_orphaned(const struct interval *interval, const struct share *of)
+static bool is_orphaned(const struct poll_interval *interval, const struct thread_share *of)
 {
-    ARRAY_EACH (struct share, share, interval->shares)
+    ARRAY_EACH (struct thread_share, share, interval->shares)
         if (share->pid == of->pid &&
             (share->ran || share->before == STATE_READY || share->after == STATE_READY))
             return false;
     return interval_pool(interval, of->pid, CPU_NONE);
 }
 
-static bool could_hide_run(const struct interval *interval, const struct share *of)
+static bool could_hide_run(const struct poll_interval *interval, const struct thread_share *of)
 {
-    const struct share *share = interval_share(interval, of->tid);
+    const struct thread_share *share = interval_share(interval, of->tid);
     if (share && (share->ran || share->before == STATE_READY || share->after == STATE_READY))
         return false;
+    if (interval->flags & POLL_BALANCED)
+        return interval->unexplained;
     return interval->end_ns > interval->begin_ns &&
            (interval->flags & POLL_UNTIMED || interval_pool(interval, of->pid, CPU_NONE));
 }
 
-static struct share *mark_run(const struct spreading *spreading, guint at, bool is_certain)
+static struct thread_share *mark_run(const struct spreading *spreading, guint at, bool is_certain)
 {
-    struct interval *interval = spreading->intervals[at];
-    const struct claim *claim = spreading->claim;
-    struct share *share = interval_get_share(interval, &claim->of);
+    struct poll_interval *interval = spreading->intervals[at];
+    const struct run_claim *claim = spreading->claim;
+    struct thread_share *share = interval_get_share(interval, &claim->of);
     share->ran = true;
+    interval->unexplained -= interval->unexplained > 0;
     /* Where it ran is not known, and its time can come only from where its process has some. */
-    const struct pool *pool = interval_pool(interval, share->pid, CPU_NONE);
+    const struct process_time *pool = interval_pool(interval, share->pid, CPU_NONE);
     if (pool && !share->run_ns && !interval_pool(interval, share->pid, share->cpu))
         share->cpu = pool->cpu;
     if (!is_certain)
@@ -44,21 +47,22 @@ static void note_brevity(const struct spreading *spreading)
 {
     unsigned seen = 0;
     for (guint at = spreading->first; at <= spreading->home; at++) {
-        const struct share *share =
+        const struct thread_share *share =
             interval_share(spreading->intervals[at], spreading->claim->of.tid);
         seen += share && share->after == STATE_READY;
     }
     for (guint at = spreading->first; seen && at <= spreading->home; at++) {
-        struct share *share = interval_share(spreading->intervals[at], spreading->claim->of.tid);
+        struct thread_share *share =
+            interval_share(spreading->intervals[at], spreading->claim->of.tid);
         if (share)
             share->brevity = spreading->claim->missed / seen;
     }
 }
 
-static bool is_blocked_after(const struct interval *interval, const struct share *of,
+static bool is_blocked_after(const struct poll_interval *interval, const struct thread_share *of,
                              bool was_blocked)
 {
-    const struct share *share = interval_share(interval, of->tid);
+    const struct thread_share *share = interval_share(interval, of->tid);
     return share ? share->after == STATE_BLOCKED : was_blocked;
 }
 
@@ -66,7 +70,7 @@ static bool is_blocked_after(const struct interval *interval, const struct share
  * to have been blocked most likely ran before that, or else as it ended. */
 static GArray *hiding_places(const struct spreading *spreading, guint last, unsigned missed)
 {
-    const struct share *of = &spreading->claim->of;
+    const struct thread_share *of = &spreading->claim->of;
     GArray *places = g_array_new(false, false, sizeof(guint));
     bool is_blocked = false;
     for (guint at = 0; at <= last; at++) {
@@ -81,10 +85,10 @@ static GArray *hiding_places(const struct spreading *spreading, guint last, unsi
 /* Places the last missed run where the claim says that it ended, and returns its interval. */
 static guint place_last_missed(const struct spreading *spreading)
 {
-    const struct share *of = &spreading->claim->of;
+    const struct thread_share *of = &spreading->claim->of;
     guint at = spreading->home;
     for (guint earlier = at + 1; earlier-- > spreading->first;) {
-        const struct interval *interval = spreading->intervals[earlier];
+        const struct poll_interval *interval = spreading->intervals[earlier];
         if (interval->end_ns + of->left_error_ns < of->left_ns)
             break;
         if (could_hide_run(interval, of) &&
@@ -94,7 +98,7 @@ static guint place_last_missed(const struct spreading *spreading)
             break;
     }
     bool is_orphan = is_orphaned(spreading->intervals[at], of);
-    struct share *share = mark_run(spreading, at, true);
+    struct thread_share *share = mark_run(spreading, at, true);
     share->token = !is_orphan;
     share->doubt_ns = 2 * of->left_error_ns;
     if (share->after != STATE_READY && of->after != STATE_READY)
@@ -106,9 +110,9 @@ static guint place_last_missed(const struct spreading *spreading)
  * the rest are spaced evenly over the intervals that could hide them. */
 void spread_missed(const struct spreading *spreading)
 {
-    const struct share *of = &spreading->claim->of;
-    const struct interval *home = spreading->intervals[spreading->home];
-    const struct share asleep = {.prio = of->prio};
+    const struct thread_share *of = &spreading->claim->of;
+    const struct poll_interval *home = spreading->intervals[spreading->home];
+    const struct thread_share asleep = {.prio = of->prio};
     unsigned missed = MIN(spreading->claim->missed, MOST_MISSED);
     guint last = spreading->home;
     note_brevity(spreading);

@@ -21,7 +21,7 @@ struct solver {
 
 static void free_interval(gpointer data)
 {
-    struct interval *interval = data;
+    struct poll_interval *interval = data;
     g_array_unref(interval->shares);
     g_array_unref(interval->pools);
     g_array_unref(interval->claims);
@@ -33,29 +33,32 @@ struct solver *solver_new(void (*put)(void *context, struct event *event), void 
 {
     struct solver *solver = g_new0(struct solver, 1);
     solver->intervals = g_ptr_array_new_with_free_func(free_interval);
-    solver->writer =
-        (struct switch_writer){put, context, g_array_new(false, false, sizeof(struct cpu_shown)),
-                               g_array_new(false, false, sizeof(struct piece)),
-                               g_array_new(false, false, sizeof(struct piece))};
+    solver->writer = (struct switch_writer){put,
+                                            context,
+                                            g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                                            g_array_new(false, false, sizeof(struct cpu_shown)),
+                                            g_array_new(false, false, sizeof(struct solved_stint)),
+                                            g_array_new(false, false, sizeof(struct solved_stint))};
     return solver;
 }
 
 void solver_free(struct solver *solver)
 {
     g_ptr_array_unref(solver->intervals);
+    g_hash_table_unref(solver->writer.rhythms);
     g_array_unref(solver->writer.cpus);
-    g_array_unref(solver->writer.pieces);
-    g_array_unref(solver->writer.pieces_of_cpu);
+    g_array_unref(solver->writer.stints);
+    g_array_unref(solver->writer.stints_of_cpu);
     g_clear_pointer(&solver->ledger, ledger_free);
     g_free(solver);
 }
 
-static struct interval *interval_at(const struct solver *solver, guint at)
+static struct poll_interval *interval_at(const struct solver *solver, guint at)
 {
     return at < solver->intervals->len ? solver->intervals->pdata[at] : NULL;
 }
 
-static struct interval *newest(const struct solver *solver)
+static struct poll_interval *newest(const struct solver *solver)
 {
     return interval_at(solver, solver->intervals->len - 1);
 }
@@ -70,7 +73,7 @@ static void enter_until(struct solver *solver, guint end)
 /* A claim can reach into the next interval, so the ledger must have filled that too. */
 static void spread_next(struct solver *solver)
 {
-    struct interval **held = (struct interval **)solver->intervals->pdata + solver->first;
+    struct poll_interval **held = (struct poll_interval **)solver->intervals->pdata + solver->first;
     guint end = MIN(solver->spread + 2, solver->intervals->len);
     for (; solver->ledger && solver->filled < end; solver->filled++)
         ledger_fill(solver->ledger, interval_at(solver, solver->filled),
@@ -133,7 +136,7 @@ void solver_flush(struct solver *solver)
 
 uint64_t solver_settled_ns(const struct solver *solver)
 {
-    const struct interval *oldest = interval_at(solver, solver->first);
+    const struct poll_interval *oldest = interval_at(solver, solver->first);
     return oldest ? oldest->begin_ns : UINT64_MAX;
 }
 
@@ -141,7 +144,7 @@ uint64_t solver_settled_ns(const struct solver *solver)
 static void doubt_since_settled(const struct solver *solver)
 {
     for (guint at = solver->intervals->len - 1; at > solver->first; at--) {
-        struct interval *earlier = interval_at(solver, at - 1);
+        struct poll_interval *earlier = interval_at(solver, at - 1);
         if (earlier->flags & (POLL_SETTLED | POLL_STRANGERS))
             break;
         earlier->flags |= POLL_STRANGERS;
@@ -152,7 +155,7 @@ static void take_poll(struct solver *solver, const struct event *record)
 {
     uint64_t end_ns = MIN(record->time_ns, LATEST_NS);
     int cpus = (int)MIN(record->as.poll.other_cpus, CPU_LIMIT - 1) + 1;
-    const struct interval *last = newest(solver);
+    const struct poll_interval *last = newest(solver);
     if (last && (end_ns < last->end_ns || end_ns - last->end_ns > LONGEST_NS || cpus != last->cpus))
         solver_flush(solver);
     solve_ripe(solver);
@@ -160,31 +163,33 @@ static void take_poll(struct solver *solver, const struct event *record)
     if (!last && cpus > 1)
         solver->ledger = ledger_new(cpus);
 
-    struct interval *interval = g_new(struct interval, 1);
+    struct poll_interval *interval = g_new(struct poll_interval, 1);
     *interval =
-        (struct interval){.begin_ns = last ? last->end_ns : end_ns,
-                          .end_ns = end_ns,
-                          .flags = (unsigned)record->as.poll.flags,
-                          .begins_settled = last && last->flags & POLL_SETTLED,
-                          .cpus = cpus,
-                          .own_tid = record->tid,
-                          .own_cpu = last ? last->end_cpu : 0,
-                          .end_cpu = record->cpu > 0 && record->cpu < cpus ? record->cpu : 0,
-                          .late_ns = MIN(record->as.poll.late_ns, LONGEST_NS),
-                          .blur_ns = MIN(record->as.poll.blur_ns, LONGEST_NS),
-                          .shares = g_array_new(false, false, sizeof(struct share)),
-                          .pools = g_array_new(false, false, sizeof(struct pool)),
-                          .claims = g_array_new(false, false, sizeof(struct claim)),
-                          .placed = g_array_new(false, false, sizeof(struct piece))};
+        (struct poll_interval){.begin_ns = last ? last->end_ns : end_ns,
+                               .end_ns = end_ns,
+                               .flags = (unsigned)record->as.poll.flags,
+                               .begins_settled = last && last->flags & POLL_SETTLED,
+                               .cpus = cpus,
+                               .own_tid = record->tid,
+                               .own_cpu = last ? last->end_cpu : 0,
+                               .end_cpu = record->cpu > 0 && record->cpu < cpus ? record->cpu : 0,
+                               .idle_stints = (uint16_t)record->as.poll.idle_stints,
+                               .unexplained = (uint16_t)record->as.poll.unexplained,
+                               .late_ns = MIN(record->as.poll.late_ns, LONGEST_NS),
+                               .blur_ns = MIN(record->as.poll.blur_ns, LONGEST_NS),
+                               .shares = g_array_new(false, false, sizeof(struct thread_share)),
+                               .pools = g_array_new(false, false, sizeof(struct process_time)),
+                               .claims = g_array_new(false, false, sizeof(struct run_claim)),
+                               .placed = g_array_new(false, false, sizeof(struct solved_stint))};
     interval->own_ns = MIN(record->as.poll.own_ns, end_ns - interval->begin_ns);
     interval->stray_ns =
         MIN(record->as.poll.stray_ns, end_ns - interval->begin_ns - interval->own_ns);
     g_ptr_array_add(solver->intervals, interval);
     if (!last)
         return;
-    ARRAY_EACH (struct share, former, last->shares) {
+    ARRAY_EACH (struct thread_share, former, last->shares) {
         if (former->after == STATE_READY) {
-            struct share *share = interval_add_share(interval, former);
+            struct thread_share *share = interval_add_share(interval, former);
             share->before = share->after = STATE_READY;
         }
     }
@@ -192,10 +197,10 @@ static void take_poll(struct solver *solver, const struct event *record)
         doubt_since_settled(solver);
 }
 
-static struct claim claim_of(const struct interval *interval, const struct event *record,
-                             uint64_t run_ns, uint64_t earlier_ns)
+static struct run_claim claim_of(const struct poll_interval *interval, const struct event *record,
+                                 uint64_t run_ns, uint64_t earlier_ns)
 {
-    return (struct claim){
+    return (struct run_claim){
         .of = {.tid = record->tid,
                .pid = record->tid,
                .cpu = record->cpu > 0 && record->cpu < interval->cpus ? record->cpu : 0,
@@ -204,13 +209,13 @@ static struct claim claim_of(const struct interval *interval, const struct event
     };
 }
 
-static void take_thread(struct interval *interval, const struct event *record)
+static void take_thread(struct poll_interval *interval, const struct event *record)
 {
     uint64_t flags = record->as.poll_thread.flags;
     uint64_t state = record->as.poll_thread.state;
-    struct claim claim = claim_of(interval, record, record->as.poll_thread.run_ns,
-                                  record->as.poll_thread.earlier_ns);
-    struct share *seen = &claim.of;
+    struct run_claim claim = claim_of(interval, record, record->as.poll_thread.run_ns,
+                                      record->as.poll_thread.earlier_ns);
+    struct thread_share *seen = &claim.of;
     seen->pid = (int32_t)((uint32_t)record->tid - (uint32_t)record->as.poll_thread.pid_below);
     seen->prio = (int16_t)record->as.poll_thread.prio;
     seen->after = state >= STATE_READY && state < STATE_COUNT ? (uint8_t)state : STATE_SLEEPING;
@@ -225,7 +230,7 @@ static void take_thread(struct interval *interval, const struct event *record)
         seen->left_error_ns = MIN(record->as.poll_thread.left_error_ns, LONGEST_NS);
     }
 
-    struct share *share = interval_get_share(interval, seen);
+    struct thread_share *share = interval_get_share(interval, seen);
     share->has_moved = share->cpu != seen->cpu;
     share->cpu = seen->cpu;
     share->prio = seen->prio;
@@ -244,7 +249,7 @@ static void take_thread(struct interval *interval, const struct event *record)
 
 void solver_push(struct solver *solver, const struct event *record)
 {
-    struct interval *interval = newest(solver);
+    struct poll_interval *interval = newest(solver);
     if (record->kind == KIND_POLL) {
         take_poll(solver, record);
     } else if (!interval || record->tid <= 0 || record->tid == interval->own_tid) {
@@ -253,9 +258,13 @@ void solver_push(struct solver *solver, const struct event *record)
         interval->flags |= POLL_STRANGERS;
     } else if (record->kind == KIND_POLL_THREAD) {
         take_thread(interval, record);
+    } else if (record->kind == KIND_POLL_LAST_STINT) {
+        ARRAY_EACH (struct run_claim, claim, interval->claims)
+            if (claim->of.tid == record->tid)
+                claim->of.last_stint_ns = MIN(record->as.poll_last_stint.run_ns, LONGEST_NS);
     } else {
-        struct claim claim = claim_of(interval, record, record->as.poll_process.run_ns,
-                                      record->as.poll_process.earlier_ns);
+        struct run_claim claim = claim_of(interval, record, record->as.poll_process.run_ns,
+                                          record->as.poll_process.earlier_ns);
         claim.of.tid = TID_UNKNOWN;
         g_array_append_val(interval->claims, claim);
     }

@@ -14,8 +14,8 @@ struct solver;
 struct solver *solver_new(void (*put)(void *context, struct event *event), void *context);
 void solver_free(struct solver *solver);
 
-/* Takes a POLL, POLL_THREAD or POLL_PROCESS. Results lag by half a second, since a later poll can
- * still add to an interval. */
+/* Takes a POLL, or one of the kinds that follow it. Results lag by half a second, since a later
+ * poll can still add to an interval. */
 void solver_push(struct solver *solver, const struct event *record);
 
 /* No later result is earlier than this; UINT64_MAX if nothing is held. */

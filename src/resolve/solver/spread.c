@@ -4,32 +4,32 @@
  * read only in turn, or of a thread on another CPU, which the kernel accounts for only at ticks. */
 #include "resolve/solver/interval.h"
 
-static bool is_of(const struct share *share, const struct claim *claim)
+static bool is_of(const struct thread_share *share, const struct run_claim *claim)
 {
     return claim->of.tid == TID_UNKNOWN ? share->pid == claim->of.pid : share->tid == claim->of.tid;
 }
 
-static bool was_ready_before(const struct interval *interval, const struct claim *claim)
+static bool was_ready_before(const struct poll_interval *interval, const struct run_claim *claim)
 {
-    ARRAY_EACH (struct share, share, interval->shares)
+    ARRAY_EACH (struct thread_share, share, interval->shares)
         if (is_of(share, claim) && share->before == STATE_READY)
             return true;
     return false;
 }
 
 /* Whether it may have been running at the poll before, on a CPU that the poll did not interrupt. */
-static bool may_lag(const struct interval *interval, const struct claim *claim)
+static bool may_lag(const struct poll_interval *interval, const struct run_claim *claim)
 {
     return interval->cpus > 1 && (was_ready_before(interval, claim) || !interval->begins_settled);
 }
 
 /* Where only one thread wanted a CPU, the polls show when it ran, however late its time came. */
-static uint64_t doubt_in(const struct spreading *spreading, const struct interval *interval,
+static uint64_t doubt_in(const struct spreading *spreading, const struct poll_interval *interval,
                          int cpu)
 {
     unsigned own = 0;
     unsigned rivals = 0;
-    ARRAY_EACH (struct share, share, interval->shares) {
+    ARRAY_EACH (struct thread_share, share, interval->shares) {
         if (share->cpu == cpu && (share->before == STATE_READY || share->after == STATE_READY))
             ++*(is_of(share, spreading->claim) ? &own : &rivals);
     }
@@ -37,7 +37,8 @@ static uint64_t doubt_in(const struct spreading *spreading, const struct interva
     return spreading->doubt_ns + (is_plain ? 0 : spreading->lag_ns);
 }
 
-static guint first_reached(struct interval **intervals, guint home, const struct claim *claim)
+static guint first_reached(struct poll_interval **intervals, guint home,
+                           const struct run_claim *claim)
 {
     guint first = home;
     while (first > 0 && intervals[first]->begin_ns > claim->since_ns)
@@ -50,10 +51,14 @@ static guint first_reached(struct interval **intervals, guint home, const struct
 }
 
 /* What was run on a CPU before a poll there is in what that poll read. */
-static uint64_t room_in(const struct spreading *spreading, const struct interval *interval, int cpu)
+static uint64_t room_in(const struct spreading *spreading, const struct poll_interval *interval,
+                        int cpu)
 {
     bool was_counted = interval->end_ns <= spreading->claim->since_ns && cpu == interval->end_cpu;
-    return was_counted ? 0 : interval_free_ns(interval, cpu);
+    /* Where every switch is counted, a late run can lie only where some were not explained. */
+    bool is_closed = interval->flags & POLL_BALANCED && !interval->unexplained &&
+                     spreading->first < spreading->home;
+    return was_counted || is_closed ? 0 : interval_free_ns(interval, cpu);
 }
 
 static uint64_t take(struct spreading *spreading, guint at, uint64_t room_ns)
@@ -70,11 +75,11 @@ static uint64_t take(struct spreading *spreading, guint at, uint64_t room_ns)
 
 static void offer_to_pool(struct spreading *spreading, guint at, int cpu)
 {
-    struct interval *interval = spreading->intervals[at];
-    struct pool added = {spreading->claim->of.pid, cpu,
-                         take(spreading, at, room_in(spreading, interval, cpu)),
-                         doubt_in(spreading, interval, cpu)};
-    struct pool *pool = interval_pool(interval, added.pid, cpu);
+    struct poll_interval *interval = spreading->intervals[at];
+    struct process_time added = {spreading->claim->of.pid, cpu,
+                                 take(spreading, at, room_in(spreading, interval, cpu)),
+                                 doubt_in(spreading, interval, cpu)};
+    struct process_time *pool = interval_pool(interval, added.pid, cpu);
     if (pool)
         pool->run_ns += added.run_ns;
     else if (added.run_ns)
@@ -83,9 +88,9 @@ static void offer_to_pool(struct spreading *spreading, guint at, int cpu)
 
 static void offer_to_process(struct spreading *spreading, guint at, bool only_if_ready)
 {
-    const struct interval *interval = spreading->intervals[at];
+    const struct poll_interval *interval = spreading->intervals[at];
     bool has_thread = false;
-    ARRAY_EACH (struct share, share, interval->shares) {
+    ARRAY_EACH (struct thread_share, share, interval->shares) {
         if (is_of(share, spreading->claim) && (!only_if_ready || is_ready_throughout(share))) {
             offer_to_pool(spreading, at, share->cpu);
             has_thread = true;
@@ -99,23 +104,23 @@ static void offer_to_process(struct spreading *spreading, guint at, bool only_if
  */
 static void offer_where_polled(struct spreading *spreading)
 {
-    const struct interval *home = spreading->intervals[spreading->home];
-    ARRAY_EACH (struct share, share, home->shares)
+    const struct poll_interval *home = spreading->intervals[spreading->home];
+    ARRAY_EACH (struct thread_share, share, home->shares)
         if (is_of(share, spreading->claim) && share->cpu == home->end_cpu)
             offer_to_pool(spreading, spreading->home, share->cpu);
 }
 
 static void offer(struct spreading *spreading, guint at, bool only_if_ready)
 {
-    struct interval *interval = spreading->intervals[at];
-    const struct share *of = &spreading->claim->of;
+    struct poll_interval *interval = spreading->intervals[at];
+    const struct thread_share *of = &spreading->claim->of;
     if (!spreading->rest_ns)
         return;
     if (of->tid == TID_UNKNOWN) {
         offer_to_process(spreading, at, only_if_ready);
         return;
     }
-    struct share *share = interval_share(interval, of->tid);
+    struct thread_share *share = interval_share(interval, of->tid);
     if (only_if_ready && (!share || !is_ready_throughout(share)))
         return;
     /* A thread that had no room where it was last seen must have moved since. */
@@ -127,6 +132,11 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
         uint64_t from_ns = interval_opens_ns(interval, cpu) + (share ? share->run_ns : 0);
         room_ns = MIN(room_ns, spreading->left_ns - MIN(from_ns, spreading->left_ns));
     }
+    /* With room for only some of its switches, the interval of its last stint has no other. */
+    if (interval->flags & POLL_BALANCED && spreading->first < spreading->home &&
+        of->last_stint_ns && spreading->rest_ns == of->run_ns &&
+        interval->unexplained < of->sleeps + of->preemptions)
+        room_ns = MIN(room_ns, of->last_stint_ns);
     uint64_t taken_ns = take(spreading, at, room_ns);
     if (!taken_ns)
         return;
@@ -143,8 +153,8 @@ static void offer(struct spreading *spreading, guint at, bool only_if_ready)
 static void offer_half_where_woken(struct spreading *spreading)
 {
     for (guint at = spreading->home; at-- > spreading->first;) {
-        const struct interval *interval = spreading->intervals[at];
-        ARRAY_EACH (struct share, share, interval->shares) {
+        const struct poll_interval *interval = spreading->intervals[at];
+        ARRAY_EACH (struct thread_share, share, interval->shares) {
             if (!is_of(share, spreading->claim) || share->before == STATE_READY ||
                 share->after != STATE_READY || share->run_ns ||
                 interval_pool(interval, share->pid, share->cpu))
@@ -162,14 +172,14 @@ static void offer_half_where_woken(struct spreading *spreading)
  * seems to have been free, or else in the middle, which is never far off. */
 static guint likely_end(const struct spreading *spreading)
 {
-    const struct share *of = &spreading->claim->of;
+    const struct thread_share *of = &spreading->claim->of;
     if (of->after == STATE_READY || spreading->intervals[0]->cpus > 1 ||
         was_ready_before(spreading->intervals[spreading->home], spreading->claim))
         return spreading->home;
     for (guint at = spreading->home + 1; at-- > spreading->first;) {
-        const struct interval *interval = spreading->intervals[at];
+        const struct poll_interval *interval = spreading->intervals[at];
         uint64_t wanted_ns = MIN(of->run_ns, interval->end_ns - interval->begin_ns) / 2;
-        ARRAY_EACH (struct share, share, interval->shares)
+        ARRAY_EACH (struct thread_share, share, interval->shares)
             if ((is_of(share, spreading->claim) && share->after == STATE_READY) ||
                 (is_ready_throughout(share) && interval_free_ns(interval, 0) > wanted_ns))
                 return at;
@@ -180,11 +190,11 @@ static guint likely_end(const struct spreading *spreading)
 /* A thread was runnable between the parts of one run, and after it if it never slept. */
 static void join_up(const struct spreading *spreading)
 {
-    const struct share *of = &spreading->claim->of;
+    const struct thread_share *of = &spreading->claim->of;
     bool stayed = of->after == STATE_READY && !of->sleeps;
     guint end = stayed ? MAX(spreading->highest, spreading->home) : spreading->highest;
     for (guint at = spreading->lowest; at <= end; at++) {
-        struct share *share = interval_get_share(spreading->intervals[at], of);
+        struct thread_share *share = interval_get_share(spreading->intervals[at], of);
         if (at > spreading->lowest)
             share->before = STATE_READY;
         if (at < end)
@@ -192,7 +202,7 @@ static void join_up(const struct spreading *spreading)
         else if (share->after != STATE_READY && of->after != STATE_READY)
             share->after = of->after;
     }
-    struct share *last = interval_share(spreading->intervals[spreading->highest], of->tid);
+    struct thread_share *last = interval_share(spreading->intervals[spreading->highest], of->tid);
     last->left_ns = spreading->left_ns;
     last->left_error_ns = of->left_error_ns;
     if (spreading->lowest == spreading->highest &&
@@ -200,23 +210,24 @@ static void join_up(const struct spreading *spreading)
         last->counted = of->counted;
         last->sleeps = of->sleeps;
         last->preemptions = of->preemptions;
+        last->last_stint_ns = of->last_stint_ns;
     }
 }
 
 /* A process that had been quiet was found running: by the one thread that is runnable now. */
 static void backdate_runnable(const struct spreading *spreading)
 {
-    struct share runnable = {0};
+    struct thread_share runnable = {0};
     guint found = spreading->highest + 1;
     while (!runnable.tid && found > spreading->lowest) {
-        ARRAY_EACH (struct share, share, spreading->intervals[found - 1]->shares)
+        ARRAY_EACH (struct thread_share, share, spreading->intervals[found - 1]->shares)
             if (is_of(share, spreading->claim) && share->before != STATE_READY &&
                 share->after == STATE_READY)
                 runnable = *share;
         found--;
     }
     for (guint at = found; runnable.tid && at > spreading->lowest; at--) {
-        struct interval *earlier = spreading->intervals[at - 1];
+        struct poll_interval *earlier = spreading->intervals[at - 1];
         if (interval_share(earlier, runnable.tid))
             return;
         interval_share(spreading->intervals[at], runnable.tid)->before = STATE_READY;
@@ -224,11 +235,48 @@ static void backdate_runnable(const struct spreading *spreading)
     }
 }
 
+/* If it had as many stints as it has been given intervals, then it had one in each. */
+static void count_parts(const struct spreading *spreading)
+{
+    const struct thread_share *of = &spreading->claim->of;
+    unsigned parts = 0;
+    for (guint at = spreading->lowest; at <= spreading->highest; at++)
+        parts += interval_share(spreading->intervals[at], of->tid)->run_ns != 0;
+    if (!(spreading->intervals[spreading->home]->flags & POLL_BALANCED) || parts < 2 ||
+        parts != of->sleeps + of->preemptions || of->sleeps > (of->after != STATE_READY))
+        return;
+    for (guint at = spreading->lowest; at <= spreading->highest; at++) {
+        struct thread_share *share = interval_share(spreading->intervals[at], of->tid);
+        share->counted = share->run_ns;
+        share->sleeps = at == spreading->highest ? of->sleeps : 0;
+        share->preemptions = share->run_ns && !share->sleeps;
+    }
+}
+
+/* A late claim explains a switch in each interval that it went to, and its other switches in the
+ * latest that lack some. */
+static void explain_switches(const struct spreading *spreading)
+{
+    const struct thread_share *of = &spreading->claim->of;
+    unsigned switches = spreading->first < spreading->home ? of->sleeps + of->preemptions : 0;
+    for (int pass = 0; pass < 2; pass++) {
+        for (guint at = spreading->highest + 1; switches && at-- > spreading->lowest;) {
+            struct poll_interval *interval = spreading->intervals[at];
+            const struct thread_share *share = interval_share(interval, of->tid);
+            unsigned explained =
+                share->run_ns ? MIN(interval->unexplained, pass ? switches : 1) : 0;
+            interval->unexplained -= explained;
+            switches -= explained;
+        }
+    }
+}
+
 /* The counts are of all that the thread did since it was last asleep. */
 static void vouch_for_burst(const struct spreading *spreading)
 {
     for (guint at = spreading->highest + 1; at-- > 0;) {
-        struct share *share = interval_share(spreading->intervals[at], spreading->claim->of.tid);
+        struct thread_share *share =
+            interval_share(spreading->intervals[at], spreading->claim->of.tid);
         if (!share || share->is_one_burst)
             return;
         share->is_one_burst = true;
@@ -239,9 +287,9 @@ static void vouch_for_burst(const struct spreading *spreading)
 
 static void spread_time(struct spreading *spreading)
 {
-    struct interval **intervals = spreading->intervals;
-    const struct interval *home = intervals[spreading->home];
-    const struct share *of = &spreading->claim->of;
+    struct poll_interval **intervals = spreading->intervals;
+    const struct poll_interval *home = intervals[spreading->home];
+    const struct thread_share *of = &spreading->claim->of;
     uint64_t slack_ns = SNAP_NS + of->left_error_ns;
     uint64_t begin_ns = MIN(intervals[spreading->first]->begin_ns, spreading->claim->since_ns);
     if (of->left_ns <= intervals[spreading->last]->end_ns + slack_ns &&
@@ -272,6 +320,8 @@ static void spread_time(struct spreading *spreading)
         return;
     }
     join_up(spreading);
+    count_parts(spreading);
+    explain_switches(spreading);
     if (is_one_run)
         vouch_for_burst(spreading);
 }
@@ -286,7 +336,7 @@ enum turn {
     TURNS
 };
 
-static enum turn turn_of(const struct claim *claim, const struct interval *home)
+static enum turn turn_of(const struct run_claim *claim, const struct poll_interval *home)
 {
     if (claim->missed)
         return TURN_MISSED;
@@ -299,21 +349,21 @@ static enum turn turn_of(const struct claim *claim, const struct interval *home)
 
 static gint by_length(gconstpointer one, gconstpointer other)
 {
-    uint64_t one_ns = ((const struct claim *)one)->of.run_ns;
-    uint64_t other_ns = ((const struct claim *)other)->of.run_ns;
+    uint64_t one_ns = ((const struct run_claim *)one)->of.run_ns;
+    uint64_t other_ns = ((const struct run_claim *)other)->of.run_ns;
     return one_ns < other_ns ? -1 : one_ns > other_ns;
 }
 
-void spread_claims(struct interval **intervals, guint count, guint at)
+void spread_claims(struct poll_interval **intervals, guint count, guint at)
 {
-    struct interval *home = intervals[at];
+    struct poll_interval *home = intervals[at];
     /* If others ran while the poll was under way, it saw a little of the next interval. */
     bool spills = at + 1 < count && (home->cpus > 1 || intervals[at + 1]->blur_ns);
     if (spills && intervals[at + 1]->blur_ns > home->blur_ns)
         home->spilled_ns = intervals[at + 1]->blur_ns;
     g_array_sort(home->claims, by_length);
     for (enum turn turn = 0; turn < TURNS && home->begin_ns < home->end_ns; turn++) {
-        ARRAY_EACH (struct claim, claim, home->claims) {
+        ARRAY_EACH (struct run_claim, claim, home->claims) {
             if (turn_of(claim, home) != turn)
                 continue;
             struct spreading spreading = {.intervals = intervals,

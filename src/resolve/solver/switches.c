@@ -7,8 +7,8 @@ static struct cpu_shown *cpu_shown(const struct switch_writer *writer, int cpu)
 }
 
 /* The thread woke between the two times, and most likely at `time_ns`. Nobody saw who woke it. */
-static void write_wakeup(const struct switch_writer *writer, struct share *share, uint64_t time_ns,
-                         uint64_t earliest_ns, uint64_t latest_ns)
+static void write_wakeup(const struct switch_writer *writer, struct thread_share *share,
+                         uint64_t time_ns, uint64_t earliest_ns, uint64_t latest_ns)
 {
     struct event event = event_make(KIND_WAKEUP, time_ns, CPU_NONE, TID_UNKNOWN);
     event.as.wakeup.woken_tid = share->tid;
@@ -18,7 +18,8 @@ static void write_wakeup(const struct switch_writer *writer, struct share *share
     share->shown = STATE_READY;
 }
 
-static void write_switch(const struct switch_writer *writer, int cpu, const struct piece *next)
+static void write_switch(const struct switch_writer *writer, int cpu,
+                         const struct solved_stint *next)
 {
     struct cpu_shown *shown = cpu_shown(writer, cpu);
     int prio = next->share ? next->share->prio : next->tid == TID_IDLE ? PRIO_NORMAL : PRIO_UNKNOWN;
@@ -42,32 +43,43 @@ static void write_switch(const struct switch_writer *writer, int cpu, const stru
     shown->error_ns = MAX(next->end_error_ns, carried_ns);
 }
 
-/* A thread gets a CPU that is idle, or takes it from another, as soon as it wakes. If the last one
- * left of its own accord, this one may have been waiting. `asleep_ns` is when it was last not. */
-static void wake_for(const struct switch_writer *writer, int cpu, const struct piece *piece,
-                     uint64_t asleep_ns)
+/* The time before which a wakeup of the share's thread cannot be put, given the first `count`
+ * stints: it was running itself, or it would have taken its CPU from what ran there. */
+static uint64_t asleep_since(const GArray *stints, guint count, const struct thread_share *share)
 {
-    const struct cpu_shown *shown = cpu_shown(writer, cpu);
-    uint64_t doubt_ns = piece->begin_error_ns;
-    uint64_t earliest_ns = MIN(shown->calm_ns, piece->begin_ns);
-    if (shown->tid == TID_IDLE ||
-        (shown->left_in == STATE_READY && shown->prio > piece->share->prio))
-        earliest_ns = piece->begin_ns;
-    uint64_t time_ns = piece->begin_ns;
-    if (shown->left_in != STATE_READY)
-        time_ns = CLAMP(earliest_ns / 2 + time_ns / 2, asleep_ns, time_ns);
-    write_wakeup(writer, piece->share, time_ns, earliest_ns - MIN(doubt_ns, earliest_ns),
-                 piece->begin_ns + doubt_ns);
+    while (count-- > 0) {
+        const struct solved_stint *stint = &g_array_index(stints, struct solved_stint, count);
+        bool is_less_urgent = stint->share
+                                  ? stint->tid > 0 && rank_of(stint->share) > rank_of(share)
+                                  : stint->tid == TID_IDLE;
+        if (stint->share == share || (is_less_urgent && stint->cpu == share->cpu))
+            return stint->end_ns + (stint->share == share);
+    }
+    return 0;
 }
 
-/* The time before which a wakeup of the share's thread cannot be put, given the first `count`. */
-static uint64_t asleep_since(const struct interval *interval, const GArray *pieces, guint count,
-                             const struct share *share)
+/* A thread gets a CPU that is idle, or takes it from another, as soon as it wakes. If the last one
+ * left of its own accord, this one may have been waiting. */
+static void wake_for(const struct switch_writer *writer, const struct poll_interval *interval,
+                     guint at)
 {
-    while (count-- > 0)
-        if (g_array_index(pieces, struct piece, count).share == share)
-            return g_array_index(pieces, struct piece, count).end_ns + 1;
-    return interval->begin_ns + 1;
+    const struct solved_stint *stint = &g_array_index(writer->stints, struct solved_stint, at);
+    const struct cpu_shown *shown = cpu_shown(writer, stint->cpu);
+    uint64_t asleep_ns = MIN(asleep_since(writer->stints, at, stint->share), stint->begin_ns);
+    uint64_t doubt_ns = stint->begin_error_ns;
+    uint64_t earliest_ns = CLAMP(shown->calm_ns, asleep_ns, stint->begin_ns);
+    if (shown->tid == TID_IDLE ||
+        (shown->left_in == STATE_READY && shown->prio > stint->share->prio))
+        earliest_ns = stint->begin_ns;
+    uint64_t time_ns = stint->begin_ns;
+    if (shown->left_in != STATE_READY)
+        time_ns = MIN(MAX(earliest_ns / 2 + time_ns / 2, MAX(asleep_ns, interval->begin_ns + 1)),
+                      time_ns);
+    rhythms_note_wakeup(writer->rhythms, stint->tid, time_ns,
+                        earliest_ns == stint->begin_ns && !stint->begin_is_guess &&
+                            !stint->share->guessed && !stint->share->doubt_ns);
+    write_wakeup(writer, stint->share, time_ns, earliest_ns - MIN(doubt_ns, earliest_ns),
+                 stint->begin_ns + doubt_ns);
 }
 
 static bool is_on_cpu(const struct switch_writer *writer, int32_t tid)
@@ -79,17 +91,21 @@ static bool is_on_cpu(const struct switch_writer *writer, int32_t tid)
 }
 
 /* Changes of state that came with no switch. */
-static void write_states(const struct switch_writer *writer, const struct interval *interval)
+static void write_states(const struct switch_writer *writer, const struct poll_interval *interval)
 {
-    ARRAY_EACH (struct share, share, interval->shares) {
+    ARRAY_EACH (struct thread_share, share, interval->shares) {
         const struct cpu_shown *shown = cpu_shown(writer, share->cpu);
+        if (share->after == STATE_DEAD)
+            g_hash_table_remove(writer->rhythms, GINT_TO_POINTER(share->tid));
         if (share->shown == share->after || share->tid == TID_UNKNOWN ||
             is_on_cpu(writer, share->tid))
             continue;
         uint64_t time_ns = MIN(shown->calm_ns, interval->end_ns) / 2 + interval->end_ns / 2;
-        time_ns = MAX(time_ns, asleep_since(interval, writer->pieces, writer->pieces->len, share));
+        time_ns = MAX(time_ns, interval->begin_ns + 1);
+        time_ns = MAX(time_ns, asleep_since(writer->stints, writer->stints->len, share));
         time_ns = MIN(time_ns, interval->end_ns);
         if (share->after == STATE_READY) {
+            rhythms_note_wakeup(writer->rhythms, share->tid, time_ns, false);
             write_wakeup(writer, share, time_ns, shown->calm_ns, interval->end_ns);
             continue;
         }
@@ -102,46 +118,45 @@ static void write_states(const struct switch_writer *writer, const struct interv
 }
 
 /* A thread that moves must be off one CPU before it is on the other. */
-static void release(const struct switch_writer *writer, const struct interval *interval,
-                    const struct piece *piece)
+static void release(const struct switch_writer *writer, const struct poll_interval *interval,
+                    const struct solved_stint *stint)
 {
     for (int cpu = 0; cpu < interval->cpus; cpu++) {
-        struct piece idle = {.tid = TID_IDLE,
-                             .begin_ns = piece->begin_ns,
-                             .begin_error_ns = interval->end_ns - interval->begin_ns,
-                             .left_in = STATE_READY};
-        if (cpu != piece->cpu && cpu_shown(writer, cpu)->tid == piece->tid)
+        struct solved_stint idle = {.tid = TID_IDLE,
+                                    .begin_ns = stint->begin_ns,
+                                    .begin_error_ns = interval->end_ns - interval->begin_ns,
+                                    .left_in = STATE_READY};
+        if (cpu != stint->cpu && cpu_shown(writer, cpu)->tid == stint->tid)
             write_switch(writer, cpu, &idle);
     }
 }
 
-static void write_pieces(struct switch_writer *writer, const struct interval *interval)
+static void write_stints(struct switch_writer *writer, const struct poll_interval *interval)
 {
-    ARRAY_EACH (struct piece, piece, writer->pieces) {
-        struct cpu_shown *shown = cpu_shown(writer, piece->cpu);
-        struct share *share = piece->share;
-        if (piece->tid > 0 && piece->tid != shown->tid)
-            release(writer, interval, piece);
-        if (share && share->shown != STATE_READY && piece->tid > 0 && piece->tid != shown->tid)
-            wake_for(writer, piece->cpu, piece,
-                     MIN(asleep_since(interval, writer->pieces, piece_at, share), piece->begin_ns));
-        write_switch(writer, piece->cpu, piece);
+    ARRAY_EACH (struct solved_stint, stint, writer->stints) {
+        struct cpu_shown *shown = cpu_shown(writer, stint->cpu);
+        struct thread_share *share = stint->share;
+        if (stint->tid > 0 && stint->tid != shown->tid)
+            release(writer, interval, stint);
+        if (share && share->shown != STATE_READY && stint->tid > 0 && stint->tid != shown->tid)
+            wake_for(writer, interval, stint_at);
+        write_switch(writer, stint->cpu, stint);
         if (share)
-            share->shown = piece->left_in;
-        if (piece->tid == TID_IDLE && piece->end_ns < interval->end_ns)
-            shown->calm_ns = piece->begin_ns;
+            share->shown = stint->left_in;
+        if (stint->tid == TID_IDLE && stint->end_ns < interval->end_ns)
+            shown->calm_ns = stint->begin_ns;
     }
 }
 
 static gint by_begin(gconstpointer one, gconstpointer other)
 {
-    uint64_t one_ns = ((const struct piece *)one)->begin_ns;
-    uint64_t other_ns = ((const struct piece *)other)->begin_ns;
+    uint64_t one_ns = ((const struct solved_stint *)one)->begin_ns;
+    uint64_t other_ns = ((const struct solved_stint *)other)->begin_ns;
     return one_ns < other_ns ? -1 : one_ns > other_ns;
 }
 
-void switches_write(struct switch_writer *writer, struct interval *interval,
-                    const struct interval *next)
+void switches_write(struct switch_writer *writer, struct poll_interval *interval,
+                    const struct poll_interval *next)
 {
     struct cpu_shown unknown = {
         .tid = TID_UNKNOWN, .prio = PRIO_UNKNOWN, .calm_ns = interval->begin_ns};
@@ -149,17 +164,18 @@ void switches_write(struct switch_writer *writer, struct interval *interval,
         g_array_append_val(writer->cpus, unknown);
     for (int cpu = 0; cpu < interval->cpus; cpu++)
         attribute_cpu(interval, next, cpu, &cpu_shown(writer, cpu)->tail_tid);
+    rhythms_predict(writer->rhythms, interval);
     /* Of a thread that was not runnable, the state may have been any. */
-    ARRAY_EACH (struct share, share, interval->shares)
+    ARRAY_EACH (struct thread_share, share, interval->shares)
         share->shown = share->before == STATE_READY ? STATE_READY : STATE_UNKNOWN;
-    g_array_set_size(writer->pieces, 0);
+    g_array_set_size(writer->stints, 0);
     for (int cpu = 0; cpu < interval->cpus; cpu++) {
-        arrange_cpu(interval, cpu, writer->pieces_of_cpu);
-        g_array_append_vals(writer->pieces, writer->pieces_of_cpu->data,
-                            writer->pieces_of_cpu->len);
+        arrange_cpu(interval, cpu, writer->stints_of_cpu);
+        g_array_append_vals(writer->stints, writer->stints_of_cpu->data,
+                            writer->stints_of_cpu->len);
     }
-    g_array_sort(writer->pieces, by_begin);
-    write_pieces(writer, interval);
+    g_array_sort(writer->stints, by_begin);
+    write_stints(writer, interval);
     write_states(writer, interval);
     ARRAY_EACH (struct cpu_shown, shown, writer->cpus)
         if (interval->flags & POLL_SETTLED || shown->tid == TID_IDLE)

@@ -4,7 +4,7 @@
 #include "base/duration.h"
 #include "base/file.h"
 #include "linux/thread_counters.h"
-#include "recorder/switches/poll/pace.h"
+#include "recorder/switches/poll/priority.h"
 
 #include <string.h>
 
@@ -51,7 +51,7 @@ bool poll_abilities_measure(struct poll_abilities *abilities, struct error *erro
 {
     char text[64];
     uint64_t run_ns;
-    struct pace pace;
+    struct former_priority former;
     memset(abilities, 0, sizeof *abilities);
     if (file_read_text("/proc/loadavg", text, sizeof text) <= 0)
         return error_set_errno(error, "cannot read /proc/loadavg");
@@ -60,10 +60,10 @@ bool poll_abilities_measure(struct poll_abilities *abilities, struct error *erro
 
     abilities->accounting_step_ns = measure_accounting_step();
     abilities->coarse_accounting = abilities->accounting_step_ns >= COARSE_NS;
-    abilities->may_be_urgent = pace_begin(&pace);
+    abilities->may_be_urgent = priority_borrow(&former);
     abilities->timer_step_ns = measure_timer_step();
     abilities->coarse_timers = abilities->timer_step_ns >= COARSE_NS;
-    pace_end(&pace);
+    priority_give_back(&former);
 
     abilities->has_sched = file_read_text("/proc/self/sched", text, sizeof text) > 0;
     /* Where the statistics are switched off, the file is there and says "0 0 0". */
@@ -74,29 +74,31 @@ bool poll_abilities_measure(struct poll_abilities *abilities, struct error *erro
     return true;
 }
 
-struct poll_outlook poll_outlook(const struct poll_abilities *abilities)
+struct poll_outlook poll_outlook(const struct poll_abilities *abilities, bool reads_memory)
 {
-    struct poll_outlook outlook = {"", NULL, false, NULL};
+    struct poll_outlook outlook = {"", NULL};
     const char *read = "processes' CPU clocks and threads' states";
-    if (abilities->coarse_accounting) {
+    if (reads_memory) {
+        read = "the scheduler's counters in the kernel's memory";
+        outlook.result = abilities->coarse_accounting
+                             ? "every switch is counted, and placed to within a poll"
+                             : "98% or more of running time goes to the right thread, and most "
+                               "switches are timed to within 20 us";
+    } else if (abilities->coarse_accounting) {
         read = "threads' states and switch counts";
         outlook.result = "about 90% of running time goes to the right thread; runs shorter than a "
                          "poll are counted, but placed only roughly";
-        outlook.with_mem = "short runs are placed to within a poll";
     } else if (abilities->has_sched) {
         read = "the scheduler's own record of each thread";
         outlook.result = "97 to 99% of running time goes to the right thread, and most switches "
                          "are timed to within 20 us";
-        outlook.with_mem = "99% or more, at the same cost";
     } else {
         outlook.result = abilities->coarse_timers
                              ? "each process's time is exact, but switches are placed only to "
                                "within a tick"
                              : "about 96% of running time goes to the right thread, and switches "
                                "are placed to within a poll";
-        outlook.with_mem = "about 99%, with most switches timed to within 20 us";
     }
-    outlook.mem_would_help = sizeof(long) == 4; /* it cannot find a 64-bit kernel's tasks */
     snprintf(outlook.method, sizeof outlook.method, "%s; accounting %s%s, timers %s%s%s", read,
              abilities->coarse_accounting ? "in steps of " : "fine",
              abilities->coarse_accounting ? duration_label(abilities->accounting_step_ns).text : "",

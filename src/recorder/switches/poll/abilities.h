@@ -16,6 +16,12 @@ struct poll_abilities {
     bool may_be_urgent; /* real-time priority is allowed */
 };
 
+/* Whether /proc tells each thread's run time, and not only its process's. */
+static inline bool abilities_time_threads(const struct poll_abilities *abilities)
+{
+    return !abilities->coarse_accounting && (abilities->has_sched || abilities->has_schedstat);
+}
+
 /* Takes up to 50 ms where clocks or timers are coarse. Fails if polling cannot work at all. */
 bool poll_abilities_measure(struct poll_abilities *abilities, struct error *error);
 
@@ -23,10 +29,8 @@ bool poll_abilities_measure(struct poll_abilities *abilities, struct error *erro
 struct poll_outlook {
     char method[192];   /* what would be read */
     const char *result; /* how exact that is */
-    bool mem_would_help;
-    const char *with_mem; /* how exact `--source mem` would be, if it would help */
 };
 
-struct poll_outlook poll_outlook(const struct poll_abilities *abilities);
+struct poll_outlook poll_outlook(const struct poll_abilities *abilities, bool reads_memory);
 
 #endif

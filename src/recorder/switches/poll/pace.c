@@ -1,126 +1,51 @@
 #include "recorder/switches/poll/pace.h"
 
-#include "base/clock.h"
-#include "linux/thread_counters.h"
-
-#include <sched.h>
-#include <string.h>
-
-#define RESET_ON_FORK 0x40000000 /* since Linux 2.6.32 */
-#define JUDGING_NS (100 * NS_PER_MS)
-#define SLEEPLESS_LIMIT_US 100000
-#define LONGEST_PERIOD_NS (100 * NS_PER_MS)
+#define LONGEST_PERIOD_NS 100000000
+/* A thread's last two runs can be placed at any period, and few threads have more than two in this
+ * time; so little is lost when work begins on a calm board. */
+#define CALM_PERIOD_NS 4000000
+/* The period grows by its own length in this much calm. That is long beside a video frame, so the
+ * gaps within periodic work do not count as calm. */
+#define CALM_STEP_NS 128000000
+/* Enough polls that a burst of some milliseconds' work moves the mean only a little. */
 #define COSTS_AVERAGED 256
-#define POLLS_TO_REPAY 96
-#define GRAVE_DEBT_NS 8000000
-#define POLLS_TO_REPAY_GRAVE_DEBT 16
-#define MOST_SAVED_NS 2000000
+/* The first polls are no guide, since they bring pages in. This is a plain one at 250 MIPS. */
+#define FIRST_COST_NS 30000
+/* The period is at most this many times what plain polls alone would call for. */
+#define MOST_STRETCH 4
 
-static volatile sig_atomic_t urgent_tid, lowered;
-
-/* musl's sched_setscheduler() only fails, and both C libraries lack one for a thread. */
-static bool set_policy(int policy, int priority)
+static uint32_t at_most(uint64_t value, uint32_t most)
 {
-    return syscall(SYS_sched_setscheduler, (int)urgent_tid, policy, &priority) == 0;
+    return value < most ? (uint32_t)value : most;
 }
 
-/* Children and new threads must not inherit the priority. */
-static bool raise_priority(void)
+static void note_cost(struct pace *pace, uint32_t cost_ns)
 {
-    lowered = 0;
-    return set_policy(SCHED_FIFO | RESET_ON_FORK, 99) || set_policy(SCHED_FIFO, 99);
+    if (!pace->mean_cost_ns)
+        pace->mean_cost_ns = pace->plain_cost_ns = FIRST_COST_NS;
+    pace->mean_cost_ns += (uint32_t)((int32_t)(cost_ns - pace->mean_cost_ns) / COSTS_AVERAGED);
+    /* Steps down that are three times the steps up come to rest at the lower quartile. */
+    uint32_t step_ns = pace->plain_cost_ns / 128 + 1;
+    pace->plain_cost_ns += cost_ns < pace->plain_cost_ns ? 0 - 3 * step_ns : step_ns;
 }
 
-static void lower_priority(int signal_number)
+uint32_t pace_rest_ns(struct pace *pace, uint64_t cost_ns, bool is_busy)
 {
-    (void)signal_number;
-    lowered = 1;
-    if (!set_policy(SCHED_OTHER | RESET_ON_FORK, 0))
-        set_policy(SCHED_OTHER, 0);
-}
+    uint32_t last_cost_ns = at_most(cost_ns, LONGEST_PERIOD_NS / 4);
+    note_cost(pace, last_cost_ns);
+    uint32_t planned_ns = pace->share_is_strict
+                              ? pace->mean_cost_ns
+                              : at_most(pace->mean_cost_ns, MOST_STRETCH * pace->plain_cost_ns);
+    uint32_t period_ns =
+        at_most(planned_ns / pace->share_permille, LONGEST_PERIOD_NS / 1000) * 1000;
+    if (period_ns < pace->shortest_period_ns)
+        period_ns = pace->shortest_period_ns;
 
-static void limit_sleepless_time(struct pace *pace)
-{
-    struct sigaction action;
-    memset(&action, 0, sizeof action);
-    action.sa_handler = lower_priority;
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGXCPU, &action, &pace->former_action);
-    getrlimit(RLIMIT_RTTIME, &pace->former_limit);
-    struct rlimit limit = {SLEEPLESS_LIMIT_US, pace->former_limit.rlim_max};
-    setrlimit(RLIMIT_RTTIME, &limit);
-}
-
-bool pace_begin(struct pace *pace)
-{
-    memset(pace, 0, sizeof *pace);
-    urgent_tid = (int)syscall(SYS_gettid);
-    pace->former_policy = (int)syscall(SYS_sched_getscheduler, 0);
-    syscall(SYS_sched_getparam, 0, &pace->former_priority);
-    pace->urgent = raise_priority();
-    if (pace->urgent)
-        limit_sleepless_time(pace);
-    pace->judged_ns = clock_now_ns();
-    pace->judged_run_ns = own_run_ns();
-    return pace->urgent;
-}
-
-void pace_end(struct pace *pace)
-{
-    if (!pace->urgent)
-        return;
-    if (!set_policy(pace->former_policy, pace->former_priority))
-        lower_priority(0);
-    setrlimit(RLIMIT_RTTIME, &pace->former_limit);
-    sigaction(SIGXCPU, &pace->former_action, NULL);
-    pace->urgent = false;
-}
-
-static int32_t bounded(int64_t value, int32_t least, int32_t most)
-{
-    return value < least ? least : value > most ? most : (int32_t)value;
-}
-
-void pace_charge(struct pace *pace, uint64_t cost_ns, uint64_t interval_ns)
-{
-    /* Everything here fits 32 bits, which spares old CPUs a slow division. */
-    int32_t cost = bounded((int64_t)cost_ns, 0, LONGEST_PERIOD_NS);
-    int32_t earned =
-        bounded((int64_t)interval_ns, 0, LONGEST_PERIOD_NS) / 1000 * (int32_t)pace->share_permille;
-    pace->mean_cost_ns += (uint32_t)((cost - (int32_t)pace->mean_cost_ns) / COSTS_AVERAGED);
-    pace->debt_ns = bounded(pace->debt_ns + cost - earned, -MOST_SAVED_NS, LONGEST_PERIOD_NS);
-    if (pace->polls++ % 8 && pace->debt_ns < GRAVE_DEBT_NS)
-        return;
-    int32_t planned = (int32_t)pace->mean_cost_ns + pace->debt_ns / POLLS_TO_REPAY;
-    if (pace->debt_ns > GRAVE_DEBT_NS)
-        planned += (pace->debt_ns - GRAVE_DEBT_NS) / POLLS_TO_REPAY_GRAVE_DEBT;
-    pace->period_ns = (uint32_t)bounded((int64_t)(planned / (int32_t)pace->share_permille) * 1000,
-                                        (int32_t)pace->shortest_period_ns, LONGEST_PERIOD_NS);
-}
-
-uint64_t pace_next_ns(const struct pace *pace, uint64_t began_ns, uint64_t ended_ns)
-{
-    uint64_t rested_ns = ended_ns + 2 * (ended_ns - began_ns);
-    /* Without the priority a poll may have been long only because it was interrupted. */
-    return pace->urgent && rested_ns > began_ns + pace->period_ns ? rested_ns
-                                                                  : began_ns + pace->period_ns;
-}
-
-void pace_judge(struct pace *pace, uint64_t now_ns)
-{
-    if (!pace->urgent || now_ns < pace->judged_ns + JUDGING_NS)
-        return;
-    uint64_t run_ns = own_run_ns();
-    uint64_t used_ns = run_ns - pace->judged_run_ns;
-    uint64_t passed_ns = now_ns - pace->judged_ns;
-    if (!lowered && 2 * used_ns > passed_ns) {
-        lower_priority(0);
-    } else if (lowered && 4 * used_ns < passed_ns) {
-        /* The kernel adds a second to the limit each time that it is reached. */
-        struct rlimit limit = {SLEEPLESS_LIMIT_US, pace->former_limit.rlim_max};
-        setrlimit(RLIMIT_RTTIME, &limit);
-        raise_priority();
-    }
-    pace->judged_ns = now_ns;
-    pace->judged_run_ns = run_ns;
+    pace->calm_ns = is_busy ? 0 : at_most(pace->calm_ns + pace->period_ns, 16U * CALM_STEP_NS);
+    if (period_ns < CALM_PERIOD_NS)
+        period_ns = at_most(period_ns * (1 + pace->calm_ns / CALM_STEP_NS), CALM_PERIOD_NS);
+    pace->period_ns = period_ns;
+    /* However long polls become, the board has two thirds of the time. */
+    return period_ns > 3 * last_cost_ns ? period_ns - at_most(planned_ns, last_cost_ns)
+                                        : 2 * last_cost_ns;
 }

@@ -1,10 +1,9 @@
 /* Relates the scheduler's clock, on which threads' last departures are kept, to CLOCK_MONOTONIC.
  *
- * While a thread runs, the scheduler's clock and its run time move together. So the recorder's own
+ * While a thread runs, the scheduler's clock and its run time move together. So the poller's own
  * counters, with a fresh reading of its CPU clock, give the scheduler's clock at this moment. Each
  * CPU has its own, which may leave out time spent in interrupts or stolen by a hypervisor. */
-#include "recorder/switches/poll/kernel_memory.h"
-#include "recorder/switches/poll/poller.h"
+#include "recorder/switches/poll/proc/proc_poller.h"
 
 #include <sched.h>
 
@@ -14,12 +13,11 @@
 #define STEADY_VISIT_ROUNDS 16
 #define UNDISTURBED_NS (20 * NS_PER_US)
 
-static void measure_here(struct poller *poller, struct scheduler_clock *clock)
+static void measure_here(struct proc_poller *proc, struct scheduler_clock *clock)
 {
     struct thread_counters counters;
     struct thread_counters after;
-    if (poller->memory ? !kernel_memory_read_own(poller->memory, &counters)
-                       : !thread_files_count(&poller->own, FILE_SCHED, &counters))
+    if (!thread_files_count(&proc->own, FILE_SCHED, &counters))
         return;
     uint64_t before_ns = clock_now_ns();
     uint64_t run_ns = own_run_ns();
@@ -36,38 +34,47 @@ static void measure_here(struct poller *poller, struct scheduler_clock *clock)
     clock->known = true;
 }
 
-void scheduler_clock_measure(struct poller *poller, int cpu)
+static void visit_cpu(struct proc_poller *proc, int cpu)
 {
     cpu_set_t allowed;
     cpu_set_t one;
-    if (!poller_times_threads(poller) || (!poller->memory && !poller->abilities.has_sched))
+    if (!proc_times_threads(proc) || !proc->poller->abilities.has_sched)
         return;
-    if (!poller_is_smp(poller)) {
-        measure_here(poller, &poller->clocks[0]);
+    if (!proc_is_smp(proc)) {
+        measure_here(proc, &proc->clocks[0]);
         return;
     }
     CPU_ZERO(&one);
     CPU_SET(cpu, &one);
     /* Without the priority, a visit to a busy CPU could take long. */
-    if ((!poller->pace.urgent && cpu != sched_getcpu()) ||
+    if ((!proc->poller->abilities.may_be_urgent && cpu != sched_getcpu()) ||
         sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
         sched_setaffinity(0, sizeof one, &one) != 0)
         return;
-    measure_here(poller, &poller->clocks[cpu]);
+    measure_here(proc, &proc->clocks[cpu]);
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+void scheduler_clocks_begin(struct proc_poller *proc)
+{
+    struct former_priority former;
+    priority_borrow(&former);
+    for (int cpu = 0; cpu < proc->cpus; cpu++)
+        visit_cpu(proc, cpu);
+    priority_give_back(&former);
+}
+
 /* A visit disturbs two CPUs, so visits are rare unless some clock drifts. */
-void scheduler_clock_keep(struct poller *poller, unsigned round)
+void scheduler_clock_keep(struct proc_poller *proc, unsigned round)
 {
     bool drifts = false;
-    for (int cpu = 0; cpu < poller->recorder->cpus; cpu++)
-        drifts |= poller->clocks[cpu].drift_ns > 0;
-    if (poller->pace.urgent && (drifts || round % STEADY_VISIT_ROUNDS == 0)) {
-        if (++poller->visited_cpu >= poller->recorder->cpus)
-            poller->visited_cpu = 0;
-        scheduler_clock_measure(poller, poller->visited_cpu);
+    for (int cpu = 0; cpu < proc->cpus; cpu++)
+        drifts |= proc->clocks[cpu].drift_ns > 0;
+    if (proc->poller->abilities.may_be_urgent && (drifts || round % STEADY_VISIT_ROUNDS == 0)) {
+        if (++proc->visited_cpu >= proc->cpus)
+            proc->visited_cpu = 0;
+        visit_cpu(proc, proc->visited_cpu);
     } else if (drifts || round % STEADY_ROUNDS == 0) {
-        scheduler_clock_measure(poller, poller->cpu);
+        visit_cpu(proc, proc->cpu);
     }
 }
