@@ -7,8 +7,8 @@ from pathlib import Path
 
 import cross
 import pytest
-from far_end import Console, toolbox
-from support import STINT, needs_root, stint, stint_json
+from far_end import Console, processes_from, toolbox
+from support import STINT, needs_root, stint, stint_json, wait_until
 
 AGENT_BYTES_LEAST = 50_000  # packed
 
@@ -23,9 +23,16 @@ def link(shell="busybox sh"):
     return ["--via", f"tee sent | {shell}", "--board-dir", "board"]
 
 
+def await_quiet_board():
+    """The agent's last helper ends a moment after the command."""
+    wait_until(lambda: not processes_from(Path("board").resolve()))
+
+
 def is_sent(*options, **more):
     """Runs a command on the board, and says whether the agent had to be copied."""
+    await_quiet_board()
     assert "switches" in stint("doctor", *link(), *options, **more).stdout
+    await_quiet_board()
     return Path("sent").stat().st_size > AGENT_BYTES_LEAST
 
 
