@@ -163,7 +163,7 @@ class Board:
             initrd.write_bytes(initramfs(self.start_files(), commands, files))
             machine, console, ram_mb = self.machine or MACHINES[self.arch]
             command = [
-                "timeout", "--foreground", str(timeout), *machine.split(),
+                "timeout", "--foreground", "--kill-after=5", str(timeout), *machine.split(),
                 "-accel", "tcg", "-m", str(ram_mb), "-machine", "memory-backend=ram", "-object",
                 f"memory-backend-file,id=ram,size={ram_mb}M,mem-path={ram},share=on",
                 "-nic", "none", "-display", "none", "-monitor", "none", "-serial", serial,
