@@ -41,9 +41,12 @@ def needed():
 
 
 def marks(arch):
-    """zig takes a minute to build its C library for a CPU, so `make test` keeps to x86."""
+    """zig takes a minute to build its C library for a CPU. So `make test` keeps to x86, and CI to
+    the CPUs of the guests."""
     import pytest
-    return [] if arch in ("x86_64", "i386") else [pytest.mark.other_cpus]
+    if arch in ("x86_64", "i386"):
+        return []
+    return [pytest.mark.other_cpus if arch in ("ppc32", "armv5") else pytest.mark.wide]
 
 
 def zig():

@@ -24,7 +24,8 @@ HARMED = f"{FOLDER}/harmed.c"
 def record(*command, level="waits", options=(), count=1, env=None, **more):
     done = stint("record", "-e", level, *options, "--", *command,
                  env={**os.environ, "COUNT": str(count), **(env or {})}, **more)
-    assert done.stderr.count("\n") == 1, done.stderr
+    was_killed = more.get("status", 0) > 128
+    assert done.stderr.count("\n") == 1 + was_killed, done.stderr
     result = stint_json("locks")
     assert result["findings"] == [] and result["lost"] == 0
     return {**result, "stdout": done.stdout}

@@ -81,8 +81,10 @@ static struct event nearly_repeated(GRand *random, const struct event *earlier, 
     int choice = g_rand_int_range(random, 0, 40);
     while (choice && !kind_is_scheduling(event.kind))
         event = random_event(random);
-    if (choice && count > 50)
-        event = earlier[g_rand_int_range(random, count - 50, count)];
+    /* Only the scheduler's events have short forms, so copies of others must not crowd them out. */
+    const struct event *model = &earlier[MAX(count - g_rand_int_range(random, 1, 51), 0)];
+    if (choice && count > 50 && kind_is_scheduling(model->kind))
+        event = *model;
     event.time_ns = 1000 * (uint64_t)count - (uint64_t)g_rand_int_range(random, 0, 3000);
     event.size = choice == 1;
     event.tid ^= choice == 2;
