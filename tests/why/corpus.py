@@ -86,7 +86,7 @@ class Setting:
         agent = self.board.agent()
         files = {"stint-agent": agent, "stint-preload.so": agent.with_name("stint-preload.so")}
         if self.board.arch != "x86_64":
-            return {**files, "daemon": self.board.build(PROGRAMS / "daemon.c", flags=["-w"])}
+            return {**files, "daemon": self.board.build(PROGRAMS / "daemon.c", flags=["-lrt"])}
         for name in names:
             files.update(BUILDERS.get(name, lambda: installed(name))())
         lines = (f"{number * 7919 % 100003} {number:x}\n" for number in range(100_000))

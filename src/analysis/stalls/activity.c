@@ -238,10 +238,10 @@ static inline bool bridge(const struct activity *activity, struct thread_activit
     bool disturbed = interval->waker && interval->waker->flags & THREAD_RECORDER &&
                      strcmp(interval->waker->name, "stack-sampler") == 0 &&
                      !interval->woken_from_irq && own->waiting < WAITING_FOR_LOCK;
-    /* The stop that got a sleep's stack may be counted as one such run, but no more. */
+    /* A sleep's stack holds through the stop that got it and the run that ends it, but no more. */
     bool unplaced = !activity->exact &&
                     interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns &&
-                    !(own->blocked_at && own->unplaced_runs);
+                    !(own->blocked_at && own->unplaced_runs >= 2);
     own->disturbed |= disturbed;
     own->unplaced_runs += unplaced && own->unplaced_runs < UINT8_MAX;
     own->bridging |= disturbed || unplaced;

@@ -12,6 +12,10 @@
 #define LOG_SIZE_MOST 1024
 #define SLEEPS_IN_ALL_LOGS 65536
 
+/* Half the time between the glances of recorder/stacks/sampler/new_waits.h, whose stop splits a
+ * wait. */
+#define SOUGHT_OUT_NS (15 * NS_PER_MS)
+
 #define PERIOD_LEAST_NS (100 * NS_PER_US)
 #define GAPS_LEAST 6
 /* The shares of its jobs that begin near the median gap, in a periodic and in a strict thread. */
@@ -215,19 +219,28 @@ static void vote_on_stacks(struct learner *learner, enum sleep_clue clue)
     const struct sleep_log *stacks = &learner->logs->with_stack;
     unsigned of_all[65] = {0};
     unsigned of_stacks[65] = {0};
+    uint32_t commonest = 0;
+    int lead = 0;
     for (unsigned at = 0; at < all->count; at++)
         of_all[length_class(&all->sleeps[at])]++;
-    for (unsigned at = 0; at < stacks->count; at++)
+    for (unsigned at = 0; at < stacks->count; at++) {
         of_stacks[length_class(&stacks->sleeps[at])]++;
+        commonest = lead ? commonest : value_of(learner->places, &stacks->sleeps[at], clue);
+        lead += value_of(learner->places, &stacks->sleeps[at], clue) == commonest ? 1 : -1;
+    }
     for (unsigned at = 0; at < all->count && clue == CLUE_CALL; at++)
         if (!of_stacks[length_class(&all->sleeps[at])])
             vote(learner, 0, &all->sleeps[at], 1);
     for (const struct logged_sleep *sleep = stacks->sleeps; sleep < stacks->sleeps + stacks->count;
          sleep++) {
         uint32_t value = value_of(learner->places, sleep, clue);
+        double weight = (double)of_all[length_class(sleep)] / of_stacks[length_class(sleep)];
+        /* The sampler goes out of its way for a long wait in a rare place, so there are no others.
+         */
+        if (value != commonest && length_ns(sleep) >= SOUGHT_OUT_NS)
+            weight = MIN(weight, 1);
         if (value && use_of(learner->routine, learner->places, sleep, clue) != USE_IN_JOB)
-            vote(learner, value, sleep,
-                 (double)of_all[length_class(sleep)] / of_stacks[length_class(sleep)]);
+            vote(learner, value, sleep, weight);
     }
 }
 

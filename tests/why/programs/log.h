@@ -9,7 +9,11 @@
 
 #define MS INT64_C(1000000)
 /* A function that the corpus expects to be named keeps a frame of its own. */
+#ifdef __clang__
+#define NAMED __attribute__((noinline, disable_tail_calls))
+#else
 #define NAMED __attribute__((noinline, noclone, optimize("no-optimize-sibling-calls")))
+#endif
 
 static inline int64_t clock_ns(clockid_t clock)
 {
