@@ -3,7 +3,7 @@
 from support import make_trace, stint_json
 
 MS = 1_000_000
-READY, SLEEPING, BLOCKED, DEAD = 2, 3, 4, 6
+READY, SLEEPING, BLOCKED, STOPPED, DEAD = 2, 3, 4, 5, 6
 MUTEX, SPIN, CONDITION, FUTEX = 0, 3, 4, 8
 KERNEL, TRACED, RECORDER = 1, 2, 4
 START_MS = 2000

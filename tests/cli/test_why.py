@@ -6,7 +6,8 @@ import pytest
 
 from support import AWKWARD_NAMES, as_text, named, refusal, stint, stint_csv, stint_json
 from why_stories import (BLOCKED, CONDITION, DEAD, FUTEX, HOG, HOLDER, IDLE, KERNEL, MIDDLE, MS,
-                         MUTEX, OTHER, RECORDER, SLEEPING, SPIN, START_MS, VICTIM, Story, verdict)
+                         MUTEX, OTHER, RECORDER, SLEEPING, SPIN, START_MS, STOPPED, VICTIM, Story,
+                         verdict)
 
 
 def preemption(story, ms, length_ms, hog=HOG):
@@ -386,6 +387,20 @@ def test_a_flood_of_stalls_keeps_the_worst_and_counts_the_rest():
         preemption(story, 10 + turn * 10, 7 if turn == 12_345 else 5 + turn % 1000 / 1000)
     result = stint_json("why", story.save(250_100), "--deadline", "1ms", "--thread", "victim")
     assert result["count"] == 25_000 and result["stalls"][0]["duration_ns"] == 7 * MS
+
+
+def test_a_samplers_stop_does_not_split_a_wait_for_a_lock():
+    story = Story()
+    story.start(90, HOLDER)
+    story.start(100, VICTIM)
+    story.wait(100, VICTIM, 64, HOLDER)
+    story.switch(100, HOLDER, SLEEPING)
+    for ms, state in [(120, STOPPED), (125, SLEEPING)]:
+        story.start(ms, VICTIM)
+        story.switch(ms + 0.05, HOLDER, state)
+    story.hand_over(180, VICTIM, 64)
+    story.switch(181, IDLE, SLEEPING)
+    assert verdict(story.only("--thread", "victim")) == ("victim", "lock", "holder", 80)
 
 
 def test_a_samplers_wakeup_is_no_cycle():

@@ -100,8 +100,8 @@ static inline enum doing doing_in(const struct activity *activity,
                    : DOING_SLEEP;
     case STATE_BLOCKED:
         return for_lock ? DOING_LOCK : DOING_KERNEL;
-    case STATE_STOPPED:
-        return DOING_STOPPED;
+    case STATE_STOPPED: /* as by the sampler, which makes the wait no shorter */
+        return for_lock ? DOING_LOCK : DOING_STOPPED;
     case STATE_DEAD:
         return DOING_DEAD;
     default:

@@ -241,7 +241,7 @@ static bool is_held_up(const struct watched *watched)
 static bool is_in_late_job(const struct trigger *trigger, const struct watched *watched,
                            uint64_t now_ns)
 {
-    return watched->state != STATE_UNKNOWN &&
+    return watched->state != STATE_UNKNOWN && watched->state != STATE_STOPPED &&
            job_timer_is_late(&watched->job, watched->state == STATE_SLEEPING, trigger->threshold_ns,
                              now_ns);
 }
