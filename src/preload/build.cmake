@@ -6,6 +6,12 @@ set_target_properties(stint-preload PROPERTIES PREFIX "" C_STANDARD 99 C_VISIBIL
 # Cancellation unwinds through its frames, and so does its own walk.
 target_compile_options(stint-preload PRIVATE -O2 -fasynchronous-unwind-tables -fno-stack-protector
   -U_FORTIFY_SOURCE -fno-strict-aliasing -ffunction-sections -fdata-sections)
+# mlockall() counts its code too, so what seldom runs is made small.
+foreach(name area environment exec find heap_detours maps memory objects sandbox start system threads
+    unwind_arm unwind_cfi unwind_cpus)
+  set_source_files_properties("${PROJECT_SOURCE_DIR}/src/preload/${name}.c"
+    PROPERTIES COMPILE_OPTIONS -Os)
+endforeach()
 # It imports nothing but through data relocations, and so has no PLT. Old loaders rely on how GNU ld
 # lays out a PLT's relocations: glibc 2.5 on ARM wants them right after the others, and 2.13 on
 # PowerPC wants them counted in DT_RELASZ. LLD does neither.

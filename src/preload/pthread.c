@@ -131,7 +131,7 @@ static __attribute__((noinline)) int take_any(struct lock_use use, struct call c
     return take(use, call, try);
 }
 
-static int try_to_take(struct lock_use use, struct call call)
+static __attribute__((noinline)) int try_to_take(struct lock_use use, struct call call)
 {
     int result = make_call(call, use.lock);
     struct preload_thread *thread =
@@ -179,7 +179,7 @@ static __attribute__((noinline)) int release_any(struct lock_use use, struct cal
 
 /* Lives. */
 
-static int create(struct lock_use use, struct call call)
+static __attribute__((noinline)) int create(struct lock_use use, struct call call)
 {
     int result = make_call(call, use.lock);
     struct preload_thread *thread = result == 0 ? preload_enter(EVENTS_LOCKING) : NULL;
@@ -216,7 +216,7 @@ static int destroy(struct lock_use use, struct call call, bool has_result)
 
 /* Conditions, semaphores, barriers and joins. */
 
-static int signal_waiters(struct lock_use use, struct call call)
+static __attribute__((noinline)) int signal_waiters(struct lock_use use, struct call call)
 {
     struct preload_thread *thread = preload_enter(EVENTS_LOCKING);
     if (thread) {
@@ -250,7 +250,7 @@ static int await_condition(struct lock_use use, struct call call)
     return result;
 }
 
-static int try_semaphore(struct lock_use use, struct call call)
+static __attribute__((noinline)) int try_semaphore(struct lock_use use, struct call call)
 {
     int result = make_call(call, use.lock);
     struct preload_thread *thread = result == 0 ? preload_enter(EVENTS_LOCKING) : NULL;
