@@ -24,8 +24,9 @@ static uint32_t added; /* a bit for each enum variable */
 
 char *text_put(char *at, const char *text)
 {
-    size_t length = strlen(text);
-    return (char *)memcpy(at, text, length) + length;
+    while (*text)
+        *at++ = *text++;
+    return at;
 }
 
 char *text_put_number(char *at, uint32_t number)

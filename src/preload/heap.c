@@ -4,7 +4,7 @@
 #include "preload/internal.h"
 #include "preload/quick.h"
 
-#define DEFERRED_MOST 32
+#define DEFERRED_MOST 100
 #define FLAGS_KNOWN (1U << 31)
 
 /* What happened while the thread could not write: before libc was ready, or in a fork handler.

@@ -28,7 +28,7 @@ static uint32_t detour_count;
 static const struct detour *detour_named(const char *name)
 {
     for (uint32_t i = 0; i < shared_read(&detour_count); i++)
-        if (strncmp(detours[i].name, name, strlen(name) + 1) == 0)
+        if (strncmp(detours[i].name, name, SIZE_MAX / 2) == 0)
             return &detours[i];
     return NULL;
 }
@@ -94,11 +94,13 @@ static bool contains(const char *text, const char *part)
     return *text;
 }
 
-/* As the names of the allocators' own functions go: tc_malloc(), mi_free(), mi_strdup(). */
+/* As the names of the allocators' own functions go: tc_malloc(), mi_free(), mi_strdup(). A block
+ * that xallocx() resizes stays where it is, and keeps its first size in the trace. */
 static bool may_move_blocks(const char *name)
 {
     static const char *const parts[] = {"alloc", "free", "_new", "_delete", "dup"};
-    static const char *const harmless[] = {"malloc_", "nallocx", "sallocx", "_size", "_ZN"};
+    static const char *const harmless[] = {"malloc_", "nallocx", "sallocx",
+                                           "xallocx", "_size",   "_ZN"};
     bool may = false;
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         may |= contains(name, parts[i]);
@@ -158,17 +160,10 @@ static void own_sdallocx(void *block, size_t size, int flags)
                   FAMILY_ANY);
 }
 
-/* It resizes a block in its place, so the block keeps its first size in the trace. */
-static size_t own_xallocx(void *block, size_t size, size_t extra, int flags)
-{
-    return HEAP_REAL_NAMED(__typeof__(&own_xallocx), "xallocx")(block, size, extra, flags);
-}
-
 static bool follow_other_allocator(const struct object *allocator)
 {
-    bool follows_all = add_detour("mallocx", own_mallocx) & add_detour("rallocx", own_rallocx) &
-                       add_detour("dallocx", own_dallocx) & add_detour("sdallocx", own_sdallocx) &
-                       add_detour("xallocx", own_xallocx);
+    bool follows_all = add_detour("mallocx", own_mallocx) && add_detour("rallocx", own_rallocx) &&
+                       add_detour("dallocx", own_dallocx) && add_detour("sdallocx", own_sdallocx);
     for (uint32_t i = 0; i < objects_count(); i++) {
         const struct object *object = objects_at(i);
         follows_all &= follow_imports(object, allocator, DT_JMPREL, DT_PLTRELSZ,

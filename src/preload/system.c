@@ -174,7 +174,7 @@ static long enter_kernel(long number, const long with[SYSTEM_ARGUMENTS])
 long system_call(enum system_call call, long a, long b, long c)
 {
     const struct system_form *form = &system_forms[call];
-    const long varying[] = {a, b, c};
+    const long varying[SYSTEM_ARGUMENTS] = {a, b, c};
     long with[SYSTEM_ARGUMENTS];
     if (!system_allows(call))
         return -EPERM;

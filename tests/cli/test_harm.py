@@ -50,11 +50,12 @@ def test_a_program_that_forbids_the_cycle_counter(level):
     assert taken("inner_lock") == 7
 
 
-def test_thread_sanitizer_finds_the_same_cycle_as_without_stint():
+@pytest.mark.parametrize("level", ["waits", "locks,waits,heap"])
+def test_thread_sanitizer_finds_the_same_cycle_as_without_stint(level):
     built = program(FAULTS, "-fsanitize=thread")
     alone = subprocess.run(["setarch", "-R", built, "inversion"], capture_output=True,
                            text=True)
-    traced = record("setarch", "-R", built, "inversion", status=alone.returncode)
+    traced = record("setarch", "-R", built, "inversion", status=alone.returncode, level=level)
     assert alone.stderr.count("lock-order-inversion") == 2
     assert traced.stderr.count("lock-order-inversion") == 2
     assert [one["kind"] for one in stint_json("locks")["findings"]] == ["lock-order"]

@@ -30,9 +30,9 @@ enum heap_family {
 };
 
 enum heap_flag {
-    HEAP_FORKED = 1 << 0,     /* it also has its parent's blocks */
-    HEAP_OWN_MALLOC = 1 << 1, /* the program defines malloc(), so its use is not seen */
-    HEAP_OWN_NEW = 1 << 2,    /* it defines operator new, so only its use of malloc() is seen */
+    HEAP_FORKED = 1 << 0,      /* it also has its parent's blocks */
+    HEAP_OWN_MALLOC = 1 << 1,  /* the program defines malloc(), so its use is not seen */
+    HEAP_OWN_NEW = 1 << 2,     /* it defines operator new, so only its use of malloc() is seen */
     HEAP_OTHER_CALLS = 1 << 3, /* it also allocates or frees through calls that are not seen */
 };
 

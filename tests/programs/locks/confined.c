@@ -18,7 +18,8 @@ static char **rest_of_arguments;
 
 static long count(void)
 {
-    return atol(getenv("COUNT"));
+    const char *text = getenv("COUNT");
+    return text ? atol(text) : 1;
 }
 
 FRAME void *work(void *unused)
