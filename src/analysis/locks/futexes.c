@@ -96,11 +96,13 @@ void findings_add_stuck(struct findings *findings, const struct stuck_thread *th
         is_waiting[stuck->wait.thread->index] = true;
     }
     for (guint i = 0; count && i < catalog->threads->len; i++) {
-        const struct thread *process = catalog_process_of(catalog, catalog_thread(catalog, i));
+        const struct thread *thread = catalog_thread(catalog, i);
+        const struct thread *process = catalog_process_of(catalog, thread);
         struct ending *ending = is_waiting[i] ? NULL : idmap_get(&by_process, process->index);
+        /* One whose exit was not seen has ended by the time that its tid is another's. */
+        uint64_t end_ns = thread->later ? thread->later->first_ns : findings->selection->end_ns;
         if (ending)
-            ending->quiet_ns =
-                MAX(ending->quiet_ns, exits_ns[i] ? exits_ns[i] : findings->selection->end_ns);
+            ending->quiet_ns = MAX(ending->quiet_ns, exits_ns[i] ? exits_ns[i] : end_ns);
     }
     for (guint i = 0; i < endings->len; i++)
         add_ending(findings, endings->pdata[i]);
