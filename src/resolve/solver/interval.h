@@ -157,8 +157,9 @@ static inline bool interval_is_blind(const struct poll_interval *interval)
 /* Who had the time that no thread has been given. */
 static inline int32_t interval_free_tid(const struct poll_interval *interval)
 {
-    bool is_unknown =
-        interval->flags & POLL_STRANGERS || interval->unexplained || interval_is_blind(interval);
+    bool is_unknown = interval->flags & POLL_STRANGERS || interval->unexplained ||
+                      interval_is_blind(interval) ||
+                      (interval->flags & POLL_BALANCED && !interval->idle_stints);
     return is_unknown ? TID_UNKNOWN : TID_IDLE;
 }
 

@@ -118,6 +118,9 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
 {
     poller->own_tid = getpid();
     poller->now_ns = clock_now_ns();
+    /* Growing would copy it, in the middle of a burst. Its pages cost nothing until they are used.
+     */
+    buffer_room(&poller->unsent, MOST_UNSENT_BYTES);
     void *self = method->prepare(poller, context);
 
     uint32_t rest_ns = poller->pace.shortest_period_ns;

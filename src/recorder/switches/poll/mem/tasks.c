@@ -22,8 +22,8 @@
 #define TID_LIMIT (1 << 22)
 #define MOST_UNREAD_ANCESTORS 8
 /* What reporting these adds to a glance, at 250 MIPS. */
-#define BIRTH_COST_NS 12000
-#define CHANGE_COST_NS 5000
+#define BIRTH_COST_NS 15000
+#define CHANGE_COST_NS 7000
 #define SKIP_COST_NS 120
 /* Before the caller looks at the time again. */
 #define MOST_SKIPPED 128
