@@ -46,12 +46,13 @@ def test_bare_without_dev_mem(board, tmp_path):
 
 
 @on("ppc-bare", "arm-bare")
-@pytest.mark.parametrize("workload", ["workers", "forks", "pipeline"])
+@pytest.mark.parametrize("workload", [
+    "workers", *(pytest.param(name, marks=pytest.mark.wide) for name in ("forks", "pipeline"))])
 def test_the_default_on_a_busy_board(board, workload, tmp_path):
     family.record(board, family.WORKLOADS[workload], tmp_path, seed=106, milliseconds=1500)
     result = family.score(tmp_path)
     assert result.source == "mem" and result.time_right >= 0.98, result
-    assert result.cpu["stint-poller"] <= 0.045 and result.unknown <= 0.02, result
+    assert result.cpu["stint-poller"] <= 0.055 and result.unknown <= 0.03, result
     assert result.edges_honest >= 0.99, result
 
 

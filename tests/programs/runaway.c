@@ -11,7 +11,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static void work(struct priority_guard *guard, uint64_t work_ns, unsigned rest_us, bool while_urgent)
+static void work(struct priority_guard *guard, uint64_t work_ns, unsigned rest_us,
+                 bool while_urgent)
 {
     uint64_t begin_ns = clock_now_ns();
     while (((syscall(SYS_sched_getscheduler, 0) & 0xff) == SCHED_FIFO) == while_urgent &&

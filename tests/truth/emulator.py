@@ -14,7 +14,7 @@ import struct
 FUNCTIONS = ("__switch_to", "alloc_pid", "wake_up_new_task", "setup_new_exec", "sys_getsid")
 ISYNC = bytes.fromhex("4c00012c")
 ENTRIES = {
-    "ppc32": re.compile(rb"NIP (?P<pc>\w{8}) [^\n]*\n[^\n]*\nTB (?P<high>\d+) (?P<ticks>\d+)[^\n]*\n"
+    "ppc32": re.compile(rb"NIP (?P<pc>\w{8}) [^\n]*\n[^\n]*\nTB \d+ (?P<ticks>\d+)[^\n]*\n"
                         rb"GPR00 \w+ \w+ \w+ \w{8}(?P<argument>\w{8})"),
     "armv5": re.compile(rb"addr 0x1000005c value 0x(?P<counter>\w+)|"
                         rb"R00=(?P<argument>\w{8})[^\n]*\n[^\n]*\n[^\n]*\n[^\n]*R15=(?P<pc>\w{8})"),

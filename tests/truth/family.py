@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Records a family of busy workloads with no options, and scores them by the emulator's truth.
 
-    tests/truth/family.py ppc-bare path/to/zImage --seed 31 [--root FOLDER] [--options '--source poll']
+    tests/truth/family.py ppc-bare path/to/zImage [--root FOLDER] [--options '--source poll']
 
 prints a row of the tables in docs/polling.md for each board and workload. The scripts need --root,
 a folder with a BusyBox system for the board. With --keep, a later run scores the same recordings
@@ -92,7 +92,6 @@ def record(board, workload, folder, seed, milliseconds=2000, options=""):
     files = {"stint-agent": board.agent(), "shapes": cross.build(board.arch, SOURCE)}
     if workload.script:
         program += ["/bin/sh", "-c", workload.script]
-        
     agent = ["stint-agent", "record", *shlex.split(options), "-o", "t.stint", "--", *program]
     run, tasks = emulator.run(board, ["shapes clock", agent, "shapes clock"], files, Path(folder))
     run.save("t.stint", folder)
@@ -107,7 +106,8 @@ def count_impossible(switches):
             waiting[row["prev_tid"]] = min(int(row["prev_prio"]), FIRST_NICE)
         waiting.pop(row["next_tid"], None)
         if row["next_tid"] == "0" or row["next_prio"]:
-            rank = FIRST_NICE + 1 if row["next_tid"] == "0" else min(int(row["next_prio"]), FIRST_NICE)
+            is_idle = row["next_tid"] == "0"
+            rank = FIRST_NICE + 1 if is_idle else min(int(row["next_prio"]), FIRST_NICE)
             passed_over = [tid for tid, own in waiting.items() if own < rank]
             count += bool(passed_over)
             for tid in passed_over:
@@ -168,15 +168,18 @@ def score(folder):
     for task in (task for task in tasks[1:] if task not in own):
         stints = within(task.stints)
         running_ns += total(stints)
-        wrong_ns[names.get(task.tid, "?")] += total(stints) - sum(map(tracks[task.tid].overlap, stints))
+        right_ns = sum(map(tracks[task.tid].overlap, stints))
+        wrong_ns[names.get(task.tid, "?")] += total(stints) - right_ns
 
-    judged = [(getattr(run, edge), run.tid, edge, *truth.judge_edge(run, edge, tracks, truth.BLIND_NS))
+    judged = [(getattr(run, edge), run.tid, edge,
+               *truth.judge_edge(run, edge, tracks, truth.BLIND_NS))
               for run in true_runs(tasks, poller.tid, begin, end) for edge in ("begin", "end")]
     uncovered = [edge[:3] for edge in judged if edge[4] is None]
     drawn_count, false = false_edges(switches, tasks, poller.tid, begin, end)
     commands = [names.get(task.tid) not in (None, "", "sh", "script") for task in tasks
                 if task.exec_times and begin < task.exec_times[0] < end and
-                names.get(task.parent.tid) != "shapes" and total(within(task.stints)) >= NAMED_FROM_NS]
+                names.get(task.parent.tid) != "shapes" and
+                total(within(task.stints)) >= NAMED_FROM_NS]
     polls = within(poller.stints)
     return Result(
         source=report["source"],
@@ -196,7 +199,7 @@ def score(folder):
 def main():
     parser = argparse.ArgumentParser(description="Score a family of workloads in guests.")
     parser.add_argument("boards", nargs="+", help="names of boards, or kernel images")
-    parser.add_argument("--workloads", help="names, with commas between; by default all that can run")
+    parser.add_argument("--workloads", help="names, with commas between; by default all")
     parser.add_argument("--seed", type=int, default=31)
     parser.add_argument("--milliseconds", type=int, default=2000)
     parser.add_argument("--options", default="", help="options for the agent")

@@ -1,4 +1,5 @@
 /* The solver, on made-up polls. Times are in microseconds, and polls are 1000 apart. */
+#include "format/packed_polls.h"
 #include "resolve/solver/solver.h"
 
 #include <glib.h>
@@ -32,6 +33,11 @@ struct seen {
 static void keep(void *events, struct event *event)
 {
     g_array_append_val((GArray *)events, *event);
+}
+
+static void keep_copy(void *events, const struct event *event)
+{
+    g_array_append_vals(events, event, 1);
 }
 
 static uint64_t time_ns(int64_t time_us)
@@ -290,6 +296,62 @@ static void idle_time_shows_that_a_runnable_thread_slept(void **state)
     expect(scene, 1, "50~950-250~750S 800~750-1000~950R");
 }
 
+static void poll_balanced(struct scene *scene, unsigned idle_stints, unsigned unexplained)
+{
+    scene->now_us += 1000;
+    struct event record = event_make(KIND_POLL, time_ns(scene->now_us), 0, OWN);
+    record.as.poll.own_ns = (uint64_t)OWN_US * US;
+    record.as.poll.flags = POLL_SETTLED | POLL_BALANCED;
+    record.as.poll.idle_stints = idle_stints;
+    record.as.poll.unexplained = unexplained;
+    solver_push(scene->solver, &record);
+}
+
+/* Linux 2.6 has the times of neither. The less urgent had one stint, and most likely the last. */
+static void a_stage_of_a_pipeline_is_not_drawn_inside_the_next(void **state)
+{
+    struct scene *scene = *state;
+    poll_balanced(scene, 1, 0);
+    SEE(.tid = 1, .state = ASLEEP, .prio = 39, .flags = COUNTED, .run = 200, .sleeps = 1);
+    SEE(.tid = 2, .state = READY, .prio = 49, .flags = COUNTED, .run = 300, .preemptions = 1);
+    poll_balanced(scene, 1, 0);
+    SEE(.tid = 2, .state = ASLEEP, .prio = 49, .flags = COUNTED, .run = 100, .sleeps = 1);
+    expect(scene, 2, "700~450-1000~200R 1050-1150S");
+    expect(scene, 1, "500~450-700~450S");
+}
+
+static void time_with_no_idle_stint_is_unknown(void **state)
+{
+    struct scene *scene = *state;
+    poll_balanced(scene, 0, 1);
+    expect(scene, TID_UNKNOWN, "50-1000?");
+}
+
+static void packed_polls_come_back_to_the_microsecond(void **state)
+{
+    struct scene *scene = *state;
+    struct poll_packer packer;
+    uint8_t bytes[2 * PACKED_RECORD_MOST];
+    struct event sent[] = {event_make(KIND_POLL, time_ns(1234), 1, OWN),
+                           event_make(KIND_POLL_THREAD, time_ns(1234), 0, 4000000)};
+    sent[1].as.poll_thread.left_ago_ns = -5120;
+    sent[1].as.poll_thread.run_ns = UINT64_C(3000000) * US;
+    poll_packer_reset(&packer, time_ns(0));
+    uint8_t *end = poll_packer_put(&packer, &sent[1], poll_packer_put(&packer, &sent[0], bytes));
+    struct event packed = event_make(KIND_PACKED_POLLS, time_ns(0), 0, OWN);
+    for (size_t size = 0; size <= (size_t)(end - bytes); size++) {
+        g_array_set_size(scene->events, 0);
+        event_set_data(&packed, bytes, size);
+        polls_unpack(&packed, keep_copy, scene->events);
+        assert_int_equal(scene->events->len == 2, bytes + size == end);
+    }
+    const struct event *got = (const struct event *)scene->events->data;
+    assert_true(got[0].tid == OWN && got[0].cpu == 1 && us_of(got[0].time_ns) == 1234);
+    assert_true(got[1].tid == 4000000 && got[1].as.poll_thread.left_ago_ns == -5120);
+    assert_in_range(got[1].as.poll_thread.run_ns, UINT64_C(3000000) * US - US,
+                    UINT64_C(3000000) * US + US);
+}
+
 /* The polls are on CPU 0, and the first of them at 1000. */
 static struct scene *with_two_cpus(void **state)
 {
@@ -370,7 +432,7 @@ static void nonsense_gives_a_consistent_trace(void **state)
         int tid = g_rand_int_range(random, 1, 8);
         unsigned run = g_rand_int(random) >> g_rand_int_range(random, 18, 32);
         if (i % 4 == 0)
-            poll_with(scene, g_rand_int(random) % 8);
+            poll_with(scene, g_rand_int(random) % 32);
         else if (i % 7 == 0)
             see_process(scene, tid / 2 + 1, run);
         else
@@ -414,6 +476,9 @@ int main(void)
         TEST(a_starved_thread_is_woken_without_running),
         TEST(a_thread_that_waits_at_the_poll_ran_just_before_the_others),
         TEST(idle_time_shows_that_a_runnable_thread_slept),
+        TEST(a_stage_of_a_pipeline_is_not_drawn_inside_the_next),
+        TEST(time_with_no_idle_stint_is_unknown),
+        TEST(packed_polls_come_back_to_the_microsecond),
         TEST(lumps_of_another_cpu_make_one_stint),
         TEST(a_run_on_another_cpu_may_begin_before_the_poll_that_missed_it),
         TEST(a_thread_is_followed_from_one_cpu_to_another),

@@ -82,7 +82,7 @@ struct poll_outlook poll_outlook(const struct poll_abilities *abilities, bool re
         read = "the scheduler's counters in the kernel's memory";
         outlook.result = abilities->coarse_accounting
                              ? "every switch is counted, and placed to within a poll"
-                             : "98% or more of running time goes to the right thread, and most "
+                             : "about 99% of running time goes to the right thread, and most "
                                "switches are timed to within 20 us";
     } else if (abilities->coarse_accounting) {
         read = "threads' states and switch counts";
@@ -96,8 +96,8 @@ struct poll_outlook poll_outlook(const struct poll_abilities *abilities, bool re
         outlook.result = abilities->coarse_timers
                              ? "each process's time is exact, but switches are placed only to "
                                "within a tick"
-                             : "about 96% of running time goes to the right thread, and switches "
-                               "are placed to within a poll";
+                             : "about 95% of running time goes to the right thread, far less amid "
+                               "forks, and switches are placed to within a poll";
     }
     snprintf(outlook.method, sizeof outlook.method, "%s; accounting %s%s, timers %s%s%s", read,
              abilities->coarse_accounting ? "in steps of " : "fine",
