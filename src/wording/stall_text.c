@@ -123,11 +123,14 @@ static void add_sleep(GString *text, const struct catalog *catalog, const struct
                                                           [PLACE_CHILD] = " for a child to end",
                                                           [PLACE_SEMAPHORE] = " for a semaphore"};
     bool slept = link->kind == LINK_ASLEEP && link->place_kind <= PLACE_TIMER;
+    bool has_own_code = names_own_code(catalog, link->stack);
+    /* An old kernel has one function for both ends of a pipe, so only a stack tells which. */
+    bool says_what = awaited[link->place_kind] && (has_own_code || link->place_kind != PLACE_INPUT);
     g_string_printf(text, "%s %s%s", slept ? "slept" : "waited",
                     duration_label(link->total_ns).text,
-                    awaited[link->place_kind] ? awaited[link->place_kind] : "");
+                    says_what ? awaited[link->place_kind] : "");
     /* Where the words above say what the wait was, the kernel's name for it adds nothing. */
-    if (names_own_code(catalog, link->stack) && (slept || awaited[link->place_kind]))
+    if (has_own_code && (slept || says_what))
         add_place(text, catalog, ", in ", link->stack);
     else
         add_waiting_place(text, catalog, link);

@@ -36,18 +36,37 @@ static uint32_t function_of(const struct catalog *catalog, uint32_t stack)
     return catalog_leaf(catalog, stack)->function;
 }
 
-/* How many of the samples pass through the innermost function of `stack`. */
-static unsigned samples_through(const struct catalog *catalog, const struct sampled *sampled,
-                                uint32_t stack)
+struct sample_counts {
+    unsigned through;     /* the innermost function of some stack */
+    unsigned by_same_way; /* and came to it from that stack's caller */
+};
+
+static struct sample_counts count_samples(const struct catalog *catalog,
+                                          const struct sampled *sampled, uint32_t stack)
 {
-    unsigned count = 0;
+    struct sample_counts counts = {0};
     for (unsigned at = 0; at < sampled->count; at++) {
         uint32_t other = sampled->stacks[at];
         while (other && function_of(catalog, other) != function_of(catalog, stack))
             other = catalog_stack(catalog, other)->caller;
-        count += other != 0;
+        counts.through += other != 0;
+        counts.by_same_way +=
+            other && catalog_stack(catalog, other)->caller == catalog_stack(catalog, stack)->caller;
     }
-    return count;
+    return counts;
+}
+
+/* A callee is in no more samples than its caller, and has the higher id. Of the ways to one
+ * function, the commonest tells the most. */
+static bool is_better_stack(const struct catalog *catalog, uint32_t stack,
+                            struct sample_counts counts, uint32_t best,
+                            struct sample_counts of_best)
+{
+    if (counts.through != of_best.through)
+        return counts.through < of_best.through;
+    return function_of(catalog, stack) == function_of(catalog, best)
+               ? counts.by_same_way > of_best.by_same_way
+               : stack > best;
 }
 
 /* Where a thread ran: the deepest stack that ends in a function which over half of its samples
@@ -61,16 +80,15 @@ static uint32_t hot_stack(const struct cause_tree *tree, const struct thread *th
     const struct catalog *catalog = tree->survey->catalog;
     const struct sampled sampled = samples_in(tree, thread, link);
     uint32_t best = sampled.count ? sampled.stacks[sampled.count / 2] : 0;
-    unsigned least = UINT_MAX;
+    struct sample_counts of_best = {UINT_MAX};
     for (unsigned at = 0; at < sampled.count; at += sampled.count / 8 + 1) {
         uint32_t stack = sampled.stacks[at];
         for (unsigned tries = 0; stack && tries < FRAMES_TRIED; tries++) {
-            unsigned count = samples_through(catalog, &sampled, stack);
-            if (2 * count > sampled.count && own_part_of_stack(catalog, stack)) {
-                /* A callee is in no more samples than its caller, and has the higher id. */
-                if (count < least || (count == least && stack > best)) {
+            const struct sample_counts counts = count_samples(catalog, &sampled, stack);
+            if (2 * counts.through > sampled.count && own_part_of_stack(catalog, stack)) {
+                if (is_better_stack(catalog, stack, counts, best, of_best)) {
                     best = stack;
-                    least = count;
+                    of_best = counts;
                 }
                 break;
             }
