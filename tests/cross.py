@@ -34,7 +34,7 @@ LEFT_OUT = "it needs a cross compiler, so `make test` runs it"
 
 
 def needed():
-    """Whatever uses a cross compiler calls this first, which leaves its test out of `make check`."""
+    """Whatever uses a cross compiler calls this first, to leave its test out of `make check`."""
     if os.environ.get("STINT_CHECK"):
         import pytest
         pytest.skip(LEFT_OUT)

@@ -53,6 +53,7 @@ def test_counts_agree_with_callgrind():
 
 @needs_root
 @pytest.mark.parametrize("options", [[], ["--call-least", "50ms"]])
+@pytest.mark.live
 def test_time_off_the_cpu_is_taken_out(options):
     rows = record(program(CALLS, INSTRUMENT), *options, events="switches,calls")["calls"]
     assert named(rows, "nap")["total_ns"] < named(rows, "spin")["self_ns"] / 4

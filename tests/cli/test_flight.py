@@ -36,6 +36,7 @@ def worst(*options):
 
 @needs_root
 @pytest.mark.parametrize("source", ["bpf", "perf", "poll"])
+@pytest.mark.live
 def test_a_stall_sets_it_off_on_every_source(source):
     done = stint("record", "--source", source, "--last", "400ms", "--until-stall", "30ms",
                  "--thread", "encoder", "--", BUILD / "examples/video", "60")
@@ -45,6 +46,7 @@ def test_a_stall_sets_it_off_on_every_source(source):
     assert stint_json("report")["lost"] == 0
 
 
+@pytest.mark.live
 def test_a_missed_deadline_sets_it_off_and_the_ring_has_wrapped(mishap):
     stint("record", "--last", "200ms", "--", mishap, "deadline", 250)
     missed = [stall for stall in stint_json("why")["stalls"] if stall["span"] == "frame"]
@@ -80,6 +82,7 @@ def test_sigusr1_shows_a_deadlock_that_is_older_than_the_ring(mishap):
 
 
 @needs_root
+@pytest.mark.live
 def test_detached_it_catches_silence_and_leaves_the_program_running(mishap):
     command = ["chrt", "-f", "1", mishap, "none", "20"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watched:
@@ -97,6 +100,7 @@ def test_detached_it_catches_silence_and_leaves_the_program_running(mishap):
 
 
 @needs_root
+@pytest.mark.live
 def test_memory_is_bounded_and_every_cpu_covers_the_same_window():
     done = stint("record", "--last", "1min", "--memory", 1, "-d", "1.5s", "-e", "switches", "--",
                  program("tests/programs/pingpong.c"), 1_000_000_000)

@@ -91,6 +91,7 @@ def test_ctrl_c_ends_it_too(terminal, spinners):
 
 
 @needs_root
+@pytest.mark.live
 def test_frames_add_up_to_the_kernels_own_count(spinners):
     def cpu_ns():
         return time.clock_gettime_ns((~spinners << 3) | 2)  # the process's CPU clock

@@ -29,6 +29,7 @@ def inversions(trace):
 
 
 @needs_root
+@pytest.mark.live
 def test_the_demo_and_its_remedy():
     shutil.copytree(VIDEO.parent, "build/examples", ignore=shutil.ignore_patterns("*.stint*"))
     os.symlink(BUILD / "stint", "build/stint")
@@ -54,6 +55,7 @@ def test_the_example_is_explained_to_an_ordinary_user():
 
 
 @needs_root
+@pytest.mark.live
 def test_latencies_agree_with_cyclictests_own():
     """A more urgent cyclictest and a hog share its CPU, so that there is a tail to agree on."""
     script = ("cyclictest -q -p 40 -i 2000 -l 400 -a 0 -t 1 -N -v --default-system & "

@@ -17,7 +17,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
-#define NAMED __attribute__((noinline, noclone))
+#define NAMED __attribute__((noinline, used))
 
 enum {
     FRAME_MS = 40,

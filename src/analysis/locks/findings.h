@@ -39,9 +39,11 @@ struct stuck_thread {
 void findings_add_deadlocks(struct findings *findings, const struct stuck_thread *threads,
                             size_t count);
 
+/* `hash` is spread before `value` joins it, since both may be small ids: (5, 6) is not (9, 10). */
 static inline uint64_t hash_in(uint64_t hash, uint64_t value)
 {
-    hash = (hash ^ value) * 0x9e3779b97f4a7c15U;
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15U;
+    hash = (hash * golden_ratio + value) * golden_ratio;
     return hash ^ hash >> 32;
 }
 

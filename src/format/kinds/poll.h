@@ -30,11 +30,11 @@
 /* clang-format on */
 
 enum poll_flag {
-    POLL_SETTLED = 1 << 0,      /* every thread that wants a CPU is known to */
-    POLL_STRANGERS = 1 << 1,    /* threads that could not be seen ran, or wanted to */
-    POLL_UNTIMED = 1 << 2,      /* the kernel's accounting is too coarse to use */
-    POLL_AT_TICK = 1 << 3,      /* timers are coarse, so other threads' expired with the poller's */
-    POLL_BALANCED = 1 << 4, /* idle_stints and `unexplained` are known, and all counts exact */
+    POLL_SETTLED = 1 << 0,   /* every thread that wants a CPU is known to */
+    POLL_STRANGERS = 1 << 1, /* threads that could not be seen ran, or wanted to */
+    POLL_UNTIMED = 1 << 2,   /* the kernel's accounting is too coarse to use */
+    POLL_AT_TICK = 1 << 3,   /* timers are coarse, so other threads' expired with the poller's */
+    POLL_BALANCED = 1 << 4,  /* idle_stints and `unexplained` are known, and all counts exact */
 };
 
 enum poll_thread_flag {

@@ -180,9 +180,9 @@ static int oddity_of_next(const struct order_search *search, const struct partia
 
 static bool is_hopeless(const struct order_search *search, const struct partial_order *order)
 {
-    const struct plan *best = search->best;
     if (search->errors)
         return order->broken_rules > search->chosen->broken_rules;
+    const struct plan *best = search->best;
     return (order->broken_rules && !search->problem->may_break_rules) ||
            (search->has_best && cost_ns(order->broken_rules, order->oddities, 0) >=
                                     cost_ns(best->broken_rules, best->oddities, best->misfit_ns));
