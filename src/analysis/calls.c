@@ -28,8 +28,9 @@ struct thread_calls {
     GArray *open;  /* struct pending_call */
     GArray *waits; /* struct call_wait */
     uint64_t waited_ns;
-    uint64_t charged_ns; /* on the thread's own clock, which stands still while it waits */
-    struct idmap paths;  /* by the caller's path and the function's place */
+    uint64_t charged_ns;    /* on the thread's own clock, which stands still while it waits */
+    uint64_t charged_at_ns; /* the same moment, on the trace's */
+    struct idmap paths;     /* by the caller's path and the function's place */
 };
 
 struct call_tally {
@@ -98,9 +99,15 @@ static struct pending_call *innermost(const struct thread_calls *own)
 static void charge(const struct call_tally *counting, struct thread_calls *own, uint64_t time_ns)
 {
     uint64_t clock_ns = MAX(own_clock(counting, own, time_ns), own->charged_ns);
-    if (own->open->len)
-        innermost(own)->path->entry.cost.weight += clock_ns - own->charged_ns;
+    const struct calls *calls = &counting->calls;
+    struct path *path = own->open->len ? innermost(own)->path : NULL;
+    if (path)
+        path->entry.cost.weight += clock_ns - own->charged_ns;
+    if (path && path->is_selected && calls->on_charge && clock_ns > own->charged_ns)
+        calls->on_charge(calls->context, own->thread, path->entry.stack, own->charged_at_ns,
+                         time_ns, clock_ns - own->charged_ns);
     own->charged_ns = clock_ns;
+    own->charged_at_ns = MAX(own->charged_at_ns, time_ns);
 }
 
 static void close_from(struct thread_calls *own, uint64_t depth)
@@ -190,6 +197,9 @@ static void take_event(void *self, const struct event *event, const struct threa
             event->as.call_enter.depth,
             path_for(counting, own, (uint32_t)event->as.call_enter.function)};
         call.path->entry.cost.samples += selected;
+        if (selected && call.path->is_selected && counting->calls.on_enter)
+            counting->calls.on_enter(counting->calls.context, thread, call.path->entry.stack,
+                                     time_ns);
         g_array_append_val(own->open, call);
     }
 }

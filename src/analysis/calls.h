@@ -11,6 +11,13 @@ struct calls {
     struct cost total;
     bool is_cpu_time; /* false if the trace has no switches, so that waits count too */
 
+    /* These may be set before the pass. `path` is a stack. The first is told of each call that is
+     * counted; the second of the time from one event to the next, of which `self_ns` counts. */
+    void *context;
+    void (*on_enter)(void *context, const struct thread *thread, uint32_t path, uint64_t time_ns);
+    void (*on_charge)(void *context, const struct thread *thread, uint32_t path, uint64_t begin_ns,
+                      uint64_t end_ns, uint64_t self_ns);
+
     const struct catalog *catalog;
 };
 

@@ -1,24 +1,15 @@
 /* Follows each block from its allocation to its free; heap_sums.c does the adding up. */
 #include "analysis/heap.h"
 
+#include "analysis/functions.h"
 #include "analysis/heap_sums.h"
+#include "trace/sites.h"
 
 #define FREED_KEPT_BITS 16
 /* A process goes on freeing for a while after its first thread is reported gone. */
 #define ENDED_PROCESSES_KEPT 64
 /* On a clock that moves in steps, or on two CPUs, events this close may be in the wrong order. */
 #define SAME_MOMENT_NS 1000
-
-struct heap_block {
-    struct site_sums *site; /* NULL if it is not selected */
-    uint64_t size, time_ns;
-    uint32_t stack;
-    int32_t tid;
-    uint8_t family;
-    bool is_counted; /* it was allocated within the range */
-    struct heap_block
-        *next; /* an allocation at this address that awaits this one's free; or spare */
-};
 
 struct freed_block {
     uint64_t address, process_number;
@@ -32,8 +23,7 @@ struct process {
     bool knows_all; /* every block that it can free was seen */
     bool has_other_calls;
     bool has_ended;
-    uint64_t held_bytes;
-    struct idmap blocks;
+    struct heap_blocks blocks;
     struct idmap early_frees; /* struct early_free, by address */
 };
 
@@ -50,7 +40,7 @@ struct tracking {
     struct idmap processes; /* by pid */
     GQueue ended;
     uint64_t process_count;
-    struct heap_block *spare;
+    struct idmap origin_ids;
     struct freed_block *freed; /* the latest for each hash of an address */
     GHashTable *findings;      /* by fault and stacks */
 };
@@ -59,6 +49,37 @@ const char *heap_fault_name(enum heap_fault fault)
 {
     static const char *const names[] = {"double-free", "invalid-free", "mismatched-free"};
     return names[fault];
+}
+
+/* A program may carry its own copy of operator new. */
+uint32_t heap_own_code_in(const struct catalog *catalog, uint32_t stack)
+{
+    while (catalog_stack(catalog, stack)->caller &&
+           g_str_has_prefix(function_name(catalog, catalog_leaf(catalog, stack)), "operator new"))
+        stack = catalog_stack(catalog, stack)->caller;
+    return site_of_stack(catalog, stack);
+}
+
+static const struct heap_origin *origin_of(const struct tracking *tracking, struct heap_block block)
+{
+    return &g_array_index(tracking->heap.origins, struct heap_origin, block.origin);
+}
+
+static uint32_t origin_for(struct tracking *tracking, const struct event *event,
+                           const struct thread *thread)
+{
+    struct heap_origin origin = {thread, (uint32_t)event->as.alloc.stack,
+                                 (enum heap_family)(event->as.alloc.family % FAMILY_COUNT), NULL};
+    uint64_t key = (uint64_t)origin.stack << 32 | (thread->index * FAMILY_COUNT + origin.family);
+    uint32_t id = GPOINTER_TO_UINT(idmap_get(&tracking->origin_ids, key));
+    if (id)
+        return id;
+    if (selection_has_thread(tracking->selection, thread) &&
+        selection_has_stack(tracking->selection, origin.stack))
+        origin.site = heap_sums_site(&tracking->sums, origin.stack);
+    id = g_array_append_val(tracking->heap.origins, origin)->len - 1;
+    idmap_put(&tracking->origin_ids, key, GUINT_TO_POINTER(id));
+    return id;
 }
 
 static void report(struct tracking *tracking, const struct heap_finding *finding)
@@ -84,28 +105,26 @@ static void settle_early_frees(struct tracking *tracking, struct process *proces
     idmap_free(&process->early_frees, g_free);
 }
 
-static void hold(struct tracking *tracking, struct process *process, const struct heap_block *block,
-                 uint64_t sign)
+struct change_to_all {
+    struct heap_sums *sums;
+    unsigned effects;
+};
+
+static void change_one(void *context, struct heap_block block)
 {
-    if (block->site) {
-        heap_sums_hold(&tracking->sums, block->site, sign * block->size);
-        process->held_bytes += sign * block->size;
-    }
+    const struct change_to_all *change = context;
+    heap_sums_change(change->sums, block, change->effects);
 }
 
-static void count_unfreed(const struct heap_block *block, uint64_t sign)
+static void change_all(struct tracking *tracking, const struct process *process, unsigned effects)
 {
-    if (block->is_counted) {
-        block->site->site.unfreed_blocks += sign;
-        block->site->site.unfreed_bytes += sign * block->size;
-    }
+    heap_blocks_each(&process->blocks, change_one,
+                     &(struct change_to_all){&tracking->sums, effects});
 }
 
 static void set_ended(struct tracking *tracking, struct process *process, bool has_ended)
 {
-    const struct heap_block *block;
-    IDMAP_EACH (&process->blocks, block)
-        hold(tracking, process, block, has_ended ? -1 : 1);
+    change_all(tracking, process, has_ended ? HEAP_LETS_GO : HEAP_HOLDS);
     process->has_ended = has_ended;
     if (has_ended)
         g_queue_push_tail(&tracking->ended, process);
@@ -113,25 +132,12 @@ static void set_ended(struct tracking *tracking, struct process *process, bool h
         g_queue_remove(&tracking->ended, process);
 }
 
-static void free_blocks(void *first)
-{
-    for (struct heap_block *block = first, *next; block; block = next) {
-        next = block->next;
-        g_free(block);
-    }
-}
-
 /* The blocks of an ended process stay unfreed. Those that an exec or a gap takes do not. */
 static void forget_blocks(struct tracking *tracking, struct process *process)
 {
-    const struct heap_block *block;
-    IDMAP_EACH (&process->blocks, block) {
-        if (!process->has_ended) {
-            hold(tracking, process, block, -1);
-            count_unfreed(block, -1);
-        }
-    }
-    idmap_free(&process->blocks, free_blocks);
+    if (!process->has_ended)
+        change_all(tracking, process, HEAP_LETS_GO | HEAP_DROPS_UNFREED);
+    heap_blocks_free(&process->blocks);
 }
 
 static void remove_process(struct tracking *tracking, struct process *process)
@@ -156,93 +162,69 @@ static struct freed_block *freed_at(const struct tracking *tracking, uint64_t ad
     return &tracking->freed[(address >> 4 ^ address >> 20) % (1 << FREED_KEPT_BITS)];
 }
 
-static void release(struct tracking *tracking, struct process *process, uint64_t address,
-                    struct heap_block *block)
+/* `next` is the block that takes its place, if any. */
+static void release(struct tracking *tracking, struct heap_block block, struct heap_block next,
+                    unsigned effects)
 {
-    hold(tracking, process, block, -1);
-    count_unfreed(block, -1);
-    if (block->next) {
-        hold(tracking, process, block->next, 1);
-        idmap_put(&process->blocks, address, block->next);
-    }
-    block->next = tracking->spare;
-    tracking->spare = block;
+    heap_sums_change(&tracking->sums, block, effects | HEAP_LETS_GO | HEAP_DROPS_UNFREED);
+    if (next.origin)
+        heap_sums_change(&tracking->sums, next, HEAP_HOLDS);
 }
 
+/* One that is not first at its address waits for a free that is about to follow, or was not seen.
+ */
 static void add_block(struct tracking *tracking, struct process *process, uint64_t address,
-                      const struct heap_block *content)
+                      struct heap_block block, unsigned effects)
 {
-    struct heap_block *block = tracking->spare ? tracking->spare : g_new0(struct heap_block, 1);
-    tracking->spare = block->next;
-    *block = *content;
-    block->next = NULL;
-    count_unfreed(block, 1);
-    struct heap_block *old = idmap_get(&process->blocks, address);
-    if (old) { /* its free is about to follow, or was not seen */
-        while (old->next)
-            old = old->next;
-        old->next = block;
-    } else {
-        idmap_put(&process->blocks, address, block);
-        hold(tracking, process, block, 1);
-    }
+    effects |= heap_blocks_add(&process->blocks, address, block) ? HEAP_HOLDS : 0;
+    heap_sums_change(&tracking->sums, block, effects | HEAP_ADDS_UNFREED);
 }
 
-/* The oldest block at an address, less those whose free was never seen; it leaves the map. */
-static struct heap_block *take_block(struct tracking *tracking, struct process *process,
-                                     const struct event *event)
+/* The oldest block at an address, less those whose free was never seen; it leaves the table. */
+static struct heap_block take_block(struct tracking *tracking, struct process *process,
+                                    const struct event *event, struct heap_block *next)
 {
     uint64_t address = event->as.free.address;
-    struct heap_block *block = idmap_remove(&process->blocks, address);
-    while (block && block->next &&
-           (block->next->time_ns + SAME_MOMENT_NS < event->time_ns ||
-            (block->next->tid == event->tid && block->tid == event->tid))) {
-        release(tracking, process, address, block);
-        block = idmap_remove(&process->blocks, address);
+    struct heap_block block = heap_blocks_take(&process->blocks, address, next);
+    while (next->origin && (next->time_ns + SAME_MOMENT_NS < event->time_ns ||
+                            (origin_of(tracking, *next)->thread->tid == event->tid &&
+                             origin_of(tracking, block)->thread->tid == event->tid))) {
+        release(tracking, block, *next, 0);
+        block = heap_blocks_take(&process->blocks, address, next);
     }
     return block;
 }
 
 static void take_alloc(struct tracking *tracking, struct process *process,
-                       const struct event *event, const struct thread *thread, bool selected)
+                       const struct event *event, const struct thread *thread)
 {
     uint64_t address = event->as.alloc.address;
-    struct heap_block block = {
-        .size = event->as.alloc.size,
-        .time_ns = event->time_ns,
-        .stack = (uint32_t)event->as.alloc.stack,
-        .tid = event->tid,
-        .family = (uint8_t)(event->as.alloc.family % FAMILY_COUNT),
-    };
-    if (selection_has_thread(tracking->selection, thread) &&
-        selection_has_stack(tracking->selection, block.stack))
-        block.site = heap_sums_site(&tracking->sums, block.stack);
-    block.is_counted = block.site && selected;
-    if (block.is_counted) {
-        block.site->site.allocations++;
-        block.site->site.allocated_bytes += block.size;
-    }
+    struct heap_block block = {event->as.alloc.size, event->time_ns,
+                               origin_for(tracking, event, thread)};
     struct early_free *early = idmap_get(&process->early_frees, address);
     if (early && early->finding.thread != thread &&
-        event->time_ns <= early->finding.time_ns + SAME_MOMENT_NS)
+        event->time_ns <= early->finding.time_ns + SAME_MOMENT_NS) {
         g_free(idmap_remove(&process->early_frees, address));
-    else
-        add_block(tracking, process, address, &block);
+        heap_sums_change(&tracking->sums, block, HEAP_ALLOCATES);
+    } else {
+        add_block(tracking, process, address, block, HEAP_ALLOCATES);
+    }
 }
 
-static struct heap_finding finding_for(enum heap_fault fault, const struct event *event,
-                                       const struct thread *thread, const struct heap_block *block)
+static struct heap_finding finding_for(const struct tracking *tracking, enum heap_fault fault,
+                                       const struct event *event, const struct thread *thread,
+                                       struct heap_block block)
 {
     return (struct heap_finding){
         .fault = fault,
         .time_ns = event->time_ns,
         .thread = thread,
         .address = event->as.free.address,
-        .size = block->size,
-        .allocated_by = block->family,
+        .size = block.size,
+        .allocated_by = origin_of(tracking, block)->family,
         .freed_by = (enum heap_family)(event->as.free.family % FAMILY_COUNT),
         .stack = (uint32_t)event->as.free.stack,
-        .allocated_at = block->stack,
+        .allocated_at = origin_of(tracking, block)->stack,
     };
 }
 
@@ -260,8 +242,8 @@ static void take_unknown_free(struct tracking *tracking, struct process *process
             settle_early_frees(tracking, process);
         idmap_put(&process->early_frees, address, early = g_new(struct early_free, 1));
     }
-    early->finding = finding_for(is_double ? HEAP_DOUBLE_FREE : HEAP_INVALID_FREE, event, thread,
-                                 is_double ? &freed->block : &(struct heap_block){0});
+    early->finding = finding_for(tracking, is_double ? HEAP_DOUBLE_FREE : HEAP_INVALID_FREE, event,
+                                 thread, is_double ? freed->block : (struct heap_block){0});
     early->finding.freed_at = is_double ? freed->freed_at : 0;
     early->is_fault = selected && !process->has_other_calls && (is_double || process->knows_all);
 }
@@ -270,22 +252,24 @@ static void take_free(struct tracking *tracking, struct process *process, const 
                       const struct thread *thread, bool selected)
 {
     uint64_t address = event->as.free.address;
-    struct heap_block *block = take_block(tracking, process, event);
+    struct heap_block next;
+    struct heap_block block = take_block(tracking, process, event, &next);
     selected = selected && selection_has_stack(tracking->selection, event->as.free.stack);
     tracking->heap.frees += selected;
-    if (!block) {
+    if (!block.origin) {
         take_unknown_free(tracking, process, event, thread, selected);
         return;
     }
-    if (selected && block->family != event->as.free.family && event->as.free.family != FAMILY_ANY) {
-        struct heap_finding finding = finding_for(HEAP_MISMATCHED_FREE, event, thread, block);
+    if (selected && origin_of(tracking, block)->family != event->as.free.family &&
+        event->as.free.family != FAMILY_ANY) {
+        struct heap_finding finding =
+            finding_for(tracking, HEAP_MISMATCHED_FREE, event, thread, block);
         report(tracking, &finding);
     }
-    if (block->is_counted)
-        block->site->site.short_lived += event->time_ns - block->time_ns < HEAP_SHORT_LIFE_NS;
     *freed_at(tracking, address) =
-        (struct freed_block){address, process->number, *block, (uint32_t)event->as.free.stack};
-    release(tracking, process, address, block);
+        (struct freed_block){address, process->number, block, (uint32_t)event->as.free.stack};
+    release(tracking, block, next,
+            event->time_ns - block.time_ns < HEAP_SHORT_LIFE_NS ? HEAP_ENDS_SHORT_LIFE : 0);
 }
 
 static void undo_free(struct tracking *tracking, struct process *process, const struct event *event,
@@ -294,7 +278,7 @@ static void undo_free(struct tracking *tracking, struct process *process, const 
     uint64_t address = event->as.free_undone.address;
     const struct freed_block *freed = freed_at(tracking, address);
     if (freed->address == address && freed->process_number == process->number)
-        add_block(tracking, process, address, &freed->block);
+        add_block(tracking, process, address, freed->block, 0);
     else
         process->knows_all = false;
     tracking->heap.frees -= selected && tracking->heap.frees;
@@ -334,7 +318,7 @@ static void take_change(struct tracking *tracking, struct process *process,
     if (process->has_ended)
         set_ended(tracking, process, false);
     if (event->kind == KIND_ALLOC)
-        take_alloc(tracking, process, event, thread, selected);
+        take_alloc(tracking, process, event, thread);
     else if (event->kind == KIND_FREE)
         take_free(tracking, process, event, thread, selected);
     else
@@ -373,9 +357,6 @@ static void take_event(void *self, const struct event *event, const struct threa
         }
         take_change(tracking, process, event, thread, selected);
     }
-    if (tracking->heap.on_change && tracking->sums.is_in_range)
-        tracking->heap.on_change(tracking->heap.context, thread, event->time_ns,
-                                 process->held_bytes);
     if (tracking->ended.length > ENDED_PROCESSES_KEPT)
         remove_process(tracking, g_queue_peek_head(&tracking->ended));
 }
@@ -408,6 +389,8 @@ struct heap *heap_new(struct pass *pass)
     const struct selection *selection = tracking->selection = pass->selection;
     tracking->heap.sites = g_ptr_array_new_with_free_func(g_free);
     tracking->heap.findings = g_ptr_array_new_with_free_func(g_free);
+    tracking->heap.origins =
+        g_array_set_size(g_array_new(false, true, sizeof(struct heap_origin)), 1);
     tracking->findings =
         g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     tracking->freed = g_new0(struct freed_block, 1 << FREED_KEPT_BITS);
@@ -422,7 +405,7 @@ struct heap *heap_new(struct pass *pass)
 static void free_process(void *pointer)
 {
     struct process *process = pointer;
-    idmap_free(&process->blocks, free_blocks);
+    heap_blocks_free(&process->blocks);
     idmap_free(&process->early_frees, g_free);
     g_free(process);
 }
@@ -433,7 +416,8 @@ void heap_free(struct heap *heap)
     idmap_free(&tracking->processes, free_process);
     idmap_free(&tracking->sums.sites, NULL);
     g_queue_clear(&tracking->ended);
-    free_blocks(tracking->spare);
+    idmap_free(&tracking->origin_ids, NULL);
+    g_array_unref(heap->origins);
     g_free(tracking->freed);
     g_hash_table_unref(tracking->findings);
     g_ptr_array_unref(heap->sites);

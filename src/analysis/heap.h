@@ -5,6 +5,7 @@
 #ifndef STINT_ANALYSIS_HEAP_H
 #define STINT_ANALYSIS_HEAP_H
 
+#include "analysis/heap_blocks.h"
 #include "analysis/weights.h"
 
 /* A block is short-lived if it is freed within this time. */
@@ -12,6 +13,10 @@
 /* Growth is judged over so many equal parts of the range, and the size is kept for so many. */
 #define HEAP_GROWTH_PARTS 8
 #define HEAP_TIMELINE_PARTS 60
+/* The range is cut into steps that make up both kinds of part. */
+#define HEAP_STEPS (2 * HEAP_TIMELINE_PARTS)
+/* Of the six changes between the seven parts after start-up, so many must be rises. */
+#define HEAP_LEAST_RISES 5
 
 /* The blocks that were allocated at one stack. */
 struct heap_site {
@@ -52,6 +57,25 @@ enum heap_doubt {
     HEAP_DOUBT_OTHER_CALLS = 1 << 4,
 };
 
+/* Where blocks come from. */
+struct heap_origin {
+    const struct thread *thread;
+    uint32_t stack;
+    enum heap_family family;
+    struct site_sums *site; /* NULL if they are not selected */
+};
+
+/* What a change does to the figures of its block's site. */
+enum heap_effect {
+    HEAP_HOLDS = 1 << 0,
+    HEAP_LETS_GO = 1 << 1,
+    /* The rest are only of blocks that were allocated within the range. */
+    HEAP_ALLOCATES = 1 << 2,
+    HEAP_ADDS_UNFREED = 1 << 3,
+    HEAP_DROPS_UNFREED = 1 << 4,
+    HEAP_ENDS_SHORT_LIFE = 1 << 5,
+};
+
 struct heap {
     /* These are set when the pass ends. */
     uint64_t allocations, frees, allocated_bytes;
@@ -60,11 +84,13 @@ struct heap {
     uint64_t timeline[HEAP_TIMELINE_PARTS]; /* the most bytes in each */
     GPtrArray *sites;                       /* struct heap_site *, in order of first use */
     GPtrArray *findings;                    /* struct heap_finding *, likewise */
+    GArray *origins;                        /* struct heap_origin; the first is not used */
     unsigned doubts;
 
-    /* These may be set before the pass. `bytes` is what the thread's process holds now. */
+    /* These may be set before the pass, to be told of each change to a selected block. Those from
+     * before the range come too. `effects` is of enum heap_effect. */
     void *context;
-    void (*on_change)(void *context, const struct thread *thread, uint64_t time_ns, uint64_t bytes);
+    void (*on_change)(void *context, uint64_t time_ns, struct heap_block block, unsigned effects);
 };
 
 struct heap *heap_new(struct pass *pass);
@@ -72,6 +98,9 @@ void heap_free(struct heap *heap);
 
 /* "double-free", "invalid-free" or "mismatched-free". */
 const char *heap_fault_name(enum heap_fault fault);
+
+/* An allocation's stack from the program's own code outwards. */
+uint32_t heap_own_code_in(const struct catalog *catalog, uint32_t stack);
 
 /* Rows of weights_types: the bytes allocated, those held at the peak, and those never freed. */
 struct weights heap_allocated_weights(struct pass *pass);

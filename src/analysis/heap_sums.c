@@ -2,12 +2,7 @@
 
 #include "base/clock.h"
 
-/* The range is cut into steps that make up both kinds of part. */
-#define STEPS (2 * HEAP_TIMELINE_PARTS)
-G_STATIC_ASSERT(STEPS % HEAP_GROWTH_PARTS == 0);
-
-/* Of the six changes between the seven parts after start-up, so many must be rises. */
-#define LEAST_RISES 5
+G_STATIC_ASSERT(HEAP_STEPS % HEAP_GROWTH_PARTS == 0);
 
 void heap_sums_init(struct heap_sums *sums, struct heap *heap, uint64_t begin_ns, uint64_t end_ns)
 {
@@ -44,14 +39,14 @@ static void note_size(struct heap_sums *sums)
 void heap_sums_advance(struct heap_sums *sums, uint64_t time_ns)
 {
     if (time_ns >= sums->next_part_ns) {
-        uint64_t step_ns = (sums->end_ns - sums->begin_ns) / STEPS + 1;
-        unsigned step = (unsigned)MIN((time_ns - sums->begin_ns) / step_ns, STEPS - 1);
+        uint64_t step_ns = (sums->end_ns - sums->begin_ns) / HEAP_STEPS + 1;
+        unsigned step = (unsigned)MIN((time_ns - sums->begin_ns) / step_ns, HEAP_STEPS - 1);
         sums->next_part_ns = sums->begin_ns + (step + 1) * step_ns;
-        sums->growth_part = step / (STEPS / HEAP_GROWTH_PARTS);
+        sums->growth_part = step / (HEAP_STEPS / HEAP_GROWTH_PARTS);
         sums->now_ns = MAX(sums->now_ns, sums->begin_ns);
         sums->is_in_range = true;
         note_size(sums);
-        while (sums->timeline_part < step / (STEPS / HEAP_TIMELINE_PARTS)) {
+        while (sums->timeline_part < step / (HEAP_STEPS / HEAP_TIMELINE_PARTS)) {
             sums->timeline_part++;
             note_size(sums);
         }
@@ -69,13 +64,39 @@ static void settle(const struct heap_sums *sums, struct site_sums *site)
         site->least_bytes[++site->part] = site->held_bytes;
 }
 
-void heap_sums_hold(struct heap_sums *sums, struct site_sums *site, uint64_t bytes)
+/* `bytes` may be a negative number, wrapped. */
+static void hold(struct heap_sums *sums, struct site_sums *site, uint64_t bytes)
 {
     settle(sums, site);
     site->held_bytes += bytes;
     site->least_bytes[site->part] = MIN(site->least_bytes[site->part], site->held_bytes);
     sums->held_bytes += bytes;
     note_size(sums);
+}
+
+void heap_sums_change(struct heap_sums *sums, struct heap_block block, unsigned effects)
+{
+    struct heap *heap = sums->heap;
+    struct site_sums *sums_of = g_array_index(heap->origins, struct heap_origin, block.origin).site;
+    if (block.time_ns < sums->begin_ns)
+        effects &= HEAP_HOLDS | HEAP_LETS_GO;
+    if (!sums_of || !effects)
+        return;
+    struct heap_site *site = &sums_of->site;
+    if (effects & (HEAP_HOLDS | HEAP_LETS_GO))
+        hold(sums, sums_of, effects & HEAP_HOLDS ? block.size : -block.size);
+    if (effects & HEAP_ALLOCATES) {
+        site->allocations++;
+        site->allocated_bytes += block.size;
+    }
+    if (effects & (HEAP_ADDS_UNFREED | HEAP_DROPS_UNFREED)) {
+        uint64_t sign = effects & HEAP_ADDS_UNFREED ? 1 : UINT64_MAX;
+        site->unfreed_blocks += sign;
+        site->unfreed_bytes += sign * block.size;
+    }
+    site->short_lived += (effects & HEAP_ENDS_SHORT_LIFE) != 0;
+    if (heap->on_change)
+        heap->on_change(heap->context, sums->now_ns, block, effects);
 }
 
 /* Buffers that come and go leave the least alone, and a cache that has filled stops raising it. */
@@ -88,7 +109,7 @@ static uint64_t growth_of(const struct heap_sums *sums, const struct site_sums *
             return 0;
         rises += least[part] > least[part - 1];
     }
-    if (rises < LEAST_RISES || least[HEAP_GROWTH_PARTS - 1] == least[HEAP_GROWTH_PARTS - 2])
+    if (rises < HEAP_LEAST_RISES || least[HEAP_GROWTH_PARTS - 1] == least[HEAP_GROWTH_PARTS - 2])
         return 0;
     double part_s = (double)(sums->end_ns - sums->begin_ns + 1) / NS_PER_S / HEAP_GROWTH_PARTS;
     double rate =

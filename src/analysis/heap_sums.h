@@ -32,8 +32,8 @@ struct site_sums *heap_sums_site(struct heap_sums *sums, uint32_t stack);
 /* Moves on to a time, before the changes that happen at it. */
 void heap_sums_advance(struct heap_sums *sums, uint64_t time_ns);
 
-/* `bytes` may be a negative number, wrapped. */
-void heap_sums_hold(struct heap_sums *sums, struct site_sums *site, uint64_t bytes);
+/* `effects` is of enum heap_effect. */
+void heap_sums_change(struct heap_sums *sums, struct heap_block block, unsigned effects);
 
 /* Completes the heap's public figures. */
 void heap_sums_finish(struct heap_sums *sums);

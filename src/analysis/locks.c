@@ -92,10 +92,17 @@ static struct take_site *take_site_of(struct lock_total *total, uint32_t site)
 static struct take_site *count_taken(struct tracker *tracker, const struct occasion *now,
                                      struct lock_total *total, uint64_t site, uint64_t count)
 {
+    const struct lock_observer *observer = &tracker->locks.observer;
+    uint64_t time_ns = now->event->time_ns;
     struct take_site *sums = take_site_of(total, (uint32_t)site);
     if (now->is_selected && selection_has_stack(tracker->selection, site)) {
         total->acquisitions += count;
         sums->acquisitions += count;
+        if (observer->taken)
+            observer->taken(observer->self,
+                            &(struct lock_interval){now->thread, total, .begin_ns = time_ns,
+                                                    .end_ns = time_ns, .stack = (uint32_t)site},
+                            count);
     }
     return sums;
 }
@@ -211,7 +218,8 @@ static void sum_wait(struct tracker *tracker, struct lock_interval wait, uint64_
         site->other = wait.other;
     time_total_add(&site->waits, &wait);
     time_total_add(&total->waits, &wait);
-    total->timeouts += result == ETIMEDOUT_USUAL || result == ETIMEDOUT_MIPS;
+    wait.timed_out = result == ETIMEDOUT_USUAL || result == ETIMEDOUT_MIPS;
+    total->timeouts += wait.timed_out;
     if (observer->wait)
         observer->wait(observer->self, &wait);
 }

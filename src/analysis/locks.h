@@ -52,6 +52,7 @@ struct lock_interval {
     /* Of a wait: who held the lock as it began, or else who ended it; and where. Or NULL and 0. */
     const struct thread *other;
     uint32_t other_site;
+    bool timed_out;
 };
 
 struct lock_observer {
@@ -59,6 +60,8 @@ struct lock_observer {
     /* Either may be NULL. Each is called as the interval ends, or the range does. */
     void (*wait)(void *self, const struct lock_interval *wait);
     void (*hold)(void *self, const struct lock_interval *hold);
+    /* May be NULL. The lock was taken `count` times; `at` has no length. */
+    void (*taken)(void *self, const struct lock_interval *at, uint64_t count);
 };
 
 enum finding_kind {

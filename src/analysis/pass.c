@@ -9,8 +9,12 @@ static void pass_interval(void *self, const struct interval *interval)
     const struct pass *pass = self;
     const struct selection *selection = pass->selection;
     struct interval clipped;
-    if (!selection_has_thread(selection, interval->thread))
+    if (!selection_has_thread(selection, interval->thread)) {
+        for (unsigned i = 0; interval->state == STATE_RUNNING && i < pass->visitor_count; i++)
+            if (pass->visitors[i].other_stint)
+                pass->visitors[i].other_stint(pass->visitors[i].self, interval);
         return;
+    }
     if (interval->begin_ns < selection->begin_ns) {
         if (interval->end_ns <= selection->begin_ns)
             return;

@@ -30,6 +30,8 @@ struct visitor {
     /* A hint that a thread which has not been met lately is about to be. Among thousands, its items
      * have left the cache, and fetching them would otherwise be most of the work. */
     void (*expect)(void *self, const struct thread *thread);
+    /* The stints of the threads that are not selected, which are not cut to the range. */
+    void (*other_stint)(void *self, const struct interval *stint);
 };
 
 #define PASS_MOST_VISITORS 16

@@ -1,13 +1,16 @@
 /* A wait whose stack was seen counts there in full. Where a recorder looks only now and then, it
  * sees a short wait with a chance of its length over the period, so that wait stands for others
- * like it: the thread's unseen time is shared among such waits, by what each lacks of a period. */
+ * like it: the thread's unseen time is shared among such waits, by what each lacks of a period.
+ *
+ * Waits are placed by the looks of the whole trace and only then cut to the range, since the look
+ * that found a wait may lie on either side of it. */
 #include "analysis/profile.h"
 
 #include "base/clock.h"
 
 struct sum {
     struct profile_entry entry;
-    uint64_t unseen_share_ns;
+    uint64_t room_ns;
 };
 
 struct seen_wait {
@@ -15,12 +18,22 @@ struct seen_wait {
     uint64_t from_ns, seen_ns, period_ns;
 };
 
+/* Time off the CPU with no run in it. */
+struct wait_piece {
+    uint64_t begin_ns, end_ns;
+};
+
 struct placed_wait {
     uint32_t stack;
-    uint64_t begin_ns, end_ns, share_ns;
+    struct wait_piece piece;
+    bool is_last; /* of its wait's pieces, and so is counted and has the share */
+    uint64_t share_ns;
 };
 
 #define SIGHTINGS_MOST 8U
+#define PIECES_MOST 4096
+/* Unseen time far beyond what the seen waits can stand for stays unseen. */
+#define ROOM_FOR_SHARE 2
 #define STOP_MOST_NS (10 * NS_PER_MS)
 #define GUESSED_RUN_MOST_NS NS_PER_MS
 
@@ -28,10 +41,10 @@ struct thread_waits {
     /* Of the wait that it is in. There are several if the trace missed brief runs in between. */
     struct seen_wait sightings[SIGHTINGS_MOST];
     unsigned sighting_count;
-    uint64_t waited_ns, end_ns;
+    GArray *pieces;          /* struct wait_piece, likewise */
     struct placed_wait last; /* whose share is not settled yet */
     bool profiled;           /* the recorder took stacks of it */
-    uint64_t unseen_ns, unseen_shares_ns;
+    uint64_t unseen_ns, room_ns;
 };
 
 const char *counter_name(enum sample_counter counter)
@@ -62,9 +75,12 @@ static uint32_t checked_stack(const struct profile *profile, uint64_t stack)
     return stack < profile->catalog->stacks->len ? (uint32_t)stack : 0;
 }
 
-static void take_sample(struct profile *profile, const struct event *event,
-                        const struct thread *thread)
+static void take_sample(void *self, const struct event *event, const struct thread *thread,
+                        bool selected)
 {
+    struct profile *profile = self;
+    if (!selected)
+        return;
     if (!profile->sums.count && profile->kind == PROFILE_CPU)
         profile->counter = MIN(event->as.sample.counter, COUNTER_COUNT);
     if (MIN(event->as.sample.counter, COUNTER_COUNT) != profile->counter)
@@ -110,65 +126,110 @@ static void take_sighting(struct profile *profile, struct thread_waits *waits,
     waits->sightings[waits->sighting_count - 1] = sighting;
 }
 
-static void take_event(void *self, const struct event *event, const struct thread *thread,
+static void take_stack(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
     struct profile *profile = self;
     struct thread_waits *waits = waits_of(profile, thread);
     waits->profiled = true;
-    if (event->kind == KIND_BLOCKED_AT && selection_has_thread(profile->selection, thread))
+    if (event->kind == KIND_BLOCKED_AT && selected)
         take_sighting(profile, waits, event);
-    else if (event->kind == KIND_SAMPLE && selected && profile->kind != PROFILE_OFF_CPU)
-        take_sample(profile, event, thread);
+}
+
+/* Empty if nothing of it is between the two. */
+static struct wait_piece piece_between(struct wait_piece piece, uint64_t from_ns, uint64_t until_ns)
+{
+    from_ns = MAX(piece.begin_ns, from_ns);
+    return (struct wait_piece){from_ns, MAX(MIN(piece.end_ns, until_ns), from_ns)};
+}
+
+static uint64_t waited_between(const struct thread_waits *waits, uint64_t from_ns,
+                               uint64_t until_ns)
+{
+    uint64_t sum_ns = 0;
+    for (guint i = 0; i < waits->pieces->len; i++) {
+        struct wait_piece part =
+            piece_between(g_array_index(waits->pieces, struct wait_piece, i), from_ns, until_ns);
+        sum_ns += part.end_ns - part.begin_ns;
+    }
+    return sum_ns;
 }
 
 static void settle_last_wait(struct profile *profile, const struct thread *thread)
 {
     struct thread_waits *waits = waits_of(profile, thread);
     const struct placed_wait last = waits->last;
-    if (last.end_ns == last.begin_ns)
-        return;
+    struct wait_piece part =
+        piece_between(last.piece, profile->selection->begin_ns, profile->selection->end_ns);
+    uint64_t room_ns = ROOM_FOR_SHARE * last.share_ns;
     waits->last = (struct placed_wait){0};
-    sum_at(profile, thread, last.stack)->unseen_share_ns += last.share_ns;
-    waits->unseen_shares_ns += last.share_ns;
+    if (part.end_ns == part.begin_ns)
+        return;
+    struct sum *sum = sum_at(profile, thread, last.stack);
+    cost_add(&sum->entry.cost, (struct cost){last.is_last, part.end_ns - part.begin_ns});
+    sum->room_ns += room_ns;
+    waits->room_ns += room_ns;
     if (profile->on_wait)
-        profile->on_wait(profile->context, thread, last.stack, last.begin_ns, last.end_ns,
-                         last.share_ns);
+        profile->on_wait(profile->context, thread, last.stack, part.begin_ns, part.end_ns, room_ns);
 }
 
+/* Gives a sighting what the thread's present wait has between two times. */
 static void place_wait(struct profile *profile, const struct thread *thread,
-                       const struct seen_wait *sighting, uint64_t begin_ns, uint64_t end_ns)
+                       const struct seen_wait *sighting, uint64_t from_ns, uint64_t until_ns)
 {
-    struct placed_wait *last = &waits_of(profile, thread)->last;
-    uint64_t length_ns = end_ns - begin_ns;
-    /* A look that stops a thread cuts its wait in two, but it is the whole that made it seen. */
-    if (!sighting->period_ns && sighting->stack == last->stack &&
-        begin_ns - last->end_ns < STOP_MOST_NS)
-        last->share_ns -= MIN(last->share_ns, length_ns);
-    settle_last_wait(profile, thread);
-    cost_add(&sum_at(profile, thread, sighting->stack)->entry.cost, (struct cost){1, length_ns});
-    *last = (struct placed_wait){sighting->stack, begin_ns, end_ns,
-                                 sighting->period_ns - MIN(sighting->period_ns, length_ns)};
-    if (!last->share_ns)
+    struct thread_waits *waits = waits_of(profile, thread);
+    struct placed_wait *last = &waits->last;
+    uint64_t length_ns = waited_between(waits, from_ns, until_ns);
+    for (guint i = 0; i < waits->pieces->len; i++) {
+        struct wait_piece part =
+            piece_between(g_array_index(waits->pieces, struct wait_piece, i), from_ns, until_ns);
+        if (part.end_ns == part.begin_ns)
+            continue;
+        /* A look that stops a thread cuts its wait in two, but it is the whole that made it seen.
+         */
+        if (!sighting->period_ns && sighting->stack == last->stack &&
+            part.begin_ns - last->piece.end_ns < STOP_MOST_NS)
+            last->share_ns -= MIN(last->share_ns, length_ns);
         settle_last_wait(profile, thread);
+        *last = (struct placed_wait){sighting->stack, part};
+    }
+    if (!length_ns)
+        return;
+    last->is_last = true;
+    last->share_ns = sighting->period_ns - MIN(sighting->period_ns, length_ns);
 }
 
 static void end_wait(struct profile *profile, const struct thread *thread)
 {
     struct thread_waits *waits = waits_of(profile, thread);
-    uint64_t begin_ns = waits->end_ns - waits->waited_ns;
-    if (!waits->sighting_count)
-        waits->unseen_ns += waits->waited_ns;
+    uint64_t from_ns = 0;
+    if (!waits->pieces)
+        waits->sighting_count = 0;
+    else if (!waits->sighting_count)
+        waits->unseen_ns +=
+            waited_between(waits, profile->selection->begin_ns, profile->selection->end_ns);
     for (unsigned i = 0; i < waits->sighting_count; i++) {
-        uint64_t end_ns = i + 1 < waits->sighting_count
-                              ? MIN(waits->sightings[i + 1].from_ns, waits->end_ns)
-                              : waits->end_ns;
-        if (end_ns > begin_ns)
-            place_wait(profile, thread, &waits->sightings[i], begin_ns, end_ns);
-        begin_ns = MAX(begin_ns, end_ns);
+        uint64_t until_ns =
+            i + 1 < waits->sighting_count ? waits->sightings[i + 1].from_ns : UINT64_MAX;
+        place_wait(profile, thread, &waits->sightings[i], from_ns, until_ns);
+        from_ns = MAX(from_ns, until_ns);
     }
     waits->sighting_count = 0;
-    waits->waited_ns = 0;
+    if (waits->pieces)
+        waits->pieces->len = 0;
+}
+
+static void add_piece(struct thread_waits *waits, struct wait_piece piece)
+{
+    if (!waits->pieces)
+        waits->pieces = g_array_new(false, false, sizeof piece);
+    guint count = waits->pieces->len;
+    struct wait_piece *latest =
+        count ? &g_array_index(waits->pieces, struct wait_piece, count - 1) : NULL;
+    if (latest && latest->end_ns == piece.begin_ns)
+        latest->end_ns = piece.end_ns;
+    else if (piece.end_ns > piece.begin_ns)
+        g_array_append_val(waits->pieces, piece);
 }
 
 /* Where accounting is coarse, a count may be all that shows a brief run, and its place is a guess.
@@ -176,16 +237,31 @@ static void end_wait(struct profile *profile, const struct thread *thread)
 static void take_interval(void *self, const struct interval *interval)
 {
     struct thread_waits *waits = waits_of(self, interval->thread);
-    uint64_t length_ns = interval->end_ns - interval->begin_ns;
-    if (interval->state == STATE_RUNNING && waits->waited_ns && length_ns > GUESSED_RUN_MOST_NS)
+    if (interval->state == STATE_RUNNING && waits->pieces && waits->pieces->len &&
+        interval->end_ns - interval->begin_ns > GUESSED_RUN_MOST_NS)
         end_wait(self, interval->thread);
     if (interval->state < STATE_READY || interval->state == STATE_DEAD)
         return;
-    waits->waited_ns += length_ns;
-    waits->end_ns = interval->end_ns;
-    if (interval->next_state == STATE_UNKNOWN ||
+    add_piece(waits, (struct wait_piece){interval->begin_ns, interval->end_ns});
+    if (interval->next_state == STATE_UNKNOWN || waits->pieces->len == PIECES_MOST ||
         (interval->next_state == STATE_RUNNING && interval->end_uncertainty_ns < STOP_MOST_NS))
         end_wait(self, interval->thread);
+}
+
+static void end_waits(void *self)
+{
+    struct profile *profile = self;
+    for (guint index = 0; index < profile->waits->len; index++) {
+        end_wait(profile, catalog_thread(profile->catalog, index));
+        settle_last_wait(profile, catalog_thread(profile->catalog, index));
+    }
+}
+
+/* The pass must be of the whole trace. */
+static void follow_waits(struct profile *profile, struct pass *pass)
+{
+    static const uint8_t kinds[] = {KIND_SAMPLE, KIND_BLOCKED_AT, 0};
+    pass_add(pass, (struct visitor){profile, kinds, take_stack, take_interval, .end = end_waits});
 }
 
 static gint by_thread_and_stack(gconstpointer one, gconstpointer other)
@@ -210,25 +286,19 @@ static void add_entry(struct profile *profile, struct profile_entry entry)
     cost_add(&profile->total, entry.cost);
 }
 
-/* Unseen time far beyond what the seen waits can stand for stays unseen. */
 static uint64_t shared_ns(const struct thread_waits *waits)
 {
-    return MIN(waits->unseen_ns, 2 * waits->unseen_shares_ns);
+    return MIN(waits->unseen_ns, waits->room_ns);
 }
 
-double profile_share_factor(const struct profile *profile, const struct thread *thread)
+bool profile_covers(const struct profile *profile, const struct thread *thread)
 {
-    const struct thread_waits *waits = waits_of(profile, thread);
-    return waits->unseen_shares_ns ? (double)shared_ns(waits) / (double)waits->unseen_shares_ns : 0;
+    return waits_of(profile, thread)->profiled;
 }
 
 void profile_clear(struct profile *profile)
 {
     idmap_free(&profile->sums, g_free);
-    for (guint index = 0; index < profile->waits->len; index++) {
-        struct thread_waits *waits = &g_array_index(profile->waits, struct thread_waits, index);
-        waits->waited_ns = waits->unseen_ns = waits->unseen_shares_ns = 0;
-    }
 }
 
 void profile_update(struct profile *profile)
@@ -245,8 +315,9 @@ void profile_update(struct profile *profile)
     IDMAP_EACH (&profile->sums, sum) {
         const struct thread_waits *waits = waits_of(profile, sum->entry.thread);
         struct profile_entry entry = sum->entry;
-        entry.cost.weight +=
-            (uint64_t)(profile_share_factor(profile, entry.thread) * (double)sum->unseen_share_ns);
+        if (sum->room_ns)
+            entry.cost.weight += (uint64_t)((double)shared_ns(waits) / (double)waits->room_ns *
+                                            (double)sum->room_ns);
         if (!entry.stack)
             entry.cost.weight += waits->unseen_ns - shared_ns(waits);
         add_entry(profile, entry);
@@ -254,33 +325,49 @@ void profile_update(struct profile *profile)
     profile_entries_sort(profile->entries);
 }
 
+static bool is_whole_time(const struct selection *selection)
+{
+    return selection->begin_ns == selection->trace->begin_ns &&
+           selection->end_ns == selection->trace->end_ns;
+}
+
 static void end(void *self)
 {
     struct profile *profile = self;
-    for (guint index = 0; index < profile->waits->len; index++) {
-        end_wait(profile, catalog_thread(profile->catalog, index));
-        settle_last_wait(profile, catalog_thread(profile->catalog, index));
+    if (profile->kind != PROFILE_CPU && !is_whole_time(profile->selection) &&
+        catalog_classes(profile->catalog) & EVENTS_STACKS) {
+        struct selection whole = *profile->selection;
+        g_autofree struct pass *pass = g_new(struct pass, 1);
+        whole.begin_ns = whole.trace->begin_ns;
+        whole.end_ns = whole.trace->end_ns;
+        pass_init(pass, &whole);
+        pass->purpose = "placing waits";
+        follow_waits(profile, pass);
+        pass_run(pass);
+        pass_free(pass);
     }
     profile_update(profile);
+}
+
+static void clear_waits(gpointer waits)
+{
+    g_clear_pointer(&((struct thread_waits *)waits)->pieces, g_array_unref);
 }
 
 struct profile *profile_new(struct pass *pass, enum profile_kind kind)
 {
     static const uint8_t samples[] = {KIND_SAMPLE, 0};
-    static const uint8_t waits_too[] = {KIND_SAMPLE, KIND_BLOCKED_AT, 0};
     struct profile *profile = g_new0(struct profile, 1);
     profile->entries = g_array_new(false, false, sizeof(struct profile_entry));
     profile->waits = g_array_new(false, true, sizeof(struct thread_waits));
     profile->catalog = pass->selection->catalog;
     profile->selection = pass->selection;
     profile->kind = kind;
-    struct visitor visitor = {profile, samples, take_event, .end = end};
-    if (kind != PROFILE_CPU) {
-        visitor.kinds = waits_too;
-        visitor.interval = take_interval;
-        pass->from_start = true; /* a snapshot does not say where threads wait */
-    }
-    pass_add(pass, visitor);
+    g_array_set_clear_func(profile->waits, clear_waits);
+    if (kind != PROFILE_CPU && is_whole_time(pass->selection))
+        follow_waits(profile, pass);
+    pass_add(pass, (struct visitor){profile, samples, kind == PROFILE_OFF_CPU ? NULL : take_sample,
+                                    .end = end});
     return profile;
 }
 

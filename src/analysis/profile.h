@@ -32,9 +32,10 @@ struct profile {
     /* These may be set before the pass. */
     bool waits_in_user_code; /* leaves out the kernel's frames of a wait */
     void *context;
-    /* Each wait that has a stack. It also stands for `share_ns` times profile_share_factor(). */
+    /* Each wait that has a stack, cut to the range. It can stand for `room_ns` of unseen waits too:
+     * those of the thread in the range fill all its waits' rooms alike, as far as they go. */
     void (*on_wait)(void *context, const struct thread *thread, uint32_t stack, uint64_t begin_ns,
-                    uint64_t end_ns, uint64_t share_ns);
+                    uint64_t end_ns, uint64_t room_ns);
     void (*on_sample)(void *context, const struct thread *thread, uint32_t stack, uint64_t time_ns,
                       uint64_t weight);
 
@@ -51,11 +52,11 @@ void profile_free(struct profile *profile);
 /* Brings `entries` up to date in a live pass, which has no end. */
 void profile_update(struct profile *profile);
 
-/* Forgets what has been summed, but not where threads are waiting. */
+/* Forgets the samples that a live pass has summed. */
 void profile_clear(struct profile *profile);
 
-/* See `on_wait`; call it after the pass. */
-double profile_share_factor(const struct profile *profile, const struct thread *thread);
+/* Whether the recorder took stacks of a thread, so that its unseen waits count; after the pass. */
+bool profile_covers(const struct profile *profile, const struct thread *thread);
 
 /* Sorts an array of struct profile_entry by thread index, and then by stack. */
 void profile_entries_sort(GArray *entries);

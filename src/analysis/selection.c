@@ -146,6 +146,7 @@ bool selection_init(struct selection *selection, struct trace *trace, const stru
     *selection = (struct selection){
         .trace = trace,
         .catalog = trace->catalog,
+        .filter = *filter,
         .begin_ns = trace->begin_ns + filter->from_ns,
         .end_ns = filter->to_ns ? trace->begin_ns + MIN(filter->to_ns, length_ns) : trace->end_ns,
     };

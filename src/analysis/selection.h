@@ -18,7 +18,8 @@ struct selection {
     uint64_t begin_ns, end_ns;
     bool *threads; /* by index; NULL for all */
     uint32_t thread_count;
-    bool *stacks; /* by id; NULL for all */
+    bool *stacks;         /* by id; NULL for all */
+    struct filter filter; /* that it was made from */
     /* If set, each pass calls it now and then with the share done, from 0 to 1. */
     void (*progress)(const char *purpose, double share);
 };

@@ -230,9 +230,11 @@ static void list_timings(struct stalls *stalls)
     }
 }
 
-struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns)
+struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns,
+                           bool with_pieces)
 {
     struct stalls *stalls = g_new0(struct stalls, 1);
+    stalls->with_pieces = with_pieces;
     struct selection everyone = *selection;
     everyone.threads = NULL;
     stalls->selection = selection;

@@ -85,6 +85,10 @@ enum link_kind {
 
 #define NO_SYSCALL (-1)
 
+struct link_piece {
+    uint64_t begin_ns, end_ns;
+};
+
 struct stall_link {
     enum link_kind kind;
     enum stall_cause cause; /* of the last link; in the others, that of the stall */
@@ -92,6 +96,10 @@ struct stall_link {
     int prio, other_prio;      /* in force at the time */
     uint64_t begin_ns, end_ns; /* from its first moment to its last */
     uint64_t total_ns;         /* how much of that it accounts for */
+    /* Which parts, in order, if they were asked for. Where there are very many, or the time was
+     * only sampled, these are some of them. */
+    const struct link_piece *pieces;
+    unsigned piece_count;
     int cpu;
     uint32_t stack;              /* where `thread` was; 0 if unknown */
     uint32_t other_stack;        /* where `other` ran, or took the lock */
@@ -126,9 +134,9 @@ struct stall {
     bool confident;               /* and so does the chain */
     bool is_estimated;            /* the split of its time is from samples of it */
     uint64_t cause_ns[CAUSE_COUNT];
-    struct stall_link *chain;
-    unsigned links; /* at least 1 */
-    unsigned group; /* an index into `groups` */
+    struct stall_link *chain; /* its pieces follow it, in the same allocation */
+    unsigned links;           /* at least 1 */
+    unsigned group;           /* an index into `groups` */
 };
 
 /* Stalls with the same cause, culprit and lock, of one thread or of a pool: threads with the same
@@ -194,6 +202,7 @@ struct stalls {
     struct doubt doubt; /* the longest */
 
     const struct selection *selection;
+    bool with_pieces;
     struct habit_survey *survey;
     GStringChunk *names;
     GHashTable *shared_names; /* that several threads have */
@@ -201,8 +210,9 @@ struct stalls {
 
 /* Looks at the selected threads; if none were named, at the recorded program's, or else at all but
  * the kernel's. `threshold_ns` is what counts as a stall, or 0 to judge each thread by its habits.
- * The selection must outlive the result. */
-struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns);
+ * `with_pieces` gives each link those. The selection must outlive the result. */
+struct stalls *stalls_find(const struct selection *selection, uint64_t threshold_ns,
+                           bool with_pieces);
 void stalls_free(struct stalls *stalls);
 
 static inline uint64_t stall_duration_ns(const struct stall *stall)

@@ -75,35 +75,16 @@ static void print_sites(const char *title, struct heap_sites *sites, struct colu
     }
 }
 
-static void print_place(const char *title, const json_t *finding, const char *key)
+static void print_finding(const struct reading *reading, struct finding_text text)
 {
-    const json_t *stack = json_object_get(finding, key);
-    if (json_array_size(stack)) {
-        printf("    %s\n", title);
-        stack_json_print(stack, with_stacks ? 0 : FRAMES_SHOWN);
-    }
-}
-
-static void print_finding(const struct reading *reading, const struct heap_finding *finding,
-                          const json_t *row)
-{
-    static const char *const titles[] = {"Double free", "Free of what was not allocated",
-                                         "Mismatched free"};
-    const char *freed_by = json_string_value(json_object_get(row, "freed_by"));
-    g_autofree char *thread = escape_line(finding->thread->name);
-    printf("\n%s%s%s", terminal_style(stdout, STYLE_RED), titles[finding->fault],
+    g_autofree char *detail = escape_line(text.detail);
+    printf("\n%s%s%s", terminal_style(stdout, STYLE_RED), text.title,
            terminal_style(stdout, STYLE_PLAIN));
-    if (finding->count > 1)
-        printf(", %llu times", (unsigned long long)finding->count);
-    printf(": %s [%d] gave %s %s", thread, finding->thread->tid, freed_by,
-           json_string_value(json_object_get(row, "address")));
-    if (finding->fault != HEAP_INVALID_FREE)
-        printf(", %s from %s,", size_label(finding->size).text,
-               json_string_value(json_object_get(row, "allocated_by")));
-    printf(" at %s\n", duration_label(finding->time_ns - reading->trace->begin_ns).text);
-    print_place("in", row, "stack");
-    print_place("already freed in", row, "first_freed_at");
-    print_place("allocated in", row, "allocated_at");
+    if (text.count > 1)
+        printf(", %llu times", (unsigned long long)text.count);
+    printf(": %s at %s\n", detail, duration_label(text.time_ns - reading->trace->begin_ns).text);
+    finding_parts_print(reading->trace->catalog, &text, 4, with_stacks ? 0 : FRAMES_SHOWN);
+    finding_text_clear(&text);
 }
 
 static void print_text(const struct reading *reading, const struct heap *heap,
@@ -121,9 +102,8 @@ static void print_text(const struct reading *reading, const struct heap *heap,
                 (struct column){"unfreed_blocks", "BLOCKS", COLUMN_NUMBER});
     print_sites("Freed within 1 ms", sites, (struct column){"short_lived", "BLOCKS", COLUMN_NUMBER},
                 allocations);
-    const json_t *findings = json_object_get(result, "findings");
     for (guint i = 0; i < heap->findings->len && (!limit || i < limit); i++)
-        print_finding(reading, heap->findings->pdata[i], json_array_get(findings, i));
+        print_finding(reading, heap_finding_text(heap->findings->pdata[i]));
     if (limit && heap->findings->len > limit)
         printf("\nand %u more bad frees; -n 0 shows all\n", heap->findings->len - limit);
 }

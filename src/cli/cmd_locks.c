@@ -75,63 +75,23 @@ static struct label duration_at(const json_t *object, const char *key)
     return duration_label((uint64_t)json_number_at(object, key));
 }
 
-/* How a step of a finding reads: THREAD verb LOCK, then its other parts. */
-struct wording {
-    const char *title, *verb, *before_other, *before_held;
-};
-
-static const struct wording wordings[FINDING_KINDS] = {
-    [FINDING_DEADLOCK] = {"Deadlock", " waits for ", ", held by ", NULL},
-    [FINDING_STUCK] = {"Stuck at the end, in waits that had begun", " waits for ", ", held by ",
-                       NULL},
-    [FINDING_LOCK_ORDER] = {"Lock order that could deadlock", " took ", NULL, " while it held "},
-    [FINDING_NOT_OWNER] = {"Unlock by a thread that does not hold the lock", " unlocked ",
-                           ", held by ", NULL},
-    [FINDING_DESTROYED_HELD] = {"Lock destroyed while held", " destroyed ", ", held by ", NULL},
-    [FINDING_EXIT_HOLDING] = {"Thread ended while holding a lock", " still held ", NULL, NULL},
-    [FINDING_TWO_MUTEXES] = {"Condition used with two mutexes at once", " waited on ", NULL,
-                             " with "},
-};
-
-static void print_step(const struct wording *wording, const json_t *step)
+static void print_findings(const struct reading *reading, const GPtrArray *findings)
 {
-    const json_t *lock = json_object_get(step, "lock");
-    print_thread("  ", step, "thread");
-    if (is(lock, "type", "thread")) {
-        print_thread(" waits for the end of ", step, "other");
-    } else {
-        print_lock(wording->verb, lock);
-        if (wording->before_other)
-            print_thread(wording->before_other, step, "other");
-        if (wording->before_held)
-            print_lock(wording->before_held, json_object_get(step, "held"));
-        print_key(", taken in ", step, "held_site");
-    }
-    putchar('\n');
-    stack_json_print(json_object_get(step, "stack"), limit ? FRAMES_SHOWN : 0);
-}
-
-static void print_findings(const struct reading *reading, const struct locks *locks,
-                           const json_t *findings)
-{
-    for (size_t i = 0; i < json_array_size(findings) && (!limit || i < limit); i++) {
-        const struct lock_finding *finding = locks->findings->pdata[i];
-        const json_t *steps = json_object_get(json_array_get(findings, i), "steps");
-        uint64_t time_ns = reading->trace->begin_ns;
-        for (guint at = 0; at < finding->steps->len; at++)
-            time_ns = MAX(time_ns, g_array_index(finding->steps, struct finding_step, at).time_ns);
-        printf("%s%s%s at %.3f s", terminal_style(stdout, STYLE_BOLD STYLE_RED),
-               wordings[finding->kind].title, terminal_style(stdout, STYLE_PLAIN),
-               (double)(time_ns - reading->trace->begin_ns) / 1e9);
-        if (finding->count > 1)
-            printf(", and %" G_GUINT64_FORMAT " more like it", finding->count - 1);
+    const struct trace *trace = reading->trace;
+    for (guint i = 0; i < findings->len && (!limit || i < limit); i++) {
+        struct finding_text text = lock_finding_text(trace->catalog, findings->pdata[i]);
+        printf("%s%s%s at %.3f s", terminal_style(stdout, STYLE_BOLD STYLE_RED), text.title,
+               terminal_style(stdout, STYLE_PLAIN),
+               (double)(text.time_ns - MIN(trace->begin_ns, text.time_ns)) / 1e9);
+        if (text.count > 1)
+            printf(", and %" G_GUINT64_FORMAT " more like it", text.count - 1);
         putchar('\n');
-        for (size_t at = 0; at < json_array_size(steps); at++)
-            print_step(&wordings[finding->kind], json_array_get(steps, at));
+        finding_parts_print(trace->catalog, &text, 2, limit ? FRAMES_SHOWN : 0);
         putchar('\n');
+        finding_text_clear(&text);
     }
-    if (limit && json_array_size(findings) > limit)
-        printf("%zu more findings; -n 0 shows all.\n\n", json_array_size(findings) - limit);
+    if (limit && findings->len > limit)
+        printf("%u more findings; -n 0 shows all.\n\n", findings->len - limit);
 }
 
 static void print_wait_site(const json_t *lock, const json_t *site)
@@ -323,7 +283,7 @@ static int run(char **operands)
         print_csv(json_object_get(result, "locks"));
     } else {
         reading_print_fate(&reading);
-        print_findings(&reading, locks, json_object_get(result, "findings"));
+        print_findings(&reading, locks->findings);
         print_tables(&reading, result);
         print_open_waits(json_object_get(result, "open_futex_waits"));
     }

@@ -1,3 +1,4 @@
+#include "analysis/syscall_names.h"
 #include "analysis/syscalls.h"
 #include "base/duration.h"
 #include "cli/reading.h"
@@ -41,12 +42,14 @@ static void print_call_text(struct syscall_listing *listing, const struct syscal
         print_fixed(out, (int64_t)(call->end_ns - call->begin_ns) / 100, 1, 12);
     print_spaces(out, call->timed ? 2 : 14);
     print_number(out, call->result);
-    /* Numbers up to 34 mean the same on every CPU, and beyond that on all but MIPS. */
-    if (syscall_failed(call->result) && strerrorname_np((int)-call->result) &&
-        (call->result >= -34 ||
-         !strstr(catalog_fact(listing->reading->trace->catalog, "machine"), "mips"))) {
+    const char *error =
+        syscall_failed(call->result)
+            ? syscall_error_name(catalog_fact(listing->reading->trace->catalog, "machine"),
+                                 call->result)
+            : NULL;
+    if (error) {
         print_char(out, ' ');
-        print_text(out, strerrorname_np((int)-call->result));
+        print_text(out, error);
     }
     print_char(out, '\n');
 }

@@ -166,7 +166,7 @@ static int run(char **operands)
     int status = reading_open(&reading, operands[0], EVENTS_SWITCHES | EVENTS_WAITS | EVENTS_LOCKS);
     if (status)
         return status;
-    struct stalls *stalls = stalls_find(&reading.selection, deadline_ns);
+    struct stalls *stalls = stalls_find(&reading.selection, deadline_ns, false);
     reading.pass.lost = stalls->lost;
     reading.pass.lost_classes = stalls->lost_classes;
     if (reading.format == FORMAT_JSON) {

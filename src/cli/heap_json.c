@@ -2,17 +2,16 @@
 
 #include "cli/stacks_json.h"
 #include "text/escape.h"
+#include "wording/finding_text.h"
 
 static json_t *finding_row(const struct catalog *catalog, const struct heap_finding *finding)
 {
-    static const char *const allocators[] = {"malloc", "new", "new[]", "malloc"};
-    static const char *const freers[] = {"free", "delete", "delete[]", "dallocx"};
     bool has_block = finding->fault != HEAP_INVALID_FREE;
     g_autofree char *address = g_strdup_printf("0x%" G_GINT64_MODIFIER "x", finding->address);
     json_t *row = json_pack("{ss so ss ss ss?}", "kind", heap_fault_name(finding->fault), "thread",
                             thread_json(finding->thread), "address", address, "freed_by",
-                            freers[finding->freed_by], "allocated_by",
-                            has_block ? allocators[finding->allocated_by] : NULL);
+                            heap_freer_name(finding->freed_by), "allocated_by",
+                            has_block ? heap_allocator_name(finding->allocated_by) : NULL);
     json_put_number(row, "count", finding->count);
     json_put_number(row, "time_ns", finding->time_ns);
     json_put_number_if(row, "size", finding->size, has_block);
@@ -24,20 +23,9 @@ static json_t *finding_row(const struct catalog *catalog, const struct heap_find
 
 static json_t *notices_for(unsigned doubts)
 {
-    static const char *const texts[] = {
-        "the program has its own malloc(), so what it allocates with that is not seen",
-        "the program has its own operator new, so only what that takes from malloc() is seen",
-        ("heap events were lost, so blocks from before the last gap are not counted as unfreed, "
-         "the peak is a lower bound, and bad frees were not looked for"),
-        "the trace begins after the program did, so earlier blocks are not counted",
-        ("the program also uses its allocator's own functions, which are not seen, so blocks may "
-         "be "
-         "missing or wrongly unfreed, and bad frees were not looked for"),
-    };
     json_t *notices = json_array();
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (doubts >> i & 1)
-            json_array_append_new(notices, json_string(texts[i]));
+    for (unsigned left = doubts; left; left &= left - 1)
+        json_array_append_new(notices, json_string(heap_doubt_text(left & -left)));
     return notices;
 }
 

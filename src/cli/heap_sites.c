@@ -47,15 +47,6 @@ static gint by_all_measures(gconstpointer one, gconstpointer other)
     return order;
 }
 
-/* A program may carry its own copy of operator new. */
-static uint32_t own_code_in(const struct catalog *catalog, uint32_t stack)
-{
-    while (catalog_stack(catalog, stack)->caller &&
-           g_str_has_prefix(function_name(catalog, catalog_leaf(catalog, stack)), "operator new"))
-        stack = catalog_stack(catalog, stack)->caller;
-    return site_of_stack(catalog, stack);
-}
-
 /* A stack of the innermost frames, each standing for its whole line. */
 /* NOLINTNEXTLINE(misc-no-recursion): `depth` is a few */
 static uint32_t inner_lines(struct catalog *catalog, uint32_t stack, unsigned depth)
@@ -76,7 +67,7 @@ static GPtrArray *merge_by_own_code(struct catalog *catalog, const struct heap *
     struct idmap by_stack = {0};
     for (guint i = 0; i < heap->sites->len; i++) {
         const struct heap_site *site = heap->sites->pdata[i];
-        uint32_t stack = own_code_in(catalog, site->stack);
+        uint32_t stack = heap_own_code_in(catalog, site->stack);
         if (depth)
             stack = inner_lines(catalog, stack, depth);
         struct heap_site *sum = idmap_get(&by_stack, stack);

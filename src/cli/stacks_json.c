@@ -25,7 +25,7 @@ json_t *stack_json(const struct catalog *catalog, uint32_t stack)
     return frames;
 }
 
-void stack_json_print(const json_t *stack, size_t most)
+static void stack_json_print(const json_t *stack, size_t most)
 {
     size_t count = json_array_size(stack);
     for (size_t i = 0; i < count && (!most || i < most); i++) {
@@ -34,4 +34,16 @@ void stack_json_print(const json_t *stack, size_t most)
     }
     if (most && count > most)
         printf("      and %zu more\n", count - most);
+}
+
+void finding_parts_print(const struct catalog *catalog, const struct finding_text *text, int indent,
+                         size_t most_frames)
+{
+    for (guint i = 0; i < text->parts->len; i++) {
+        const struct finding_part *part = &g_array_index(text->parts, struct finding_part, i);
+        g_autofree char *line = escape_line(part->text);
+        json_auto_t *stack = stack_json(catalog, part->stack);
+        printf("%*s%s\n", indent, "", line);
+        stack_json_print(stack, most_frames);
+    }
 }

@@ -3,6 +3,7 @@
 #define STINT_CLI_STACKS_JSON_H
 
 #include "trace/sites.h"
+#include "wording/finding_text.h"
 
 #include <jansson.h>
 
@@ -12,7 +13,8 @@ json_t *site_json(const struct catalog *catalog, uint32_t stack);
 /* From the site outwards. */
 json_t *stack_json(const struct catalog *catalog, uint32_t stack);
 
-/* Prints a stack_json(), a frame a line: at most `most` of them, or all if that is 0. */
-void stack_json_print(const json_t *stack, size_t most);
+/* Prints each part's line, then its stack a frame a line: at most `most_frames`, or all if 0. */
+void finding_parts_print(const struct catalog *catalog, const struct finding_text *text, int indent,
+                         size_t most_frames);
 
 #endif

@@ -8,6 +8,7 @@
 #include "analysis/pass.h"
 #include "analysis/stalls.h"
 #include "view/track.h"
+#include "wording/finding_text.h"
 
 #include <jansson.h>
 
@@ -23,13 +24,20 @@ struct content {
     struct tracks tracks;
     json_t *manifest; /* page/data/model.ts describes it */
     GArray *threads;  /* struct page_thread, by index */
+    GString *strings; /* each is one line */
 
     GHashTable *string_ids;
-    GArray *stack_ids; /* the page's, by the catalog's */
+    GStringChunk *string_keys;
+    GArray *stack_ids, *site_ids; /* the page's, by the catalog's */
+    GArray *other_uses;           /* of CPUs */
+    struct idmap counters;        /* tracks, by name */
     struct profile *samples, *off_cpu;
     struct locks *locks;
     struct slices *slices;
+    struct calls *calls;
+    struct syscalls *syscalls;
     struct heap *heap;
+    struct heap_batch *heap_batch;
 };
 
 void content_init(struct content *content, struct pass *pass);
@@ -38,6 +46,11 @@ void content_free(struct content *content);
 /* Each returns the page's number for the thing. No text, stack or thread is 0. */
 uint32_t content_string(struct content *content, const char *text);
 uint32_t content_stack(struct content *content, uint64_t stack);
+/* The same, from the program's own code outwards. */
+uint32_t content_site(struct content *content, uint64_t stack);
+
+/* Adds a finding to one of the page's panels, and clears it. */
+void content_add_finding(struct content *content, const char *panel, struct finding_text text);
 
 static inline struct page_thread *content_thread_of(struct content *content,
                                                     const struct thread *thread)
@@ -74,13 +87,15 @@ static inline struct track *content_track(struct content *content, enum track_ki
 json_t *json_line(const char *text);
 
 /* Each adds visitors to the pass: for CPUs, threads and interrupts; for what programs did; for
- * locks. */
+ * locks; for the heap. */
 void gather_schedule(struct content *content);
 void gather_program(struct content *content);
 void gather_locks(struct content *content);
+void gather_heap(struct content *content);
 
-/* These add to the manifest after the pass, in this order. */
-void gather_lock_names(struct content *content);
+/* These must follow the pass, in this order. The first two add to tracks. */
+void gather_lock_results(struct content *content);
+void gather_heap_results(struct content *content);
 void gather_stalls(struct content *content, const struct stalls *stalls);
 void gather_facts(struct content *content, const char *file);
 

@@ -1,11 +1,16 @@
-/* The tracks of what programs did: stacks, spans, calls, the heap, marks and counters. */
-#include "analysis/heap.h"
+/* The tracks of what programs did: stacks, spans, calls, system calls, marks and counters. */
+#include "analysis/calls.h"
 #include "analysis/profile.h"
 #include "analysis/slices.h"
+#include "analysis/syscall_names.h"
+#include "analysis/syscalls.h"
+#include "format/varint.h"
 #include "view/content.h"
 
 /* Deeper spans and calls are left out. */
 #define MOST_DEPTH 32
+/* Each has a lane. */
+#define MOST_COUNTERS 1000
 
 static void take_sample(void *self, const struct thread *thread, uint32_t stack, uint64_t time_ns,
                         uint64_t weight)
@@ -16,13 +21,15 @@ static void take_sample(void *self, const struct thread *thread, uint32_t stack,
                     content_stack(content, stack), weight);
 }
 
+/* A wait at a stack that is not selected still takes its part of the unseen time. */
 static void take_off_cpu(void *self, const struct thread *thread, uint32_t stack, uint64_t begin_ns,
-                         uint64_t end_ns, uint64_t share_ns)
+                         uint64_t end_ns, uint64_t room_ns)
 {
     struct content *content = self;
-    if (selection_has_stack(content->selection, stack))
-        CONTENT_ADD(content, content_track(content, TRACK_OFF_CPU, thread, 0), begin_ns, end_ns,
-                    content_stack(content, stack), share_ns);
+    bool selected = selection_has_stack(content->selection, stack);
+    CONTENT_ADD(content, content_track(content, TRACK_OFF_CPU, thread, 0), begin_ns, end_ns,
+                selected ? 0 : STYLE_NOTABLE, selected ? content_stack(content, stack) : 0,
+                room_ns);
 }
 
 /* NULL for the types that are gathered elsewhere, or not at all. */
@@ -65,14 +72,49 @@ static void end_slice(void *self, const struct slice *slice)
                 missed ? length_ns - slice->deadline_ns : 0);
 }
 
-static void take_heap_size(void *self, const struct thread *thread, uint64_t time_ns,
-                           uint64_t bytes)
+static void take_entry(void *self, const struct thread *thread, uint32_t path, uint64_t time_ns)
 {
     struct content *content = self;
-    const struct thread *process = catalog_process_of(content->selection->catalog, thread);
-    if (selection_has_thread(content->selection, thread))
-        track_add_value(content_track(content, TRACK_HEAP, process, 0),
-                        content_time(content, time_ns), (int64_t)bytes);
+    CONTENT_ADD(content, content_track(content, TRACK_ENTRY, thread, 0), time_ns, time_ns,
+                content_stack(content, path));
+}
+
+static void take_charge(void *self, const struct thread *thread, uint32_t path, uint64_t begin_ns,
+                        uint64_t end_ns, uint64_t self_ns)
+{
+    struct content *content = self;
+    CONTENT_ADD(content, content_track(content, TRACK_CHARGE, thread, 0), begin_ns, end_ns,
+                content_stack(content, path), self_ns);
+}
+
+static void take_syscall(void *self, const struct syscall *call)
+{
+    struct content *content = self;
+    const struct selection *selection = content->selection;
+    bool failed = syscall_failed(call->result);
+    const char *error =
+        failed ? syscall_error_name(catalog_fact(selection->catalog, "machine"), call->result)
+               : NULL;
+    CONTENT_ADD(content, content_track(content, TRACK_SYSCALL, call->thread, 0), call->begin_ns,
+                call->end_ns, failed ? STYLE_NOTABLE : 0,
+                content_string(content, call->total->name), zigzag((uint64_t)call->result),
+                error ? content_string(content, error) : 0,
+                selection->begin_ns - MIN(call->begin_ns, selection->begin_ns), !call->timed);
+}
+
+static void take_counter(struct content *content, const struct event *event, uint32_t name)
+{
+    struct track *track = idmap_get(&content->counters, name);
+    if (!track && content->counters.count < MOST_COUNTERS) {
+        track = track_of(&content->tracks, TRACK_COUNTER, name, 0);
+        idmap_put(&content->counters, name, track);
+        if (content->counters.count == MOST_COUNTERS)
+            json_array_append_new(
+                json_object_get(content->manifest, "notices"),
+                json_sprintf("a page has only the first %d counters", MOST_COUNTERS));
+    }
+    if (track)
+        track_add_value(track, content_time(content, event->time_ns), event->as.counter.value);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
@@ -88,8 +130,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         CONTENT_ADD(content, content_track(content, TRACK_MARK, thread, 0), event->time_ns,
                     event->time_ns, name);
     else
-        track_add_value(track_of(&content->tracks, TRACK_COUNTER, name, 0),
-                        content_time(content, event->time_ns), event->as.counter.value);
+        take_counter(content, event, name);
 }
 
 void gather_program(struct content *content)
@@ -101,9 +142,12 @@ void gather_program(struct content *content)
     content->off_cpu->on_wait = take_off_cpu;
     content->off_cpu->waits_in_user_code = true;
     content->samples->context = content->off_cpu->context = content;
-    content->heap = heap_new(content->pass);
-    content->heap->context = content;
-    content->heap->on_change = take_heap_size;
+    content->calls = calls_new(content->pass);
+    content->calls->on_enter = take_entry;
+    content->calls->on_charge = take_charge;
+    content->syscalls = syscalls_new(content->pass);
+    content->syscalls->take = take_syscall;
+    content->calls->context = content->syscalls->context = content;
     content->slices =
         slices_new(content->pass, (struct slice_observer){content, begin_slice, end_slice});
     pass_add(content->pass, (struct visitor){content, kinds, take_event});

@@ -30,6 +30,14 @@ static json_t *link_entry(struct content *content, const struct stalls *stalls,
                               "rival", content_thread(content, other_ran ? link->other : NULL),
                               "text", sentence(link_text(stalls, link)), "lead",
                               sentence(link_lead_text(stalls, link)));
+    json_t *pieces = json_array();
+    for (unsigned i = 0; i < link->piece_count; i++) {
+        json_t *piece = json_object();
+        put_range(content, piece, link->pieces[i].begin_ns, link->pieces[i].end_ns);
+        json_array_append_new(pieces, piece);
+    }
+    json_object_set_new(entry, "pieces", pieces);
+    json_put_number(entry, "total", link->total_ns);
     put_range(content, entry, link->begin_ns, link->end_ns);
     return entry;
 }
@@ -49,6 +57,8 @@ static json_t *stall_entry(struct content *content, const struct stalls *stalls,
         sentence(stall_headline(stalls, stall, group)), "symptom",
         sentence(stall_symptom_text(stalls, stall)), "split", sentence(stall_split_text(stall)),
         "remedy", sentence(stall_remedy(stalls, stall)), "chain", chain);
+    json_object_set_new(entry, "when", sentence(stall_time_text(stalls, stall->begin_ns)));
+    json_put_number(entry, "length", stall_duration_ns(stall));
     put_range(content, entry, stall->begin_ns, stall->end_ns);
     return entry;
 }
@@ -73,5 +83,6 @@ void gather_stalls(struct content *content, const struct stalls *stalls)
         json_array_append_new(lacks, json_line(*line));
     json_object_set_new(content->manifest, "stalls", list);
     json_object_set_new(content->manifest, "lacks", lacks);
+    json_object_set_new(content->manifest, "doubt", sentence(doubt_text(stalls)));
     json_put_number(content->manifest, "stall_count", stalls->list->len + stalls->omitted);
 }

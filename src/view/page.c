@@ -87,12 +87,16 @@ static void pack_tracks(struct page_pack *pack, struct content *content)
     json_t *entries = json_array();
     struct track *track;
     IDMAP_EACH (&content->tracks.by_key, track) {
-        if (track->kind == TRACK_STACKS)
-            json_object_set_new(content->manifest, "stacks", pack_track(pack, track));
+        if (track->kind >= TRACK_STACKS)
+            json_object_set_new(content->manifest, track_kind_name(track->kind),
+                                pack_track(pack, track));
         else if (track->rows)
             json_array_append_new(entries, pack_track(pack, track));
     }
     json_object_set_new(content->manifest, "tracks", entries);
+    uint64_t offset = page_pack_add(pack, content->strings->str, content->strings->len);
+    json_object_set_new(content->manifest, "strings",
+                        json_pack("[II]", (json_int_t)offset, (json_int_t)content->strings->len));
 }
 
 void page_write(struct pass *pass, const char *file, FILE *out)
@@ -104,8 +108,10 @@ void page_write(struct pass *pass, const char *file, FILE *out)
     gather_schedule(&content);
     gather_program(&content);
     gather_locks(&content);
+    gather_heap(&content);
     pass_run(pass);
-    gather_lock_names(&content);
+    gather_lock_results(&content);
+    gather_heap_results(&content);
     struct page_pack *pack = page_pack_new();
     pack_tracks(pack, &content);
 

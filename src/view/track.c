@@ -4,26 +4,32 @@
 
 #include <string.h>
 
-/* A "name" is one of the page's strings, and a "blur" is the uncertainty of a row's beginning. */
+/* A "name" is one of the page's strings, and a "blur" is the uncertainty of a row's beginning.
+ * "earlier" is how long the thing had lasted before its row. */
 static const struct {
     const char *name;
     const char *columns[VALUE_COLUMNS];
 } kinds[TRACK_KINDS] = {
     [TRACK_CPU] = {"cpu", {"style", "thread", "blur"}},
-    [TRACK_IRQ] = {"irq", {"name"}},
+    [TRACK_IRQ] = {"irq", {"name", "resumed", "earlier"}},
     [TRACK_LOSS] = {"loss", {"name", "count"}},
     [TRACK_IRQ_RATE] = {"irq-rate", {"change"}},
     [TRACK_COUNTER] = {"counter", {"change"}},
+    [TRACK_HEAP] = {"heap", {"effects", "origin", "size", "age"}},
     [TRACK_THREAD] = {"thread", {"style", "cpu", "waker", "priority", "blur"}},
     [TRACK_SAMPLE] = {"sample", {"stack", "weight"}},
-    [TRACK_OFF_CPU] = {"off-cpu", {"stack", "share"}},
-    [TRACK_WAIT] = {"wait", {"style", "lock", "stack", "holder"}},
+    [TRACK_OFF_CPU] = {"off-cpu", {"style", "stack", "room"}},
+    [TRACK_WAIT] = {"wait", {"style", "lock", "stack", "holder", "site", "timeout"}},
     [TRACK_HOLD] = {"hold", {"lock", "stack"}},
+    [TRACK_TAKE] = {"take", {"lock", "stack", "count"}},
     [TRACK_SPAN] = {"span", {"style", "name", "deadline", "late"}},
     [TRACK_MARK] = {"mark", {"name"}},
+    [TRACK_SYSCALL] = {"syscall", {"style", "name", "result", "error", "earlier", "untimed"}},
     [TRACK_CALL] = {"call", {"name"}},
-    [TRACK_HEAP] = {"heap", {"change"}},
+    [TRACK_ENTRY] = {"entry", {"stack"}},
+    [TRACK_CHARGE] = {"charge", {"stack", "self"}},
     [TRACK_STACKS] = {"stacks", {"caller", "name", "module", "file", "line", "kernel"}},
+    [TRACK_ORIGINS] = {"origins", {"thread", "site", "stack"}},
 };
 
 const char *track_kind_name(enum track_kind kind)

@@ -17,16 +17,21 @@ enum track_kind {
     TRACK_LOSS,     /* of a CPU, or of CPU_LIMIT for all */
     TRACK_IRQ_RATE, /* of a name: so many a second, where they were only counted */
     TRACK_COUNTER,  /* of a name */
+    TRACK_HEAP,     /* of nothing: every change, in order */
     TRACK_THREAD,   /* this and the rest: of a thread */
     TRACK_SAMPLE,
     TRACK_OFF_CPU,
     TRACK_WAIT,
     TRACK_HOLD,
+    TRACK_TAKE, /* of locks, which is counted even where holds are not recorded */
     TRACK_SPAN,
     TRACK_MARK,
+    TRACK_SYSCALL,
     TRACK_CALL,
-    TRACK_HEAP,
-    TRACK_STACKS, /* a table without times */
+    TRACK_ENTRY,  /* into a call */
+    TRACK_CHARGE, /* time in the innermost call */
+    TRACK_STACKS, /* this and the rest: tables without times */
+    TRACK_ORIGINS,
     TRACK_KINDS,
 };
 
@@ -37,7 +42,8 @@ enum row_flag {
     ROW_WOKEN_FROM_IRQ = 1 << 5,
 };
 
-/* A span that missed its deadline, or a wait for a lock that a thread can hold. */
+/* A span that missed its deadline, a wait for a lock that a thread can hold, a system call that
+ * failed, or time off the CPU at a stack that --called-by leaves out. */
 #define STYLE_NOTABLE 1
 
 enum {

@@ -242,10 +242,16 @@ char *link_lead_text(const struct stalls *stalls, const struct stall_link *link)
     return g_string_free(text, false);
 }
 
-static void add_time(GString *text, const struct stalls *stalls, uint64_t time_ns)
+char *stall_time_text(const struct stalls *stalls, uint64_t time_ns)
 {
     uint64_t at_ms = (time_ns - MIN(stalls->selection->trace->begin_ns, time_ns)) / NS_PER_MS;
-    g_string_append_printf(text, " at %" PRIu64 ".%03" PRIu64 " s", at_ms / 1000, at_ms % 1000);
+    return g_strdup_printf("at %" PRIu64 ".%03" PRIu64 " s", at_ms / 1000, at_ms % 1000);
+}
+
+static void add_time(GString *text, const struct stalls *stalls, uint64_t time_ns)
+{
+    g_autofree char *when = stall_time_text(stalls, time_ns);
+    g_string_append_printf(text, " %s", when);
 }
 
 static const char *stall_cause_words(const struct stall *stall)

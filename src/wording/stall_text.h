@@ -18,6 +18,9 @@ const char *stall_culprit_name(const struct stall *stall);
 char *stall_headline(const struct stalls *stalls, const struct stall *stall,
                      const struct stall_group *group);
 
+/* "at 4.118 s" */
+char *stall_time_text(const struct stalls *stalls, uint64_t time_ns);
+
 /* How it was noticed, "its cycle took 31 ms instead of 2 ms"; NULL if it was simply held up. */
 char *stall_symptom_text(const struct stalls *stalls, const struct stall *stall);
 

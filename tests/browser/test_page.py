@@ -239,7 +239,7 @@ def test_the_heap_peaks_as_on_the_command_line(page, inversion):
     for part in lambda: (), lambda: drag_on_axis(page, 0.3037, 0.5214):
         peak = stint_json("heap", inversion, *part())["peak_bytes"]
         assert f"({peak:,} bytes)" in texts(page, ".summary")[0]
-    assert tooltip(page, "heap of encoder", 110 * MS) == "6.00 kB heap of encoder"
+    assert tooltip(page, "heap", 110 * MS) == "6.00 kB heap"
 
 
 def test_the_flame_graph_zooms_inverts_and_is_searched(page, inversion):

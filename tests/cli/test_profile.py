@@ -68,6 +68,11 @@ def test_trees():
     assert " 60.0%  │ ├ parse\n" in stint("report", "--tree", "callers").stdout
 
 
+def wall_ms(*options):
+    return {row["name"]: round(row["self_ns"] / MS)
+            for row in stint_json("report", "--wall", *options)["functions"]}
+
+
 def sleeps(*lengths_and_stacks):
     """Thread 7 sleeps for each length in ms, with no time between."""
     lines, now = [*HEAD, "1000 0 0 SWITCH next_tid=7 prev_state=2"], 1000
@@ -78,8 +83,7 @@ def sleeps(*lengths_and_stacks):
         now += length * MS
         lines.append(f"{now} 0 0 SWITCH next_tid=7 prev_state=2")
     make_trace("trace.stint", [*lines, f"{now} 0 0 END"])
-    return {row["name"]: round(row["self_ns"] / MS)
-            for row in stint_json("report", "--wall")["functions"]}
+    return wall_ms()
 
 
 def test_a_wait_counts_where_it_was_seen_and_nowhere_else():
@@ -98,13 +102,31 @@ def test_a_long_wait_that_a_look_cut_in_two_stands_for_no_others():
                   (90, None)) == {"sleep": 200, "poll": 100}
 
 
+@pytest.mark.parametrize("from_ms, to_ms, expected", [
+    (31, 39, {"[not seen]": 8}), (35, 70, {"[not seen]": 5, "sleep": 30}), (10, 20, {"read": 10})])
+def test_a_wait_seen_before_the_range_is_not_given_to_a_later_one(from_ms, to_ms, expected):
+    sleeps((30, "stack=read"), (10, None), (60, "stack=sleep"))
+    assert wall_ms("--from", f"{from_ms}ms", "--to", f"{to_ms}ms") == expected
+
+
+def test_a_look_after_the_range_places_a_wait_within_it():
+    make_trace("trace.stint", [
+        *HEAD, "1000 0 7 SWITCH next_tid=0 prev_state=3",
+        f"{90 * MS} 0 7 BLOCKED_AT stack=read period_ns={100 * MS}", f"{200 * MS} 0 0 END"])
+    assert wall_ms("--from", "20ms", "--to", "50ms") == {"read": 30}
+
+
+def test_short_waits_stand_for_no_more_than_the_range_has():
+    sleeps((10, f"stack=poll period_ns={100 * MS}"), *[(10, None)] * 9)
+    assert wall_ms("--to", "25ms") == {"poll": 25}
+
+
 def test_waits_that_the_switches_do_not_tell_apart():
     make_trace("trace.stint", [
         *HEAD, "1000 0 7 SWITCH next_tid=0 prev_state=3",
         f"{10 * MS} 0 7 BLOCKED_AT stack=read period_ns={40 * MS}",
         f"{50 * MS} 0 7 BLOCKED_AT stack=sleep period_ns={40 * MS}", f"{100 * MS} 0 0 END"])
-    assert {row["name"]: round(row["self_ns"] / MS)
-            for row in stint_json("report", "--wall")["functions"]} == {"read": 30, "sleep": 70}
+    assert wall_ms() == {"read": 30, "sleep": 70}
 
 
 def test_names_stay_text():

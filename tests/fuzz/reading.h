@@ -30,7 +30,7 @@ static void analyse(const struct selection *selection)
     syscalls_free(syscalls);
     usage_free(usage);
     pass_free(&pass);
-    stalls_free(stalls_find(selection, 0));
+    stalls_free(stalls_find(selection, 0, true));
 }
 
 /* One export for each input, chosen by `choice`, keeps the fuzzer quick. */

@@ -19,7 +19,7 @@ static gpointer find(gpointer self)
     if (!trace || trace->file_bytes != background->selection->trace->file_bytes)
         return NULL;
     background->twin.catalog = trace->catalog;
-    return stalls_find(&background->twin, 0);
+    return stalls_find(&background->twin, 0, true);
 }
 
 struct background_stalls *background_stalls_begin(const struct selection *selection)
@@ -37,7 +37,7 @@ const struct stalls *background_stalls_result(struct background_stalls *backgrou
     if (background->thread)
         background->stalls = g_thread_join(g_steal_pointer(&background->thread));
     if (!background->stalls)
-        background->stalls = stalls_find(background->selection, 0);
+        background->stalls = stalls_find(background->selection, 0, true);
     return background->stalls;
 }
 

@@ -8,7 +8,7 @@
 
 /* The causes, as yet none, of a stall whose thread, priority and symptom are set. */
 struct cause_tree *tree_new(const struct habit_survey *survey, const struct history *history,
-                            const struct stall *stall);
+                            const struct stall *stall, bool with_pieces);
 void tree_free(struct cause_tree *tree);
 
 /* Adds a part of the stall, and returns the steps of work that it took. If it would take many more

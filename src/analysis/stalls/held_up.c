@@ -43,7 +43,8 @@ void explain_stretch(struct finder *finder, const struct thread *thread, struct 
     const struct stall stall = stall_of_stretch(thread, &watch->stretch);
     until_ns = MIN(until_ns, stall.end_ns);
     if (!watch->so_far) {
-        watch->so_far = tree_new(finder->survey, &finder->history, &stall);
+        watch->so_far =
+            tree_new(finder->survey, &finder->history, &stall, finder->stalls->with_pieces);
         watch->explained_ns = stall.begin_ns;
     }
     if (until_ns > watch->explained_ns)

@@ -92,7 +92,8 @@ bool finder_conclude(struct finder *finder, struct cause_tree *tree, struct stal
 bool finder_explain(struct finder *finder, struct stall *stall, uint64_t allowance_ns,
                     uint64_t least_ns)
 {
-    struct cause_tree *tree = tree_new(finder->survey, &finder->history, stall);
+    struct cause_tree *tree =
+        tree_new(finder->survey, &finder->history, stall, finder->stalls->with_pieces);
     finder_blame(finder, tree, stall->begin_ns, stall->end_ns);
     bool was_lost = finder_conclude(finder, tree, stall, allowance_ns, least_ns);
     tree_free(tree);

@@ -6,9 +6,10 @@
 #define SLIGHT_ONE_IN 2000
 /* The samples of a time together hold about so many stints. */
 #define STINTS_SAMPLED 128
+#define GIVEN_KEPT_MOST 4096
 
 struct cause_tree *tree_new(const struct habit_survey *survey, const struct history *history,
-                            const struct stall *stall)
+                            const struct stall *stall, bool with_pieces)
 {
     const struct cause_node first[] = {
         [NODE_ROOT] = {{.cause = CAUSE_NONE}}, [NODE_EXCUSED] = {{.cause = CAUSE_NONE}}};
@@ -18,12 +19,14 @@ struct cause_tree *tree_new(const struct habit_survey *survey, const struct hist
         stall->thread,  stall->prio,
         stall->symptom, g_array_sized_new(false, false, sizeof(struct cause_node), 16)};
     g_array_append_vals(tree->nodes, first, COUNT_OF(first));
+    tree->given = with_pieces ? g_array_new(false, false, sizeof(struct given_piece)) : NULL;
     return tree;
 }
 
 void tree_free(struct cause_tree *tree)
 {
     g_array_unref(tree->nodes);
+    g_clear_pointer(&tree->given, g_array_unref);
     idmap_free(&tree->by_key, NULL);
     g_free(tree);
 }
@@ -92,6 +95,9 @@ unsigned tree_child(struct cause_tree *tree, unsigned parent, const struct stall
 void tree_give(struct cause_tree *tree, unsigned leaf, uint64_t begin_ns, uint64_t end_ns,
                uint64_t total_ns)
 {
+    struct given_piece given = {{begin_ns, end_ns}, leaf};
+    if (tree->given && tree->given->len < GIVEN_KEPT_MOST && total_ns && leaf != NODE_EXCUSED)
+        g_array_append_val(tree->given, given);
     for (unsigned at = leaf; at != NODE_ROOT && total_ns; at = tree_node(tree, at)->parent) {
         struct stall_link *link = &tree_node(tree, at)->link;
         link->begin_ns = MIN(link->begin_ns, begin_ns);
@@ -159,6 +165,7 @@ void tree_prune(struct cause_tree *tree)
         struct cause_node node = *tree_node(tree, at);
         if (!kept[at]) {
             tree->pruned_ns[node.link.cause] += node.link.total_ns;
+            moved_to[at] = moved_to[node.parent];
             continue;
         }
         node.parent = moved_to[node.parent];
@@ -166,6 +173,10 @@ void tree_prune(struct cause_tree *tree)
         *tree_node(tree, moved_to[at] = count++) = node;
     }
     g_array_set_size(tree->nodes, count);
+    for (guint i = 0; tree->given && i < tree->given->len; i++) {
+        unsigned *leaf = &g_array_index(tree->given, struct given_piece, i).leaf;
+        *leaf = moved_to[*leaf];
+    }
 }
 
 const char *tree_irq_name(const struct cause_tree *tree, uint32_t irq)

@@ -18,6 +18,12 @@ struct cause_node {
     uint64_t longest_ns; /* of the parts that it was given; its details are that one's */
 };
 
+/* A time that was given to a leaf. */
+struct given_piece {
+    struct link_piece piece;
+    unsigned leaf;
+};
+
 struct cause_tree {
     const struct habit_survey *survey;
     const struct history *history;
@@ -30,6 +36,7 @@ struct cause_tree {
     uint64_t steps, steps_left;          /* taken in the present part; and granted for it */
     uint64_t weight;   /* how many like it the time that is being given stands for */
     bool is_estimated; /* that has been more than 1 */
+    GArray *given;     /* struct given_piece; NULL unless links are to have pieces */
 };
 
 /* Why a thread is being looked at. */

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "trace/own_code.h"
 
+#include <string.h>
+
 /* Running counts as faulting if there was a fault this often, and the kernel had this share. */
 #define FAULT_EVERY_NS (200 * NS_PER_US)
 #define FAULTING_SYSTEM_SHARE 3
@@ -152,6 +154,55 @@ static const struct thread *culprit_of(const struct stall_link *last)
     return last->other && last->kind != LINK_CIRCLE ? last->other : last->thread;
 }
 
+static gint earlier_piece_first(gconstpointer one, gconstpointer other)
+{
+    uint64_t a = ((const struct given_piece *)one)->piece.begin_ns;
+    uint64_t b = ((const struct given_piece *)other)->piece.begin_ns;
+    return (a > b) - (a < b);
+}
+
+/* Appends the time that was given to a node and those under it, joining what touches, and returns
+ * in how many pieces. */
+static unsigned add_pieces(const struct cause_tree *tree, unsigned node, GArray *pieces)
+{
+    enum {
+        PIECES_MOST = 512
+    };
+    unsigned count = 0;
+    for (guint i = 0; i < tree->given->len && count < PIECES_MOST; i++) {
+        const struct given_piece *given = &g_array_index(tree->given, struct given_piece, i);
+        struct link_piece *last =
+            count ? &g_array_index(pieces, struct link_piece, pieces->len - 1) : NULL;
+        unsigned at = given->leaf;
+        while (at != node && at != NODE_ROOT)
+            at = tree_node(tree, at)->parent;
+        if (at != node)
+            continue;
+        if (last && given->piece.begin_ns <= last->end_ns) {
+            last->end_ns = MAX(last->end_ns, given->piece.end_ns);
+        } else {
+            g_array_append_val(pieces, given->piece);
+            count++;
+        }
+    }
+    return count;
+}
+
+static void take_pieces(const struct cause_tree *tree, struct stall *stall, unsigned leaf)
+{
+    g_autoptr(GArray) pieces = g_array_new(false, false, sizeof(struct link_piece));
+    g_array_sort(tree->given, earlier_piece_first);
+    for (unsigned at = leaf, link = stall->links; link-- > 0; at = tree_node(tree, at)->parent)
+        stall->chain[link].piece_count = add_pieces(tree, at, pieces);
+    if (!pieces->len)
+        return;
+    size_t size = pieces->len * sizeof(struct link_piece);
+    stall->chain = g_realloc(stall->chain, stall->links * sizeof *stall->chain + size);
+    const struct link_piece *next = memcpy(stall->chain + stall->links, pieces->data, size);
+    for (unsigned link = stall->links; link-- > 0; next += stall->chain[link].piece_count)
+        stall->chain[link].pieces = next;
+}
+
 static void take_chain(const struct cause_tree *tree, struct stall *stall, unsigned leaf)
 {
     stall->links = 0;
@@ -167,6 +218,8 @@ static void take_chain(const struct cause_tree *tree, struct stall *stall, unsig
         stall->cause_is_sure &= !link->inferred;
         add_details(tree, link);
     }
+    if (tree->given)
+        take_pieces(tree, stall, leaf);
     stall->culprit = culprit_of(&stall->chain[stall->links - 1]);
 }
 

@@ -22,8 +22,8 @@ export interface Thread {
   traced: boolean;
   kernel: boolean;
   run_ns: number;
-  /** How much unseen time each nanosecond of an off-CPU row's `share` stands for. */
-  share_factor: number;
+  /** Whether stacks were taken of it, so that its unseen waits count as wall-clock time. */
+  profiled: boolean;
 }
 
 export interface Link extends Range {
@@ -74,7 +74,8 @@ export interface Manifest {
   counter: string;
   facts: Partial<Record<string, string>>;
   notices: string[];
-  strings: string[];
+  /** Where the lines of text are that columns refer to, and their size. */
+  strings: [offset: number, size: number];
   states: string[];
   threads: Thread[];
   locks: Lock[];
@@ -82,7 +83,8 @@ export interface Manifest {
   stall_count: number;
   /** What the trace lacks for a full explanation of stalls. */
   lacks: string[];
-  findings: string[];
+  findings: Partial<Record<string, { list: { title: string }[] }>>;
+  filters: [option: string, value: string][];
   stacks: Table;
   tracks: TrackEntry[];
 }
@@ -95,6 +97,7 @@ export class Model {
   readonly stacks: Stacks;
   readonly threads: Map<number, Thread>;
   readonly series = new Map<Track, Series>();
+  readonly strings: string[];
   private readonly byName = new Map<string, Thread[]>();
   private readonly byKind = new Map<string, Track[]>();
   private readonly byOwner = new Map<string, Track[]>();
@@ -104,6 +107,8 @@ export class Model {
     bytes: Uint8Array,
   ) {
     this.whole = { begin: 0, end: Math.max(manifest.duration, 1) };
+    const [offset, size] = manifest.strings;
+    this.strings = new TextDecoder().decode(bytes.subarray(offset, offset + size)).split("\n");
     this.threads = new Map(manifest.threads.map((thread) => [thread.index, thread]));
     for (const thread of manifest.threads) append(this.byName, thread.name, thread);
     const { rows, columns } = manifest.stacks;
@@ -146,7 +151,7 @@ export class Model {
   }
 
   text(id: number): string {
-    return this.manifest.strings[id];
+    return this.strings[id];
   }
 
   threadName(index: number): string {
@@ -166,7 +171,7 @@ export class Model {
 
   /** What tells one function from another. */
   functionKey(stack: number): number {
-    return this.stacks.module[stack] * this.manifest.strings.length + this.stacks.name[stack];
+    return this.stacks.module[stack] * this.strings.length + this.stacks.name[stack];
   }
 
   /** The innermost function outside the kernel, which says more than `schedule` does. */

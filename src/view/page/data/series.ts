@@ -12,11 +12,14 @@ export class Series {
   private readonly levels: Float64Array[];
 
   constructor(readonly track: Track) {
-    const changes = track.column("change");
+    const [changes, effects, sizes] = ["change", "effects", "size"].map((name) =>
+      track.column(name),
+    );
     let level = new Float64Array(track.rows);
     let least = 0;
     for (let row = 0, value = 0; row < track.rows; row++) {
-      level[row] = value += unzigzag(changes[row]);
+      level[row] = value +=
+        unzigzag(changes[row]) + sizes[row] * ((effects[row] & 1) - ((effects[row] >> 1) & 1));
       if (value < least) least = value;
     }
     this.levels = [level];

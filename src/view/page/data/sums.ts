@@ -57,21 +57,25 @@ export function sumStacks(
     const [stacks, weights] = [samples.column("stack"), samples.column("weight")];
     eachRow(samples, range, (row) => add(stacks[row], 1, weights[row]));
   }
-  if (!wall || !(samples ?? waits)) return costs;
+  if (!wall || !model.threads.get(thread)?.profiled) return costs;
 
   const { states } = sumThread(model, thread, range);
   let unseen = states.subarray(State.Ready).reduce((sum, time) => sum + time);
-  if (waits) {
-    const [stacks, shares] = [waits.column("stack"), waits.column("share")];
-    const factor = model.threads.get(thread)?.share_factor ?? 0;
-    eachRow(waits, range, (row, length) => {
-      const weight =
-        length && length * (1 + (factor * shares[row]) / (waits.end[row] - waits.begin[row]));
-      add(stacks[row], 1, weight);
-      unseen -= weight;
-    });
-  }
-  if (unseen >= 1) add(0, 0, unseen);
+  let room = 0;
+  const rooms = new Map<number, number>();
+  eachRow(waits, range, (row, length) => {
+    if (!waits || !length) return;
+    const [stack, own] = [waits.column("stack")[row], waits.column("room")[row]];
+    unseen -= length;
+    room += own;
+    if (waits.style[row] === STYLE_NOTABLE) return;
+    add(stack, 1, length);
+    rooms.set(stack, (rooms.get(stack) ?? 0) + own);
+  });
+  const shared = Math.min(Math.max(unseen, 0), room);
+  for (const [stack, own] of rooms) if (own) add(stack, 0, Math.floor((shared / room) * own));
+  if (unseen > shared && !model.manifest.filters.some(([option]) => option === "--called-by"))
+    add(0, 0, unseen - shared);
   return costs;
 }
 

@@ -94,11 +94,9 @@ export const heapPanel: Panel = {
   sums: true,
   show(view, body) {
     const { model, scope, theme } = view;
-    const pids = new Set(view.now.threads.map((thread) => model.threads.get(thread)?.pid));
     const all = [...model.series.values()].filter(({ track }) => track.kind === "heap");
     if (!all.length) return body.append(missing(view, "heap", "allocations"));
     const heaps = all
-      .filter(({ track }) => !pids.size || pids.has(model.threads.get(track.owner)?.pid))
       .map((series) => ({ series, peak: series.peak(scope) }))
       .filter(({ peak }) => peak > 0)
       .sort((a, b) => b.peak - a.peak);

@@ -160,8 +160,8 @@ export const locksPanel: Panel = {
       { title: "Held", value: (row: Row) => row.held, format: duration },
     ];
     body.append(
-      ...model.manifest.findings.map((finding) =>
-        el("p", "finding", finding, ". ", el("code", "", "stint locks"), " has the details."),
+      ...(model.manifest.findings.locks?.list ?? []).map((finding) =>
+        el("p", "finding", finding.title, ". ", el("code", "", "stint locks"), " has the details."),
       ),
     );
     body.append(

@@ -82,7 +82,7 @@ function systemGroups(model: Model): Group[] {
     ...trackLanes(model, "irq-rate", named),
   ];
   const values = [
-    ...trackLanes(model, "heap", (thread) => `heap of ${model.threadName(thread)}`),
+    ...trackLanes(model, "heap", () => "heap"),
     ...trackLanes(model, "counter", named),
   ];
   return [
