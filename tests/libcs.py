@@ -118,15 +118,16 @@ def build(libc, source, *flags):
     return support.program(source, *flags, *own_flags, compiler=compiler)
 
 
-def record_emulated(arch, root, events, *command):
+def record_emulated(arch, root, events, *command, options=(), **run_options):
     """Records a dynamic program of another CPU under qemu-user, and returns the trace's name."""
     agent = shutil.copy(cross.agent(arch), ".")
     # Without binfmt the command has to be this machine's, so the agent needs that library too.
-    shutil.copy(support.BUILD / "stint-preload.so", ".")
-    library = cross.agent(arch).with_name("stint-preload.so")
+    name = "stint-preload-calls.so" if "calls" in events else "stint-preload.so"
+    shutil.copy(support.BUILD / name, ".")
+    library = cross.agent(arch).with_name(name)
     # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
     script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
-    subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint", "--",
-                    "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root, "-E",
-                    f"LD_PRELOAD={library}", *command], check=True)
+    subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint",
+                    *options, "--", "sh", "-c", script, "sh", *cross.emulator(arch), "-L", root,
+                    "-E", f"LD_PRELOAD={library}", *command], check=True, **run_options)
     return "raw.stint"

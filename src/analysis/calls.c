@@ -1,5 +1,7 @@
 #include "analysis/calls.h"
 
+#include "analysis/functions.h"
+
 /* With a least duration a call is told of late, and needs the thread's recent waits. */
 #define WAITS_KEPT 4096
 /* Deeper recursion is summed at this depth, which bounds the number and length of paths. */
@@ -11,33 +13,51 @@ struct path {
     bool is_selected;
     uint32_t last_function; /* and the path that calling it gave */
     struct path *last_callee;
+    struct call_times *times;
+};
+
+/* A moment on the trace's clock, and on two of a thread's own that stand still at times. */
+struct thread_clocks {
+    uint64_t time_ns;
+    uint64_t running_ns, ready_ns;
 };
 
 struct pending_call {
     uint64_t depth;
     struct path *path;
+    bool is_timed; /* its beginning was seen */
+    struct thread_clocks began;
+};
+
+/* A coroutine's call, between two stretches in which a thread is in it. */
+struct suspended_call {
+    struct pending_call call;
+    struct thread_clocks left;
 };
 
 struct call_wait {
     uint64_t begin_ns, end_ns;
-    uint64_t earlier_ns; /* the sum of all before it */
+    uint64_t earlier_ns, earlier_ready_ns; /* the sums of all before it */
+    bool is_ready;
 };
 
 struct thread_calls {
     const struct thread *thread;
     GArray *open;  /* struct pending_call */
     GArray *waits; /* struct call_wait */
-    uint64_t waited_ns;
-    uint64_t charged_ns;    /* on the thread's own clock, which stands still while it waits */
-    uint64_t charged_at_ns; /* the same moment, on the trace's */
-    struct idmap paths;     /* by the caller's path and the function's place */
+    uint64_t waited_ns, ready_ns;
+    struct thread_clocks charged;
+    struct idmap paths; /* by the caller's path and the function's place */
 };
 
 struct call_tally {
     struct calls calls;
     struct pass *pass;
-    GArray *threads;  /* struct thread_calls */
-    GPtrArray *paths; /* all, owned */
+    GArray *threads;        /* struct thread_calls */
+    GPtrArray *paths;       /* all, owned */
+    struct idmap times;     /* struct call_times, by function_key() */
+    struct idmap suspended; /* struct suspended_call, by its process and number */
+    GHashTable *told;       /* the PATCHED and UNPATCHED records so far, by place and kind */
 };
 
 static struct thread_calls *calls_of(struct call_tally *counting, const struct thread *thread)
@@ -62,31 +82,39 @@ static void take_interval(void *self, const struct interval *interval)
     if (!is_wait(counting, interval->state))
         return;
     struct thread_calls *own = calls_of(counting, interval->thread);
-    struct call_wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns};
+    struct call_wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns, own->ready_ns,
+                             interval->state == STATE_READY};
     if (own->waits->len == 2 * WAITS_KEPT)
         g_array_remove_range(own->waits, 0, WAITS_KEPT);
     g_array_append_val(own->waits, wait);
     own->waited_ns += interval->end_ns - interval->begin_ns;
+    own->ready_ns += wait.is_ready ? interval->end_ns - interval->begin_ns : 0;
 }
 
-/* The time, within the range, less all the thread's waits until then. */
-static uint64_t own_clock(const struct call_tally *counting, const struct thread_calls *own,
-                          uint64_t time_ns)
+/* The thread's clocks at that time, within the range. They never go back. */
+static inline struct thread_clocks clocks_at(const struct call_tally *counting,
+                                             const struct thread_calls *own, uint64_t time_ns)
 {
     const struct selection *selection = counting->pass->selection;
     const struct interval *now = &state_of(&counting->pass->state, own->thread)->open;
+    const uint64_t at_ns = time_ns = CLAMP(time_ns, selection->begin_ns, selection->end_ns);
+    uint64_t waited_ns = own->waited_ns, ready_ns = own->ready_ns;
     /* Polled switches are inexact, so a thread can make calls while it seems to wait. */
-    if (is_wait(counting, now->state))
-        time_ns = MIN(time_ns, now->begin_ns);
-    time_ns = CLAMP(time_ns, selection->begin_ns, selection->end_ns);
-    uint64_t waited_ns = own->waited_ns;
+    if (is_wait(counting, now->state)) {
+        time_ns = MAX(MIN(time_ns, now->begin_ns), selection->begin_ns);
+        ready_ns += now->state == STATE_READY ? at_ns - time_ns : 0;
+    }
     for (guint i = own->waits->len; i-- > 0;) {
         const struct call_wait *wait = &g_array_index(own->waits, struct call_wait, i);
         if (wait->end_ns <= time_ns)
             break;
-        waited_ns = wait->earlier_ns + (time_ns > wait->begin_ns ? time_ns - wait->begin_ns : 0);
+        const uint64_t part_ns = time_ns > wait->begin_ns ? time_ns - wait->begin_ns : 0;
+        waited_ns = wait->earlier_ns + part_ns;
+        ready_ns = wait->earlier_ready_ns + (wait->is_ready ? part_ns : 0);
     }
-    return time_ns - MIN(waited_ns, time_ns);
+    return (struct thread_clocks){MAX(at_ns, own->charged.time_ns),
+                                  MAX(time_ns - MIN(waited_ns, time_ns), own->charged.running_ns),
+                                  MAX(ready_ns, own->charged.ready_ns)};
 }
 
 static struct pending_call *innermost(const struct thread_calls *own)
@@ -98,24 +126,91 @@ static struct pending_call *innermost(const struct thread_calls *own)
 /* Gives the time since the thread's last event to the call that it was in. */
 static void charge(const struct call_tally *counting, struct thread_calls *own, uint64_t time_ns)
 {
-    uint64_t clock_ns = MAX(own_clock(counting, own, time_ns), own->charged_ns);
+    const struct thread_clocks now = clocks_at(counting, own, time_ns);
+    const uint64_t self_ns = now.running_ns - own->charged.running_ns;
     const struct calls *calls = &counting->calls;
     struct path *path = own->open->len ? innermost(own)->path : NULL;
     if (path)
-        path->entry.cost.weight += clock_ns - own->charged_ns;
-    if (path && path->is_selected && calls->on_charge && clock_ns > own->charged_ns)
-        calls->on_charge(calls->context, own->thread, path->entry.stack, own->charged_at_ns,
-                         time_ns, clock_ns - own->charged_ns);
-    own->charged_ns = clock_ns;
-    own->charged_at_ns = MAX(own->charged_at_ns, time_ns);
+        path->entry.cost.weight += self_ns;
+    if (path && path->is_selected && calls->on_charge && self_ns)
+        calls->on_charge(calls->context, own->thread, path->entry.stack, own->charged.time_ns,
+                         now.time_ns, self_ns);
+    own->charged = now;
 }
 
-static void close_from(struct thread_calls *own, uint64_t depth)
+static inline void time_call(const struct pending_call *call, const struct thread_clocks *ended)
 {
-    guint count = own->open->len;
-    while (count && g_array_index(own->open, struct pending_call, count - 1).depth >= depth)
-        count--;
-    g_array_set_size(own->open, count);
+    struct call_times *times = call->path->times;
+    const uint64_t duration_ns = ended->time_ns - call->began.time_ns;
+    if (!call->is_timed || !call->path->is_selected)
+        return;
+    if (duration_ns > times->durations.most || !times->durations.count) {
+        times->worst.thread = call->path->entry.thread;
+        times->worst.begin_ns = call->began.time_ns;
+        times->worst.running_ns = MIN(ended->running_ns - call->began.running_ns, duration_ns);
+        times->worst.ready_ns =
+            MIN(ended->ready_ns - call->began.ready_ns, duration_ns - times->worst.running_ns);
+    }
+    histogram_add(&times->durations, duration_ns);
+}
+
+/* Ends the calls at `depth` and deeper, at the moment of the last charge. */
+static inline void close_from(struct thread_calls *own, uint64_t depth, bool is_seen)
+{
+    for (; own->open->len && innermost(own)->depth >= depth; own->open->len--)
+        if (is_seen)
+            time_call(innermost(own), &own->charged);
+}
+
+/* One that nobody has resumed was left by a jump, and ended then. */
+static void end_suspended(void *suspended)
+{
+    struct suspended_call *left = suspended;
+    if (left)
+        time_call(&left->call, &left->left);
+    g_free(left);
+}
+
+static uint64_t suspension_key(const struct thread_calls *own, uint64_t number)
+{
+    return (uint64_t)(uint32_t)own->thread->pid << 32 | (uint32_t)number;
+}
+
+static void suspend(struct call_tally *counting, struct thread_calls *own, uint64_t number)
+{
+    const struct suspended_call left = {*innermost(own), own->charged};
+    end_suspended(idmap_get(&counting->suspended, suspension_key(own, number)));
+    idmap_put(&counting->suspended, suspension_key(own, number), g_memdup2(&left, sizeof left));
+    own->open->len--;
+}
+
+/* The time between its stretches counts as waiting. */
+static void resume(struct call_tally *counting, const struct thread_calls *own,
+                   struct pending_call *call, uint64_t number)
+{
+    g_autofree struct suspended_call *left =
+        idmap_remove(&counting->suspended, suspension_key(own, number));
+    call->is_timed = left && left->call.is_timed;
+    if (left) {
+        call->began.time_ns = MIN(left->call.began.time_ns, call->began.time_ns);
+        call->began.running_ns -= left->left.running_ns - left->call.began.running_ns;
+        call->began.ready_ns -= left->left.ready_ns - left->call.began.ready_ns;
+    }
+}
+
+static struct call_times *times_for(struct call_tally *counting, const struct frame *frame)
+{
+    struct call_times *times = idmap_get(&counting->times, function_key(frame));
+    if (!times)
+        idmap_put(&counting->times, function_key(frame), times = g_new0(struct call_times, 1));
+    return times;
+}
+
+const struct call_times *calls_times_of(const struct calls *calls, const struct frame *frame)
+{
+    const struct call_times *times =
+        idmap_get(&((const struct call_tally *)calls)->times, function_key(frame));
+    return times && times->durations.count ? times : NULL;
 }
 
 static struct path *add_path(struct call_tally *counting, const struct thread *thread,
@@ -124,14 +219,13 @@ static struct path *add_path(struct call_tally *counting, const struct thread *t
     const struct selection *selection = counting->pass->selection;
     struct catalog *catalog = selection->catalog;
     /* Something may have been inlined at the function's first instruction. */
-    uint32_t outermost = function;
-    while (catalog_stack(catalog, outermost)->caller)
-        outermost = catalog_stack(catalog, outermost)->caller;
+    const uint32_t outermost = catalog_root(catalog, function);
     struct path *path = g_new0(struct path, 1);
     path->entry.thread = thread;
     path->entry.stack =
         catalog_add_stack(catalog, caller_stack, catalog_stack(catalog, outermost)->frame);
     path->is_selected = (caller && caller->is_selected) || selection_has_stack(selection, function);
+    path->times = times_for(counting, catalog_leaf(catalog, outermost));
     g_ptr_array_add(counting->paths, path);
     return path;
 }
@@ -158,56 +252,91 @@ static struct path *path_for(struct call_tally *counting, struct thread_calls *o
     return path;
 }
 
-static void end_calls(struct call_tally *counting, struct thread_calls *own, uint64_t time_ns)
+static void end_calls(struct call_tally *counting, struct thread_calls *own, uint64_t time_ns,
+                      bool is_seen)
 {
     if (own->thread) {
         charge(counting, own, time_ns);
-        close_from(own, 0);
+        close_from(own, 0, is_seen);
     }
 }
 
-static void end_all_calls(struct call_tally *counting, uint64_t time_ns)
+static void end_all_calls(struct call_tally *counting, uint64_t time_ns, bool is_seen)
 {
     for (guint i = 0; i < counting->threads->len; i++)
-        end_calls(counting, &g_array_index(counting->threads, struct thread_calls, i), time_ns);
+        end_calls(counting, &g_array_index(counting->threads, struct thread_calls, i), time_ns,
+                  is_seen);
+}
+
+static void enter(struct call_tally *counting, struct thread_calls *own, const struct event *event,
+                  bool selected)
+{
+    const uint64_t begin_ns = time_before(event, event->as.call_enter.age_ns);
+    const uint64_t resumes = event->as.call_enter.resumes;
+    charge(counting, own, begin_ns);
+    close_from(own, event->as.call_enter.depth, true);
+    struct pending_call call = {event->as.call_enter.depth,
+                                path_for(counting, own, (uint32_t)event->as.call_enter.function),
+                                selected && begin_ns >= counting->pass->selection->begin_ns,
+                                own->charged};
+    if (resumes)
+        resume(counting, own, &call, resumes);
+    call.path->entry.cost.samples += selected && !resumes;
+    if (selected && !resumes && call.path->is_selected && counting->calls.on_enter)
+        counting->calls.on_enter(counting->calls.context, own->thread, call.path->entry.stack,
+                                 event->time_ns);
+    g_array_append_val(own->open, call);
+}
+
+static void leave(struct call_tally *counting, struct thread_calls *own, const struct event *event)
+{
+    const uint64_t depth = event->as.call_exit.depth;
+    charge(counting, own, event->time_ns);
+    if (event->as.call_exit.suspends && own->open->len && innermost(own)->depth == depth)
+        suspend(counting, own, event->as.call_exit.suspends);
+    close_from(own, depth, true);
+}
+
+static void take_patch(struct call_tally *counting, const struct event *event)
+{
+    const struct untraced_function function = {
+        catalog_outermost(counting->calls.catalog, (uint32_t)event->as.patched.function),
+        event->as.unpatched.refusal};
+    if (!g_hash_table_add(counting->told,
+                          GSIZE_TO_POINTER(2 * event->as.patched.function + event->kind % 2)))
+        return;
+    if (event->kind == KIND_PATCHED)
+        counting->calls.patched_count += event->as.patched.count;
+    else
+        g_array_append_val(counting->calls.untraced, function);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
     struct call_tally *counting = self;
-    uint64_t time_ns = event->time_ns;
     if (event->kind == KIND_LOSS) {
         if (event->as.loss.classes & EVENTS_CALLS)
-            end_all_calls(counting, time_before(event, event->as.loss.gap_ns));
-        return;
-    }
-    if (!selection_has_thread(counting->pass->selection, thread))
-        return;
-    struct thread_calls *own = calls_of(counting, thread);
-    if (event->kind == KIND_THREAD_EXIT) {
-        end_calls(counting, own, time_ns);
-        return;
-    }
-    bool enters = event->kind == KIND_CALL_ENTER;
-    charge(counting, own, time_before(event, enters ? event->as.call_enter.age_ns : 0));
-    close_from(own, event->as.call_enter.depth);
-    if (enters) {
-        struct pending_call call = {
-            event->as.call_enter.depth,
-            path_for(counting, own, (uint32_t)event->as.call_enter.function)};
-        call.path->entry.cost.samples += selected;
-        if (selected && call.path->is_selected && counting->calls.on_enter)
-            counting->calls.on_enter(counting->calls.context, thread, call.path->entry.stack,
-                                     time_ns);
-        g_array_append_val(own->open, call);
+            end_all_calls(counting, time_before(event, event->as.loss.gap_ns), false);
+    } else if (event->kind == KIND_PATCHED || event->kind == KIND_UNPATCHED) {
+        take_patch(counting, event);
+    } else if (selection_has_thread(counting->pass->selection, thread)) {
+        struct thread_calls *own = calls_of(counting, thread);
+        if (event->kind == KIND_CALL_ENTER)
+            enter(counting, own, event, selected);
+        else if (event->kind == KIND_CALL_EXIT)
+            leave(counting, own, event);
+        else
+            end_calls(counting, own, event->time_ns, true);
     }
 }
 
 static void end(void *self)
 {
     struct call_tally *counting = self;
-    end_all_calls(counting, counting->pass->selection->end_ns);
+    const struct selection *selection = counting->pass->selection;
+    end_all_calls(counting, selection->end_ns, selection->end_ns >= selection->trace->end_ns);
+    idmap_free(&counting->suspended, end_suspended);
     for (guint i = 0; i < counting->paths->len; i++) {
         struct path *path = counting->paths->pdata[i];
         if (path->is_selected && (path->entry.cost.samples || path->entry.cost.weight)) {
@@ -222,11 +351,18 @@ static void end(void *self)
 
 struct calls *calls_new(struct pass *pass)
 {
-    static const uint8_t kinds[] = {KIND_CALL_ENTER, KIND_CALL_EXIT, KIND_THREAD_EXIT, KIND_LOSS,
+    static const uint8_t kinds[] = {KIND_CALL_ENTER,
+                                    KIND_CALL_EXIT,
+                                    KIND_THREAD_EXIT,
+                                    KIND_LOSS,
+                                    KIND_PATCHED,
+                                    KIND_UNPATCHED,
                                     0};
     struct call_tally *counting = g_new0(struct call_tally, 1);
     const struct catalog *catalog = pass->selection->catalog;
     counting->calls.entries = g_array_new(false, false, sizeof(struct profile_entry));
+    counting->calls.untraced = g_array_new(false, false, sizeof(struct untraced_function));
+    counting->told = g_hash_table_new(NULL, NULL);
     counting->calls.catalog = catalog;
     counting->calls.is_cpu_time = catalog_classes(catalog) & EVENTS_SWITCHES;
     counting->pass = pass;
@@ -235,6 +371,12 @@ struct calls *calls_new(struct pass *pass)
     if (catalog_classes(catalog) & EVENTS_CALLS)
         pass_add(pass, (struct visitor){counting, kinds, take_event, take_interval, NULL, end});
     return &counting->calls;
+}
+
+static void free_times(void *times)
+{
+    histogram_free(&((struct call_times *)times)->durations);
+    g_free(times);
 }
 
 void calls_free(struct calls *calls)
@@ -248,6 +390,10 @@ void calls_free(struct calls *calls)
     }
     g_array_unref(counting->threads);
     g_ptr_array_unref(counting->paths);
+    idmap_free(&counting->suspended, g_free);
+    idmap_free(&counting->times, free_times);
+    g_hash_table_unref(counting->told);
+    g_array_unref(calls->untraced);
     g_array_unref(calls->entries);
     g_free(counting);
 }

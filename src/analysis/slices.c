@@ -85,7 +85,7 @@ static struct name *name_for(struct slices *slices, const struct event *event,
     g_string_printf(slices->scratch, "0x%" PRIx64, key);
     name = name_of(slices, event->kind == KIND_WAIT_BEGIN ? slices->scratch->str
                            : event->kind == KIND_CALL_ENTER
-                               ? function_name(catalog, catalog_leaf(catalog, key))
+                               ? function_name(catalog, catalog_outermost(catalog, (uint32_t)key))
                                : syscall_name(key >> 32, (uint32_t)key));
     idmap_put(known, key, name);
     return name;

@@ -14,6 +14,8 @@
 extern void (*arm_fence)(void) __attribute__((visibility("hidden")));
 extern int (*arm_replace)(uint32_t expected, uint32_t value, uint32_t *word)
     __attribute__((visibility("hidden")));
+/* The digit in "v7l" or "armv7l"; a 64-bit kernel's "aarch64" counts as ARMv8. */
+char arm_architecture(void) __attribute__((visibility("hidden")));
 #endif
 
 /* Orders all memory accesses before it against all after it. */

@@ -46,9 +46,8 @@ static __attribute__((target("arm"))) int replace_exclusively(uint32_t expected,
     return failure;
 }
 
-/* The digit in "v7l" or "armv7l"; a 64-bit kernel's "aarch64" counts as ARMv8. The C library is
- * asked first, because a seccomp filter may forbid uname(). */
-static __attribute__((target("arm"))) char architecture(void)
+/* The C library is asked first, because a seccomp filter may forbid uname(). */
+__attribute__((target("arm"))) char arm_architecture(void)
 {
     /* Read from memory, so that the preload library needs no PLT for the call. */
     static unsigned long (*volatile const ask)(unsigned long) = getauxval;
@@ -68,7 +67,7 @@ static __attribute__((target("arm"))) char architecture(void)
 /* Threads that come here together all choose the same. */
 static void choose(void)
 {
-    char version = architecture();
+    char version = arm_architecture();
     arm_fence = version < '6' ? HELPER_FENCE : version == '6' ? fence_v6 : fence_v7;
     arm_replace = version < '6' ? HELPER_REPLACE : replace_exclusively;
 }

@@ -26,7 +26,9 @@ bool name_matches(const char *wanted, const char *name)
             return false;
         }
     }
-    return !wanted[strspn(wanted, "*")];
+    while (*wanted == '*')
+        wanted++;
+    return !*wanted;
 }
 
 bool thread_matches(const char *wanted, int32_t id, const char *name)
@@ -36,4 +38,25 @@ bool thread_matches(const char *wanted, int32_t id, const char *name)
     return (*wanted && !*end && number == id) ||
            (strlen(name) == KERNEL_NAME_KEPT && strncmp(wanted, name, KERNEL_NAME_KEPT) == 0) ||
            name_matches(wanted, name);
+}
+
+bool module_matches(const char *wanted, const char *path)
+{
+    char name[256];
+    size_t length = 0;
+    for (; *path; path++) {
+        length = *path == '/' ? 0 : length;
+        if (*path != '/' && length < sizeof name - 1)
+            name[length++] = *path;
+    }
+    name[length] = '\0';
+    for (size_t end = length + 1; end-- > 1;) {
+        bool begins_version = name[end] == '-' && name[end + 1] >= '0' && name[end + 1] <= '9';
+        if (name[end] && name[end] != '.' && !begins_version)
+            continue;
+        name[end] = '\0';
+        if (name_matches(wanted, name))
+            return true;
+    }
+    return !*wanted;
 }

@@ -11,4 +11,8 @@ bool name_matches(const char *wanted, const char *name);
 /* The same for a thread or process, which may also be named by its id. */
 bool thread_matches(const char *wanted, int32_t id, const char *name);
 
+/* The same for a program or library, whose file's name may lack its ending: "libz" and "libz.so"
+ * match "/lib/libz.so.1". An empty pattern matches all. */
+bool module_matches(const char *wanted, const char *path);
+
 #endif

@@ -26,7 +26,7 @@ struct option_spec {
     enum option_type type;
     void *value;          /* holds the default until the option is given */
     const char *argument; /* its name in the help; NULL for a flag */
-    const char *help;
+    const char *help;     /* NULL for one that only stint itself gives, to an agent */
 };
 
 #define OPTIONS_MOST 96

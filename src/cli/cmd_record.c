@@ -2,7 +2,9 @@
 #include "base/duration.h"
 #include "base/trace_file.h"
 #include "cli/recording.h"
+#include "cli/remote.h"
 #include "cli/status.h"
+#include "symbols/trace_lists.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -39,6 +41,10 @@ static int run(char **operands)
     }
     if (!route)
         return fail_usage(&error);
+
+    const struct program_places places = {!remote_chosen(), options.sysroot, options.debug_dirs};
+    if (!trace_lists_find(&settings, &places, say, &error))
+        return fail(&error);
 
     uint64_t begin_ns = clock_now_ns();
     struct recording recording = {

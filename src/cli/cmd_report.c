@@ -191,7 +191,7 @@ static void print_as_text(const struct report *report)
     bool alone = tree || request->one_table;
     if (!alone) {
         report_threads_print(&report->reading, report->json, limit);
-        report_calls_print(report->calls, report->json, limit);
+        report_calls_print(report->calls, report->json, report->reading.trace->begin_ns, limit);
     }
     if (!report->profile->entries->len) {
         if (catalog_classes(report->profile->catalog) & EVENTS_STACKS)
@@ -227,7 +227,7 @@ static void print(const struct report *report)
     else if (report->request.calls_alone && is_csv)
         report_calls_print_csv(report->json);
     else if (report->request.calls_alone)
-        report_calls_print(report->calls, report->json, limit);
+        report_calls_print(report->calls, report->json, report->reading.trace->begin_ns, limit);
     else if (is_csv)
         report_functions_print_csv(
             report->profile, json_object_get(report->json, grouping_keys[grouping]), grouping);

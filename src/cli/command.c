@@ -90,7 +90,8 @@ static void print_command_help(const struct command *command, const struct optio
     }
     printf("\nOptions:\n");
     for (size_t i = 0; i < options->count; i++)
-        print_option(&options->specs[i]);
+        if (options->specs[i].help)
+            print_option(&options->specs[i]);
     print_examples(command->examples);
 }
 

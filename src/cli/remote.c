@@ -128,13 +128,21 @@ static bool connect_board(struct error *error)
 }
 
 /* Without its library, the agent says what is not recorded. */
-static void send_preload(void)
+static void send_preload(const char *library)
 {
+    struct installation *installation = &board.installation;
+    const bool is_plain = g_str_equal(library, installation->files.files[RELAY_LIBRARY].name);
     for (int i = RELAY_LIBRARY; i < RELAY_FILE_COUNT; i++) {
-        const struct agent_file *file = &board.installation.files.files[i];
-        if (board.installation.lacks[i] && file->bytes)
-            session_put(board.session, file->name, file->bytes, file->size);
-        board.installation.lacks[i] = false;
+        const char *folder = installation->files.folders[i];
+        if (!folder || installation->is_useless[i] || (is_plain && installation->has_libraries))
+            continue;
+        g_autofree char *path = g_build_filename(folder, library, NULL);
+        g_autofree char *name = g_strdup_printf("%.*s%s.so", (int)strcspn(library, "."), library,
+                                                i == RELAY_NARROW_LIBRARY ? "-32" : "");
+        g_autofree char *bytes = NULL;
+        size_t size;
+        if (g_file_get_contents(path, &bytes, &size, NULL))
+            session_put(board.session, name, bytes, size);
     }
 }
 
@@ -226,8 +234,8 @@ bool remote_run(struct remote_job *job, struct error *error)
 {
     if (!board.session && !connect_board(error))
         return false;
-    if (job->needs_preload)
-        send_preload();
+    if (job->library)
+        send_preload(job->library);
     session_run(board.session, job->arguments);
     job_runs = true;
     g_autoptr(GString) output = g_string_new(NULL);

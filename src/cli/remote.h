@@ -17,7 +17,7 @@ bool remote_chosen(void);
 struct remote_job {
     const char *const *arguments; /* of stint-agent, ended by NULL */
     bool runs_command;            /* of the user's, whose output may be any bytes */
-    bool needs_preload;           /* put the preload library beside the agent first */
+    const char *library;          /* the preload library to put beside the agent first; or NULL */
     /* Takes what the agent writes with `-o -`; false stops the job. */
     bool (*take_trace)(void *context, const uint8_t *bytes, size_t size, struct error *error);
     /* Called a few times a second; false interrupts the agent, as Ctrl-C does. May be NULL. */

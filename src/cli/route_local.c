@@ -22,7 +22,7 @@ static bool run(struct recording *recording, struct error *error)
     recorder.progress = tick;
     recorder.context = recording;
     bool recorded = recorder_open(&recorder, error) && recorder_run(&recorder, error);
-    recording->status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
+    recording->status = recorded ? recorder_exit_status(&recorder) : recorder.failure_status;
     recorder_free(&recorder);
     /* Resolving the rest can take a while. Signals so far were for the recorder; a new one ends it.
      */

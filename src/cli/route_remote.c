@@ -2,6 +2,7 @@
 #include "cli/recording.h"
 #include "cli/remote.h"
 #include "format/block.h"
+#include "recorder/preload/library.h"
 
 #include <string.h>
 
@@ -49,8 +50,9 @@ static bool run(struct recording *recording, struct error *error)
     struct remote_job job = {
         .arguments = (const char *const *)arguments->pdata,
         .runs_command = recording->settings->command != NULL,
-        .needs_preload =
-            recording->settings->command && recording->settings->classes & EVENTS_PRELOADED,
+        .library = recording->settings->command && recording->settings->classes & EVENTS_PRELOADED
+                       ? preload_library_name(recording->settings->classes)
+                       : NULL,
         .take_trace = take_trace,
         .tick = tick,
         .context = recording,

@@ -51,7 +51,8 @@ struct area {
      * plus the pages that are open, so idle threads take no room from busy ones. */
     uint32_t page_limit;
     uint64_t call_least_ns;
-    uint32_t padding[10];
+    uint32_t plan_offset, plan_bytes; /* where in the file trace_plan.h's items are */
+    uint32_t padding[8];
     uint32_t taken[AREA_MOST_PAGES / 32]; /* a bit for each page */
 };
 

@@ -23,8 +23,9 @@ bool agent_files_read(struct agent_files *files, const char *agents, const char 
         files->files[i].name = names[i];
         if (is_narrow && !narrow_arch)
             continue;
-        g_autofree char *path = g_build_filename(agents, is_narrow ? narrow_arch : arch,
-                                                 names[is_narrow ? RELAY_LIBRARY : i], NULL);
+        files->folders[i] = g_build_filename(agents, is_narrow ? narrow_arch : arch, NULL);
+        g_autofree char *path =
+            g_build_filename(files->folders[i], names[is_narrow ? RELAY_LIBRARY : i], NULL);
         if (!read_file(&files->files[i], path, error))
             return false;
         if (i == RELAY_AGENT && !files->files[i].bytes)
@@ -38,8 +39,10 @@ bool agent_files_read(struct agent_files *files, const char *agents, const char 
 
 void agent_files_free(struct agent_files *files)
 {
-    for (int i = 0; i < RELAY_FILE_COUNT; i++)
+    for (int i = 0; i < RELAY_FILE_COUNT; i++) {
         g_clear_pointer(&files->files[i].bytes, g_free);
+        g_clear_pointer(&files->folders[i], g_free);
+    }
 }
 
 char *agents_folder(void)

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 struct agent_files {
+    char *folders[RELAY_FILE_COUNT]; /* where each is looked for; or NULL */
     /* In the order of RELAY_FILE_NAMES. A library that has not been built has no bytes. */
     struct agent_file {
         const char *name; /* on the board */

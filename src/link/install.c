@@ -55,8 +55,8 @@ static bool choose_libraries(struct shell *shell, const struct machine *machine,
             : g_strdup("");
     if (!sizes)
         return false;
-    installation->lacks[RELAY_LIBRARY] = !*sizes || strchr(sizes, 'w');
-    installation->lacks[RELAY_NARROW_LIBRARY] = !*sizes || strchr(sizes, 'n');
+    installation->is_useless[RELAY_LIBRARY] = *sizes && !strchr(sizes, 'w');
+    installation->is_useless[RELAY_NARROW_LIBRARY] = *sizes && !strchr(sizes, 'n');
     return true;
 }
 
@@ -136,6 +136,7 @@ static bool install(struct shell *shell, const struct install_request *request,
     bool is_there;
     if (!kept_agent_find(shell, places, files, &is_there, error))
         return false;
+    installation->has_libraries = is_there || request->keeps;
     if (is_there)
         return start(shell, true, error);
 

@@ -16,7 +16,8 @@ struct install_request {
 
 struct installation {
     struct agent_files files;
-    bool lacks[RELAY_FILE_COUNT]; /* the libraries that a command may need, and are not there yet */
+    bool is_useless[RELAY_FILE_COUNT]; /* a library that nothing on the board can load */
+    bool has_libraries;                /* those of `files` are there already */
     bool console;
     char *kept_in; /* the board's folder, if the agent has just been left there */
 };

@@ -125,6 +125,8 @@ static void start_put(struct relay *relay, const char *name)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%.*s", relay->folder, NAME_MAX, name);
+    if (relay->is_kept) /* an earlier command may have sent the same */
+        unlink(path);
     relay->put_fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
     if (relay->put_fd >= 0)
         buffer_append(&relay->put_paths, path, strlen(path) + 1);

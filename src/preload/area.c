@@ -102,6 +102,12 @@ PRELOAD_EXPORT int setresuid(unsigned real, unsigned effective, unsigned saved)
     return PRELOAD_REAL(setresuid)(real, effective, saved);
 }
 
+void *area_map(size_t offset, size_t size)
+{
+    void *mapped = system_map_again(preload_process.area, sizeof(struct area), offset, size);
+    return mapped ? mapped : map_by_descriptor(offset, size);
+}
+
 static struct page *mapped_piece(uint32_t number)
 {
     struct page **group = SHARED(groups[number / PIECES_IN_GROUP]);
@@ -116,8 +122,8 @@ static struct page *map_piece(uint32_t number)
         memory_take_once(&groups[number / PIECES_IN_GROUP], PIECES_IN_GROUP * sizeof(void *));
     if (!group)
         return NULL;
-    struct page *piece = system_map_again(preload_process.area, sizeof(struct area), offset, size);
-    if (!piece && !(piece = map_by_descriptor(offset, size)))
+    struct page *piece = area_map(offset, size);
+    if (!piece)
         return NULL;
     if (!shared_replace_pointer(&group[number % PIECES_IN_GROUP], NULL, piece))
         system_unmap(piece, size);

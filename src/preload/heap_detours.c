@@ -41,30 +41,6 @@ void *heap_find_once(void **found, const char *name)
     return preload_find_once(found, name);
 }
 
-/* Changes a word in an object, which may be in a part that is read-only. */
-static bool overwrite(const struct object *object, void *place, uintptr_t value)
-{
-    const uintptr_t page_bytes = system_page_size();
-    const uintptr_t page = (uintptr_t)place & -page_bytes;
-    long access = PROT_READ;
-    bool is_relocated_only = false;
-    for (unsigned i = 0; i < object->segment_count; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        const uintptr_t start = object->bias + segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && (uintptr_t)place - start < segment->p_memsz)
-            access |= (segment->p_flags & PF_X ? PROT_EXEC : 0) |
-                      (segment->p_flags & PF_W ? PROT_WRITE : 0);
-        if (segment->p_type == PT_GNU_RELRO && (uintptr_t)place >= start)
-            is_relocated_only = page + page_bytes <= start + segment->p_memsz;
-    }
-    if (system_call(CALL_MPROTECT, (long)page, (long)page_bytes, access | PROT_WRITE) != 0)
-        return false;
-    *(volatile uintptr_t *)place = value;
-    system_call(CALL_MPROTECT, (long)page, (long)page_bytes,
-                is_relocated_only ? PROT_READ : access);
-    return true;
-}
-
 /* The first object after the library that defines `name`, and its symbol; or NULL. */
 static const struct object *definer_of(const char *name, const ElfW(Sym) * *symbol)
 {
@@ -84,7 +60,7 @@ static bool add_detour(const char *name, void *ours)
         return !object;
     detours[detour_count] = (struct detour){name, (void *)(object->bias + symbol->st_value), ours};
     shared_publish(&detour_count, detour_count + 1);
-    return overwrite(object, (void *)&symbol->st_value, (uintptr_t)ours - object->bias);
+    return object_overwrite(object, (void *)&symbol->st_value, (uintptr_t)ours - object->bias);
 }
 
 static bool contains(const char *text, const char *part)
@@ -131,7 +107,7 @@ static bool follow_imports(const struct object *object, const struct object *all
         if (!detour)
             follows_all &= !may_move_blocks(name);
         else if ((uintptr_t)place % sizeof *place == 0 && *place == detour->original)
-            follows_all &= overwrite(object, place, (uintptr_t)detour->ours);
+            follows_all &= object_overwrite(object, place, (uintptr_t)detour->ours);
     }
     return follows_all;
 }

@@ -51,6 +51,8 @@ uintptr_t object_dynamic(const struct object *object, long tag);
 void *object_table(const struct object *object, long tag);
 /* Empty if it has none. */
 const char *object_soname(const struct object *object);
+/* Changes a word in it, which may be in a part that is read-only. */
+bool object_overwrite(const struct object *object, void *place, uintptr_t value);
 /* dl_iterate_phdr(), which takes the loader's lock. */
 void objects_each_loaded(int (*take)(struct dl_phdr_info *, size_t, void *), void *context);
 
@@ -106,6 +108,8 @@ void *find_in_object(const struct object *object, const char *name);
 bool area_attach(void);
 /* Whether a program that this process runs could reach it. */
 bool area_is_in_reach(void);
+/* Maps a part of its file beyond the header; or returns NULL. */
+void *area_map(size_t offset, size_t size);
 /* Marks the lowest free page below `limit` as taken, and returns it; or NULL. */
 struct page *area_take_page(uint32_t limit);
 
@@ -165,6 +169,15 @@ bool sandbox_leaves_clock(void);
 const struct module *modules_find(struct preload_thread *thread, uintptr_t address);
 /* Reports all that the program started with, since a lock's variable can be in any. */
 void modules_note_objects(struct preload_thread *thread);
+
+/* calls/returns.c */
+
+/* What a return address on the stack would be if the call were not traced. */
+#ifdef PRELOAD_CALLS
+uintptr_t returns_true_address(uintptr_t address);
+#else
+#define returns_true_address(address) (address)
+#endif
 
 /* locks.c */
 

@@ -197,6 +197,9 @@ static const struct link_map *ask_loader(uintptr_t address)
         const struct link_map *link;
         uint64_t more[12];
     } answer;
+#ifdef PRELOAD_CALLS
+    has_looked = true; /* it uses the vector registers, which may hold a traced call's arguments */
+#endif
     if (!SHARED(has_looked)) {
         SHARED(function) = find_anywhere("_dl_find_object");
         SHARED(has_looked) = true;

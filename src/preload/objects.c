@@ -6,6 +6,7 @@
 #include "preload/internal.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #define PAGE_BYTES 4096
 /* Room for those that objects_keep() adds. */
@@ -62,6 +63,29 @@ const char *object_soname(const struct object *object)
 {
     uintptr_t offset = object_dynamic(object, DT_SONAME);
     return offset ? (const char *)object_table(object, DT_STRTAB) + offset : "";
+}
+
+bool object_overwrite(const struct object *object, void *place, uintptr_t value)
+{
+    const uintptr_t page_bytes = system_page_size();
+    const uintptr_t page = (uintptr_t)place & -page_bytes;
+    long access = PROT_READ;
+    bool is_relocated_only = false;
+    for (unsigned i = 0; i < object->segment_count; i++) {
+        const ElfW(Phdr) *segment = &object->segments[i];
+        const uintptr_t start = object->bias + segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && (uintptr_t)place - start < segment->p_memsz)
+            access |= (segment->p_flags & PF_X ? PROT_EXEC : 0) |
+                      (segment->p_flags & PF_W ? PROT_WRITE : 0);
+        if (segment->p_type == PT_GNU_RELRO && (uintptr_t)place >= start)
+            is_relocated_only = page + page_bytes <= start + segment->p_memsz;
+    }
+    if (system_call(CALL_MPROTECT, (long)page, (long)page_bytes, access | PROT_WRITE) != 0)
+        return false;
+    *(volatile uintptr_t *)place = value;
+    system_call(CALL_MPROTECT, (long)page, (long)page_bytes,
+                is_relocated_only ? PROT_READ : access);
+    return true;
 }
 
 struct object object_of(const struct dl_phdr_info *info)

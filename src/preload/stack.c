@@ -238,6 +238,7 @@ static bool walk_frames(struct walk *walk, uintptr_t pc)
         const struct unwind_rule *rule = &found.rule;
         if (steps == FRAMES_MOST)
             return false;
+        pc = returns_true_address(pc);
         rule_at(walk, pc, &found);
         if (!(rule->flags & (RULE_OURS | RULE_NOT_A_CALL)))
             add_frame(walk, pc);

@@ -27,6 +27,16 @@
 #define SYSCALL_FCNTL SYS_fcntl
 #endif
 
+#if defined(__arm__)
+#define SYSCALL_FLUSH_CODE 0xf0002
+#elif defined(__mips__)
+#define SYSCALL_FLUSH_CODE SYS_cacheflush
+#elif defined(__riscv)
+#define SYSCALL_FLUSH_CODE 259
+#else
+#define SYSCALL_FLUSH_CODE SYS_getpid
+#endif
+
 #ifdef __mips__
 #define SIGNAL_SET_BYTES 16
 #else
@@ -74,6 +84,9 @@ const struct system_form system_forms[CALL_COUNT] = {
     [CALL_CLOCK] = {SYSCALL_CLOCK, {CLOCK_MONOTONIC, ANY}},
     [CALL_SIGACTION] = {SYS_rt_sigaction, {0, ANY, 0, SIGNAL_SET_BYTES}},
     [CALL_FUTEX_WAIT] = {SYS_futex, {ANY, FUTEX_WAIT_PRIVATE, 0x5717, ANY}},
+    [CALL_MAP_NEAR] = {SYSCALL_MMAP, {ANY, ANY, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1}},
+    [CALL_SEEK] = {SYS_lseek, {ANY, ANY}},
+    [CALL_FLUSH_CODE] = {SYSCALL_FLUSH_CODE, {ANY, ANY, ANY}},
 };
 
 uint32_t system_forbidden;
@@ -191,6 +204,11 @@ static void *as_address(long result)
 void *system_map_private(size_t size)
 {
     return as_address(system_call(CALL_MAP_PRIVATE, (long)size, 0, 0));
+}
+
+void *system_map_near(uintptr_t hint, size_t size)
+{
+    return as_address(system_call(CALL_MAP_NEAR, (long)hint, (long)size, 0));
 }
 
 void *system_map_shared(int fd, size_t offset, size_t size)

@@ -38,6 +38,9 @@ enum system_call {
     CALL_CLOCK,
     CALL_SIGACTION,
     CALL_FUTEX_WAIT,
+    CALL_MAP_NEAR,
+    CALL_SEEK,
+    CALL_FLUSH_CODE, /* only on ARM, MIPS and RISC-V */
     CALL_COUNT,
     /* No system call, but a program can forbid it in the same way: reading the CPU's counter. */
     CALL_COUNTER = CALL_COUNT,
@@ -48,7 +51,7 @@ enum system_call {
 #define SYSTEM_VARIES (-32768)
 
 struct system_form {
-    uint16_t number;
+    uint32_t number;
     int16_t arguments[SYSTEM_ARGUMENTS];
 };
 
@@ -68,6 +71,8 @@ long system_call(enum system_call call, long a, long b, long c);
 
 /* Each returns NULL if it fails. */
 void *system_map_private(size_t size); /* zeroed */
+/* The same at `hint`; or, if something is there, anywhere. */
+void *system_map_near(uintptr_t hint, size_t size);
 void *system_map_shared(int fd, size_t offset, size_t size);
 /* Maps another part of the file whose first `known_size` bytes are at `known`. That needs no
  * descriptor, and the result does not count as locked memory. */

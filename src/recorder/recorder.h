@@ -35,7 +35,8 @@ struct recorder {
     uint64_t now_ns;  /* when the loop last woke */
     uint64_t stop_ns; /* when to stop; a source may bring it forward */
     uint64_t lost;
-    int failure_status; /* what to exit with, if recording fails */
+    int failure_status;      /* what to exit with, if recording fails */
+    bool has_missed_pattern; /* one of --trace matched nothing */
 
     /* The caller may set these. `progress` is called a few times a second. */
     void (*notice)(const char *text);
@@ -63,6 +64,13 @@ bool recorder_open(struct recorder *recorder, struct error *error);
 /* Records until the program ends, the time is up, or SIGINT, SIGTERM or SIGHUP comes. */
 bool recorder_run(struct recorder *recorder, struct error *error);
 void recorder_free(struct recorder *recorder);
+
+/* What to exit with after a recording: the command's status, unless that hides a mistake. */
+static inline int recorder_exit_status(const struct recorder *recorder)
+{
+    int status = program_exit_status(&recorder->program);
+    return status ? status : recorder->has_missed_pattern;
+}
 
 /* The rest is for sources and filters. */
 

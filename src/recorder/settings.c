@@ -1,6 +1,7 @@
 #include "recorder/settings.h"
 
 #include "format/classes.h"
+#include "recorder/preload/plan.h"
 #include "recorder/source.h"
 
 #include <stdio.h>
@@ -40,6 +41,9 @@ void record_options_add(struct option_tables *options, struct record_settings *s
          "The share of one CPU that polling may take, up to 25; by default 3.5 to 8.5"},
         {"poll-period", 0, OPTION_DURATION, &settings->poll.shortest_period_ns, "TIME",
          "Poll no more often than this"},
+        {"trace", 0, OPTION_LIST, &settings->trace, "PATTERN[@DEADLINE]",
+         "time every call of these functions, such as 'encode_*,libz:deflate@20ms'"},
+        {"trace-found", 0, OPTION_LIST, &settings->trace_found, "LINES", NULL},
         {"call-depth", 0, OPTION_NUMBER, &settings->call_depth, "N",
          "with -e calls, only the outer N levels"},
         {"call-least", 0, OPTION_DURATION, &settings->call_least_ns, "TIME",
@@ -167,6 +171,19 @@ static bool check_flight(const struct record_settings *settings, struct error *e
            error_set(error, "--detach needs a file to write; on a board, run stint-agent there");
 }
 
+static bool finish_tracing(struct record_settings *settings, struct error *error)
+{
+    struct buffer plan = {0};
+    settings->traces_own = settings->classes & EVENTS_CALLS;
+    if (settings->trace.count) {
+        settings->classes |= EVENTS_CALLS;
+        settings->named_classes |= EVENTS_CALLS;
+    }
+    bool is_sound = plan_make(settings, &plan, error);
+    buffer_free(&plan);
+    return is_sound;
+}
+
 bool record_settings_finish(struct record_settings *settings, char **command, struct error *error)
 {
     settings->command = *command ? command : NULL;
@@ -179,8 +196,10 @@ bool record_settings_finish(struct record_settings *settings, char **command, st
         return error_set(error, "--buffer: the most is %d", MOST_BUFFER_KB);
     if (settings->event_list && !parse_classes(settings, settings->event_list, error))
         return false;
+    if (!finish_tracing(settings, error))
+        return false;
     if ((settings->call_depth || settings->call_least_ns) && !(settings->classes & EVENTS_CALLS))
-        return error_set(error, "--call-depth and --call-least need -e +calls");
+        return error_set(error, "--call-depth and --call-least need -e +calls or --trace");
     return check_source(settings->source, error) && finish_sampling(settings, error) &&
            check_flight(settings, error);
 }

@@ -41,6 +41,9 @@ struct record_settings {
     unsigned named_classes; /* those that the user asked for by name */
     unsigned call_depth;    /* this and the next limit `-e calls`, unless 0 */
     uint64_t call_least_ns;
+    struct option_list trace;       /* patterns */
+    struct option_list trace_found; /* the host's part of format/trace_plan.h, an item a line */
+    bool traces_own;                /* all of the program's own functions */
     struct sampling_settings sampling;
     struct poll_settings poll;
     struct flight_settings flight;

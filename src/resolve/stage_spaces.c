@@ -244,6 +244,15 @@ static void unmap(struct spaces *spaces, const struct event *event)
     space_unmap(process->space, start, end);
 }
 
+static void move_code(struct spaces *spaces, const struct event *event)
+{
+    const uint64_t start = event->as.moved_code.address, end = start + event->as.moved_code.size;
+    const struct moved_code moved = {start, end, event->as.moved_code.origin,
+                                     end - event->as.moved_code.copy_size,
+                                     event->as.moved_code.is_return};
+    space_move(spaces_process(spaces, event->tid)->space, &moved);
+}
+
 static bool add_vdso(struct spaces *spaces, const struct event *event)
 {
     if (!event->size || idmap_get(&spaces->vdsos, event->as.vdso.abi))
@@ -274,6 +283,9 @@ bool spaces_take(struct spaces *spaces, const struct event *event)
         return true;
     case KIND_UNMAPPING:
         unmap(spaces, event);
+        return true;
+    case KIND_MOVED_CODE:
+        move_code(spaces, event);
         return true;
     case KIND_VDSO:
         return add_vdso(spaces, event);
@@ -321,7 +333,7 @@ static void free_spaces(struct stage *stage)
 const struct stage_type stage_spaces = {
     .size = sizeof(struct spaces),
     .kinds = (const uint8_t[]){KIND_THREAD, KIND_THREAD_START, KIND_THREAD_EXIT, KIND_MAPPING,
-                               KIND_NEW_SPACE, KIND_UNMAPPING, KIND_VDSO, 0},
+                               KIND_NEW_SPACE, KIND_UNMAPPING, KIND_VDSO, KIND_MOVED_CODE, 0},
     .push = push,
     .init = init,
     .free = free_spaces,

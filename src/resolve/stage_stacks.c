@@ -49,6 +49,7 @@ static void define(struct stacks *stacks, const struct event *event)
 /* A return address is named by the byte before it, which is in the call. */
 static struct module_address locate(struct address_space *space, uint64_t address, bool is_return)
 {
+    space_restore(space, &address);
     struct module_address place = space_locate(space, address);
     if (place.module && module_abi(place.module).machine == EM_ARM)
         address &= ~UINT64_C(1); /* the Thumb bit */

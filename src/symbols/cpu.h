@@ -2,6 +2,7 @@
 #ifndef STINT_SYMBOLS_CPU_H
 #define STINT_SYMBOLS_CPU_H
 
+#include "base/bits.h"
 #include "symbols/machine.h"
 #include "symbols/rule.h"
 
@@ -51,21 +52,5 @@ extern const struct cpu cpu_x86, cpu_x86_64, cpu_arm, cpu_thumb, cpu_aarch64, cp
 
 /* NULL if unsupported. */
 const struct cpu *cpu_for(struct abi abi);
-
-static inline uint32_t bits(uint32_t word, unsigned high, unsigned low)
-{
-    return word >> low & (UINT32_MAX >> (31 - (high - low)));
-}
-
-static inline bool bit(uint32_t word, unsigned number)
-{
-    return word >> number & 1;
-}
-
-static inline int64_t sign_extend(uint64_t value, unsigned width)
-{
-    uint64_t sign = UINT64_C(1) << (width - 1);
-    return (int64_t)(((value & (2 * sign - 1)) ^ sign) - sign);
-}
 
 #endif

@@ -1,6 +1,6 @@
 /* x86 and x86-64. */
+#include "base/x86_encoding.h"
 #include "symbols/cpu.h"
-#include "symbols/x86_encoding.h"
 
 #include <elf.h>
 

@@ -28,6 +28,9 @@ bool debug_unit_content(Dwarf_CU *unit, Dwarf_Die *content);
 bool debug_find_member(Dwarf *dwarf, const char *type, const char *member,
                        struct member_layout *layout);
 
+/* See module_has_inlined(). */
+bool debug_has_inlined(Dwarf *dwarf, const char *pattern);
+
 /* Entries nest no deeper than this, which bounds recursion on a hostile file. */
 enum {
     MAX_DEBUG_DEPTH = 256

@@ -1,5 +1,8 @@
-/* The layout of structs, for reading an RTOS's task list out of a target's memory. */
+/* Searching debug data by name: for the layout of structs, to read an RTOS's task list out of a
+ * target's memory, and for functions that have no symbol. */
 #include "symbols/debug_info.h"
+
+#include "base/names.h"
 
 #include <dwarf.h>
 
@@ -92,6 +95,32 @@ bool debug_find_member(Dwarf *dwarf, const char *type, const char *member,
     Dwarf_Die content;
     while (dwarf_get_units(dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0)
         if (debug_unit_content(unit, &content) && find_in_scope(&query, &content, 0))
+            return true;
+    return false;
+}
+
+static bool has_inlined_in(Dwarf_Die *scope, const char *pattern, int depth)
+{
+    Dwarf_Die child;
+    DEBUG_EACH_CHILD(scope, child)
+    {
+        int tag = dwarf_tag(&child);
+        const char *name =
+            tag == DW_TAG_subprogram && dwarf_func_inline(&child) ? dwarf_diename(&child) : NULL;
+        if ((name && name_matches(pattern, name)) ||
+            (tag == DW_TAG_namespace && depth < MAX_DEBUG_DEPTH &&
+             has_inlined_in(&child, pattern, depth + 1)))
+            return true;
+    }
+    return false;
+}
+
+bool debug_has_inlined(Dwarf *dwarf, const char *pattern)
+{
+    Dwarf_CU *unit = NULL;
+    Dwarf_Die content;
+    while (dwarf_get_units(dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0)
+        if (debug_unit_content(unit, &content) && has_inlined_in(&content, pattern, 0))
             return true;
     return false;
 }

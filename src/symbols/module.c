@@ -163,6 +163,19 @@ const struct symbol *module_function_symbol(struct module *module, uint64_t addr
     return symbol_at(&symbols_of(module)->functions, address);
 }
 
+const GArray *module_function_symbols(struct module *module)
+{
+    return symbols_of(module)->functions.symbols;
+}
+
+bool module_has_inlined(struct module *module, const char *pattern)
+{
+    struct debug_info *info = debug_info_of(module);
+    g_autofree char *name = g_strndup(pattern, strcspn(pattern, "("));
+    const char *last_scope = g_strrstr(name, "::");
+    return info && debug_has_inlined(debug_info_dwarf(info), last_scope ? last_scope + 2 : name);
+}
+
 const char *module_function(struct module *module, uint64_t address)
 {
     return name_of(module, module_function_symbol(module, address));

@@ -37,6 +37,12 @@ const struct elf_file *module_code_file(struct module *module);
 const struct elf_file *module_debug_file(struct module *module);
 const struct symbol *module_function_symbol(struct module *module, uint64_t address);
 
+/* Of struct symbol, in no order. */
+const GArray *module_function_symbols(struct module *module);
+
+/* Whether its debug data tells of an inlined function whose name matches, scopes aside. */
+bool module_has_inlined(struct module *module, const char *pattern);
+
 /* The file that tells the module's layout: the code file, else the debug file, else NULL. */
 const struct elf_file *module_layout(struct module *module);
 

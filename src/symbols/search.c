@@ -171,13 +171,13 @@ static void try_user_folders(struct hunt *hunt)
 /* Every wait goes through the preload library, and a board's copy of it is in no sysroot. */
 static void try_own_libraries(struct hunt *hunt)
 {
-    if (hunt->found || !hunt->wanted.code_crc ||
-        !g_str_has_suffix(hunt->wanted.path, "/" PRELOAD_LIBRARY_NAME))
+    g_autofree char *name = g_path_get_basename(hunt->wanted.path);
+    if (hunt->found || !hunt->wanted.code_crc || !g_str_has_prefix(name, PRELOAD_LIBRARY_STEM))
         return;
     g_autofree char *agents = agents_folder();
     g_autoptr(GDir) folder = g_dir_open(agents, 0, NULL);
     for (const char *cpu; folder && (cpu = g_dir_read_name(folder));)
-        try_path(hunt, agents, cpu, PRELOAD_LIBRARY_NAME);
+        try_path(hunt, agents, cpu, name);
 }
 
 struct elf_file *search_code_file(struct file_search *search, int live_fd)

@@ -14,6 +14,7 @@ struct mapping {
 struct address_space {
     GArray *mappings; /* sorted and disjoint */
     struct mapping *last_found;
+    GTree *moved; /* its keys are struct moved_code; or NULL */
 };
 
 struct address_space *space_new(void)
@@ -23,10 +24,49 @@ struct address_space *space_new(void)
     return space;
 }
 
+/* Ranges that overlap are equal. */
+static int compare_moved(const void *one, const void *other, void *unused)
+{
+    const struct moved_code *a = one, *b = other;
+    (void)unused;
+    return (a->start >= b->end) - (a->end <= b->start);
+}
+
+void space_move(struct address_space *space, const struct moved_code *moved)
+{
+    if (moved->start >= moved->end)
+        return;
+    if (!space->moved)
+        space->moved = g_tree_new_full(compare_moved, NULL, g_free, NULL);
+    while (g_tree_remove(space->moved, moved))
+        continue;
+    struct moved_code *kept = moved->origin ? g_memdup2(moved, sizeof *moved) : NULL;
+    if (kept)
+        g_tree_insert(space->moved, kept, kept);
+}
+
+const struct moved_code *space_restore(const struct address_space *space, uint64_t *address)
+{
+    const struct moved_code wanted = {*address, *address + 1};
+    const struct moved_code *moved = space->moved ? g_tree_lookup(space->moved, &wanted) : NULL;
+    if (moved)
+        *address = moved->origin + (MAX(*address, moved->copy_start) - moved->copy_start);
+    return moved;
+}
+
+static gboolean copy_moved(void *moved, void *unused, void *space)
+{
+    (void)unused;
+    space_move(space, moved);
+    return false;
+}
+
 struct address_space *space_copy(const struct address_space *space)
 {
     struct address_space *copy = space_new();
     g_array_append_vals(copy->mappings, space->mappings->data, space->mappings->len);
+    if (space->moved)
+        g_tree_foreach(space->moved, copy_moved, copy);
     return copy;
 }
 
@@ -35,6 +75,7 @@ void space_free(struct address_space *space)
     if (!space)
         return;
     g_array_unref(space->mappings);
+    g_clear_pointer(&space->moved, g_tree_unref);
     g_free(space);
 }
 

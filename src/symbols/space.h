@@ -25,6 +25,19 @@ void space_map_linked(struct address_space *space, struct module *module, uint64
 
 void space_unmap(struct address_space *space, uint64_t start, uint64_t end);
 
+/* Code that tracing has added to the process, and that stands for some of the program's own. */
+struct moved_code {
+    uint64_t start, end;
+    uint64_t origin;     /* 0: the range no longer stands for anything */
+    uint64_t copy_start; /* from there on it runs parallel to the code at `origin` */
+    bool is_return;      /* a call returns there instead of to `origin` */
+};
+
+void space_move(struct address_space *space, const struct moved_code *moved);
+
+/* Turns an address in such code into the one that it stands for, and returns the code; or NULL. */
+const struct moved_code *space_restore(const struct address_space *space, uint64_t *address);
+
 struct module_address {
     struct module *module; /* NULL: no file is mapped there, and `address` is unchanged */
     uint64_t address;      /* the module's own; the file offset if its file was not found */

@@ -34,7 +34,8 @@ static void add_entry(struct symbol_table *table, const struct elf_file *file,
     /* "$a", "$t", "$d" and "$x" mark instruction sets, and ".L" the compiler's own labels. */
     if (type == STT_NOTYPE && (name[0] == '$' || g_str_has_prefix(name, ".L")))
         return;
-    struct symbol symbol = {.name = name, .binding = GELF_ST_BIND(entry->st_info)};
+    struct symbol symbol = {
+        .name = name, .binding = GELF_ST_BIND(entry->st_info), .type = (uint8_t)type};
     symbol.is_thumb = is_code && file->abi.machine == EM_ARM && entry->st_value & 1;
     symbol.range.start = entry->st_value - symbol.is_thumb;
     symbol.range.end = symbol.range.start + entry->st_size;

@@ -9,6 +9,7 @@ struct symbol {
     struct range range;
     const char *name; /* as linked */
     uint8_t binding;  /* STB_... */
+    uint8_t type;     /* STT_... */
     bool is_label;    /* has no size of its own: `range.end` is a bound */
     bool is_thumb;
 };

@@ -11,6 +11,9 @@ enum {
     MAX_FRAMES_AT_ONE_SP = 3
 };
 
+/* The others may hold a pointer authentication code. */
+#define AARCH64_ADDRESS_BITS ((UINT64_C(1) << 48) - 1)
+
 /* One frame in the course of a walk. */
 struct walk_frame {
     struct registers registers;
@@ -65,7 +68,7 @@ static void read_pc(const struct unwind_walk *walk, struct walk_frame *frame)
             frame->cpu = walk->cpu->thumb;
         pc &= ~(uint64_t)1;
     } else if (walk->cpu->machine == EM_AARCH64 && !(pc >> 55 & 1)) {
-        pc &= (UINT64_C(1) << 48) - 1; /* a pointer authentication code */
+        pc &= AARCH64_ADDRESS_BITS;
     }
     frame->shown.pc = pc;
     frame->shown.sp = registers->value[walk->cpu->stack_pointer];
@@ -92,11 +95,26 @@ static bool rule_without_module(struct unwind_walk *walk, struct walk_frame *fra
            rule_by_convention(frame->cpu, frame->shown.interrupted, rule);
 }
 
+/* A traced function begins in a copy of its first instructions, and returns through a stub. */
+static void restore_pc(const struct unwind_walk *walk, struct registers *registers,
+                       bool *interrupted)
+{
+    uint64_t pc = registers->value[REGISTER_PC];
+    if (walk->cpu->machine == EM_AARCH64)
+        pc &= AARCH64_ADDRESS_BITS;
+    const struct moved_code *moved = space_restore(walk->space, &pc);
+    if (moved) {
+        registers->value[REGISTER_PC] = pc;
+        *interrupted = !moved->is_return;
+    }
+}
+
 /* Finds out where a frame stands, given its registers. */
 static void place_frame(struct unwind_walk *walk, struct walk_frame *frame, bool interrupted,
                         struct rule *spare_rule)
 {
     struct unwound_frame *shown = &frame->shown;
+    restore_pc(walk, &frame->registers, &interrupted);
     *shown = (struct unwound_frame){.interrupted = interrupted};
     read_pc(walk, frame);
     /* A call can be the last thing in a mapping, and a trampoline the first. */

@@ -46,3 +46,19 @@ struct label priority_label(unsigned policy, int prio)
         snprintf(label.text, size, "nice %d", prio - PRIO_NORMAL);
     return label;
 }
+
+const char *patch_refusal_text(uint64_t refusal)
+{
+    static const char *const texts[PATCH_REFUSAL_COUNT] = {
+        [PATCH_TOO_SHORT] = "it is too short to hold a jump",
+        [PATCH_BRANCH_INTO] = "a branch leads into its first bytes",
+        [PATCH_UNMOVABLE] = "its first instructions cannot be moved",
+        [PATCH_UNUSUAL_CALL] = "it depends on its return address, or tracing needs it",
+        [PATCH_NO_SIZE] = "its symbol has no size",
+        [PATCH_INDIRECT] = "it only chooses a variant for the CPU; trace the variants",
+        [PATCH_OUT_OF_REACH] = "no memory is free within reach of a jump",
+        [PATCH_READ_ONLY] = "the system does not let its code be changed",
+        [PATCH_GO] = "Go's run time would notice",
+    };
+    return refusal && refusal < PATCH_REFUSAL_COUNT ? texts[refusal] : "for an unknown reason";
+}

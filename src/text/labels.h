@@ -15,4 +15,7 @@ const char *policy_name(unsigned policy);
 /* A priority as its user set it: "FIFO 50", "nice 5", "normal", "prio 3"; "" if unknown. */
 struct label priority_label(unsigned policy, int prio);
 
+/* Why a function was not patched, given an enum patch_refusal: "it is too short to hold a jump". */
+const char *patch_refusal_text(uint64_t refusal);
+
 #endif

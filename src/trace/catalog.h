@@ -106,6 +106,20 @@ static inline const struct frame *catalog_leaf(const struct catalog *catalog, ui
     return catalog_frame(catalog, catalog_stack(catalog, stack)->frame);
 }
 
+/* The stack of just its outermost frame. For a place, that is the function that the others were
+ * inlined into. */
+static inline uint32_t catalog_root(const struct catalog *catalog, uint32_t stack)
+{
+    while (catalog_stack(catalog, stack)->caller)
+        stack = catalog_stack(catalog, stack)->caller;
+    return stack;
+}
+
+static inline const struct frame *catalog_outermost(const struct catalog *catalog, uint32_t stack)
+{
+    return catalog_leaf(catalog, catalog_root(catalog, stack));
+}
+
 static inline struct thread *catalog_thread(const struct catalog *catalog, uint32_t index)
 {
     return catalog->threads->pdata[index];

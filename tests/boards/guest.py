@@ -136,8 +136,9 @@ class Board:
     def build(self, *sources, **options):
         return cross.build(self.arch, *sources, **options)
 
-    def stint_files(self):
-        return [self.agent(), self.agent().with_name("stint-preload.so")]
+    def stint_files(self, calls=False):
+        libraries = ["stint-preload.so", *(["stint-preload-calls.so"] if calls else [])]
+        return [self.agent(), *map(self.agent().with_name, libraries)]
 
     def job_runner(self):
         return cross.build(self.arch, "tests/boards/init.c")
@@ -343,13 +344,13 @@ def main(choices, board_named):
     parser.add_argument("-f", "--file", action="append", default=[],
                         help="a file to put in /work; a .c file is compiled first")
     parser.add_argument("-a", "--agent", action="store_true",
-                        help="put stint-agent and its library in /work")
+                        help="put stint-agent and its libraries in /work")
     parser.add_argument("-o", "--output", help="a folder for the files that the guest writes")
     parser.add_argument("--boot-args", default="")
     args = parser.parse_intermixed_args()
     board = board_named(args.board)
     files = [board.build(Path(path).resolve()) if path.endswith(".c") else path
-             for path in args.file] + (board.stint_files() if args.agent else [])
+             for path in args.file] + (board.stint_files(calls=True) if args.agent else [])
     run = board.run(args.commands, files, check=False, boot_args=args.boot_args)
     for result in run:
         print(f"$ {result.command}  # status {result.status}, {result.elapsed_us} us, "

@@ -12,13 +12,12 @@ SYSTEMS = {"armv5": ("arm-linux-gnueabi", "ld-linux.so.3"),
 @pytest.mark.parametrize("board", guest.boards("arm-bare", "ppc-bare", "arm-lowres"), ids=str)
 def test_heap_and_calls(board, tmp_path):
     triple, loader = SYSTEMS[board.arch]
-    agent = board.agent()
     planted = program(PLANTED, "-funwind-tables", compiler=f"{triple}-gcc")
     calls = program(CALLS, "-finstrument-functions", compiler=f"{triple}-gcc")
     files = {f"/lib/{name}": f"/usr/{triple}/lib/{name}"
              for name in (loader, "libc.so.6", "libgcc_s.so.1")}
     files.update({path.name: path
-                  for path in (agent, agent.with_name("stint-preload.so"), planted, calls)})
+                  for path in (*board.stint_files(calls=True), planted, calls)})
     run = board.run(["stint-agent record -e heap -o all.stint -- ./planted",
                      "stint-agent record -e heap -o double.stint -- ./planted double",
                      "stint-agent record -e heap -o threads.stint -- ./planted threads",

@@ -73,9 +73,9 @@ def test_limits():
     assert "need -e +calls" in refusal("record", "--call-depth", "2", "--", "true", status=2)
 
 
-def test_a_program_that_is_not_instrumented_is_told_so():
-    record(program("tests/programs/heap/throws.cc"))
-    assert "-finstrument-functions" in stint("report").stdout
+def test_a_program_with_neither_hooks_nor_symbols_is_told_so():
+    record(program("tests/programs/heap/throws.cc", "-s"))
+    assert "need a program's symbols" in stint("report").stdout
 
 
 def test_exact_times():

@@ -62,7 +62,7 @@ static int run(char **operands)
     else if (!streaming)
         sayf("wrote %s: %" PRIu64 " records, %s, %" PRIu64 " lost", settings.output,
              recorder.stream.records, size_label(destination.bytes).text, recorder.lost);
-    int status = recorded ? program_exit_status(&recorder.program) : recorder.failure_status;
+    int status = recorded ? recorder_exit_status(&recorder) : recorder.failure_status;
     recorder_free(&recorder);
     return status;
 }

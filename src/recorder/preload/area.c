@@ -110,6 +110,11 @@ static void fill_header(struct preload_area *area, struct program *program)
     shared->page_limit = area->buffer_pages;
     shared->call_depth = area->recorder->settings->call_depth;
     shared->call_least_ns = area->recorder->settings->call_least_ns;
+    shared->plan_bytes = (uint32_t)area->plan.size;
+    shared->plan_offset = (uint32_t)(area->bytes - area->plan.size);
+    area->shared_plan = (char *)shared + shared->plan_offset;
+    if (area->plan.size)
+        memcpy(area->shared_plan, area->plan.bytes, area->plan.size);
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
     snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,
@@ -132,11 +137,14 @@ bool preload_area_create(struct preload_area *area, struct recorder *recorder,
     area->page_count = pages_in(bytes);
     area->buffer_pages = pages_in(least(buffer, bytes));
     area->bytes = AREA_HEADER_BYTES + (size_t)area->page_count * AREA_PAGE_BYTES;
+    plan_make(recorder->settings, &area->plan, error);
+    area->bytes += area->plan.size;
     if (ftruncate(area->fd, (off_t)area->bytes) != 0 ||
         (area->shared = mmap(NULL, area->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, area->fd, 0)) ==
             MAP_FAILED) {
         error_set_errno(error, "cannot make the program's buffers");
         close(area->fd);
+        buffer_free(&area->plan);
         return false;
     }
     fcntl(area->fd, FCNTL_ADD_SEALS, SEAL_SHRINK);
@@ -155,6 +163,7 @@ void preload_area_free(struct preload_area *area)
         free(area->states[i].reader);
     free(area->states);
     buffer_free(&area->fresh);
+    buffer_free(&area->plan);
     newcomers_free(&area->newcomers);
     absences_free(&area->absences);
 }

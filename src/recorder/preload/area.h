@@ -8,6 +8,7 @@
 #include "recorder/preload/absences.h"
 #include "recorder/preload/library.h"
 #include "recorder/preload/newcomers.h"
+#include "recorder/preload/plan.h"
 
 struct page_state {
     uint32_t sequence; /* 0 while the page is not known to be in use */
@@ -37,6 +38,8 @@ struct preload_area {
     uint64_t drained_ns;
     uint64_t asked_ns; /* when a thread in another pid namespace last waited for its ids; or 0 */
     uint64_t first_sync_ns, first_sync_ticks;
+    struct buffer plan;
+    char *shared_plan;
     struct newcomers newcomers;
     struct absences absences;
 };

@@ -110,10 +110,11 @@ static bool search_folder(struct preload_library *library, const char *folder, c
                           const struct executable *program)
 {
     /* A host sends the second word size's to a board under the second name. */
-    static const char *const names[] = {PRELOAD_LIBRARY_NAME, "stint-preload-32.so"};
+    static const char *const endings[] = {".so", "-32.so"};
+    const int stem = (int)strcspn(library->name, ".");
     char path[2 * PATH_MAX];
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        snprintf(path, sizeof path, "%s/%s/%s", folder, inner, names[i]);
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        snprintf(path, sizeof path, "%s/%s/%.*s%s", folder, inner, stem, library->name, endings[i]);
         if (take_if_suits(library, path, program))
             return true;
     }
@@ -140,8 +141,9 @@ static bool search_folders(struct preload_library *library, const char *own_fold
 }
 
 bool preload_library_find(struct preload_library *library, const struct program *program,
-                          struct error *error)
+                          unsigned classes, struct error *error)
 {
+    library->name = preload_library_name(classes);
     char *path = library->program;
     char own_folder[PATH_MAX] = "";
     struct executable file;
@@ -154,10 +156,9 @@ bool preload_library_find(struct preload_library *library, const struct program 
     *strrchr(own_folder, '/') = '\0';
     if (!search_folders(library, own_folder, &file))
         return error_set(error,
-                         "%s/ has no " PRELOAD_LIBRARY_NAME
-                         " for %s, a %d-bit program; `make agents` "
+                         "%s/ has no %s for %s, a %d-bit program; `make agents` "
                          "builds one for each CPU",
-                         own_folder, last_part(path), file.is_32_bit ? 32 : 64);
+                         own_folder, library->name, last_part(path), file.is_32_bit ? 32 : 64);
     if (strchr(library->path, ':'))
         return error_set(error, "the loader cannot preload %s: it has a colon", library->path);
     return true;

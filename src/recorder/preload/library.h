@@ -2,13 +2,23 @@
 #ifndef STINT_RECORDER_PRELOAD_LIBRARY_H
 #define STINT_RECORDER_PRELOAD_LIBRARY_H
 
+#include "format/kinds.h"
 #include "recorder/program.h"
 
 #include <limits.h>
 
-#define PRELOAD_LIBRARY_NAME "stint-preload.so"
+#define PRELOAD_LIBRARY_STEM "stint-preload"
+#define PRELOAD_LIBRARY_NAME PRELOAD_LIBRARY_STEM ".so"
+
+/* The build of the library that records these classes. The others have all that the plain one has.
+ */
+static inline const char *preload_library_name(unsigned classes)
+{
+    return classes & EVENTS_CALLS ? PRELOAD_LIBRARY_STEM "-calls.so" : PRELOAD_LIBRARY_NAME;
+}
 
 struct preload_library {
+    const char *name;
     char path[PATH_MAX];
     char program[PATH_MAX]; /* the command's file, or its script's interpreter */
     char loader[PATH_MAX];  /* that program's */
@@ -18,7 +28,7 @@ struct preload_library {
 /* Looks beside this executable, and where it is installed, for the build that suits the program or
  * a script's interpreter. The error says why there is none for it. */
 bool preload_library_find(struct preload_library *library, const struct program *program,
-                          struct error *error);
+                          unsigned classes, struct error *error);
 
 /* Whether `path` is a program with the same loader as the command. */
 bool preload_library_shares_loader(const struct preload_library *library, const char *path);

@@ -42,7 +42,7 @@ static void *open_preload(struct recorder *recorder, struct error *error)
         return NULL;
     }
     struct preload_source *source = memory_new(1, sizeof *source);
-    if (!preload_library_find(&library, &recorder->program, error) ||
+    if (!preload_library_find(&library, &recorder->program, recorder->settings->classes, error) ||
         !preload_trial(recorder, &library, error) ||
         !preload_area_create(&source->area, recorder, &recorder->program, &library, error)) {
         const char *slash = strrchr(recorder->program.path, '/');
@@ -119,11 +119,44 @@ static void stop(void *self)
     newcomers_settle(&area->newcomers, area->recorder);
 }
 
+static bool is_inlined(char *items, uint64_t index)
+{
+    for (char *item = items; *item; item = plan_next_item(item)) {
+        char *number = item + 1;
+        if (*item == PLAN_INLINED && plan_take_number(&number) == index)
+            return true;
+    }
+    return false;
+}
+
+/* The programs can write anything into their copy of the plan, so only its letters are read. */
+static void check_patterns(const struct preload_area *area)
+{
+    char *const plan = (char *)area->plan.bytes;
+    char *rest = plan;
+    struct trace_pattern pattern;
+    while (plan && plan_take_pattern(&rest, &pattern))
+        ;
+    uint64_t index = 0;
+    for (char *item = plan; plan && plan_take_pattern(&item, &pattern); index++) {
+        if (area->shared_plan[pattern.letter - plan] == PLAN_MATCHED_PATTERN)
+            continue;
+        const bool inlined = is_inlined(rest, index);
+        recorder_notice(area->recorder,
+                        inlined ? "%s cannot be traced: it is inlined everywhere"
+                                : "--trace: '%s' matched no function; a stripped program needs its "
+                                  "symbols on a host, in --sysroot or --debug-dir",
+                        pattern.name);
+        area->recorder->has_missed_pattern |= !inlined;
+    }
+}
+
 /* By now the source of switches has told of its last threads. */
 static void conclude(void *self)
 {
     struct preload_area *area = &((struct preload_source *)self)->area;
     absences_settle(&area->absences, area->recorder->now_ns, true);
+    check_patterns(area);
 }
 
 const struct source source_preload = {

@@ -123,7 +123,7 @@ static bool link_program(const struct preload_library *library, struct error *er
     const struct outcome with = run(&environment, command);
     program_free(&environment);
     return without.wait_status != 0 ||
-           (with.wait_status == 0 && !strstr(with.complaint, PRELOAD_LIBRARY_NAME)) ||
+           (with.wait_status == 0 && !strstr(with.complaint, library->name)) ||
            refuse(library, &with, error);
 }
 

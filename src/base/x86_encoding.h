@@ -1,6 +1,6 @@
 /* Splits an x86 or x86-64 instruction into its fields, which is also the only way to its length. */
-#ifndef STINT_SYMBOLS_X86_ENCODING_H
-#define STINT_SYMBOLS_X86_ENCODING_H
+#ifndef STINT_BASE_X86_ENCODING_H
+#define STINT_BASE_X86_ENCODING_H
 
 #include "base/cursor.h"
 
@@ -17,6 +17,7 @@ struct x86_instruction {
     unsigned in_opcode;    /* the register in the opcode's low bits */
     unsigned reg, variant; /* the middle field of ModRM, as a register and as part of the opcode */
     unsigned base;
+    const uint8_t *modrm; /* where that byte is, or NULL */
     enum {
         X86_REGISTER,
         X86_BASE_AND_OFFSET,

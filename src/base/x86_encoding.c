@@ -1,8 +1,6 @@
-#include "symbols/x86_encoding.h"
+#include "base/x86_encoding.h"
 
-#include "symbols/cpu.h"
-
-#include <string.h>
+#include "base/bits.h"
 
 enum {
     MAX_PREFIXES = 14,
@@ -101,6 +99,7 @@ static void read_modrm(struct cursor *code, unsigned rex, struct x86_instruction
         NO_INDEX = 4,
         NO_BASE = 5
     };
+    instruction->modrm = code->at;
     uint32_t modrm = next_byte(code), mode = bits(modrm, 7, 6), base = bits(modrm, 2, 0);
     instruction->variant = bits(modrm, 5, 3);
     instruction->reg = instruction->variant + (rex & REX_R ? 8 : 0);
@@ -155,7 +154,7 @@ struct x86_instruction x86_decode(struct cursor *code, bool is_64_bit)
     char form = read_opcode(code, first, is_64_bit, &instruction.opcode);
     if (form == 'x')
         cursor_fail(code);
-    if (strchr("mBZtT", form))
+    if (form == 'm' || form == 'B' || form == 'Z' || form == 't' || form == 'T')
         read_modrm(code, prefixes.rex, &instruction);
     instruction.constant =
         next_signed(code, constant_bytes(form, &prefixes, is_64_bit, instruction.variant));
