@@ -127,8 +127,11 @@ static bool select_stacks(struct selection *selection, const char *wanted, struc
         return error_set(error, "--called-by needs stacks, and the trace has none; "
                                 "record a command or -p PID with -e +stacks");
     for (guint id = 1; id < catalog->frames->len; id++) {
-        const char *name = catalog_string(catalog, catalog_frame(catalog, id)->function);
-        found |= frames[id] = function_matches(wanted, name);
+        const struct frame *frame = catalog_frame(catalog, id);
+        const char *name = catalog_string(catalog, frame->function);
+        found |= frames[id] =
+            function_matches(wanted, name) ||
+            function_matches(wanted, catalog_string(catalog, frame_source_name(frame)));
         g_hash_table_add(names, (gpointer)name);
     }
     selection->stacks = g_new0(bool, catalog->stacks->len);

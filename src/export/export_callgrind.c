@@ -1,17 +1,25 @@
 /* Callgrind's format, for KCachegrind, QCachegrind and callgrind_annotate.
  *
  * Each thread is a function that calls the thread's outermost frames. The format's own way, a part
- * for each thread, is one that callgrind_annotate cannot read. */
+ * for each thread, is one that callgrind_annotate cannot read.
+ *
+ * Readers add up the calls to a function, so one that calls itself would be counted again at each
+ * level. As in Callgrind's own files, all its levels but the outermost are a second function, f'2.
+ */
 #include "analysis/functions.h"
 #include "export/export.h"
 #include "text/escape.h"
 
 #include <inttypes.h>
 
+/* Beside a frame's id: its function is among its callers. */
+#define RECURS (UINT32_C(1) << 31)
+
 /* The cost of one line of a function: its own, or that of what it calls there. */
 struct line_cost {
-    uint32_t frame;
-    uint32_t callee; /* a frame that stands for the function, plus one; 0 for the line's own cost */
+    uint32_t frame;  /* with RECURS */
+    uint32_t callee; /* a frame that stands for the function, plus one, with RECURS; 0 for the
+                        line's own cost */
     const struct thread *thread; /* in place of `frame`, for a thread's outermost calls */
     struct cost cost;
     uint64_t calls;
@@ -30,15 +38,17 @@ struct callgrind {
     struct idmap functions; /* function_key() to the frame that stands for it, plus one */
     struct idmap lines, roots;
     GPtrArray *costs;
+    GArray *chain;         /* the frames of the stack at hand, innermost first */
+    struct idmap last_met; /* a function to the last entry that had it, plus one */
     GHashTable *named[NAME_SPACES];
 };
 
 static uint32_t function_of(struct callgrind *callgrind, uint32_t frame)
 {
-    uint64_t key = function_key(catalog_frame(callgrind->job->catalog, frame));
+    uint64_t key = function_key(catalog_frame(callgrind->job->catalog, frame & ~RECURS));
     if (!idmap_get(&callgrind->functions, key))
-        idmap_put(&callgrind->functions, key, GUINT_TO_POINTER(frame + 1));
-    return GPOINTER_TO_UINT(idmap_get(&callgrind->functions, key));
+        idmap_put(&callgrind->functions, key, GUINT_TO_POINTER((frame & ~RECURS) + 1));
+    return GPOINTER_TO_UINT(idmap_get(&callgrind->functions, key)) | (frame & RECURS);
 }
 
 static struct line_cost *cost_at(struct callgrind *callgrind, const struct thread *thread,
@@ -56,18 +66,34 @@ static struct line_cost *cost_at(struct callgrind *callgrind, const struct threa
     return line;
 }
 
+static void list_frames(struct callgrind *callgrind, uint32_t stack, guint number)
+{
+    const struct catalog *catalog = callgrind->job->catalog;
+    g_array_set_size(callgrind->chain, 0);
+    do {
+        g_array_append_val(callgrind->chain, catalog_stack(catalog, stack)->frame);
+    } while ((stack = catalog_stack(catalog, stack)->caller));
+    for (guint i = callgrind->chain->len; i-- > 0;) {
+        uint32_t *frame = &g_array_index(callgrind->chain, uint32_t, i);
+        uint32_t function = function_of(callgrind, *frame);
+        if (GPOINTER_TO_UINT(idmap_get(&callgrind->last_met, function)) == number + 1)
+            *frame |= RECURS;
+        idmap_put(&callgrind->last_met, function, GUINT_TO_POINTER(number + 1));
+    }
+}
+
 static void add_entry(struct callgrind *callgrind, const struct profile_entry *entry, guint number)
 {
     const struct weights *weights = &callgrind->job->weights;
-    const struct stack *stack = catalog_stack(callgrind->job->catalog, entry->stack);
     uint64_t calls = entry->cost.samples;
-    cost_add(&cost_at(callgrind, NULL, stack->frame, 0)->cost, entry->cost);
-    for (bool outermost = false; !outermost && (stack->caller || entry->thread);) {
-        uint32_t callee = function_of(callgrind, stack->frame);
-        outermost = !stack->caller;
-        stack = catalog_stack(callgrind->job->catalog, stack->caller);
-        struct line_cost *call =
-            cost_at(callgrind, outermost ? entry->thread : NULL, stack->frame, callee);
+    list_frames(callgrind, entry->stack, number);
+    const uint32_t *frames = (const uint32_t *)callgrind->chain->data;
+    cost_add(&cost_at(callgrind, NULL, frames[0], 0)->cost, entry->cost);
+    for (guint i = 0; i < callgrind->chain->len - !entry->thread; i++) {
+        uint32_t callee = function_of(callgrind, frames[i]);
+        struct line_cost *call = i + 1 < callgrind->chain->len
+                                     ? cost_at(callgrind, NULL, frames[i + 1], callee)
+                                     : cost_at(callgrind, entry->thread, 0, callee);
         if (call->last_entry != number + 1) {
             cost_add(&call->cost, entry->cost);
             call->calls += calls;
@@ -99,27 +125,31 @@ static const struct frame *print_function(struct callgrind *callgrind, uint32_t 
                                           bool called)
 {
     const struct catalog *catalog = callgrind->job->catalog;
-    const struct frame *frame = catalog_frame(catalog, function - 1);
+    const struct frame *frame = catalog_frame(catalog, (function & ~RECURS) - 1);
+    g_autofree char *again =
+        function & RECURS ? g_strconcat(function_name(catalog, frame), "'2", NULL) : NULL;
     print_name(callgrind, called ? "cob" : "ob", OBJECTS, frame->module,
                catalog_string(catalog, frame->module));
     print_name(callgrind, called ? "cfi" : "fl", FILES, frame->file,
                catalog_string(catalog, frame->file));
-    print_name(callgrind, called ? "cfn" : "fn", FUNCTIONS, frame->function,
-               function_name(catalog, frame));
+    print_name(callgrind, called ? "cfn" : "fn", FUNCTIONS,
+               2 * (uint64_t)frame->function + (again != NULL),
+               again ? again : function_name(catalog, frame));
     return frame;
 }
 
 static void print_line(struct callgrind *callgrind, const struct line_cost *line)
 {
     const struct catalog *catalog = callgrind->job->catalog;
-    const struct frame *frame = catalog_frame(catalog, line->frame);
+    const struct frame *frame = catalog_frame(catalog, line->frame & ~RECURS);
     struct printer *out = callgrind->job->out;
     if (line->thread) {
         g_autofree char *name =
             g_strdup_printf("thread %s (%d)", line->thread->name, track_id(line->thread));
         print_name(callgrind, "ob", OBJECTS, 0, "");
         print_name(callgrind, "fl", FILES, 0, "");
-        print_name(callgrind, "fn", FUNCTIONS, catalog->strings->len + line->thread->index, name);
+        print_name(callgrind, "fn", FUNCTIONS,
+                   2 * (uint64_t)catalog->strings->len + line->thread->index, name);
     } else if (print_function(callgrind, function_of(callgrind, line->frame), false)->file !=
                frame->file) {
         print_name(callgrind, "fi", FILES, frame->file, catalog_string(catalog, frame->file));
@@ -145,7 +175,9 @@ static void print_header(struct export_job *job, struct cost total)
 
 static void write_callgrind(struct export_job *job)
 {
-    struct callgrind callgrind = {.job = job, .costs = g_ptr_array_new_with_free_func(g_free)};
+    struct callgrind callgrind = {.job = job,
+                                  .costs = g_ptr_array_new_with_free_func(g_free),
+                                  .chain = g_array_new(false, false, sizeof(uint32_t))};
     struct cost total = {0};
     for (int space = 0; space < NAME_SPACES; space++)
         callgrind.named[space] = g_hash_table_new(NULL, NULL);
@@ -162,6 +194,8 @@ static void write_callgrind(struct export_job *job)
     for (int space = 0; space < NAME_SPACES; space++)
         g_hash_table_unref(callgrind.named[space]);
     g_ptr_array_unref(callgrind.costs);
+    g_array_unref(callgrind.chain);
+    idmap_free(&callgrind.last_met, NULL);
     idmap_free(&callgrind.functions, NULL);
     idmap_free(&callgrind.lines, NULL);
     idmap_free(&callgrind.roots, NULL);

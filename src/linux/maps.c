@@ -47,15 +47,49 @@ static bool parse_line(char *at, struct maps_line *line)
     return line->start < line->end;
 }
 
+bool maps_may_be_moved_code(const struct maps_line *line)
+{
+    return !line->path[0] || strncmp(line->path, "[anon", 5) == 0 ||
+           strcmp(line->path, "//anon") == 0 || strstr(line->path, " (deleted)");
+}
+
+/* A program that moves its code to huge pages leaves a hole in its file's mappings that the copy
+ * fills exactly. The neighbours say which part of the file that is. Before ARMv6 all memory is
+ * executable, so on 32 bits only what cannot be written passes for code. */
+static void restore_moved_code(const struct maps_line *before, struct maps_line *line,
+                               const struct maps_line *after)
+{
+    if (!line->executable || (line->writable && sizeof(long) == 4) || !after->inode ||
+        line->inode == after->inode || line->end != after->start || !maps_may_be_moved_code(line))
+        return;
+    bool is_enclosed = before->inode == after->inode && before->end == line->start;
+    bool agree = before->start - before->offset == after->start - after->offset;
+    const struct maps_line *known = after->executable                              ? after
+                                    : is_enclosed && (before->executable || agree) ? before
+                                                                                   : NULL;
+    if (!known || known->offset + line->start < known->start)
+        return;
+    line->offset = known->offset + line->start - known->start;
+    line->inode = known->inode;
+    line->path = known->path;
+}
+
 void maps_parse(char *text, void (*take)(void *context, const struct maps_line *line),
                 void *context)
 {
-    struct maps_line line;
+    struct maps_line before = {0}, line = {0}, after;
     for (char *end; (end = strchr(text, '\n')); text = end + 1) {
         *end = '\0';
-        if (parse_line(text, &line))
+        if (!parse_line(text, &after))
+            continue;
+        restore_moved_code(&before, &line, &after);
+        if (line.path)
             take(context, &line);
+        before = line;
+        line = after;
     }
+    if (line.path)
+        take(context, &line);
 }
 
 struct maps_text {

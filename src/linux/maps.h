@@ -12,7 +12,11 @@ struct maps_line {
     const char *path; /* "" for none; it lasts only for the call */
 };
 
-/* Calls `take` with each line of `text`, which it changes. */
+/* Whether it is anonymous memory, or a nameless file such as huge pages are. */
+bool maps_may_be_moved_code(const struct maps_line *line);
+
+/* Calls `take` with each line of `text`, which it changes. Code that a program has copied to huge
+ * pages at the same address is given as the part of its file that it was. */
 void maps_parse(char *text, void (*take)(void *context, const struct maps_line *line),
                 void *context);
 /* False if the process has no mappings that we may see. */

@@ -1,5 +1,6 @@
 #include "resolve/namer.h"
 
+#include "resolve/jit_names.h"
 #include "resolve/kernel_symbols.h"
 #include "trace/module_notes.h"
 
@@ -25,6 +26,9 @@ struct namer {
     uint32_t cut;
     bool without_lines;
 
+    struct jit_names *jit_names;
+    struct idmap fileless_pids; /* by the id of a frame without a name */
+
     struct named_module kernel;
     bool kernel_file_tried;
     uint64_t kernel_shift;
@@ -36,6 +40,7 @@ struct namer *namer_new(struct resolver *resolver)
     namer->resolver = resolver;
     namer->catalog = resolver_catalog(resolver);
     namer->without_lines = resolver_options(resolver)->without_lines;
+    namer->jit_names = jit_names_new(resolver);
     namer->kernel.flags = FRAME_KERNEL;
     return namer;
 }
@@ -50,6 +55,8 @@ void namer_free(struct namer *namer)
 {
     idmap_free(&namer->modules, free_module);
     idmap_free(&namer->kernel.runs, g_free);
+    idmap_free(&namer->fileless_pids, NULL);
+    jit_names_free(namer->jit_names);
     g_free(namer);
 }
 
@@ -102,7 +109,7 @@ static void note_module(struct namer *namer, struct named_module *named)
 static struct frame_run *look_up(struct namer *namer, struct named_module *named, uint64_t address)
 {
     struct catalog *catalog = namer->catalog;
-    struct source_frame only = {NULL, NULL, 0};
+    struct source_frame only = {0};
     const struct source_frames *source = NULL;
     if (namer->without_lines)
         only.function = module_function(named->module, address);
@@ -118,6 +125,7 @@ static struct frame_run *look_up(struct namer *namer, struct named_module *named
             .file = catalog_add_string(catalog, found->file),
             .line = found->line,
             .flags = named->flags | (i ? FRAME_INLINED : 0) | (found->function ? 0 : FRAME_UNNAMED),
+            .scope = named->flags & FRAME_KERNEL ? 0 : catalog_add_string(catalog, found->scope),
             .offset = address,
         };
         run->frames[i] = catalog_add_frame(catalog, &frame);
@@ -137,18 +145,54 @@ static uint32_t add_run(struct namer *namer, uint32_t stack, const struct frame_
     return stack;
 }
 
-/* Code that no file holds, such as a JIT's. */
-static struct frame_run *look_up_fileless(struct namer *namer, uint64_t address)
+static struct frame jit_frame(struct namer *namer, const char *name, uint64_t address)
 {
-    uint32_t name = catalog_add_string(namer->catalog, "[unknown]");
-    module_note_set(namer->catalog, "[unknown]", false, "no file is known to be mapped there",
-                    NULL);
-    return run_of_one(namer,
-                      &(struct frame){name, name, .flags = FRAME_UNNAMED, .offset = address});
+    return (struct frame){catalog_add_string(namer->catalog, name),
+                          catalog_add_string(namer->catalog, JIT_MODULE), .offset = address};
 }
 
-uint32_t namer_add(struct namer *namer, uint32_t caller, struct module_address place)
+/* Code that no file holds. It is looked up each time, since a JIT puts new code in old places. */
+static uint32_t fileless_frame(struct namer *namer, int32_t pid, uint64_t address)
 {
+    struct catalog *catalog = namer->catalog;
+    const char *name = jit_name(namer->jit_names, pid, address);
+    if (name) {
+        struct frame frame = jit_frame(namer, name, address);
+        return catalog_add_frame(catalog, &frame);
+    }
+    char process[16];
+    g_snprintf(process, sizeof process, "%d", pid);
+    uint32_t unknown = catalog_add_string(catalog, FILELESS_MODULE);
+    uint32_t id = catalog_add_frame(
+        catalog, &(struct frame){unknown, unknown, .flags = FRAME_UNNAMED,
+                                 .scope = catalog_add_string(catalog, process), .offset = address});
+    if (!namer->fileless_pids.count)
+        module_note_set(catalog, FILELESS_MODULE, false,
+                        "no file is known to be mapped there; a JIT can name its code in "
+                        "/tmp/perf-PID.map (node --perf-basic-prof, java -XX:+DumpPerfMapAtExit)",
+                        NULL);
+    idmap_put(&namer->fileless_pids, id, GINT_TO_POINTER(pid > 0 ? pid : -1));
+    return id;
+}
+
+void namer_finish(struct namer *namer)
+{
+    jit_names_expire(namer->jit_names);
+    for (uint32_t id = 1; namer->fileless_pids.count && id < namer->catalog->frames->len; id++) {
+        int32_t pid = GPOINTER_TO_INT(idmap_remove(&namer->fileless_pids, id));
+        uint64_t address = catalog_frame(namer->catalog, id)->offset;
+        const char *name = pid > 0 ? jit_name(namer->jit_names, pid, address) : NULL;
+        if (name) {
+            struct frame frame = jit_frame(namer, name, address);
+            catalog_name_frame(namer->catalog, id, &frame);
+        }
+    }
+}
+
+uint32_t namer_add(struct namer *namer, uint32_t caller, int32_t pid, struct module_address place)
+{
+    if (!place.module)
+        return catalog_add_stack(namer->catalog, caller, fileless_frame(namer, pid, place.address));
     struct named_module *named = idmap_get(&namer->modules, (uintptr_t)place.module);
     if (!named) {
         named = g_new0(struct named_module, 1);
@@ -157,8 +201,7 @@ uint32_t namer_add(struct namer *namer, uint32_t caller, struct module_address p
     }
     struct frame_run *run = idmap_get(&named->runs, place.address);
     if (!run) {
-        run = place.module ? look_up(namer, named, place.address)
-                           : look_up_fileless(namer, place.address);
+        run = look_up(namer, named, place.address);
         idmap_put(&named->runs, place.address, run);
     }
     return add_run(namer, caller, run);

@@ -7,6 +7,10 @@
 
 #include "resolve/spaces.h"
 
+/* The module of code that no file holds: without a name, and with one from its JIT. */
+#define FILELESS_MODULE "[unknown]"
+#define JIT_MODULE "[jit]"
+
 struct namer;
 
 struct namer *namer_new(struct resolver *resolver);
@@ -15,8 +19,11 @@ void namer_free(struct namer *namer);
 /* The root of a stack whose outer frames are missing. */
 uint32_t namer_cut(struct namer *namer);
 
-/* The function at `place`, and those inlined into it there. */
-uint32_t namer_add(struct namer *namer, uint32_t caller, struct module_address place);
+/* The function at `place` in process `pid`, and those inlined into it there. */
+uint32_t namer_add(struct namer *namer, uint32_t caller, int32_t pid, struct module_address place);
+
+/* Names the code that its JIT had not named yet when it was added: Java does that as it exits. */
+void namer_finish(struct namer *namer);
 
 /* A function of the kernel, named by the user's file or else by the target's KERNEL_SYMBOLs. */
 uint32_t namer_add_kernel(struct namer *namer, uint32_t caller, uint64_t address);

@@ -5,6 +5,7 @@
 #include "trace/module_notes.h"
 #include "trace/reader.h"
 
+#include <string.h>
 #include <unistd.h>
 
 /* What an old stack came to, in one generation of one process's space. */
@@ -36,6 +37,9 @@ static bool find_again(const struct refining *refining, struct process_space *pr
                        const struct frame *frame, struct module_address *place)
 {
     const char *path = catalog_string(refining->old, frame->module);
+    *place = (struct module_address){NULL, frame->offset};
+    if (strcmp(path, FILELESS_MODULE) == 0)
+        return true;
     struct module_note note = module_note_get(refining->old, path);
     bool had_file = note.had_file;
     module_note_clear(&note);
@@ -51,8 +55,10 @@ static uint32_t add_frame(struct refining *refining, struct process_space *proce
     if (flags == (FRAME_UNNAMED | FRAME_KERNEL))
         return namer_add_kernel(refining->namer, caller, frame.offset);
     if (flags == FRAME_UNNAMED && find_again(refining, process, &frame, &place))
-        return namer_add(refining->namer, caller, place);
-    frame.function = copy_string(refining, frame.function);
+        return namer_add(refining->namer, caller, process->pid, place);
+    frame.function = copy_string(refining, frame_source_name(&frame));
+    frame.renamed_from = 0;
+    frame.scope = copy_string(refining, frame.scope);
     frame.module = copy_string(refining, frame.module);
     frame.file = copy_string(refining, frame.file);
     return catalog_add_stack(refining->catalog, caller,

@@ -209,6 +209,11 @@ struct catalog *resolver_catalog(const struct resolver *resolver)
     return resolver->catalog;
 }
 
+bool resolver_is_on_target(const struct resolver *resolver)
+{
+    return strcmp(catalog_fact(resolver->catalog, "host"), g_get_host_name()) == 0;
+}
+
 const struct resolve_options *resolver_options(const struct resolver *resolver)
 {
     return &resolver->options;

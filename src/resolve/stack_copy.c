@@ -20,10 +20,12 @@ static void narrow_to(struct abi of_code, struct abi *abi, struct registers *reg
         registers_set(registers, (unsigned)abi_stack_pointer(of_code), wide.value[wide_sp]);
 }
 
-static void unwind_user(struct namer *namer, struct address_space *space, const struct event *copy,
-                        struct registers *registers, struct cursor bytes, struct named_copy *named)
+static void unwind_user(struct namer *namer, const struct process_space *process,
+                        const struct event *copy, struct registers *registers, struct cursor bytes,
+                        struct named_copy *named)
 {
     static _Thread_local struct unwound_frame frames[STACK_FRAMES_MOST];
+    struct address_space *space = process->space;
     struct target_memory memory = {bytes.at, copy->as.stack_copy.address, cursor_left(&bytes)};
     struct abi abi = abi_from_field(copy->as.stack_copy.abi);
     struct module *innermost = space_locate(space, registers->value[REGISTER_PC]).module;
@@ -35,7 +37,7 @@ static void unwind_user(struct namer *namer, struct address_space *space, const 
         result.count = 0;
     named->user_stack = result.end == UNWIND_COMPLETE ? 0 : namer_cut(namer);
     for (size_t i = result.count; i-- > 0;)
-        named->user_stack = namer_add(namer, named->user_stack, frames[i].place);
+        named->user_stack = namer_add(namer, named->user_stack, process->pid, frames[i].place);
     named->unfinished = result.count && frames[result.count - 1].place.module &&
                         (result.end == UNWIND_NO_FILE || result.end == UNWIND_NO_RULE ||
                          result.end == UNWIND_BAD_FRAME);
@@ -57,7 +59,7 @@ bool stack_copy_name(struct namer *namer, struct spaces *spaces, const struct ev
     if (data.failed)
         return false;
     if (registers_has(&registers, REGISTER_PC))
-        unwind_user(namer, spaces_process(spaces, (int32_t)copy->as.stack_copy.pid)->space, copy,
+        unwind_user(namer, spaces_process(spaces, (int32_t)copy->as.stack_copy.pid), copy,
                     &registers, data, named);
     else if (copy->as.stack_copy.abi) /* not a kernel thread */
         named->user_stack = namer_cut(namer);

@@ -37,6 +37,8 @@ static inline void stage_pass(struct stage *stage, struct event *event)
 
 struct catalog *resolver_catalog(const struct resolver *resolver);
 const struct resolve_options *resolver_options(const struct resolver *resolver);
+/* Whether the recording was made on this machine, so that its /proc and /tmp say something. */
+bool resolver_is_on_target(const struct resolver *resolver);
 /* The instance of another stage. */
 struct stage *resolver_stage(const struct resolver *resolver, const struct stage_type *type);
 /* Tells the user, once, and keeps the line in the trace. */

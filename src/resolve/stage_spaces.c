@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 enum {
@@ -139,10 +138,7 @@ static void end_thread(struct spaces *spaces, int32_t tid)
 static char *live_path(const struct spaces *spaces, int32_t pid, const struct event *mapping,
                        const char *path)
 {
-    struct utsname system;
-    uname(&system);
-    if (strcmp(catalog_fact(resolver_catalog(spaces->stage.resolver), "host"), system.nodename) !=
-        0)
+    if (!resolver_is_on_target(spaces->stage.resolver))
         return NULL;
     uint64_t start = mapping->as.mapping.start;
     char *mapped = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start,

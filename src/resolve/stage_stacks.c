@@ -65,7 +65,7 @@ static uint32_t name_raw(struct stacks *stacks, const struct process_space *proc
     raw->stack = raw->flags & RAW_STACK_CUT ? namer_cut(stacks->namer) : 0;
     for (uint32_t i = raw->count; i-- > 0;) {
         bool is_return = i || !(raw->flags & RAW_STACK_STARTS_AT_PC);
-        raw->stack = namer_add(stacks->namer, raw->stack,
+        raw->stack = namer_add(stacks->namer, raw->stack, process->pid,
                                locate(process->space, raw->addresses[i], is_return));
     }
     return raw->stack;
@@ -138,6 +138,11 @@ static void init(struct stage *stage)
     stacks->namer = namer_new(stage->resolver);
 }
 
+static void finish(struct stage *stage)
+{
+    namer_finish(((struct stacks *)stage)->namer);
+}
+
 static void free_stacks(struct stage *stage)
 {
     namer_free(((struct stacks *)stage)->namer);
@@ -158,5 +163,6 @@ const struct stage_type stage_stacks = {
     .kinds = kinds,
     .push = push,
     .init = init,
+    .finish = finish,
     .free = free_stacks,
 };

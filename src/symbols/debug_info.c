@@ -260,6 +260,36 @@ static const char *function_name(struct debug_info *info, Dwarf_Die *function)
     return name;
 }
 
+/* See `scope` in struct source_frame. libdw's dwarf_decl_file() is of no use here: it fails for
+ * file 0 of DWARF 5, and for a split unit, whose files are listed with its skeleton. */
+static const char *declaring_file(struct debug_info *info, struct unit *unit, Dwarf_Die *function)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word index;
+    Dwarf_Die declaring_unit;
+    Dwarf_Files *files;
+    uint8_t type;
+    if (dwarf_hasattr_integrate(function, DW_AT_external))
+        return "";
+    if (dwarf_formudata(dwarf_attr_integrate(function, DW_AT_decl_file, &attribute), &index) != 0 ||
+        dwarf_cu_info(attribute.cu, NULL, &type, &declaring_unit, NULL, NULL, NULL, NULL) != 0 ||
+        dwarf_getsrcfiles(type == DW_UT_split_compile ? &unit->entry : &declaring_unit, &files,
+                          NULL) != 0)
+        return NULL;
+    const char *name = whole_path(info, unit, dwarf_filesrc(files, index, NULL, NULL));
+    if (!name)
+        return NULL;
+    /* Two units can reach one header by different relative paths. */
+    g_autofree char *plain = g_canonicalize_filename(name, "/");
+    return g_string_chunk_insert_const(info->strings, plain);
+}
+
+static struct source_frame frame_of(struct debug_info *info, struct unit *unit, Dwarf_Die *function)
+{
+    return (struct source_frame){function_name(info, function),
+                                 .scope = declaring_file(info, unit, function)};
+}
+
 /* Moves `scope` to the inlined call or block directly inside it that covers `address`. */
 static bool enter_scope(Dwarf_Die *scope, uint64_t address)
 {
@@ -286,7 +316,7 @@ void debug_info_frames(struct debug_info *info, uint64_t address, GArray *frames
     Dwarf_Files *files = NULL;
     if (function) {
         Dwarf_Die scope = function->entry;
-        frame.function = function_name(info, &scope);
+        frame = frame_of(info, unit, &scope);
         dwarf_getsrcfiles(&unit->entry, &files, NULL);
         for (int depth = 0; depth < MAX_DEBUG_DEPTH && enter_scope(&scope, address); depth++) {
             if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
@@ -298,7 +328,7 @@ void debug_info_frames(struct debug_info *info, uint64_t address, GArray *frames
             frame.file = whole_path(info, unit, file);
             frame.line = (uint32_t)number_of(&scope, DW_AT_call_line);
             g_array_prepend_val(frames, frame);
-            frame = (struct source_frame){.function = function_name(info, &scope)};
+            frame = frame_of(info, unit, &scope);
         }
     }
     Dwarf_Line *line = dwarf_getsrc_die(&unit->entry, address);

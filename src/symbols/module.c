@@ -36,6 +36,7 @@ void module_free(struct module *module)
     idmap_free(&module->sites, site_free);
     idmap_free(&module->sources, g_free);
     idmap_free(&module->names, NULL);
+    idmap_free(&module->variable_names, NULL);
     cfi_free(module->cfi);
     g_clear_pointer(&module->call_targets, g_array_unref);
     debug_info_free(module->info);
@@ -192,9 +193,14 @@ const struct source_frames *module_source(struct module *module, uint64_t addres
         debug_info_frames(info, address, frames);
     g_array_set_size(frames, MAX(frames->len, 1));
     /* The symbol has the class and namespace, which debug data omits for a static function. */
-    const char *function = module_function(module, address);
-    if (function)
-        g_array_index(frames, struct source_frame, frames->len - 1).function = function;
+    const struct symbol *symbol = module_function_symbol(module, address);
+    struct source_frame *outermost = &g_array_index(frames, struct source_frame, frames->len - 1);
+    if (symbol)
+        outermost->function = name_of(module, symbol);
+    g_autofree char *unit =
+        symbol && !outermost->scope ? symbol_unit(&module->symbols, symbol) : NULL;
+    if (unit)
+        outermost->scope = g_string_chunk_insert_const(module->strings, unit);
 
     size_t size = frames->len * sizeof(struct source_frame);
     source = g_malloc(sizeof(*source) + size);
@@ -207,9 +213,21 @@ const struct source_frames *module_source(struct module *module, uint64_t addres
 const char *module_variable(struct module *module, uint64_t address, uint64_t *offset)
 {
     const struct symbol *symbol = symbol_at(&symbols_of(module)->variables, address);
-    if (symbol)
-        *offset = address - symbol->range.start;
-    return name_of(module, symbol);
+    if (!symbol)
+        return NULL;
+    *offset = address - symbol->range.start;
+    char *name = idmap_get(&module->variable_names, symbol->range.start);
+    if (!name) {
+        g_autofree char *plain = symbol_source_name(symbol->name);
+        g_autofree char *unit =
+            symbol->unit && symbol_variable_has_namesake(&module->symbols, symbol)
+                ? symbol_unit(&module->symbols, symbol)
+                : NULL;
+        g_autofree char *with_unit = unit ? g_strdup_printf("%s (%s)", plain, unit) : NULL;
+        name = g_string_chunk_insert_const(module->strings, unit ? with_unit : plain);
+        idmap_put(&module->variable_names, symbol->range.start, name);
+    }
+    return name;
 }
 
 bool module_find_symbol(struct module *module, const char *name, uint64_t *address, uint64_t *size)

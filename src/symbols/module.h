@@ -39,6 +39,8 @@ struct source_frame {
     const char *function; /* demangled, or NULL */
     const char *file;     /* or NULL */
     uint32_t line;        /* or 0 */
+    /* The source file that a static function belongs to; "" for a global one; NULL if unknown. */
+    const char *scope;
 };
 
 /* Innermost first: all but the last were inlined. There is always at least one. */
@@ -50,7 +52,8 @@ struct source_frames {
 /* The functions, files and lines at `address`. Reads the debug data of one compilation unit. */
 const struct source_frames *module_source(struct module *module, uint64_t address);
 
-/* The demangled variable that covers `address` and the offset into it, or NULL. */
+/* The demangled variable that covers `address` and the offset into it, or NULL. A static one that
+ * has a namesake in another file is followed by its own file, as in "lock (log.c)". */
 const char *module_variable(struct module *module, uint64_t address, uint64_t *offset);
 
 /* Finds a function or variable by its name as linked (mangled). `size` may be NULL. */

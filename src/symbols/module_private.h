@@ -22,9 +22,10 @@ struct module {
     struct cfi *cfi;
     GArray *call_targets; /* of arm_starts.c */
 
-    struct idmap names;   /* by the address of a struct symbol */
-    struct idmap sources; /* struct source_frames by address */
-    struct idmap sites;   /* struct site (site.h) by address */
+    struct idmap names;          /* by the address of a struct symbol */
+    struct idmap variable_names; /* by the variable's address */
+    struct idmap sources;        /* struct source_frames by address */
+    struct idmap sites;          /* struct site (site.h) by address */
 };
 
 /* Copies the identity. `options` must outlive the module. */

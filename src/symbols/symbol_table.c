@@ -14,12 +14,15 @@ void symbol_table_init(struct symbol_table *table)
     *table = (struct symbol_table){0};
     table->functions.symbols = g_array_new(false, false, sizeof(struct symbol));
     table->variables.symbols = g_array_new(false, false, sizeof(struct symbol));
+    table->units = g_ptr_array_new();
 }
 
 void symbol_table_clear(struct symbol_table *table)
 {
     g_clear_pointer(&table->functions.symbols, g_array_unref);
     g_clear_pointer(&table->variables.symbols, g_array_unref);
+    g_clear_pointer(&table->units, g_ptr_array_unref);
+    g_clear_pointer(&table->global_names, g_hash_table_unref);
 }
 
 /* Assembly labels have no size. Only in a full table does the next symbol tell where they end. */
@@ -28,6 +31,9 @@ static void add_entry(struct symbol_table *table, const struct elf_file *file,
 {
     int type = GELF_ST_TYPE(entry->st_info);
     bool is_code = type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_ARM_TFUNC;
+    /* A file's local symbols follow its name. A name that is empty leads the linker's own. */
+    if (type == STT_FILE)
+        g_ptr_array_add(table->units, (gpointer)name);
     if (entry->st_shndx == SHN_UNDEF || !entry->st_name ||
         !(is_code || type == STT_OBJECT || type == STT_NOTYPE))
         return;
@@ -36,6 +42,7 @@ static void add_entry(struct symbol_table *table, const struct elf_file *file,
         return;
     struct symbol symbol = {
         .name = name, .binding = GELF_ST_BIND(entry->st_info), .type = (uint8_t)type};
+    symbol.unit = symbol.binding == STB_LOCAL ? table->units->len : 0;
     symbol.is_thumb = is_code && file->abi.machine == EM_ARM && entry->st_value & 1;
     symbol.range.start = entry->st_value - symbol.is_thumb;
     symbol.range.end = symbol.range.start + entry->st_size;
@@ -283,6 +290,59 @@ static void cut_clone_suffix(char *name)
             if (g_str_has_prefix(dot, clones[i]))
                 *dot = '\0';
     }
+}
+
+/* Whether a mangled name may be of a static function, or of one in a nameless namespace. */
+static bool is_mangled_as_static(const char *name)
+{
+    const char *mark = name;
+    while ((mark = strchr(mark, 'L')) && !g_ascii_isdigit(*++mark))
+        continue;
+    return mark || strstr(name, "_GLOBAL__N_");
+}
+
+/* A compiler's clone of a function is a local symbol even if the function is not. */
+static bool is_static(struct symbol_table *table, const char *linked_name)
+{
+    if (g_str_has_prefix(linked_name, "_Z"))
+        return is_mangled_as_static(linked_name);
+    g_autofree char *name = g_strdup(linked_name);
+    cut_clone_suffix(name);
+    if (g_str_equal(name, linked_name))
+        return true;
+    if (!table->global_names) {
+        const GArray *all = table->functions.symbols;
+        table->global_names = g_hash_table_new(g_str_hash, g_str_equal);
+        for (guint i = 0; i < all->len; i++) {
+            const struct symbol *symbol = &g_array_index(all, struct symbol, i);
+            if (!symbol->unit || !*(char *)table->units->pdata[symbol->unit - 1])
+                g_hash_table_add(table->global_names, (gpointer)symbol->name);
+        }
+    }
+    return !g_hash_table_contains(table->global_names, name);
+}
+
+char *symbol_unit(struct symbol_table *table, const struct symbol *symbol)
+{
+    const char *name = symbol->unit ? table->units->pdata[symbol->unit - 1] : "";
+    unsigned number = 0;
+    if (!*name || !is_static(table, symbol->name))
+        return NULL;
+    for (guint i = 0; i < symbol->unit; i++)
+        number += g_str_equal(table->units->pdata[i], name);
+    return number > 1 ? g_strdup_printf("%s#%u", name, number) : g_strdup(name);
+}
+
+bool symbol_variable_has_namesake(const struct symbol_table *table, const struct symbol *variable)
+{
+    const GArray *all = table->variables.symbols;
+    for (guint i = 0; i < all->len; i++) {
+        const struct symbol *other = &g_array_index(all, struct symbol, i);
+        if (other->unit != variable->unit && other->range.start != variable->range.start &&
+            g_str_equal(other->name, variable->name))
+            return true;
+    }
+    return false;
 }
 
 char *symbol_source_name(const char *linked_name)

@@ -8,6 +8,7 @@
 struct symbol {
     struct range range;
     const char *name; /* as linked */
+    uint32_t unit;    /* of a local symbol: an index into `units`, plus one; else 0 */
     uint8_t binding;  /* STB_... */
     uint8_t type;     /* STT_... */
     bool is_label;    /* has no size of its own: `range.end` is a bound */
@@ -32,6 +33,8 @@ struct symbol_list {
 /* The table points into the files and text added to it, which must outlive it. */
 struct symbol_table {
     struct symbol_list functions, variables;
+    GPtrArray *units;         /* the names of the source files */
+    GHashTable *global_names; /* of functions; made when it is first needed */
 };
 
 void symbol_table_init(struct symbol_table *table);
@@ -52,6 +55,13 @@ size_t symbol_table_add_text(struct symbol_table *table, char *text);
 /* The symbol that covers `address`; of several aliases, the one that users know. Or NULL. */
 const struct symbol *symbol_at(struct symbol_list *list, uint64_t address);
 const struct symbol *symbol_named(const struct symbol_list *list, const char *name);
+
+/* The source file of a static function or variable, or NULL. Of several files of one name, the
+ * later ones are numbered, as in "util.c#2". Use g_free. */
+char *symbol_unit(struct symbol_table *table, const struct symbol *symbol);
+
+/* Whether another source file has a variable of this one's name. */
+bool symbol_variable_has_namesake(const struct symbol_table *table, const struct symbol *variable);
 
 /* The name as in the source: demangled, and without version or clone suffix. Use g_free. */
 char *symbol_source_name(const char *linked_name);

@@ -19,7 +19,8 @@ static gboolean frames_equal(gconstpointer one, gconstpointer other)
     const struct frame *a = one;
     const struct frame *b = other;
     return a->function == b->function && a->module == b->module && a->file == b->file &&
-           a->line == b->line && a->flags == b->flags && a->offset == b->offset;
+           a->line == b->line && a->flags == b->flags && a->offset == b->offset &&
+           a->scope == b->scope;
 }
 
 static void add_fixed_thread(struct catalog *catalog, int32_t tid, const char *name)
@@ -42,6 +43,7 @@ struct catalog *catalog_new(void)
     catalog->string_ids = g_hash_table_new(g_str_hash, g_str_equal);
     catalog->frame_ids = g_hash_table_new_full(frame_hash, frames_equal, g_free, NULL);
     catalog->changed_threads = g_ptr_array_new();
+    catalog->changed_frames = g_array_new(false, false, sizeof(uint32_t));
     catalog->changed_facts = g_ptr_array_new_with_free_func(g_free);
     add_fixed_thread(catalog, TID_UNKNOWN, "unknown");
     add_fixed_thread(catalog, TID_IDLE, "idle");
@@ -63,6 +65,7 @@ void catalog_free(struct catalog *catalog)
     idmap_free(&catalog->stack_ids, NULL);
     idmap_free(&catalog->latest_by_tid, NULL);
     g_ptr_array_unref(catalog->changed_threads);
+    g_array_unref(catalog->changed_frames);
     g_ptr_array_unref(catalog->changed_facts);
     g_free(catalog);
 }
@@ -91,6 +94,13 @@ uint32_t catalog_add_frame(struct catalog *catalog, const struct frame *frame)
         g_hash_table_insert(catalog->frame_ids, copy, GUINT_TO_POINTER(id));
     }
     return id;
+}
+
+void catalog_name_frame(struct catalog *catalog, uint32_t id, const struct frame *named)
+{
+    g_hash_table_remove(catalog->frame_ids, catalog_frame(catalog, id));
+    g_array_index(catalog->frames, struct frame, id) = *named;
+    g_array_append_val(catalog->changed_frames, id);
 }
 
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t caller, uint32_t frame)

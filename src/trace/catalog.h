@@ -25,8 +25,18 @@ struct frame {
     uint32_t function, module, file; /* strings */
     uint32_t line;
     uint32_t flags;
-    uint64_t offset; /* in the module's file */
+    /* A string: the source file of a static function; for code that has neither a file nor a name,
+     * its process. */
+    uint32_t scope;
+    uint32_t renamed_from; /* what `function` was before trace/namesakes.h changed it, or 0 */
+    uint64_t offset;       /* in the module's file */
 };
+
+/* The string of the function's name as its source has it. */
+static inline uint32_t frame_source_name(const struct frame *frame)
+{
+    return frame->renamed_from ? frame->renamed_from : frame->function;
+}
 
 /* Stacks form a tree: each is its innermost frame and the stack of its caller, which has a smaller
  * id, or 0. */
@@ -71,6 +81,7 @@ struct catalog {
     GHashTable *string_ids, *frame_ids;
     struct idmap stack_ids, latest_by_tid;
     GPtrArray *changed_threads, *changed_facts;
+    GArray *changed_frames; /* their ids */
     /* Set once a stored trace's is loaded: no thread is added after, so arrays can be sized by
      * their number, and a tid that a damaged catalog lacks is the unknown thread. */
     bool has_all_threads;
@@ -84,6 +95,9 @@ void catalog_free(struct catalog *catalog);
 uint32_t catalog_add_string(struct catalog *catalog, const char *text);
 uint32_t catalog_add_frame(struct catalog *catalog, const struct frame *frame);
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t caller, uint32_t frame);
+
+/* Gives a name to a frame that was added without one. */
+void catalog_name_frame(struct catalog *catalog, uint32_t id, const struct frame *named);
 
 static inline const char *catalog_string(const struct catalog *catalog, uint64_t id)
 {

@@ -25,6 +25,7 @@ static struct event frame_record(uint32_t id, const struct frame *frame)
     record.as.def_frame.line = frame->line;
     record.as.def_frame.offset = frame->offset;
     record.as.def_frame.flags = frame->flags;
+    record.as.def_frame.scope = frame->scope;
     return record;
 }
 
@@ -75,6 +76,12 @@ void catalog_store(struct catalog *catalog, struct catalog_mark *mark,
         record = frame_record(id, catalog_frame(catalog, id));
         put(context, &record);
     }
+    for (guint i = 0; i < catalog->changed_frames->len; i++) {
+        uint32_t id = g_array_index(catalog->changed_frames, uint32_t, i);
+        record = frame_record(id, catalog_frame(catalog, id));
+        put(context, &record);
+    }
+    g_array_set_size(catalog->changed_frames, 0);
     while (mark->stacks + 1 < catalog->stacks->len) {
         uint32_t id = ++mark->stacks;
         record = stack_record(id, catalog_stack(catalog, id));
@@ -126,9 +133,12 @@ static void load_frame(struct catalog *catalog, const struct event *record)
         .file = defined(record->as.def_frame.file, catalog->strings->len),
         .line = (uint32_t)record->as.def_frame.line,
         .flags = (uint32_t)record->as.def_frame.flags,
+        .scope = defined(record->as.def_frame.scope, catalog->strings->len),
         .offset = record->as.def_frame.offset,
     };
-    if (follows(catalog, record->as.def_frame.id, catalog->frames->len))
+    if (catalog_frame(catalog, record->as.def_frame.id)->flags & FRAME_UNNAMED)
+        g_array_index(catalog->frames, struct frame, record->as.def_frame.id) = frame;
+    else if (follows(catalog, record->as.def_frame.id, catalog->frames->len))
         g_array_append_val(g_array_set_size(catalog->frames, (guint)record->as.def_frame.id),
                            frame);
 }

@@ -31,7 +31,7 @@ enum code_owner frame_owner(const struct catalog *catalog, const struct frame *f
 {
     const char *path = catalog_string(catalog, frame->module);
     if (frame->flags & (FRAME_KERNEL | FRAME_CUT) || frame_is_of_system(catalog, frame) ||
-        is_linked_in(catalog_string(catalog, frame->function)))
+        is_linked_in(catalog_string(catalog, frame_source_name(frame))))
         return CODE_OF_SYSTEM;
     bool is_installed = g_str_has_prefix(path, "/lib") || g_str_has_prefix(path, "/usr/lib");
     return is_installed && strstr(basename(path), ".so") ? CODE_OF_LIBRARY : CODE_OF_PROGRAM;

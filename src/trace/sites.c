@@ -50,13 +50,13 @@ static int bare_length(const char *function)
 
 char *frame_function(const struct catalog *catalog, const struct frame *frame)
 {
-    const char *function = catalog_string(catalog, frame->function);
+    const char *function = catalog_string(catalog, frame_source_name(frame));
     return g_strndup(function, (size_t)bare_length(function));
 }
 
 char *frame_text(const struct catalog *catalog, const struct frame *frame)
 {
-    const char *function = catalog_string(catalog, frame->function);
+    const char *function = catalog_string(catalog, frame_source_name(frame));
     if (!frame->file || !frame->line)
         return frame_function(catalog, frame);
     return g_strdup_printf("%.*s (%s:%u)", bare_length(function), function,

@@ -1,5 +1,6 @@
 #include "trace/trace.h"
 
+#include "trace/namesakes.h"
 #include "trace/pack.h"
 
 #include <string.h>
@@ -202,6 +203,8 @@ struct trace *trace_open_fd(int fd, struct error *error)
     trace->catalog->has_all_threads = true;
     if (!check_limits(trace, error) || !find_range(trace, &space, error))
         trace_close(g_steal_pointer(&trace));
+    else
+        namesakes_tell_apart(trace->catalog, NULL);
     unpacked_free(&space);
     return trace;
 }

@@ -7,9 +7,10 @@
 #define KINDS_CATALOG(K) \
     /* Data: the text. */ \
     K(DEF_STRING, def_string, 112, SHARED, RAW, A(id)) \
-    /* `function`, `module` and `file` are strings. */ \
+    /* `function`, `module`, `file` and `scope` are strings. A frame that has no name may be \
+     * defined once more, with one. */ \
     K(DEF_FRAME, def_frame, 113, SHARED, RAW, \
-      A(id) U(function) U(module) U(file) U(line) U(offset) U(flags)) \
+      A(id) U(function) U(module) U(file) U(line) U(offset) U(flags) U(scope)) \
     /* The stack `id - caller_distance` with one more frame inside it. */ \
     K(DEF_STACK, def_stack, 114, SHARED, RAW, A(id) U(caller_distance) U(frame)) \
     /* The thread that has `tid` from first_ns on, as last described, at the record's time. \

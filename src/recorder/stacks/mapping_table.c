@@ -212,15 +212,19 @@ static void append(struct mapped_process *process, struct mapped_code code)
     process->code[process->count++] = code;
 }
 
+const struct mapped_code *mapping_table_find(const struct mapped_process *process, uint64_t address)
+{
+    for (size_t i = 0; i < process->count; i++)
+        if (process->code[i].start <= address && address < process->code[i].end)
+            return &process->code[i];
+    return NULL;
+}
+
 static bool is_known_as_fileless(const struct mapped_process *process,
                                  const struct mapped_code *code)
 {
-    for (size_t i = 0; i < process->count; i++) {
-        const struct mapped_code *known = &process->code[i];
-        if (!known->file && known->start <= code->start && code->end <= known->end)
-            return true;
-    }
-    return false;
+    const struct mapped_code *known = mapping_table_find(process, code->start);
+    return known && !known->file && code->end <= known->end;
 }
 
 void mapping_table_map(struct mapping_table *table, struct mapped_process *process,

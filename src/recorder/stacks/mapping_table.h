@@ -41,6 +41,10 @@ struct mapping_table {
 
 struct mapped_process *mapping_table_process(struct mapping_table *table, int32_t pid);
 
+/* The code at `address`, or NULL. */
+const struct mapped_code *mapping_table_find(const struct mapped_process *process,
+                                             uint64_t address);
+
 /* Finds out which file a line means. Its `inode` may be 0 for unknown. */
 struct mapped_code mapping_table_identify(struct mapping_table *table,
                                           struct mapped_process *process,

@@ -258,6 +258,35 @@ static int32_t next_id(struct perf_record *record)
     return (int32_t)cursor_uint(&record->body, 4);
 }
 
+struct moved_code {
+    const struct maps_line *mapped;
+    const struct mapped_code *replaced;
+    bool is_found;
+};
+
+static void look_for_moved_code(void *context, const struct maps_line *line)
+{
+    struct moved_code *moved = context;
+    uint64_t address = moved->mapped->start;
+    moved->is_found |=
+        line->start <= address && address < line->end && line->inode != moved->mapped->inode &&
+        line->inode &&
+        line->start - line->offset == moved->replaced->start - moved->replaced->offset;
+}
+
+/* Perf events do not report unmappings, so memory in the place of a file's code may be a copy of
+ * that code, or a JIT's where a library once was. /proc shows whether the file is still around it.
+ */
+static bool is_moved_code(const struct mapped_process *process, const struct maps_line *line)
+{
+    struct moved_code moved = {line, NULL, false};
+    if (maps_may_be_moved_code(line))
+        moved.replaced = mapping_table_find(process, line->start);
+    if (moved.replaced && moved.replaced->file)
+        maps_each(process->pid, look_for_moved_code, &moved);
+    return moved.is_found;
+}
+
 static void take_mmap(struct mappings *mappings, struct perf_record *record)
 {
     struct cursor *body = &record->body;
@@ -271,7 +300,7 @@ static void take_mmap(struct mappings *mappings, struct perf_record *record)
     line.inode = cursor_uint(body, 8);
     cursor_bytes(body, 16); /* the inode's generation, protection and flags */
     line.path = (const char *)body->at;
-    if (!body->failed && memchr(line.path, 0, cursor_left(body)))
+    if (!body->failed && memchr(line.path, 0, cursor_left(body)) && !is_moved_code(process, &line))
         mapping_table_map(&mappings->table, process,
                           mapping_table_identify(&mappings->table, process, &line, record->when),
                           record->when);
