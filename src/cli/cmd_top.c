@@ -47,6 +47,7 @@ static json_t *thread_json(const struct live_stretch *stretch, const struct live
         "function_percent",
         live->hottest ? json_percent((double)live->hottest_weight, (double)live->weight)
                       : json_null());
+    json_object_set_new(row, "traced", json_boolean(thread->flags & THREAD_TRACED));
     json_put_number(row, "run_ns", live->run_ns);
     json_put_number_if(row, "switches", live->switches, stretch->has_switches);
     json_put_number_if(row, "wait_ns", live->wait_ns, live->wait_ns);

@@ -80,6 +80,7 @@ struct user {
     uint64_t run_ns;
     GPtrArray *members; /* threads */
     unsigned processes;
+    bool is_traced;
 };
 
 static gint busiest_first(gconstpointer one, gconstpointer other)
@@ -87,6 +88,19 @@ static gint busiest_first(gconstpointer one, gconstpointer other)
     uint64_t a = ((const struct user *)one)->run_ns;
     uint64_t b = ((const struct user *)other)->run_ns;
     return (a < b) - (a > b);
+}
+
+static gint program_first(gconstpointer one, gconstpointer other)
+{
+    return ((const struct user *)other)->is_traced - ((const struct user *)one)->is_traced;
+}
+
+/* Text leads with the named program. JSON and CSV, which have every row, go by CPU time alone. */
+static void sort_users(GArray *users, const struct reading *reading)
+{
+    g_array_sort(users, busiest_first);
+    if (reading->format == FORMAT_TEXT)
+        g_array_sort(users, program_first);
 }
 
 static bool took_part(const struct thread_usage *usage)
@@ -101,10 +115,11 @@ static GArray *selected_threads(const struct reading *reading, const struct usag
     for (guint index = 0; index < catalog->threads->len; index++) {
         struct user user = {catalog_thread(catalog, index)};
         user.run_ns = usage_of(usage, user.thread)->state_ns[STATE_RUNNING];
+        user.is_traced = user.thread->flags & THREAD_TRACED;
         if (selection_has_thread(&reading->selection, user.thread))
             g_array_append_val(threads, user);
     }
-    g_array_sort(threads, busiest_first);
+    sort_users(threads, reading);
     return threads;
 }
 
@@ -116,13 +131,15 @@ static json_t *sum_row(const struct user *user, const struct usage *usage, bool 
                             json_text(user->thread->name), "threads", user->members->len);
     for (guint i = 0; i < user->members->len; i++)
         thread_usage_add(&sum, usage_of(usage, user->members->pdata[i]));
+    json_object_set_new(row, "traced", json_boolean(user->is_traced));
     put_usage(row, &sum, usage->selection->end_ns - usage->selection->begin_ns);
     histogram_free(&sum.waits);
     return row;
 }
 
 /* A row for each process or, `by_name`, for all the processes of each name. */
-static json_t *sum_rows(const GArray *threads, const struct usage *usage, bool by_name, size_t most)
+static json_t *sum_rows(const struct reading *reading, const GArray *threads,
+                        const struct usage *usage, bool by_name, size_t most)
 {
     const struct catalog *catalog = usage->selection->catalog;
     g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct user));
@@ -143,10 +160,11 @@ static json_t *sum_rows(const GArray *threads, const struct usage *usage, bool b
         }
         struct user *sum = &g_array_index(sums, struct user, place - 1);
         sum->run_ns += one->run_ns;
+        sum->is_traced |= one->is_traced;
         sum->processes += g_hash_table_add(leaders, (gpointer)leader) != 0;
         g_ptr_array_add(sum->members, (gpointer)one->thread);
     }
-    g_array_sort(sums, busiest_first);
+    sort_users(sums, reading);
     for (guint i = 0; i < sums->len; i++) {
         const struct user *sum = &g_array_index(sums, struct user, i);
         json_array_append_new(rows, i < most ? sum_row(sum, usage, by_name) : json_null());
@@ -203,22 +221,21 @@ json_t *report_threads_json(struct reading *reading, const struct usage *usage, 
 {
     uint64_t duration_ns = reading->selection.end_ns - reading->selection.begin_ns;
     size_t most = limit && usage->switches && reading->format == FORMAT_TEXT ? limit : SIZE_MAX;
-    size_t traced = 0;
     g_autoptr(GArray) threads = selected_threads(reading, usage);
     json_t *report = facts(reading, usage);
     json_t *rows = json_array();
     for (guint i = 0; i < threads->len; i++) {
         const struct thread *thread = g_array_index(threads, struct user, i).thread;
         const struct thread_usage *own = usage_of(usage, thread);
-        bool shown = (thread->flags & THREAD_TRACED && traced++ < most) || i < most;
+        bool shown = json_array_size(rows) < most;
         json_auto_t *row = shown ? thread_row(thread, own, duration_ns) : json_null();
         if ((shown && extend(context, thread, row)) || took_part(own))
             json_array_append(rows, row);
     }
     json_object_set_new(report, "threads",
                         usage->switches ? rows : json_sort_descending(rows, "samples"));
-    json_object_set_new(report, "processes", sum_rows(threads, usage, false, most));
-    json_object_set_new(report, "programs", sum_rows(threads, usage, true, most));
+    json_object_set_new(report, "processes", sum_rows(reading, threads, usage, false, most));
+    json_object_set_new(report, "programs", sum_rows(reading, threads, usage, true, most));
     json_object_set_new(report, "irqs", irq_rows(reading, usage));
     return report;
 }
@@ -252,17 +269,34 @@ static void print_heading(const struct reading *reading, const json_t *report)
     printf("%s\n", safe);
 }
 
+static size_t count_traced(const json_t *rows)
+{
+    size_t count = 0;
+    while (json_is_true(json_object_get(json_array_get(rows, count), "traced")))
+        count++;
+    return count;
+}
+
+/* After a named program's rows, a few of the others are enough to show who shared the machine. */
+static size_t rows_to_show(const json_t *rows, size_t limit)
+{
+    size_t traced = count_traced(rows);
+    return traced ? MIN(limit, traced + (limit + 3) / 4) : limit;
+}
+
 static void print_table(const struct column *columns, const json_t *rows, size_t limit)
 {
     if (!json_array_size(rows))
         return;
     putchar('\n');
-    table_print_text(stdout, columns, rows, limit, 0);
+    table_print_text(stdout, columns, rows, rows_to_show(rows, limit), 0);
 }
 
 /* Whether any of the first rows sums more than one of something; if not, it is in another table. */
 static bool sums_several(const json_t *rows, const char *key, size_t limit)
 {
+    if (limit && count_traced(rows))
+        limit = MIN(limit, count_traced(rows));
     for (size_t i = 0; i < json_array_size(rows) && (!limit || i < limit); i++)
         if (json_number_at(json_array_get(rows, i), key) > 1)
             return true;

@@ -93,7 +93,8 @@ static void print_frame(FILE *out, const json_t *frame, bool wide, size_t limit)
         {0},
     };
     print_heading(out, frame);
-    table_print_text(out, columns, json_object_get(frame, "threads"), limit, 0);
+    table_print_text(out, columns,
+                     json_sort_descending(json_object_get(frame, "threads"), "traced"), limit, 0);
 }
 
 void top_print(FILE *out, const json_t *frame)

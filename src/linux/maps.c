@@ -64,10 +64,10 @@ static void restore_moved_code(const struct maps_line *before, struct maps_line 
         return;
     bool is_enclosed = before->inode == after->inode && before->end == line->start;
     bool agree = before->start - before->offset == after->start - after->offset;
-    const struct maps_line *known = after->executable                              ? after
-                                    : is_enclosed && (before->executable || agree) ? before
-                                                                                   : NULL;
-    if (!known || known->offset + line->start < known->start)
+    bool starts_file = after->executable && after->start - after->offset == line->start;
+    /* lld shifts each segment against the file, so where they disagree only code is believed. */
+    const struct maps_line *known = after->executable ? after : before;
+    if (!starts_file && !(is_enclosed && (agree || before->executable != after->executable)))
         return;
     line->offset = known->offset + line->start - known->start;
     line->inode = known->inode;

@@ -135,7 +135,11 @@ void locks_put_life(struct preload_thread *thread, struct lock_use use, enum loc
     SHARED(hint->lives) = (uint16_t)(hint->lives + 1);
     if (change == LOCK_CREATED)
         preload_note_code(thread, use.site);
+    bool is_made_by_library =
+        change == LOCK_CREATED && objects_count() && !object_has(objects_at(0), use.site);
+    uint32_t stack = is_made_by_library ? preload_stack(thread, use.site) : 0;
     struct event event = lock_event(thread, KIND_LOCK_LIFE, use.lock);
+    event.as.lock_life.stack = stack;
     event.as.lock_life.change = change;
     event.as.lock_life.site = change == LOCK_CREATED ? use.site : 0;
     event.as.lock_life.type = use.type;

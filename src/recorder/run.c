@@ -234,6 +234,8 @@ bool recorder_run(struct recorder *recorder, struct error *error)
             return false;
         }
         loop(recorder);
+        if (recorder->program.is_child && recorder->program.ended && !stop_asked)
+            recorder_fact(recorder, "exit_status=%d", program_exit_status(&recorder->program));
         stop(recorder);
         part_with_command(recorder);
         fate_note(recorder, stop_asked);

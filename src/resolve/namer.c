@@ -71,6 +71,18 @@ uint32_t namer_cut(struct namer *namer)
     return namer->cut;
 }
 
+bool namer_is_own_code(struct module_address place)
+{
+    return place.module && g_str_has_prefix(module_name(place.module), "stint-preload");
+}
+
+uint32_t namer_add_own_code(struct namer *namer, uint32_t caller)
+{
+    uint32_t name = catalog_add_string(namer->catalog, OVERHEAD_FRAME_NAME);
+    return catalog_add_stack(namer->catalog, caller,
+                             catalog_add_frame(namer->catalog, &(struct frame){name, name}));
+}
+
 static struct frame_run *run_new(size_t count)
 {
     struct frame_run *run = g_malloc(sizeof *run + count * sizeof run->frames[0]);

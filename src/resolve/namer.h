@@ -22,6 +22,12 @@ uint32_t namer_cut(struct namer *namer);
 /* The function at `place` in process `pid`, and those inlined into it there. */
 uint32_t namer_add(struct namer *namer, uint32_t caller, int32_t pid, struct module_address place);
 
+/* Whether a place is in the library that stint loads into a program. */
+bool namer_is_own_code(struct module_address place);
+
+/* One frame that stands for all of that library's. */
+uint32_t namer_add_own_code(struct namer *namer, uint32_t caller);
+
 /* Names the code that its JIT had not named yet when it was added: Java does that as it exits. */
 void namer_finish(struct namer *namer);
 

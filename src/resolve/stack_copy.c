@@ -37,7 +37,11 @@ static void unwind_user(struct namer *namer, const struct process_space *process
         result.count = 0;
     named->user_stack = result.end == UNWIND_COMPLETE ? 0 : namer_cut(namer);
     for (size_t i = result.count; i-- > 0;)
-        named->user_stack = namer_add(namer, named->user_stack, process->pid, frames[i].place);
+        if (!namer_is_own_code(frames[i].place))
+            named->user_stack = namer_add(namer, named->user_stack, process->pid, frames[i].place);
+    /* stint's wrappers are no part of the program's stack, but the time in them was spent. */
+    if (result.count && namer_is_own_code(frames[0].place))
+        named->user_stack = namer_add_own_code(namer, named->user_stack);
     named->unfinished = result.count && frames[result.count - 1].place.module &&
                         (result.end == UNWIND_NO_FILE || result.end == UNWIND_NO_RULE ||
                          result.end == UNWIND_BAD_FRAME);

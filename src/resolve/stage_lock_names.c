@@ -74,6 +74,9 @@ static const char *text_for(struct lock_names *names, uintptr_t known, uint64_t 
         if (type == LOCK_FUTEX ||
             frame_owner(catalog, catalog_leaf(catalog, stack)) == CODE_OF_SYSTEM)
             stack = own_part_of_stack(catalog, stack);
+        /* A library makes all its locks in one place, which would not tell them apart. */
+        if (known & MADE)
+            stack = caller_outside_library(catalog, stack);
         g_autofree char *site = site_text(catalog, stack);
         idmap_put(&names->texts, key, text = g_strconcat(wordings[wording], site, NULL));
     }
@@ -135,7 +138,9 @@ static void change(struct lock_names *names, const struct event *event)
     if (event->kind == KIND_LOCK_NAME) {
         known = GIVEN;
     } else if (event->as.lock_life.change == LOCK_CREATED && event->as.lock_life.site) {
-        known = (uintptr_t)(uint32_t)event->as.lock_life.site << STACK_SHIFT | MADE;
+        uint64_t stack = event->as.lock_life.stack;
+        known =
+            (uintptr_t)(uint32_t)(stack ? stack : event->as.lock_life.site) << STACK_SHIFT | MADE;
     } else if (event->as.lock_life.change == LOCK_RENEWED) {
         /* The first may come long after the lock was made: when it is first nested. */
         known = (before & RENEWED ? 0 : before) | RENEWED;

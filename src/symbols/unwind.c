@@ -74,6 +74,19 @@ static void read_pc(const struct unwind_walk *walk, struct walk_frame *frame)
     frame->shown.sp = registers->value[walk->cpu->stack_pointer];
 }
 
+/* With -X perf, CPython calls its interpreter through a stub for each Python function. On x86-64
+ * the stub takes one word of the stack, and is no link in the chain of frame pointers. */
+static void correct_for_python_stub(const struct walk_frame *callee, struct rule *rule)
+{
+    const struct module_address *place = &callee->shown.place;
+    const char *function = place->module ? module_function(place->module, place->address) : NULL;
+    if (callee->cpu->machine != EM_X86_64 || g_strcmp0(function, "_PyEval_EvalFrameDefault") != 0)
+        return;
+    *rule =
+        (struct rule){.is_inferred = true, .anchor = operand_value(callee->cpu->stack_pointer, 16)};
+    rule_set(rule, REGISTER_PC, operand_saved(BASE_ANCHOR, -8));
+}
+
 /* Old PowerPC and MIPS kernels put the signal trampoline on the stack. */
 static bool rule_without_module(struct unwind_walk *walk, struct walk_frame *frame,
                                 struct rule *rule)
@@ -192,6 +205,8 @@ static bool try_rule(struct unwind_walk *walk, const struct rule *rule,
     state->failure = UNWIND_COMPLETE;
 
     place_frame(walk, caller, interrupted, spare_rule);
+    if (!caller->site && caller->only_rule && !interrupted)
+        correct_for_python_stub(callee, caller->only_rule);
     caller->frames_at_sp = caller->shown.sp == callee->shown.sp ? callee->frames_at_sp + 1 : 1;
     caller->is_inferred = callee->is_inferred || rule->is_inferred;
     caller->is_guess = rule->is_guess;

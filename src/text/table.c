@@ -51,7 +51,8 @@ json_t *json_sort_descending(json_t *rows, const char *key)
     g_autoptr(GArray) ranked = g_array_new(false, false, sizeof(struct ranked_row));
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_incref(json_array_get(rows, i));
-        struct ranked_row item = {json_number_value(json_object_get(row, key)), row};
+        const json_t *value = json_object_get(row, key);
+        struct ranked_row item = {json_number_value(value) + json_is_true(value), row};
         g_array_append_val(ranked, item);
     }
     g_array_sort(ranked, larger_first);

@@ -52,7 +52,8 @@ void json_put_number(json_t *object, const char *key, uint64_t number);
 void json_put_number_if(json_t *object, const char *key, uint64_t number, bool known);
 /* 0 if there is no such integer. */
 json_int_t json_number_at(const json_t *object, const char *key);
-/* Sorts rows in place by a number, largest first, keeping the order of equals. Returns `rows`. */
+/* Sorts rows in place by a number or a truth, largest first, keeping the order of equals. Returns
+ * `rows`. */
 json_t *json_sort_descending(json_t *rows, const char *key);
 
 /* 100 * part / whole as a JSON real; 0 if `whole` is. */

@@ -20,6 +20,8 @@ enum frame_flag {
 };
 
 #define CUT_FRAME_NAME "[cut]"
+/* The function and module of time that a program spends in the library that records it. */
+#define OVERHEAD_FRAME_NAME "[tracing overhead]"
 
 struct frame {
     uint32_t function, module, file; /* strings */

@@ -75,6 +75,19 @@ uint32_t own_part_of_stack(const struct catalog *catalog, uint32_t stack)
     return best;
 }
 
+uint32_t caller_outside_library(const struct catalog *catalog, uint32_t stack)
+{
+    uint32_t library = catalog_leaf(catalog, stack)->module;
+    if (!strstr(basename(catalog_string(catalog, library)), ".so"))
+        return stack;
+    for (uint32_t at = stack; at; at = caller_of(catalog, at)) {
+        const struct frame *frame = catalog_leaf(catalog, at);
+        if (frame->module != library && frame_owner(catalog, frame) != CODE_OF_SYSTEM)
+            return at;
+    }
+    return stack;
+}
+
 static void add_frame(GString *text, const struct catalog *catalog, const char *before,
                       uint32_t stack)
 {

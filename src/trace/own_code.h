@@ -17,6 +17,10 @@ enum code_owner frame_owner(const struct catalog *catalog, const struct frame *f
  * library's, and a named one before an address. 0 if it has no frame outside the kernel. */
 uint32_t own_part_of_stack(const struct catalog *catalog, uint32_t stack);
 
+/* If a stack ends in a shared library, the stack from the first caller outside it that is not the
+ * system's. Otherwise, or if there is none, the stack as it is. */
+uint32_t caller_outside_library(const struct catalog *catalog, uint32_t stack);
+
 /* "burn (load.c:9) < compress (log.c:41)": that frame and up to two of the program's callers, for
  * g_free(). NULL if there is none. */
 char *own_frames_text(const struct catalog *catalog, uint32_t stack);

@@ -11,10 +11,25 @@ static bool starts_with_any(const char *text, const char *const *prefixes)
 
 bool frame_is_of_system(const struct catalog *catalog, const struct frame *frame)
 {
-    static const char *const modules[] = {
-        "libc.so",       "libc-",      "libpthread", "librt.",     "librt-",     "libuClibc",
-        "ld-",           "ld.so",      "[vdso]",     "libgcc",     "libstdc++",  "libc++",
-        "stint-preload", "libglib-2.", "libQtCore",  "libQt5Core", "libQt6Core", NULL};
+    static const char *const modules[] = {"libc.so",
+                                          "libc-",
+                                          "libpthread",
+                                          "librt.",
+                                          "librt-",
+                                          "libuClibc",
+                                          "ld-",
+                                          "ld.so",
+                                          "[vdso]",
+                                          "libgcc",
+                                          "libstdc++",
+                                          "libc++",
+                                          "stint-preload",
+                                          "libglib-2.",
+                                          "libQtCore",
+                                          "libQt5Core",
+                                          "libQt6Core",
+                                          OVERHEAD_FRAME_NAME,
+                                          NULL};
     static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", NULL};
     return starts_with_any(basename(catalog_string(catalog, frame->module)), modules) ||
            starts_with_any(catalog_string(catalog, frame->function), functions) ||

@@ -32,8 +32,8 @@
     K(LOCK_NOTE, lock_note, 59, WAITS, NONE, \
       A(lock) U(note) U(type) S(stack) I(holder_tid) P(holder_site)) \
     /* A lock's life begins or ends: `change` is an enum lock_change. A thread that begins \
-     * creates a LOCK_JOIN, which is its handle. */ \
-    K(LOCK_LIFE, lock_life, 60, WAITS, NONE, A(lock) U(change) P(site) U(type)) \
+     * creates a LOCK_JOIN, which is its handle. One that a library creates has a `stack`. */ \
+    K(LOCK_LIFE, lock_life, 60, WAITS, NONE, A(lock) U(change) P(site) U(type) S(stack)) \
     /* `tid` signals a condition or posts a semaphore. */ \
     K(LOCK_SIGNAL, lock_signal, 61, LOCKS, NONE, A(lock) P(site) U(type)) \
     /* Data: records of `tid` as format/block.h describes. Their times count from this \
