@@ -78,7 +78,7 @@ def job(path, steps, syncs=False, writes=1, block_bytes=64, bystander_us=0):
         lines += [f"{now} 0 7 CALL_ENTER function=step",
                   f"{now} 0 7 ALLOC address={4096 * (step + 1)} size={block_bytes} stack=main;step",
                   f"{now} 0 7 SAMPLE stack=main;step weight=1000000"]
-        lines += [f"{now} 0 7 SYSCALL_{edge} number=1 abi=65598"
+        lines += [f"{now} 0 7 SYSCALL_{edge} number=1"
                   for edge in ("ENTER", "EXIT")] * writes
         now += 1_000_000
         lines.append(f"{now} 0 7 CALL_EXIT")

@@ -96,11 +96,12 @@ def test_callgrind_annotate(trace):
                     "--show=samples", *options, export(trace, "callgrind"))
         sums = collections.Counter()
         for count, name in re.findall(r"^ *([\d,]+) +[^:\n]*:(.*?)(?: \[\S*\])?$", text, re.M):
-            sums[name] += int(count.replace(",", ""))
+            # A function's own cost is at all its levels, and its inclusive cost at the outermost.
+            sums[name if options else name.removesuffix("'2")] += int(count.replace(",", ""))
         return +sums
     assert costs() == functions(trace, "self")
     inclusive = costs("--inclusive=yes")
-    for name in "main", "leaf", "burn":
+    for name in "main", "work", "leaf", "burn":
         assert inclusive[name] == functions(trace, "total")[name]
     for name, row in awkward_rows(trace):
         assert inclusive[f"thread {as_line(name)} ({row['tid']})"] == row["samples"]
