@@ -23,10 +23,12 @@ sys.path[:0] = [str(Path(__file__).resolve().parent.parent / folder)
 import guest  # noqa: E402
 import problems  # noqa: E402
 import systems  # noqa: E402
+import unseen_problems  # noqa: E402
 from support import ROOT, program, stint, stint_json  # noqa: E402
 
 PROGRAMS = ROOT / "tests/why/programs"
 DEADLINE = "40ms"  # every program logs only what is later than this
+PORTABLE_PROGRAMS = ("daemon", "appliance")
 
 
 def installed(name, *more):
@@ -39,24 +41,37 @@ def installed(name, *more):
 
 def python():
     library = next(Path("/usr/lib").glob("python3.*"))
+    packages = ("encodings", "re", "collections", "asyncio", "concurrent", "futures", "importlib",
+                "logging")
     parts = [path for path in library.rglob("*.py")
-             if path.parent == library or path.parent.name in ("encodings", "re", "collections")]
-    parts += [*library.glob("lib-dynload/_queue*")]
+             if path.parent == library or path.parent.name in packages]
+    parts += [path for name in ("_queue", "_asyncio", "_contextvars")
+              for path in library.glob(f"lib-dynload/{name}*")]
     compiled = [cached for path in parts for cached in
                 (path.parent / "__pycache__").glob(f"{path.stem}.*[0-9].pyc")]
     return {**installed("python3"), "service.py": PROGRAMS / "service.py",
+            "gateway.py": PROGRAMS / "gateway.py",
             **{str(path): path for path in parts + compiled}}
 
 
-def go():
-    subprocess.run(["go", "build", "-o", "ticker", PROGRAMS / "ticker.go"], check=True)
-    return {"ticker": Path("ticker").resolve()}
+def perl():
+    modules = subprocess.run(
+        ["/usr/bin/perl", "-MTime::HiRes=time", "-le",
+         "print for values %INC, @DynaLoader::dl_shared_objects"],
+        check=True, text=True, capture_output=True).stdout.split()
+    return {**installed("perl"), "collector.pl": PROGRAMS / "collector.pl",
+            **{path: path for path in modules}}
 
 
-def glib():
+def go(name="ticker"):
+    subprocess.run(["go", "build", "-o", name, PROGRAMS / f"{name}.go"], check=True)
+    return {name: Path(name).resolve()}
+
+
+def glib(source="frames.c"):
     flags = subprocess.run(["pkgconf", "--cflags", "--libs", "glib-2.0"], check=True, text=True,
                            capture_output=True).stdout.split()
-    return guest.host_program(program(PROGRAMS / "frames.c", *flags))
+    return guest.host_program(program(PROGRAMS / source, *flags))
 
 
 # The files of each program for a PC. Any other is taken from this machine as it is.
@@ -67,7 +82,13 @@ BUILDERS = {
     "frames": glib,
     "python3": python,
     "ticker": go,
-    "node": lambda: {**installed("node"), "service.js": PROGRAMS / "service.js"},
+    "appliance": lambda: guest.host_program(program(PROGRAMS / "appliance.c")),
+    "studio": lambda: guest.host_program(program(PROGRAMS / "studio.cc")),
+    "kiosk": lambda: glib("kiosk.c"),
+    "spooler": lambda: go("spooler"),
+    "perl": perl,
+    "node": lambda: {**installed("node"), "service.js": PROGRAMS / "service.js",
+                     "login.js": PROGRAMS / "login.js"},
     "redis-server": lambda: {**installed("redis-check-rdb"),
                              "redis-server": "/usr/bin/redis-check-rdb"},
     "gst-launch-1.0": lambda: installed(
@@ -86,7 +107,8 @@ class Setting:
         agent = self.board.agent()
         files = {"stint-agent": agent, "stint-preload.so": agent.with_name("stint-preload.so")}
         if self.board.arch != "x86_64":
-            return {**files, "daemon": self.board.build(PROGRAMS / "daemon.c", flags=["-lrt"])}
+            return {**files, **{name: self.board.build(PROGRAMS / f"{name}.c", flags=["-lrt"])
+                                for name in PORTABLE_PROGRAMS}}
         for name in names:
             files.update(BUILDERS.get(name, lambda: installed(name))())
         lines = (f"{number * 7919 % 100003} {number:x}\n" for number in range(100_000))
@@ -118,7 +140,8 @@ class Setting:
                 assert f"{name}.stint" in run.files, list(run)
                 assert self.options or run[number].status in (0, 128 + signal.SIGTERM), run[number]
                 (folder / f"{name}.log").write_text(run[number].stdout + run[number].stderr)
-                where = (self.board.names(files["daemon"]) if isinstance(self.board, systems.System)
+                where = (self.board.names(*(files[each] for each in PORTABLE_PROGRAMS))
+                         if isinstance(self.board, systems.System)
                          else ["--sysroot", folder / "root"])
                 stint("resolve", run.save(f"{name}.stint", folder), *where,
                       "-o", folder / f"{name}.stint")
@@ -208,7 +231,8 @@ def scores(setting, chosen, folder):
 
 def problems_of(setting):
     on_pc = setting.board == PC and not setting.attaches
-    return problems.PORTABLE + (problems.ON_RUN_TIMES + problems.HEALTHY if on_pc else [])
+    only_on_pc = problems.ON_RUN_TIMES + unseen_problems.ON_RUN_TIMES + problems.HEALTHY
+    return problems.PORTABLE + unseen_problems.PORTABLE + (only_on_pc if on_pc else [])
 
 
 def main(folder, name, *patterns):
