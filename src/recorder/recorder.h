@@ -5,6 +5,7 @@
 
 #include "base/helper.h"
 #include "recorder/output/filter.h"
+#include "recorder/poll_exchange.h"
 #include "recorder/program.h"
 #include "recorder/settings.h"
 #include "recorder/source.h"
@@ -35,8 +36,9 @@ struct recorder {
     uint64_t now_ns;  /* when the loop last woke */
     uint64_t stop_ns; /* when to stop; a source may bring it forward */
     uint64_t lost;
-    int failure_status;      /* what to exit with, if recording fails */
-    bool has_missed_pattern; /* one of --trace matched nothing */
+    int failure_status;                      /* what to exit with, if recording fails */
+    bool has_missed_pattern;                 /* one of --trace matched nothing */
+    volatile struct poll_exchange *exchange; /* NULL unless switches are polled */
 
     /* The caller may set these. `progress` is called a few times a second. */
     void (*notice)(const char *text);

@@ -15,6 +15,8 @@
 #define BURST_NS (300 * NS_PER_US)
 #define ROUND_FOR_EACH_BUSY 600
 #define REST_IN_ROUND 60
+/* A process that has used less than this has only been forked, so its counts start from 0. */
+#define NEWBORN_NS NS_PER_MS
 
 struct faults {
     uint64_t minor, major, system_ticks;
@@ -29,6 +31,7 @@ struct counted {
     bool has_no_quota;
     bool had_threads; /* besides this one; until then the process's faults are its own */
     unsigned rounds;
+    uint32_t polled_runs; /* for exchange_shows_rest() */
 };
 
 struct causes {
@@ -194,8 +197,12 @@ static bool has_run(struct causes *causes, int32_t pid, uint64_t now_ns)
 {
     struct counted *process = counted_of(causes, pid);
     uint64_t former_ns = process->run_ns;
-    if (!process_run_ns(pid, &process->run_ns) || process->run_ns != former_ns || !process->read_ns)
-        return true;
+    if (!exchange_shows_rest(causes->recorder->exchange, pid, &process->polled_runs)) {
+        if (!process_run_ns(pid, &process->run_ns))
+            return true;
+        if (process->read_ns ? process->run_ns != former_ns : process->run_ns >= NEWBORN_NS)
+            return true;
+    }
     process->read_ns = now_ns;
     return false;
 }

@@ -49,7 +49,9 @@ def python():
               for path in library.glob(f"lib-dynload/{name}*")]
     compiled = [cached for path in parts for cached in
                 (path.parent / "__pycache__").glob(f"{path.stem}.*[0-9].pyc")]
-    return {**installed("python3"), "service.py": PROGRAMS / "service.py",
+    # glibc loads libgcc_s by itself, for a thread that is cancelled.
+    return {**installed("python3", *Path("/usr/lib").glob("x86_64-*/libgcc_s.so.1")),
+            "service.py": PROGRAMS / "service.py",
             "gateway.py": PROGRAMS / "gateway.py",
             **{str(path): path for path in parts + compiled}}
 

@@ -25,7 +25,6 @@ struct mapped_process {
     /* For reading /proc: what `stat` showed when the mappings were last known to be right. */
     uint64_t virtual_bytes, code_end, checked_ns;
     uint64_t read_ns;
-    bool is_put_off;      /* it can be read when a stack of it comes */
     bool has_own_stacks;  /* from the preload library, which do not wait for that */
     uint64_t idle_cpu_ns; /* plus one: while its CPU clock shows this, it needs no look */
 };

@@ -32,6 +32,7 @@ bool sampler_launch(struct sampler_client *client, struct stack_sender *sender,
     client->sender = sender;
     client->plan = *plan;
     client->plan.is_small_board = sampling_on_small_board();
+    client->plan.exchange = sender->recorder->exchange;
     return helper_start(&client->process, "stack-sampler", none, run, client) ||
            error_set_errno(error, "cannot start the sampler");
 }
@@ -42,13 +43,28 @@ static void order(struct sampler_client *client, enum order_type type, int32_t p
     buffer_append(&client->orders, &message, sizeof message);
 }
 
+static bool is_news(const struct sampler_client *client, const struct task *task)
+{
+    return task && !task->exited && sampling_covers(client->sender->recorder, task) &&
+           !idmap_get(&client->told, (uint32_t)task->tid);
+}
+
 static void tell_of(struct sampler_client *client, const struct task *task)
 {
-    if (!task || task->exited || !sampling_covers(client->sender->recorder, task) ||
-        idmap_get(&client->told, (uint32_t)task->tid))
+    if (!is_news(client, task))
         return;
     idmap_put(&client->told, (uint32_t)task->tid, client);
     order(client, ORDER_WATCH, task->pid, task->tid);
+}
+
+/* Most of a shell script's commands have ended by the time that the sampler would hear of them. */
+static void send_orders(struct sampler_client *client)
+{
+    const int32_t *tids = (const void *)client->untold.bytes;
+    for (size_t i = 0; i < client->untold.size / sizeof *tids; i++)
+        tell_of(client, tasks_find(client->sender->recorder, tids[i]));
+    client->untold.size = 0;
+    sampler_send(client->process.socket, &client->orders);
 }
 
 void sampler_begin(struct sampler_client *client)
@@ -78,16 +94,18 @@ void sampler_observe(struct sampler_client *client, const struct event *record)
     if (record->kind == KIND_THREAD) {
         const struct recorder *recorder = client->sender->recorder;
         const struct task *task = tasks_find(recorder, record->tid);
-        if (!recorder->settings->sampling.snapshots ||
-            (task && task_program(task) == recorder->program.pid))
-            tell_of(client, task);
+        if (!is_news(client, task) ||
+            (recorder->settings->sampling.snapshots && task_program(task) != recorder->program.pid))
+            return;
+        buffer_append(&client->untold, &task->tid, sizeof task->tid);
         /* Each sending wakes it, so the rest of a burst of threads waits for the next step. */
-        if (client->orders.size && recorder->now_ns >= client->told_ns + TELLING_PAUSE_NS) {
+        if (recorder->now_ns >= client->told_ns + TELLING_PAUSE_NS) {
             client->told_ns = recorder->now_ns;
-            sampler_send(client->process.socket, &client->orders);
+            send_orders(client);
         }
     } else if (record->kind == KIND_THREAD_EXIT || record->kind == KIND_THREAD_START) {
-        idmap_remove(&client->told, (uint32_t)record->tid);
+        if (idmap_remove(&client->told, (uint32_t)record->tid) && record->kind == KIND_THREAD_EXIT)
+            order(client, ORDER_FORGET, 0, record->tid);
     }
 }
 
@@ -196,7 +214,7 @@ void sampler_step(struct sampler_client *client)
     };
     if (!client->process.pid)
         return;
-    sampler_send(client->process.socket, &client->orders);
+    send_orders(client);
     for (int reads = 0; reads < READS_MOST && read_sightings(client); reads++) {
     }
 }
@@ -208,7 +226,7 @@ void sampler_stop(struct sampler_client *client)
         return;
     client->stopping = true;
     order(client, ORDER_END_FIRST_CHECKS, 0, 0);
-    sampler_send(client->process.socket, &client->orders);
+    send_orders(client);
     shutdown(client->process.socket, SHUT_WR);
     while (!client->finished && poll(&socket, 1, FAREWELL_MS) > 0)
         read_sightings(client);
@@ -225,6 +243,7 @@ void sampler_close(struct sampler_client *client)
             nanosleep(&pause, NULL);
     }
     idmap_free(&client->told, NULL);
+    buffer_free(&client->untold);
     buffer_free(&client->orders);
     buffer_free(&client->input);
 }

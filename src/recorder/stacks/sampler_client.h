@@ -17,9 +17,10 @@ struct sampler_client {
     struct sampler_plan plan;
     struct helper process;
     bool begun, stopping;
-    bool finished;     /* it has taken all that it was to */
-    struct idmap told; /* the threads that it knows of */
-    uint64_t told_ns;  /* when it was last sent word of one */
+    bool finished;        /* it has taken all that it was to */
+    struct idmap told;    /* the threads that it knows of */
+    uint64_t told_ns;     /* when it was last sent word of one */
+    struct buffer untold; /* tids */
     struct buffer orders, input;
 };
 

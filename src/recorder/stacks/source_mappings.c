@@ -129,7 +129,6 @@ static void poll_process(struct mappings *mappings, int32_t pid, bool always, ui
     if (always || !is_as_known(process, &stat)) {
         read_maps(mappings, process, now_ns);
         process->read_ns = now_ns;
-        process->is_put_off = false;
     }
     process->virtual_bytes = stat.virtual_bytes;
     process->code_end = stat.code_end;
@@ -161,10 +160,11 @@ static const struct open_source *find_open(const struct recorder *recorder,
 
 /* The sampler's stacks each come through mappings_check(), so with no others, any process but the
  * named one can wait for that. */
-static bool may_put_off(const struct mappings *mappings, const struct mapped_process *process)
+static bool waits_for_stack(const struct mappings *mappings, const struct mapped_process *process)
 {
-    return mappings->polls && find_open(mappings->recorder, &source_stops) &&
-           !process->has_own_stacks && process->pid != mappings->recorder->program.pid;
+    return !process->read_ns && mappings->polls && !process->has_own_stacks &&
+           process->pid != mappings->recorder->program.pid &&
+           find_open(mappings->recorder, &source_stops);
 }
 
 static void poll_those_that_ran(struct mappings *mappings, uint64_t now_ns)
@@ -176,16 +176,10 @@ static void poll_those_that_ran(struct mappings *mappings, uint64_t now_ns)
         if (!is_covered_process(mappings, task))
             continue;
         struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
-        if (!has_run(process))
+        if (waits_for_stack(mappings, process) || !has_run(process))
             continue;
-        if (!process->read_ns && !process->is_put_off && may_put_off(mappings, process)) {
-            process->is_put_off = true;
-            process->read_ns = now_ns;
-        }
         bool reads_again = now_ns > process->read_ns + READ_AGAIN_NS &&
                            (!has_read_again || clock_now_ns() < until_ns);
-        if (process->is_put_off && !reads_again)
-            continue;
         has_read_again |= reads_again;
         poll_process(mappings, task->pid, reads_again, now_ns);
     }
@@ -198,10 +192,10 @@ static void poll_at_start(struct mappings *mappings, uint64_t now_ns)
         if (!is_covered_process(mappings, task))
             continue;
         struct mapped_process *process = mapping_table_process(&mappings->table, task->pid);
+        if (waits_for_stack(mappings, process))
+            continue;
         has_run(process);
-        process->is_put_off = may_put_off(mappings, process);
-        if (!process->is_put_off)
-            poll_process(mappings, task->pid, true, now_ns);
+        poll_process(mappings, task->pid, true, now_ns);
     }
     mappings->polled_ns = now_ns;
 }
@@ -233,7 +227,6 @@ void mappings_add(struct recorder *recorder, int32_t pid, uint64_t start, uint64
         mapping_table_map(&mappings->table, process, code, when);
     process->virtual_bytes = process->idle_cpu_ns = 0;
     process->has_own_stacks = true;
-    process->is_put_off = false;
 }
 
 bool mappings_check(struct recorder *recorder, int32_t pid, const struct proc_stat *stat,

@@ -30,8 +30,13 @@ bool loop_has_run(struct loop *loop, struct watched_process *process, uint64_t s
                   uint64_t now_ns)
 {
     uint64_t cpu_ns = 0;
-    if (process->tick != loop->tick) {
-        process->tick = loop->tick;
+    bool is_read = process->tick == loop->tick;
+    process->tick = loop->tick;
+    /* A run that polls have yet to see must not escape sampling, unless it is a rare one. */
+    if (!is_read &&
+        !(exchange_shows_rest(loop->sampler.plan.exchange, process->pid, &process->polled_runs) &&
+          (process->runs_seen < 2 || loop_is_dormant(loop, process, now_ns)) &&
+          loop->sampler.processes.count > FEW_PROCESSES)) {
         if (!process_run_ns(process->pid, &cpu_ns) || cpu_ns != process->cpu_ns) {
             process->ran_ns = now_ns;
             process->runs_seen++;

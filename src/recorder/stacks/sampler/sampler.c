@@ -13,7 +13,18 @@ static void free_thread(struct watched_thread *thread)
 {
     thread_view_close(&thread->view);
     buffer_free(&thread->early_copy);
+    buffer_free(&thread->names);
     free(thread);
+}
+
+static void end_stint(struct loop *loop, uint64_t now_ns)
+{
+    volatile struct poll_exchange *exchange = loop->sampler.plan.exchange;
+    loop->busy_ns += now_ns - loop->awake_ns;
+    if (exchange) {
+        exchange->sampler_awake_ns = loop->awake_ns;
+        exchange->sampler_asleep_ns = now_ns;
+    }
 }
 
 /* It does not reap, since that could come back to the map that is being read. */
@@ -24,7 +35,7 @@ static void pause_reading(void *context)
     uint64_t now_ns = clock_now_ns();
     if (loop->sampler.attached || now_ns < loop->awake_ns + BURST_NS)
         return;
-    loop->busy_ns += now_ns - loop->awake_ns;
+    end_stint(loop, now_ns);
     nanosleep(&breath, NULL);
     loop->awake_ns = clock_now_ns();
 }
@@ -104,7 +115,7 @@ static void doze(struct loop *loop, struct pollfd *socket, uint64_t until_ns)
     sigset_t all_but_child;
     sigfillset(&all_but_child);
     sigdelset(&all_but_child, SIGCHLD);
-    loop->busy_ns += now_ns - loop->awake_ns;
+    end_stint(loop, now_ns);
     ppoll(socket, socket != NULL, until_ns == NEVER_NS ? NULL : &timeout, &all_but_child);
     loop->awake_ns = clock_now_ns();
     sampler_reap(&loop->sampler);
@@ -129,6 +140,12 @@ static void obey(struct loop *loop, const struct sampler_order *order)
     uint64_t now_ns = clock_now_ns();
     if (order->type == ORDER_WATCH) {
         watch(loop, order->pid, order->tid, now_ns);
+    } else if (order->type == ORDER_FORGET) {
+        struct watched_thread *thread = idmap_get(&loop->sampler.threads, (uint32_t)order->tid);
+        if (thread && !thread->gone) {
+            thread->gone = true;
+            loop->sampler.gone_count++;
+        }
     } else if (order->type == ORDER_CHECK_WAITS) {
         loop_begin_checking_waits(loop, now_ns);
     } else if (order->type == ORDER_CHECK_WAITS_ONCE_MORE) {
@@ -215,6 +232,8 @@ void sampler_run(int socket, const struct sampler_plan *plan)
     sampler->is_real_time = set_policy(SCHED_FIFO, 99);
     sampler->plan = *plan;
     sampler->socket = socket;
+    if (plan->exchange)
+        plan->exchange->sampler_tid = getpid();
     loop_init_rhythms(&loop);
 
     if (plan->snapshots)

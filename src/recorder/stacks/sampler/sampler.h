@@ -5,6 +5,7 @@
 
 #include "base/stack_image.h"
 #include "linux/proc.h"
+#include "recorder/poll_exchange.h"
 #include "recorder/stacks/sampler/futex.h"
 
 struct sampler_plan {
@@ -18,10 +19,12 @@ struct sampler_plan {
     size_t stack_bytes;
     int cpus;
     bool is_small_board;
+    volatile struct poll_exchange *exchange; /* or NULL */
 };
 
 enum order_type {
     ORDER_WATCH,
+    ORDER_FORGET,
     ORDER_BEGIN,
     ORDER_CHECK_WAITS,
     ORDER_CHECK_WAITS_ONCE_MORE,

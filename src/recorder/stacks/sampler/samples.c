@@ -75,7 +75,9 @@ void loop_sample_running(struct loop *loop, uint64_t now_ns)
         process->was_dormant = loop_is_dormant(loop, process, now_ns);
     for (int dormant = 0; dormant <= 1 && count < runnable; dormant++) {
         IDMAP_EACH (&sampler->threads, thread) {
-            if (count == runnable || thread->process->was_dormant != dormant)
+            if (count == runnable || thread->process->was_dormant != dormant ||
+                (loop->sampler.plan.exchange &&
+                 !loop_has_run(loop, thread->process, loop->samples.last_ns, now_ns)))
                 continue;
             /* A breath makes stale what has been found, so it is put off for longer than usual. */
             if (clock_now_ns() > loop->awake_ns + 2 * BURST_NS)

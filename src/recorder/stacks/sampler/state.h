@@ -20,8 +20,9 @@ struct watched_process {
     uint64_t
         stirred_ns; /* when it last ran so briefly, after a stop, that we took that for our doing */
     unsigned threads;
-    unsigned runs_seen; /* the ticks at which its clock had moved */
-    bool was_dormant;   /* as a turn of sampling began */
+    unsigned runs_seen;   /* the ticks at which its clock had moved */
+    uint32_t polled_runs; /* for exchange_shows_rest() */
+    bool was_dormant;     /* as a turn of sampling began */
     struct stack_finder finder;
 };
 
@@ -50,7 +51,7 @@ struct watched_thread {
     struct thread_stack fragile; /* its registers when a stop last made its call start afresh */
 
     struct sighting sighting; /* what has been found so far, while a stop is under way */
-    char names[KERNEL_NAMES_BYTES];
+    struct buffer names;      /* of its kernel frames; only the room is used */
     struct buffer early_copy; /* of its stack, from before the stop */
 };
 

@@ -69,7 +69,8 @@ static size_t copy_stack(struct sampler *sampler, struct watched_thread *thread)
     sighting->size = (uint32_t)(bytes + size - out);
     sighting->missed = sampler->missed;
     memcpy(out, sighting, sizeof *sighting);
-    memcpy(out + sizeof *sighting, thread->names, sighting->names_size);
+    if (sighting->names_size)
+        memcpy(out + sizeof *sighting, thread->names.bytes, sighting->names_size);
     return sighting->size;
 }
 
@@ -234,11 +235,12 @@ void sampler_take(struct sampler *sampler, struct watched_thread *thread, enum s
         in_call = thread_view_call(&thread->view, &call, &sighting->stat);
         if (in_call)
             sighting->futex = futex_wait_read(&thread->view, &call);
+        char *names = (char *)buffer_room(&thread->names, KERNEL_NAMES_BYTES);
         sighting->names_size =
-            (uint32_t)thread_view_kernel_frames(&thread->view, thread->names, sizeof thread->names);
+            (uint32_t)thread_view_kernel_frames(&thread->view, names, KERNEL_NAMES_BYTES);
         /* The stack follows them, and is quicker to compare if it is aligned. */
         while (sighting->names_size % sizeof(long))
-            thread->names[sighting->names_size++] = '\0';
+            names[sighting->names_size++] = '\0';
     }
     if (type == SIGHTING_RUNNING && sampler->plan.may_catch && catch_running(sampler, thread))
         return;

@@ -128,7 +128,7 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
         const struct timespec rest = clock_timespec(rest_ns);
         nanosleep(&rest, NULL);
         uint64_t woke_ns = clock_now_ns();
-        int order = *poller->order;
+        int order = poller->recorder->exchange->order;
         poller->number++;
         poller->slept_ns = rest_ns;
         poller->is_reporting = order != POLLER_REHEARSE;

@@ -20,7 +20,7 @@
  * 300 us by which it may delay the board's most urgent thread. */
 #define GLANCE_NS (180 * NS_PER_US)
 
-/* What the recorder wants of the poller. It lies in memory that the two share. */
+/* What the recorder wants of the poller. */
 enum poller_order {
     POLLER_REHEARSE, /* poll, but report only threads' births, names and deaths */
     POLLER_REPORT,
@@ -47,7 +47,6 @@ struct poller {
     struct recorder *recorder;
     struct poll_abilities abilities;
     struct pace pace;
-    const volatile int *order;
     int pipe;
 
     int32_t own_tid;

@@ -6,7 +6,6 @@
 #include "recorder/switches/poll/poller.h"
 
 #include <errno.h>
-
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -26,7 +25,6 @@ struct polling {
     bool reads_memory;
 
     struct helper process;
-    volatile int *order; /* an enum poller_order */
     struct buffer input;
     uint64_t polled_ns; /* all polls up to this time have been passed on */
     struct interrupt_counts interrupts;
@@ -39,7 +37,7 @@ static unsigned default_share_permille(const struct polling *polling)
     if (polling->abilities.coarse_accounting)
         return 85;
     if (polling->reads_memory)
-        return 35;
+        return 28;
     return abilities_time_threads(&polling->abilities) ? 50 : 78;
 }
 
@@ -47,8 +45,8 @@ static void close_polling(void *self)
 {
     struct polling *polling = self;
     helper_dismiss(&polling->process);
-    if (polling->order)
-        munmap((void *)polling->order, sizeof *polling->order);
+    if (polling->recorder->exchange)
+        munmap((void *)polling->recorder->exchange, sizeof(struct poll_exchange));
     if (polling->reads_memory)
         close(polling->layout.memory.fd);
     buffer_free(&polling->input);
@@ -78,6 +76,17 @@ static bool find_memory(struct polling *polling, struct error *error)
     return is_named || polling->reads_memory;
 }
 
+static bool share_memory(struct polling *polling, struct error *error)
+{
+    void *shared = mmap(NULL, sizeof(struct poll_exchange), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return error_set_errno(error, "cannot share memory with the process that polls");
+    polling->recorder->exchange = shared;
+    polling->recorder->exchange->counts_runs = polling->reads_memory;
+    return true;
+}
+
 static void *open_polling(struct recorder *recorder, const struct source *source,
                           struct error *error)
 {
@@ -86,7 +95,7 @@ static void *open_polling(struct recorder *recorder, const struct source *source
     polling->source = source;
     if (!check_settings(&recorder->settings->poll, error) ||
         (source == &source_mem && !find_memory(polling, error)) ||
-        !poll_abilities_measure(&polling->abilities, error)) {
+        !poll_abilities_measure(&polling->abilities, error) || !share_memory(polling, error)) {
         close_polling(polling);
         return NULL;
     }
@@ -181,7 +190,6 @@ static void become_poller(void *self)
 
     poller->recorder = polling->recorder;
     poller->abilities = polling->abilities;
-    poller->order = polling->order;
     poller->pipe = polling->process.socket;
     poller->pace.share_is_strict = settings->share_percent;
     poller->pace.share_permille =
@@ -195,11 +203,6 @@ static void become_poller(void *self)
 static bool fork_poller(struct polling *polling)
 {
     const int kept[] = {polling->reads_memory ? polling->layout.memory.fd : -1, -1};
-    void *shared = mmap(NULL, sizeof *polling->order, PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED)
-        return false;
-    polling->order = shared;
     return helper_start_writer(&polling->process, "stint-poller", kept, become_poller, polling);
 }
 
@@ -228,8 +231,7 @@ static void start(void *self)
 
 static void give_order(struct polling *polling, enum poller_order order)
 {
-    if (polling->process.pid)
-        *polling->order = (int)order;
+    polling->recorder->exchange->order = (int)order;
 }
 
 static uint64_t step(void *self, uint64_t now_ns)

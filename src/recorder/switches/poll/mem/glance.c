@@ -17,6 +17,8 @@
 #define LATENCY_REMEMBERED 64
 /* A longer delay of the poller's switch may be a drift of the clocks instead. */
 #define USUAL_LATENCY_NS (30 * NS_PER_US)
+/* More than this of the sampler's time outside its own readings is an interrupt's. */
+#define MOST_UNSEEN_NS (80 * NS_PER_US)
 
 /* Returns how many threads are runnable, besides the poller. */
 static unsigned read_run_queue(struct mem_poller *mem)
@@ -268,6 +270,25 @@ static void mend_times(struct mem_poller *mem, bool is_all_work)
         boosted->run_ns += poller->now_ns - poller->last_ns - counted_ns;
 }
 
+/* The sampler's readings of the clock leave out its ways into and out of the kernel. Those are
+ * about as long as each other, and a lone stint shows how long. */
+static void time_sampler(struct mem_poller *mem, struct task_change *change)
+{
+    const struct poller *poller = mem->poller;
+    const volatile struct poll_exchange *exchange = poller->recorder->exchange;
+    uint64_t seen_ns = exchange->sampler_asleep_ns - exchange->sampler_awake_ns;
+    if (change->updated_ns || change->preemptions || !change->sleeps || seen_ns > change->run_ns ||
+        exchange->sampler_awake_ns < poller->last_ns)
+        return;
+    if (change->sleeps == 1 && change->run_ns - seen_ns < MOST_UNSEEN_NS)
+        mem->sampler_unseen_ns = (uint32_t)(change->run_ns - seen_ns);
+    else if (change->sleeps > 1)
+        change->last_stint_ns = seen_ns + mem->sampler_unseen_ns;
+    change->updated_ns =
+        exchange->sampler_asleep_ns + mem->sampler_unseen_ns / 2 - mem->clock_offset_ns;
+    change->error_ns = mem->sampler_unseen_ns / 2;
+}
+
 static void report_change(struct mem_poller *mem, const struct task_change *change)
 {
     struct poller *poller = mem->poller;
@@ -275,6 +296,8 @@ static void report_change(struct mem_poller *mem, const struct task_change *chan
     uint32_t stints = change->sleeps + change->preemptions;
     bool is_late = stints && change->since_ns < poller->last_ns;
     unsigned flags = POLL_COUNTED | (stints ? POLL_RAN : 0);
+    if (stints || change->state == STATE_READY)
+        exchange_count_run(poller->recorder->exchange, change->pid);
     record.as.poll_thread.state = change->state;
     record.as.poll_thread.prio = change->prio;
     record.as.poll_thread.pid_below = change->tid - change->pid;
@@ -291,6 +314,7 @@ static void report_change(struct mem_poller *mem, const struct task_change *chan
             change->updated_ns ? (int64_t)(mem->arrived_ns + mem->latency_ns - change->updated_ns)
                                : 0;
     }
+    record.as.poll_thread.left_error_ns = change->error_ns;
     /* Such a kernel dates a preemption by the wakeup that caused it. */
     if (record.as.poll_thread.left_ago_ns > 0 && change->state == STATE_READY &&
         change->preemptions && mem->worst_latency_ns > USUAL_LATENCY_NS)
@@ -336,8 +360,11 @@ static void glance(void *self, uint64_t woke_ns)
     record.as.poll.idle_stints = mem->idle_stints;
     record.as.poll.blur_ns = poller_blur_ns(poller);
     poller_report(poller, &record);
-    for (unsigned i = 0; i < mem->change_count; i++)
+    for (unsigned i = 0; i < mem->change_count; i++) {
+        if (mem->changes[i].tid == poller->recorder->exchange->sampler_tid && !is_coarse)
+            time_sampler(mem, &mem->changes[i]);
         report_change(mem, &mem->changes[i]);
+    }
 }
 
 const struct poll_method mem_method = {prepare, glance, false};

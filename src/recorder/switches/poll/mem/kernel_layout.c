@@ -88,14 +88,14 @@ static bool try_idle_task(struct kernel_layout *layout, uint32_t physical, uint3
     return false;
 }
 
-/* Finds the list of `from` that leads to a task called `name` without leaving whole tasks. */
+/* Finds the list of `from` that leads backwards to a task called `name`. */
 static uint32_t follow_lists(const struct kernel_layout *layout, uint32_t from, const char *name,
-                             uint32_t *list)
+                             int most_steps, uint32_t *list)
 {
     char found[TASK_NAME_BYTES];
     for (*list = 0; *list < layout->name; ++*list) {
         uint32_t task = from;
-        for (int steps = 0; steps < LIST_MOST_STEPS; steps++) {
+        for (int steps = 0; steps < most_steps; steps++) {
             uint32_t previous = previous_task(layout, task, *list);
             if (previous == from || field_of(layout, previous, *list) != task + 4 * *list)
                 break;
@@ -123,8 +123,8 @@ static void scan_image(struct specimens *specimens, const char *own_name)
             if (words[i] != swap || memcmp(&words[i + 1], "per", 3) != 0 ||
                 !try_idle_task(layout, at + 4 * i, specimens->own.words))
                 continue;
-            specimens->own_task =
-                follow_lists(layout, layout->idle_task, own_name, &layout->processes);
+            specimens->own_task = follow_lists(layout, layout->idle_task, own_name, LIST_MOST_STEPS,
+                                               &layout->processes);
             if (specimens->own_task)
                 break;
             memory->virtual_offset = 0;
@@ -354,8 +354,10 @@ static bool find_with_helper(struct specimens *specimens, struct error *error)
     struct kernel_layout *layout = specimens->layout;
     bool found = false;
     await_helper_asleep(specimens);
+    /* In the ring of threads the newest is one step from the first. Other lists reach it too, by way
+     * of a head that is no task: up to Linux 2.6.32, that of the parent's children. */
     specimens->helper_task =
-        follow_lists(layout, specimens->own_task, helper_name, &layout->threads);
+        follow_lists(layout, specimens->own_task, helper_name, 1, &layout->threads);
     for (int tries = 0; specimens->helper_task && !found && tries < 8; tries++)
         found = find_fields(specimens);
     if (!found)

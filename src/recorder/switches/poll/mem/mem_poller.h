@@ -45,6 +45,7 @@ struct task_change {
     uint32_t sleeps, preemptions;
     uint64_t run_ns, last_stint_ns;
     uint64_t updated_ns; /* on the scheduler's clock; 0 if the kernel has forgotten */
+    uint32_t error_ns;   /* of that */
     uint64_t since_ns;
 };
 
@@ -82,10 +83,11 @@ struct mem_poller {
     uint32_t read_cost_ns, probe_cost_ns;
     const uint32_t *run_queue; /* its counts themselves, where they can be mapped */
 
-    uint64_t clock_offset_ns;  /* from the scheduler's clock to CLOCK_MONOTONIC */
-    uint64_t lead_ns;          /* from getting the CPU to the first reading of the clock */
-    uint64_t latency_ns;       /* that the kernel counted to the poller before it had the CPU */
-    uint32_t worst_latency_ns; /* of late, which other preemptions may have had too */
+    uint64_t clock_offset_ns;   /* from the scheduler's clock to CLOCK_MONOTONIC */
+    uint64_t lead_ns;           /* from getting the CPU to the first reading of the clock */
+    uint64_t latency_ns;        /* that the kernel counted to the poller before it had the CPU */
+    uint32_t worst_latency_ns;  /* of late, which other preemptions may have had too */
+    uint32_t sampler_unseen_ns; /* of each of the sampler's stints, by its own clock */
 };
 
 /* The words of a task from `first` to before `end`: in the task itself, or else read into `room`.
