@@ -331,12 +331,15 @@ static void follow_lists(struct mem_poller *mem, struct task_slot *slot,
     const struct kernel_layout *layout = mem->layout;
 
     slot->thread_before = copy->words[layout->threads + 1];
-    if (is_released(layout, copy))
-        return;
-    /* The first thread leads to the newest, and so does the one that was the newest before. */
-    for (uint32_t link = layout->threads; link <= layout->threads + 1; link++)
-        if (copy->words[link] - 4 * layout->threads != slot->address)
-            expect_task(mem, copy->words[link] - 4 * layout->threads);
+    /* Before Linux 2.6.35 the idle task's list of threads is two null pointers. */
+    if (slot != mem->idle) {
+        if (is_released(layout, copy))
+            return;
+        /* The first thread leads to the newest, and so does the one that was the newest before. */
+        for (uint32_t link = layout->threads; link <= layout->threads + 1; link++)
+            if (copy->words[link] - 4 * layout->threads != slot->address)
+                expect_task(mem, copy->words[link] - 4 * layout->threads);
+    }
     /* Only a process's first thread is on the list of processes. */
     if (slot->thread.files.tid == slot->thread.files.pid)
         expect_task(mem, copy->words[layout->processes + 1] - 4 * layout->processes);
