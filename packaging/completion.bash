@@ -12,13 +12,13 @@ _stint() {
         case $command:$before in
         export:--format) words="perfetto chrome paje ctf tables callgrind pprof folded" ;;
         *:--format) words="text json csv" ;;
-        *:--profile) words="cpu wall contention heap heap-peak heap-unfreed calls" ;;
+        *:--profile) words="cpu wall contention heap heap-peak heap-unfreed calls cache" ;;
         *:--sampler) words="auto perf ptrace proc" ;;
         *:--sample-on) words="time page-faults major-faults cycles instructions cache-misses branch-misses" ;;
         report:--by) words="function line module thread process program irq call" ;;
         report:--tree) words="callees callers" ;;
         *:--source) words="auto bpf ftrace perf poll mem" ;;
-        *:-e | *:--events) words="+locks +heap +calls +syscalls switches wakeups irqs stacks waits" ;;
+        *:-e | *:--events) words="+locks +heap +calls +syscalls +races +accesses +cache switches wakeups irqs stacks waits" ;;
         *:-p | *:--pid) words=$(cat /proc/[0-9]*/comm 2>/dev/null | grep -x '[[:alnum:]_.-]*') ;;
         *) [[ $word == -* ]] &&
             words=$("$stint" "$command" --help 2>/dev/null | sed -n 's/^  .... *\(--[a-z-]*\).*/\1/p') ;;

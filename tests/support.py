@@ -90,7 +90,7 @@ def events(path, *kinds):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def program(source, *flags, compiler=None):
+def program(source, *flags, compiler=None, launcher=()):
     """Builds a program for this machine from a source in the checkout; it is cached."""
     source = ROOT / source
     compiler = compiler or ("gcc" if source.suffix == ".c" else "g++")
@@ -98,8 +98,10 @@ def program(source, *flags, compiler=None):
         cross.needed()
     command = [compiler, "-O2", "-g", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", str(source),
                *map(str, flags)]
+    command[:0] = map(str, launcher)
     key = hashlib.sha256(repr(command).encode())
-    for path in [source, *sorted(source.parent.glob("*.h")), *(ROOT / "include").glob("*.h")]:
+    for path in [source, *sorted(source.parent.glob("*.h")), *(ROOT / "include").glob("*.h"),
+                 *launcher[:1]]:
         key.update(path.read_bytes())
     built = ROOT / "build/native" / key.hexdigest()[:16] / source.stem
     if not built.exists():

@@ -5,11 +5,15 @@
 #include "analysis/heap_sums.h"
 #include "trace/sites.h"
 
+#include <string.h>
+
 #define FREED_KEPT_BITS 16
 /* A process goes on freeing for a while after its first thread is reported gone. */
 #define ENDED_PROCESSES_KEPT 64
 /* On a clock that moves in steps, or on two CPUs, events this close may be in the wrong order. */
 #define SAME_MOMENT_NS 1000
+/* More than a thread follows at once. */
+#define LAST_READS_KEPT 32
 
 struct freed_block {
     uint64_t address, process_number;
@@ -25,12 +29,24 @@ struct process {
     bool has_ended;
     struct heap_blocks blocks;
     struct idmap early_frees; /* struct early_free, by address */
+    GArray *unreached;        /* struct unreached_block, until the search is complete; or NULL */
+};
+
+struct unreached_block {
+    struct heap_block block;
+    enum block_reach reach;
 };
 
 /* A free of no known block: a fault, unless another thread's allocation follows at once. */
 struct early_free {
     struct heap_finding finding;
     bool is_fault;
+};
+
+/* An uninitialised read, which its thread may yet take back. */
+struct last_read {
+    uint64_t address;
+    struct heap_finding *finding;
 };
 
 struct tracking {
@@ -43,11 +59,14 @@ struct tracking {
     struct idmap origin_ids;
     struct freed_block *freed; /* the latest for each hash of an address */
     GHashTable *findings;      /* by fault and stacks */
+    struct idmap last_reads;   /* by thread index: a GArray of struct last_read */
 };
 
 const char *heap_fault_name(enum heap_fault fault)
 {
-    static const char *const names[] = {"double-free", "invalid-free", "mismatched-free"};
+    static const char *const names[] = {
+        "double-free",    "invalid-free",       "mismatched-free", "overrun",
+        "use-after-free", "uninitialised-read", "overlap",         "lost"};
     return names[fault];
 }
 
@@ -82,7 +101,7 @@ static uint32_t origin_for(struct tracking *tracking, const struct event *event,
     return id;
 }
 
-static void report(struct tracking *tracking, const struct heap_finding *finding)
+static struct heap_finding *report(struct tracking *tracking, const struct heap_finding *finding)
 {
     const uint32_t key[] = {finding->fault, finding->stack, finding->allocated_at,
                             finding->freed_at};
@@ -94,6 +113,7 @@ static void report(struct tracking *tracking, const struct heap_finding *finding
         g_ptr_array_add(tracking->heap.findings, known);
     }
     known->count++;
+    return known;
 }
 
 static void settle_early_frees(struct tracking *tracking, struct process *process)
@@ -138,6 +158,7 @@ static void forget_blocks(struct tracking *tracking, struct process *process)
     if (!process->has_ended)
         change_all(tracking, process, HEAP_LETS_GO | HEAP_DROPS_UNFREED);
     heap_blocks_free(&process->blocks);
+    g_clear_pointer(&process->unreached, g_array_unref);
 }
 
 static void remove_process(struct tracking *tracking, struct process *process)
@@ -284,6 +305,94 @@ static void undo_free(struct tracking *tracking, struct process *process, const 
     tracking->heap.frees -= selected && tracking->heap.frees;
 }
 
+static void take_bad_access(struct tracking *tracking, const struct event *event,
+                            const struct thread *thread)
+{
+    struct heap_finding finding = {
+        .fault = HEAP_OVERRUN + event->as.bad_access.fault % ACCESS_FAULTS,
+        .time_ns = event->time_ns,
+        .thread = thread,
+        .address = event->as.bad_access.address,
+        .size = event->as.bad_access.block_size,
+        .stack = (uint32_t)event->as.bad_access.stack,
+        .allocated_at = (uint32_t)event->as.bad_access.allocated_at,
+        .freed_at = (uint32_t)event->as.bad_access.freed_at,
+        .block = event->as.bad_access.block,
+        .how = event->as.bad_access.how,
+    };
+    if (event->size)
+        memcpy(finding.routine, event->data, MIN(event->size, sizeof finding.routine - 1));
+    struct heap_finding *known = report(tracking, &finding);
+    if (finding.fault != HEAP_UNINITIALISED_READ)
+        return;
+    GArray *reads = idmap_get(&tracking->last_reads, thread->index);
+    if (!reads)
+        idmap_put(&tracking->last_reads, thread->index,
+                  reads = g_array_new(false, false, sizeof(struct last_read)));
+    if (reads->len == LAST_READS_KEPT)
+        g_array_remove_index(reads, 0);
+    g_array_append_vals(reads, &(struct last_read){finding.address, known}, 1);
+}
+
+static void undo_read(struct tracking *tracking, uint64_t address, const struct thread *thread)
+{
+    GArray *reads = idmap_get(&tracking->last_reads, thread->index);
+    for (guint i = reads ? reads->len : 0; i-- > 0;) {
+        if (g_array_index(reads, struct last_read, i).address == address) {
+            g_array_index(reads, struct last_read, i).finding->count--;
+            g_array_remove_index(reads, i);
+            return;
+        }
+    }
+}
+
+static void take_unreached(struct process *process, const struct event *event)
+{
+    struct heap_block next;
+    struct unreached_block unreached = {
+        heap_blocks_take(&process->blocks, event->as.block_lost.address, &next),
+        (enum block_reach)(event->as.block_lost.reach % REACH_COUNT)};
+    if (!unreached.block.origin) /* it is its parent's, or from before the trace */
+        return;
+    heap_blocks_add(&process->blocks, event->as.block_lost.address, unreached.block);
+    if (!process->unreached)
+        process->unreached = g_array_new(false, false, sizeof unreached);
+    g_array_append_val(process->unreached, unreached);
+}
+
+static void count_reachable(void *sums, struct heap_block block)
+{
+    heap_sums_reach(sums, block, REACH_REACHABLE, 1);
+}
+
+static void end_search(struct tracking *tracking, struct process *process, uint64_t time_ns)
+{
+    tracking->heap.searched_ns = time_ns;
+    heap_blocks_each(&process->blocks, count_reachable, &tracking->sums);
+    for (guint i = 0; process->unreached && i < process->unreached->len; i++) {
+        const struct unreached_block *each =
+            &g_array_index(process->unreached, struct unreached_block, i);
+        heap_sums_reach(&tracking->sums, each->block, REACH_REACHABLE, -1);
+        heap_sums_reach(&tracking->sums, each->block, each->reach, 1);
+    }
+    g_clear_pointer(&process->unreached, g_array_unref);
+}
+
+/* What the library has found out in the program. */
+static void take_verdict(struct tracking *tracking, struct process *process,
+                         const struct event *event, const struct thread *thread, bool selected)
+{
+    if (event->kind == KIND_BAD_ACCESS_UNDONE)
+        undo_read(tracking, event->as.bad_access_undone.address, thread);
+    else if (event->kind == KIND_BLOCK_LOST && process)
+        take_unreached(process, event);
+    else if (event->kind == KIND_BLOCKS_SEARCHED && process)
+        end_search(tracking, process, event->time_ns);
+    else if (event->kind == KIND_BAD_ACCESS && selected &&
+             selection_has_stack(tracking->selection, event->as.bad_access.stack))
+        take_bad_access(tracking, event, thread);
+}
+
 static void take_loss(struct tracking *tracking)
 {
     struct process *process;
@@ -340,6 +449,10 @@ static void take_event(void *self, const struct event *event, const struct threa
         take_begin(tracking, process, event, thread);
         return;
     }
+    if (event->kind >= KIND_BAD_ACCESS) {
+        take_verdict(tracking, process, event, thread, selected);
+        return;
+    }
     if (event->kind == KIND_HEAP_DOUBT) {
         if (process)
             take_flags(tracking, process, event->as.heap_doubt.flags, thread);
@@ -374,8 +487,12 @@ static void end(void *self)
     IDMAP_EACH (&tracking->processes, process)
         settle_early_frees(tracking, process);
     /* A loss is told after the events around it, any of which may have seemed wrong. */
-    if (tracking->heap.doubts & HEAP_DOUBT_LOSS)
-        g_ptr_array_set_size(tracking->heap.findings, 0);
+    for (guint i = tracking->heap.findings->len; i-- > 0;) {
+        const struct heap_finding *finding = tracking->heap.findings->pdata[i];
+        if (!finding->count ||
+            (tracking->heap.doubts & HEAP_DOUBT_LOSS && heap_fault_is_of_free(finding->fault)))
+            g_ptr_array_remove_index(tracking->heap.findings, i);
+    }
     g_ptr_array_sort(tracking->heap.findings, earlier_first);
     heap_sums_finish(&tracking->sums);
 }
@@ -383,8 +500,9 @@ static void end(void *self)
 struct heap *heap_new(struct pass *pass)
 {
     static const uint8_t kinds[] = {
-        KIND_ALLOC,      KIND_FREE,        KIND_FREE_UNDONE, KIND_HEAP_BEGIN,
-        KIND_HEAP_DOUBT, KIND_THREAD_EXIT, KIND_LOSS,        0};
+        KIND_ALLOC,           KIND_FREE, KIND_FREE_UNDONE, KIND_HEAP_BEGIN,        KIND_HEAP_DOUBT,
+        KIND_THREAD_EXIT,     KIND_LOSS, KIND_BAD_ACCESS,  KIND_BAD_ACCESS_UNDONE, KIND_BLOCK_LOST,
+        KIND_BLOCKS_SEARCHED, 0};
     struct tracking *tracking = g_new0(struct tracking, 1);
     const struct selection *selection = tracking->selection = pass->selection;
     tracking->heap.sites = g_ptr_array_new_with_free_func(g_free);
@@ -402,11 +520,27 @@ struct heap *heap_new(struct pass *pass)
     return &tracking->heap;
 }
 
+void heap_add_leaks(struct heap *heap)
+{
+    for (guint i = 0; i < heap->sites->len; i++) {
+        const struct heap_site *site = heap->sites->pdata[i];
+        const struct heap_finding finding = {.fault = HEAP_LOST,
+                                             .count = site->at_exit[REACH_LOST].blocks,
+                                             .time_ns = heap->searched_ns,
+                                             .size = site->at_exit[REACH_LOST].bytes,
+                                             .stack = site->stack,
+                                             .allocated_at = site->stack};
+        if (finding.count)
+            g_ptr_array_add(heap->findings, g_memdup2(&finding, sizeof finding));
+    }
+}
+
 static void free_process(void *pointer)
 {
     struct process *process = pointer;
     heap_blocks_free(&process->blocks);
     idmap_free(&process->early_frees, g_free);
+    g_clear_pointer(&process->unreached, g_array_unref);
     g_free(process);
 }
 
@@ -417,6 +551,7 @@ void heap_free(struct heap *heap)
     idmap_free(&tracking->sums.sites, NULL);
     g_queue_clear(&tracking->ended);
     idmap_free(&tracking->origin_ids, NULL);
+    idmap_free(&tracking->last_reads, (GDestroyNotify)g_array_unref);
     g_array_unref(heap->origins);
     g_free(tracking->freed);
     g_hash_table_unref(tracking->findings);

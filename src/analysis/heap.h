@@ -18,6 +18,10 @@
 /* Of the six changes between the seven parts after start-up, so many must be rises. */
 #define HEAP_LEAST_RISES 5
 
+struct heap_amount {
+    uint64_t blocks, bytes;
+};
+
 /* The blocks that were allocated at one stack. */
 struct heap_site {
     uint32_t stack;
@@ -26,23 +30,39 @@ struct heap_site {
     uint64_t unfreed_blocks, unfreed_bytes;
     /* Not 0 if the least that it held rose from each part of the range to the next, or nearly. */
     uint64_t growth_bytes_per_s;
+    /* By enum block_reach, those of the unfreed that were searched for as their process exited. */
+    struct heap_amount at_exit[REACH_COUNT];
 };
 
 enum heap_fault {
     HEAP_DOUBLE_FREE,
     HEAP_INVALID_FREE, /* of what was never allocated, or was freed too long ago to remember */
     HEAP_MISMATCHED_FREE,
+    /* From `-e accesses`, in the order of enum access_fault. */
+    HEAP_OVERRUN,
+    HEAP_USE_AFTER_FREE,
+    HEAP_UNINITIALISED_READ,
+    HEAP_OVERLAP,
+    HEAP_LOST, /* a finding only after heap_add_leaks() */
     HEAP_FAULTS,
 };
+
+static inline bool heap_fault_is_of_free(enum heap_fault fault)
+{
+    return fault < HEAP_OVERRUN;
+}
 
 /* Those with the same fault and stacks are one finding, which describes the first. */
 struct heap_finding {
     enum heap_fault fault;
     uint64_t count, time_ns;
     const struct thread *thread;
-    uint64_t address, size;
+    uint64_t address, size; /* the size is the block's; of lost blocks, their sum */
     enum heap_family allocated_by, freed_by;
     uint32_t stack, allocated_at, freed_at; /* 0 where they do not apply */
+    /* Of a bad access: the block's start or 0, an ACCESS_HOW(), and the C library's function. */
+    uint64_t block, how;
+    char routine[16];
 };
 
 /* Why the figures are not the whole truth. */
@@ -81,6 +101,8 @@ struct heap {
     uint64_t allocations, frees, allocated_bytes;
     uint64_t peak_bytes, peak_ns;
     uint64_t unfreed_blocks, unfreed_bytes;
+    uint64_t searched_ns; /* when the last process was searched for lost blocks; 0 if none was */
+    struct heap_amount at_exit[REACH_COUNT];
     uint64_t timeline[HEAP_TIMELINE_PARTS]; /* the most bytes in each */
     GPtrArray *sites;                       /* struct heap_site *, in order of first use */
     GPtrArray *findings;                    /* struct heap_finding *, likewise */
@@ -96,7 +118,10 @@ struct heap {
 struct heap *heap_new(struct pass *pass);
 void heap_free(struct heap *heap);
 
-/* "double-free", "invalid-free" or "mismatched-free". */
+/* After the pass: adds a finding for each stack that has lost blocks. */
+void heap_add_leaks(struct heap *heap);
+
+/* "double-free", "overrun"... */
 const char *heap_fault_name(enum heap_fault fault);
 
 /* An allocation's stack from the program's own code outwards. */

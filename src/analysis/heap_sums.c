@@ -99,6 +99,20 @@ void heap_sums_change(struct heap_sums *sums, struct heap_block block, unsigned 
         heap->on_change(heap->context, sums->now_ns, block, effects);
 }
 
+void heap_sums_reach(struct heap_sums *sums, struct heap_block block, enum block_reach reach,
+                     int sign)
+{
+    struct heap *heap = sums->heap;
+    struct site_sums *site = g_array_index(heap->origins, struct heap_origin, block.origin).site;
+    if (!site || block.time_ns < sums->begin_ns)
+        return;
+    struct heap_amount *amounts[] = {&site->site.at_exit[reach], &heap->at_exit[reach]};
+    for (size_t i = 0; i < G_N_ELEMENTS(amounts); i++) {
+        amounts[i]->blocks += (uint64_t)sign;
+        amounts[i]->bytes += (uint64_t)sign * block.size;
+    }
+}
+
 /* Buffers that come and go leave the least alone, and a cache that has filled stops raising it. */
 static uint64_t growth_of(const struct heap_sums *sums, const struct site_sums *site)
 {

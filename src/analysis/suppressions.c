@@ -2,6 +2,7 @@
 
 #include "analysis/heap.h"
 #include "analysis/locks.h"
+#include "analysis/races.h"
 #include "trace/sites.h"
 
 #include <stdio.h>
@@ -46,11 +47,12 @@ void suppressions_free(struct suppressions *suppressions)
 /* Every command's kinds, so that one file can serve all. NULL after the last. */
 static const char *kind_at(unsigned index)
 {
+    static const char *const others[] = {RACE_KIND_NAME, SUPPRESSION_UNSEEN, NULL};
     if (index < FINDING_KINDS)
         return finding_kind_name(index);
     if (index < FINDING_KINDS + HEAP_FAULTS)
         return heap_fault_name(index - FINDING_KINDS);
-    return index == FINDING_KINDS + HEAP_FAULTS ? SUPPRESSION_UNSEEN : NULL;
+    return others[index - FINDING_KINDS - HEAP_FAULTS];
 }
 
 /* Returns what is wrong with the line, or NULL. */
@@ -174,6 +176,22 @@ bool suppressions_accept(const struct suppressions *suppressions, const struct c
     return false;
 }
 
+bool suppressions_accept_race(const struct suppressions *suppressions,
+                              const struct catalog *catalog, const uint32_t stacks[2],
+                              const char *variable)
+{
+    for (guint i = 0; i < suppressions->rules->len; i++) {
+        const struct rule *rule = suppressions->rules->pdata[i];
+        char *const *first = rule->places->pdata[0];
+        if (rule->places->len == 1 && strcmp(rule->kind, RACE_KIND_NAME) == 0 &&
+            (passes_through(catalog, stacks[0], first) ||
+             passes_through(catalog, stacks[1], first) ||
+             (*variable && !first[1] && g_pattern_match_simple(*first, variable))))
+            return true;
+    }
+    return suppressions_accept(suppressions, catalog, RACE_KIND_NAME, stacks, 2);
+}
+
 bool suppressions_accept_unseen(const struct suppressions *suppressions, const char *program)
 {
     for (guint i = 0; i < suppressions->rules->len; i++) {
@@ -203,13 +221,13 @@ static void append_pattern(GString *line, const char *name)
         g_string_append_c(line, '*');
 }
 
-char *suppression_for(const struct catalog *catalog, const char *kind, const uint32_t *stacks,
-                      size_t count)
+static char *rule_text(const struct catalog *catalog, const char *kind, const uint32_t *stacks,
+                       size_t count, unsigned depth)
 {
     GString *line = g_string_append(g_string_new(kind), ": ");
     for (size_t i = 0; i < count; i++) {
         uint32_t at = site_of_stack(catalog, stacks[i]);
-        for (unsigned written = 0; !written || (at && written < CALLERS_WRITTEN); written++) {
+        for (unsigned written = 0; !written || (at && written < depth); written++) {
             const struct frame *frame = catalog_leaf(catalog, at);
             g_autofree char *function = frame_function(catalog, frame);
             /* The system's outer frames, and any offset, differ from one machine to the next. */
@@ -222,6 +240,17 @@ char *suppression_for(const struct catalog *catalog, const char *kind, const uin
         }
     }
     return g_string_free(line, false);
+}
+
+char *suppression_for(const struct catalog *catalog, const char *kind, const uint32_t *stacks,
+                      size_t count)
+{
+    return rule_text(catalog, kind, stacks, count, CALLERS_WRITTEN);
+}
+
+char *suppression_for_race(const struct catalog *catalog, const uint32_t stacks[2])
+{
+    return rule_text(catalog, RACE_KIND_NAME, stacks, 2, 1);
 }
 
 char *suppression_for_unseen(const char *program)

@@ -23,11 +23,17 @@ bool suppressions_read(struct suppressions *suppressions, const char *path, stru
 
 bool suppressions_accept(const struct suppressions *suppressions, const struct catalog *catalog,
                          const char *kind, const uint32_t *stacks, size_t count);
+/* Only one stack of a race has its callers, and which one differs from run to run. So a rule with
+ * one place accepts a race if either stack passes through it, or if it is the variable's name. */
+bool suppressions_accept_race(const struct suppressions *suppressions,
+                              const struct catalog *catalog, const uint32_t stacks[2],
+                              const char *variable);
 bool suppressions_accept_unseen(const struct suppressions *suppressions, const char *program);
 
 /* Each returns the line that would accept it, for g_free(). */
 char *suppression_for(const struct catalog *catalog, const char *kind, const uint32_t *stacks,
                       size_t count);
+char *suppression_for_race(const struct catalog *catalog, const uint32_t stacks[2]);
 char *suppression_for_unseen(const char *program);
 
 #endif

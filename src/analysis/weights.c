@@ -1,5 +1,6 @@
 #include "analysis/weights.h"
 
+#include "analysis/cache.h"
 #include "analysis/calls.h"
 #include "analysis/heap.h"
 #include "analysis/slices.h"
@@ -68,6 +69,7 @@ const struct weights_type weights_types[] = {
     {"wall", EVENTS_STACKS, collect_wall},
     {"contention", EVENTS_WAITS, collect_contention},
     {"calls", EVENTS_CALLS, calls_weights},
+    {"cache", EVENTS_CACHE, cache_weights},
     {"heap", EVENTS_HEAP, heap_allocated_weights},
     {"heap-peak", EVENTS_HEAP, heap_peak_weights},
     {"heap-unfreed", EVENTS_HEAP, heap_unfreed_weights},

@@ -1,6 +1,7 @@
 #include "cli/checking.h"
 
 #include "analysis/unseen.h"
+#include "wording/checks_text.h"
 
 #include <inttypes.h>
 
@@ -45,6 +46,27 @@ int checking_open(struct checking *checking, struct reading *reading, unsigned c
     return reading_close(reading, fail(&error));
 }
 
+bool checking_accepts_race(struct checking *checking, const uint32_t stacks[2],
+                           const char *variable)
+{
+    const struct catalog *catalog = checking->reading->selection.catalog;
+    bool is_accepted = suppressions_accept_race(checking->accepted, catalog, stacks, variable);
+    if (!is_accepted)
+        g_ptr_array_add(checking->new_lines, suppression_for_race(catalog, stacks));
+    checking->suppressed += is_accepted;
+    return is_accepted;
+}
+
+void checking_take_checked(struct checking *checking, const struct checked *checked,
+                           enum event_class class, json_t *notices)
+{
+    checked_add_notices(checked, class, notices);
+    if (!checking->doubt)
+        checking->doubt = checked_doubt(checked, class);
+    if (!checked->has_rebuilt && checked->unrebuilt->len)
+        checking->unrebuilt = checked->unrebuilt;
+}
+
 bool checking_accepts(struct checking *checking, const char *kind, const uint32_t *stacks,
                       size_t count)
 {
@@ -67,7 +89,7 @@ static const char *doubt_of(const struct checking *checking)
 bool checking_saw_all(const struct checking *checking)
 {
     g_autoptr(GArray) unseen = unseen_programs(&checking->reading->selection);
-    return !unseen->len && !doubt_of(checking);
+    return !unseen->len && !checking->unrebuilt && !doubt_of(checking);
 }
 
 void checking_put_json(const struct checking *checking, json_t *result)
@@ -103,17 +125,22 @@ static bool write_lines(const GPtrArray *lines, struct error *error)
     return true;
 }
 
+static void note_unseen(struct checking *checking, const char *program)
+{
+    if (!suppressions_accept_unseen(checking->accepted, program))
+        g_ptr_array_add(checking->new_lines, suppression_for_unseen(program));
+}
+
 int checking_close(struct checking *checking)
 {
     struct error error;
     g_autoptr(GArray) unseen = unseen_programs(&checking->reading->selection);
     const guint findings = checking->new_lines->len;
     const char *doubt = doubt_of(checking);
-    for (guint i = 0; i < unseen->len; i++) {
-        const char *name = g_array_index(unseen, struct unseen_program, i).name;
-        if (!suppressions_accept_unseen(checking->accepted, name))
-            g_ptr_array_add(checking->new_lines, suppression_for_unseen(name));
-    }
+    for (guint i = 0; i < unseen->len; i++)
+        note_unseen(checking, g_array_index(unseen, struct unseen_program, i).name);
+    for (guint i = 0; checking->unrebuilt && i < checking->unrebuilt->len; i++)
+        note_unseen(checking, checking->unrebuilt->pdata[i]);
     if (!doubt && checking->new_lines->len > findings)
         doubt = "not every program was seen";
     fflush(stdout);

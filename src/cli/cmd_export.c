@@ -19,7 +19,8 @@ static void add_options(struct option_tables *options)
         {"output", 'o', OPTION_TEXT, &output, "OUT",
          "a file, or for ctf and tables a folder (default: standard output)"},
         {"profile", 0, OPTION_TEXT, &profile, "KIND",
-         "cpu, wall, contention, calls, heap, heap-peak or heap-unfreed (default: calls or heap if "
+         "cpu, wall, contention, calls, cache, heap, heap-peak or heap-unfreed (default: calls, "
+         "cache or heap if "
          "recorded, else cpu)"},
         {"device", 0, OPTION_TEXT, &device, "NAME",
          "for tables and ctf (default: the target's host name)"},
@@ -60,7 +61,8 @@ static bool check_options(const struct exporter *exporter, struct error *error)
         return error_set(error, "--profile is for callgrind, pprof and folded");
     return !profile || weights_type_named(profile) ||
            error_set(error,
-                     "--profile: '%s' is not one of cpu, wall, contention, calls, heap, heap-peak, "
+                     "--profile: '%s' is not one of cpu, wall, contention, calls, cache, heap, "
+                     "heap-peak, "
                      "heap-unfreed",
                      profile);
 }
@@ -69,7 +71,7 @@ static bool check_options(const struct exporter *exporter, struct error *error)
 static const struct weights_type *choose_weights(const struct catalog *catalog)
 {
     for (const struct weights_type *type = weights_types; !profile && type->name; type++)
-        if (type->needs & catalog_classes(catalog) & (EVENTS_CALLS | EVENTS_HEAP))
+        if (type->needs & catalog_classes(catalog) & (EVENTS_CALLS | EVENTS_CACHE | EVENTS_HEAP))
             return type;
     return weights_type_named(profile ? profile : "cpu");
 }
@@ -102,6 +104,7 @@ static bool export(const struct exporter *exporter, struct reading *reading, str
     struct export_job job = {
         .pass = &reading->pass, .catalog = reading->trace->catalog, .device = device};
     g_autoptr(GArray) entries = NULL;
+    g_autoptr(GArray) more = NULL;
     if (!device)
         job.device =
             *catalog_fact(job.catalog, "host") ? catalog_fact(job.catalog, "host") : reading->path;
@@ -118,6 +121,7 @@ static bool export(const struct exporter *exporter, struct reading *reading, str
             return false;
         job.weights = type->collect(job.pass);
         entries = job.weights.entries;
+        more = job.weights.more;
     }
     return (exporter->files ? write_folder : write_file)(exporter, &job, error);
 }

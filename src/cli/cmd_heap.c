@@ -8,11 +8,10 @@
 enum {
     CHART_ROWS = 6,
     CALLERS_SHOWN = 2,
-    FRAMES_SHOWN = 8,
 };
 
 static unsigned limit = 10;
-static bool with_stacks, by_line;
+static bool with_stacks, by_line, with_leaks;
 
 static void add_options(struct option_tables *options)
 {
@@ -22,6 +21,8 @@ static void add_options(struct option_tables *options)
         {"stacks", 0, OPTION_FLAG, &with_stacks, NULL, "show every caller of each site"},
         {"lines", 0, OPTION_FLAG, &by_line, NULL,
          "sum each line that allocates over all its callers"},
+        {"leaks", 0, OPTION_FLAG, &with_leaks, NULL,
+         "count lost blocks as findings, as for --check"},
         {0},
     };
     options_add(options, table);
@@ -57,6 +58,9 @@ static void print_summary(const struct reading *reading, const struct heap *heap
                duration_label(heap->peak_ns - reading->trace->begin_ns).text);
     printf("; %s in %llu block%s not freed\n", size_label(heap->unfreed_bytes).text,
            (unsigned long long)heap->unfreed_blocks, heap->unfreed_blocks == 1 ? "" : "s");
+    g_autofree char *reaches = heap_reaches_text(heap);
+    if (reaches)
+        printf("%s\n", reaches);
     if (heap->peak_bytes) {
         putchar('\n');
         print_chart(reading, heap);
@@ -75,18 +79,6 @@ static void print_sites(const char *title, struct heap_sites *sites, struct colu
     }
 }
 
-static void print_finding(const struct reading *reading, struct finding_text text)
-{
-    g_autofree char *detail = escape_line(text.detail);
-    printf("\n%s%s%s", terminal_style(stdout, STYLE_RED), text.title,
-           terminal_style(stdout, STYLE_PLAIN));
-    if (text.count > 1)
-        printf(", %llu times", (unsigned long long)text.count);
-    printf(": %s at %s\n", detail, duration_label(text.time_ns - reading->trace->begin_ns).text);
-    finding_parts_print(reading->trace->catalog, &text, 4, with_stacks ? 0 : FRAMES_SHOWN);
-    finding_text_clear(&text);
-}
-
 static void print_text(const struct reading *reading, const struct heap *heap,
                        struct heap_sites *sites, const json_t *result)
 {
@@ -98,21 +90,28 @@ static void print_text(const struct reading *reading, const struct heap *heap,
                 allocations);
     print_sites("Still growing", sites,
                 (struct column){"growth_bytes_per_s", "A SECOND", COLUMN_BYTES}, unfreed);
+    print_sites("Lost", sites, (struct column){"lost_bytes", "LOST", COLUMN_BYTES},
+                (struct column){"lost_blocks", "BLOCKS", COLUMN_NUMBER});
+    print_sites("Possibly lost", sites,
+                (struct column){"possibly_lost_bytes", "HELD", COLUMN_BYTES}, allocations);
     print_sites("Never freed", sites, unfreed,
                 (struct column){"unfreed_blocks", "BLOCKS", COLUMN_NUMBER});
     print_sites("Freed within 1 ms", sites, (struct column){"short_lived", "BLOCKS", COLUMN_NUMBER},
                 allocations);
     for (guint i = 0; i < heap->findings->len && (!limit || i < limit); i++)
-        print_finding(reading, heap_finding_text(heap->findings->pdata[i]));
+        finding_print(reading->trace, heap_finding_text(heap->findings->pdata[i]), with_stacks);
     if (limit && heap->findings->len > limit)
-        printf("\nand %u more bad frees; -n 0 shows all\n", heap->findings->len - limit);
+        printf("\nand %u more findings; -n 0 shows all\n", heap->findings->len - limit);
 }
 
 static void drop_accepted(struct checking *checking, GPtrArray *findings)
 {
     for (guint i = 0; i < findings->len;) {
         const struct heap_finding *finding = findings->pdata[i];
-        if (checking_accepts(checking, heap_fault_name(finding->fault), &finding->stack, 1))
+        /* Damage that is found late has only its block to be known by. */
+        const uint32_t *stack =
+            finding->how & ACCESS_FOUND_LATE ? &finding->allocated_at : &finding->stack;
+        if (checking_accepts(checking, heap_fault_name(finding->fault), stack, 1))
             g_ptr_array_remove_index(findings, i);
         else
             i++;
@@ -123,6 +122,8 @@ static const char *doubt_of(const struct heap *heap)
 {
     if (heap->doubts & (HEAP_DOUBT_OWN_MALLOC | HEAP_DOUBT_OTHER_CALLS))
         return "the program has calls for the heap that are not seen";
+    if (with_leaks && !heap->searched_ns)
+        return "no process was searched for lost blocks as it exited";
     return NULL;
 }
 
@@ -131,10 +132,13 @@ static int run(char **operands)
     struct reading reading;
     struct checking checking;
     int status = reading_open(&reading, operands[0], EVENTS_HEAP);
-    if (status || (status = checking_open(&checking, &reading, EVENTS_HEAP)))
+    if (status || (status = checking_open(&checking, &reading, EVENTS_HEAP | EVENTS_ACCESSES)))
         return status;
     struct heap *heap = heap_new(&reading.pass);
+    struct checked *checked = checked_new(&reading.pass);
     pass_run(&reading.pass);
+    if (with_leaks)
+        heap_add_leaks(heap);
     drop_accepted(&checking, heap->findings);
     checking.doubt = doubt_of(heap);
     bool is_text = reading.format == FORMAT_TEXT;
@@ -142,6 +146,9 @@ static int run(char **operands)
     unsigned depth = by_line ? 1 : is_text && !with_stacks ? 1 + CALLERS_SHOWN : 0;
     struct heap_sites *sites = heap_sites_new(reading.trace->catalog, heap, depth);
     json_auto_t *result = heap_json(&reading, heap);
+    json_t *notices = json_object_get(result, "notices");
+    if (catalog_classes(reading.trace->catalog) & EVENTS_ACCESSES)
+        checking_take_checked(&checking, checked, EVENTS_ACCESSES, notices);
     checking_put_json(&checking, result);
     if (is_text)
         print_text(&reading, heap, sites, result);
@@ -150,11 +157,9 @@ static int run(char **operands)
     else
         heap_sites_print_csv(sites);
     heap_sites_free(sites);
-    fflush(stdout);
-    const json_t *notices = json_object_get(result, "notices");
-    for (size_t i = 0; i < json_array_size(notices); i++)
-        sayf("%s", json_string_value(json_array_get(notices, i)));
+    reading_say_notices(notices);
     status = checking_close(&checking);
+    checked_free(checked);
     heap_free(heap);
     return reading_close(&reading, status);
 }
@@ -162,9 +167,10 @@ static int run(char **operands)
 const struct command command_heap = {
     .name = "heap",
     .operands = "[FILE]",
-    .summary = "Show the heap over time, who held it, leaks, and bad frees.",
-    .details = "The trace must have been recorded with -e +heap. Sizes are those that the program "
-               "asked for. A block that was never freed may still have been in use at the end; in "
+    .summary = "Show the heap over time, who held it, leaks, bad frees and bad accesses.",
+    .details = "The trace must have been recorded with -e +heap, or for bad accesses -e +accesses. "
+               "Sizes are those that the program "
+               "asked for. A block is lost if nothing points to it when its process exits; in "
                "a program that does not exit, look at the sites that are still growing.",
     .examples = "stint record -e +heap -- ./server\n"
                 "stint heap\n"

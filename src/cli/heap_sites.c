@@ -13,7 +13,9 @@ struct heap_sites {
     GString *chain;
 };
 
-/* The figures of a struct heap_site. Sites are in order of the last, then of the one before. */
+/* The figures of a struct heap_site. Sites are in order of the last of the first SORTING_MEASURES,
+ * then of the one before. */
+#define SORTING_MEASURES 7
 static const struct measure {
     const char *key;
     size_t offset;
@@ -25,6 +27,11 @@ static const struct measure {
     {"unfreed_blocks", offsetof(struct heap_site, unfreed_blocks)},
     {"peak_bytes", offsetof(struct heap_site, peak_bytes)},
     {"unfreed_bytes", offsetof(struct heap_site, unfreed_bytes)},
+    {"lost_blocks", offsetof(struct heap_site, at_exit[REACH_LOST].blocks)},
+    {"lost_bytes", offsetof(struct heap_site, at_exit[REACH_LOST].bytes)},
+    {"indirectly_lost_bytes", offsetof(struct heap_site, at_exit[REACH_INDIRECTLY_LOST].bytes)},
+    {"possibly_lost_bytes", offsetof(struct heap_site, at_exit[REACH_POSSIBLY_LOST].bytes)},
+    {"reachable_bytes", offsetof(struct heap_site, at_exit[REACH_REACHABLE].bytes)},
 };
 
 static uint64_t *figure_of(const struct heap_site *site, const struct measure *measure)
@@ -42,7 +49,7 @@ static gint larger_first(gconstpointer one, gconstpointer other, gpointer measur
 static gint by_all_measures(gconstpointer one, gconstpointer other)
 {
     gint order = 0;
-    for (size_t m = COUNT_OF(measures); !order && m-- > 0;)
+    for (size_t m = SORTING_MEASURES; !order && m-- > 0;)
         order = larger_first(one, other, (gpointer)&measures[m]);
     return order;
 }

@@ -198,6 +198,13 @@ void reading_put_unseen(const struct reading *reading, json_t *result)
     json_object_set_new(result, "unseen", rows);
 }
 
+void reading_say_notices(const json_t *notices)
+{
+    fflush(stdout);
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        say(json_string_value(json_array_get(notices, i)));
+}
+
 static void say_unseen(const struct reading *reading)
 {
     g_autoptr(GArray) unseen = unseen_programs(&reading->selection);

@@ -54,6 +54,9 @@ int reading_check_fate(const struct reading *reading, int status);
  * also names. */
 void reading_put_unseen(const struct reading *reading, json_t *result);
 
+/* Says each text of a JSON array, after the result. */
+void reading_say_notices(const json_t *notices);
+
 /* Fails if `output` is a trace, this one or another. */
 bool reading_check_output(const struct reading *reading, const char *output, struct error *error);
 

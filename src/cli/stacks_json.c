@@ -1,11 +1,22 @@
 #include "cli/stacks_json.h"
 
+#include "base/duration.h"
 #include "text/escape.h"
+#include "text/table.h"
+
+#include <inttypes.h>
+
+#define FRAMES_SHOWN 8
 
 json_t *thread_json(const struct thread *thread)
 {
     return thread ? json_pack("{si so}", "tid", thread->tid, "name", json_text(thread->name))
                   : json_null();
+}
+
+json_t *address_json(uint64_t address)
+{
+    return json_sprintf("0x%" PRIx64, address);
 }
 
 json_t *site_json(const struct catalog *catalog, uint32_t stack)
@@ -46,4 +57,16 @@ void finding_parts_print(const struct catalog *catalog, const struct finding_tex
         printf("%*s%s\n", indent, "", line);
         stack_json_print(stack, most_frames);
     }
+}
+
+void finding_print(const struct trace *trace, struct finding_text text, bool has_all_frames)
+{
+    g_autofree char *detail = escape_line(text.detail);
+    printf("\n%s%s%s", terminal_style(stdout, STYLE_RED), text.title,
+           terminal_style(stdout, STYLE_PLAIN));
+    if (text.count > 1)
+        printf(", %" PRIu64 " times", text.count);
+    printf(": %s at %s\n", detail, duration_label(text.time_ns - trace->begin_ns).text);
+    finding_parts_print(trace->catalog, &text, 4, has_all_frames ? 0 : FRAMES_SHOWN);
+    finding_text_clear(&text);
 }

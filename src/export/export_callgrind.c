@@ -22,6 +22,7 @@ struct line_cost {
                         line's own cost */
     const struct thread *thread; /* in place of `frame`, for a thread's outermost calls */
     struct cost cost;
+    uint64_t more[WEIGHTS_MORE_MOST];
     uint64_t calls;
     guint last_entry; /* plus one: recursion must not count a stack twice */
 };
@@ -82,20 +83,27 @@ static void list_frames(struct callgrind *callgrind, uint32_t stack, guint numbe
     }
 }
 
+static void add_cost(struct line_cost *line, const struct weights *weights, guint entry)
+{
+    cost_add(&line->cost, g_array_index(weights->entries, struct profile_entry, entry).cost);
+    for (unsigned i = 0; i < weights->more_count; i++)
+        line->more[i] += g_array_index(weights->more, uint64_t, entry * weights->more_count + i);
+}
+
 static void add_entry(struct callgrind *callgrind, const struct profile_entry *entry, guint number)
 {
     const struct weights *weights = &callgrind->job->weights;
     uint64_t calls = entry->cost.samples;
     list_frames(callgrind, entry->stack, number);
     const uint32_t *frames = (const uint32_t *)callgrind->chain->data;
-    cost_add(&cost_at(callgrind, NULL, frames[0], 0)->cost, entry->cost);
+    add_cost(cost_at(callgrind, NULL, frames[0], 0), weights, number);
     for (guint i = 0; i < callgrind->chain->len - !entry->thread; i++) {
         uint32_t callee = function_of(callgrind, frames[i]);
         struct line_cost *call = i + 1 < callgrind->chain->len
                                      ? cost_at(callgrind, NULL, frames[i + 1], callee)
                                      : cost_at(callgrind, entry->thread, 0, callee);
         if (call->last_entry != number + 1) {
-            cost_add(&call->cost, entry->cost);
+            add_cost(call, weights, number);
             call->calls += calls;
         }
         call->last_entry = number + 1;
@@ -138,6 +146,14 @@ static const struct frame *print_function(struct callgrind *callgrind, uint32_t 
     return frame;
 }
 
+static void print_costs(const struct export_job *job, const struct line_cost *line)
+{
+    print_format(job->out, " %" PRIu64 " %" PRIu64, line->cost.weight, line->cost.samples);
+    for (unsigned i = 0; i < job->weights.more_count; i++)
+        print_format(job->out, " %" PRIu64, line->more[i]);
+    print_text(job->out, "\n\n");
+}
+
 static void print_line(struct callgrind *callgrind, const struct line_cost *line)
 {
     const struct catalog *catalog = callgrind->job->catalog;
@@ -157,20 +173,21 @@ static void print_line(struct callgrind *callgrind, const struct line_cost *line
     if (line->callee)
         print_format(out, "calls=%" PRIu64 " %u\n", MAX(line->calls, 1),
                      print_function(callgrind, line->callee, true)->line);
-    print_format(out, "%u %" PRIu64 " %" PRIu64 "\n\n", frame->line, line->cost.weight,
-                 line->cost.samples);
+    print_number(out, frame->line);
+    print_costs(callgrind->job, line);
 }
 
-static void print_header(struct export_job *job, struct cost total)
+static void print_header(struct export_job *job, const struct line_cost *total)
 {
     g_autofree char *command = escape_line(catalog_fact(job->catalog, "command"));
     g_autofree char *weight = g_strdelimit(g_strdup(job->weights.weight_name), "-", '_');
     print_format(job->out,
                  "# callgrind format\nversion: 1\ncreator: stint\ncmd: %s\npositions: line\n"
-                 "event: %s : %s (%s)\nevents: %s %s\nsummary: %" PRIu64 " %" PRIu64 "\n\n",
+                 "event: %s : %s (%s)\nevents: %s %s%s%s\nsummary:",
                  *command ? command : "all", weight, job->weights.weight_name,
-                 job->weights.weight_unit, weight, job->weights.count_name, total.weight,
-                 total.samples);
+                 job->weights.weight_unit, weight, job->weights.count_name,
+                 job->weights.more ? " " : "", job->weights.more ? job->weights.more_names : "");
+    print_costs(job, total);
 }
 
 static void write_callgrind(struct export_job *job)
@@ -178,16 +195,16 @@ static void write_callgrind(struct export_job *job)
     struct callgrind callgrind = {.job = job,
                                   .costs = g_ptr_array_new_with_free_func(g_free),
                                   .chain = g_array_new(false, false, sizeof(uint32_t))};
-    struct cost total = {0};
+    struct line_cost total = {0};
     for (int space = 0; space < NAME_SPACES; space++)
         callgrind.named[space] = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < job->weights.entries->len; i++) {
         const struct profile_entry *entry =
             &g_array_index(job->weights.entries, struct profile_entry, i);
-        cost_add(&total, entry->cost);
+        add_cost(&total, &job->weights, i);
         add_entry(&callgrind, entry, i);
     }
-    print_header(job, total);
+    print_header(job, &total);
     for (guint i = 0; i < callgrind.costs->len; i++)
         print_line(&callgrind, callgrind.costs->pdata[i]);
 

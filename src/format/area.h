@@ -11,6 +11,7 @@
 #define STINT_FORMAT_AREA_H
 
 #include "format/block.h"
+#include "format/cache_shape.h"
 
 /* "DESCRIPTOR:PID:COOKIE", in decimal: the descriptor is inherited, and is also the recorder's,
  * which has that pid. preload/environment.c adds what one program tells the next. */
@@ -20,11 +21,11 @@
 #define PRELOAD_SANITIZER_OPTION "verify_asan_link_order=0"
 
 /* Changes with the layout. */
-#define AREA_VERSION 2
+#define AREA_VERSION 3
 
 #define AREA_PAGE_BYTES 4096
 /* With so many, `struct area` is two pages long. */
-#define AREA_MOST_PAGES 64512
+#define AREA_MOST_PAGES 63488
 #define AREA_NAMESPACE_SIZE 32
 
 /* Why threads need not look for a page until the recorder has freed one. */
@@ -43,6 +44,9 @@ struct area {
     uint32_t shortage;   /* enum area_shortage */
     uint32_t call_depth; /* this and call_least_ns are the limits on calls, each 0 for none */
     char pid_namespace[AREA_NAMESPACE_SIZE]; /* the recorder's, as /proc/self/ns/pid reads */
+    char cache[CACHE_TEXT_SIZE];             /* what --cache said; or empty */
+    uint32_t check_memory_mb;                /* the most shadow memory for each process */
+    uint32_t check_padding[15];
 
     /* What programs write starts a cache line of its own. */
     uint32_t sequence; /* the last given to a page */

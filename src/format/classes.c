@@ -1,7 +1,8 @@
 #include "format/classes.h"
 
 static const char *const names[] = {"switches", "wakeups", "irqs",  "stacks",   "waits",
-                                    "locks",    "heap",    "calls", "syscalls", NULL};
+                                    "locks",    "heap",    "calls", "syscalls", "races",
+                                    "accesses", "cache",   NULL};
 
 struct class_list classes_text(unsigned classes)
 {

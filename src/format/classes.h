@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 struct class_list {
-    char text[80];
+    char text[112];
 };
 
 /* "switches,wakeups" for a mask of enum event_class. */

@@ -25,6 +25,7 @@
 
 #include "format/kinds/catalog.h"
 #include "format/kinds/causes.h"
+#include "format/kinds/checks.h"
 #include "format/kinds/heap.h"
 #include "format/kinds/locks.h"
 #include "format/kinds/poll.h"
@@ -40,6 +41,7 @@
     KINDS_HEAP(K)   \
     KINDS_POLL(K)   \
     KINDS_PROBE(K)  \
+    KINDS_CHECKS(K) \
     KINDS_CATALOG(K)
 
 #define KIND_LIMIT 128

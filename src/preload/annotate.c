@@ -1,4 +1,5 @@
 /* The other side of stint.h. */
+#include "preload/checks.h"
 #include "preload/internal.h"
 
 #include "stint.h"
@@ -33,5 +34,6 @@ PRELOAD_EXPORT long fpathconf(int fd, int name)
 {
     if (fd == -1 && name == STINT_HANDSHAKE)
         return (long)annotate;
-    return PRELOAD_REAL(fpathconf)(fd, name);
+    const long answer = fd == -1 ? checks_answer(name) : 0;
+    return answer ? answer : PRELOAD_REAL(fpathconf)(fd, name);
 }

@@ -2,8 +2,8 @@
 stint_glob(PRELOAD_SOURCES src/preload/*.c src/format/coder.c src/format/event.c
   src/base/atomic_arm.c)
 # mlockall() counts its code too, so what seldom runs is made small.
-foreach(name area environment exec find heap_detours maps memory objects sandbox start system threads
-    unwind_arm unwind_cfi unwind_cpus)
+foreach(name area environment exec find heap_detours leaks maps memory objects sandbox
+    shadow start system threads unwind_arm unwind_cfi unwind_cpus)
   set_source_files_properties("${PROJECT_SOURCE_DIR}/src/preload/${name}.c"
     PROPERTIES COMPILE_OPTIONS -Os)
 endforeach()
@@ -66,6 +66,17 @@ endif()
 set_source_files_properties("${PROJECT_SOURCE_DIR}/src/preload/calls/glue.S" PROPERTIES LANGUAGE C
   COMPILE_OPTIONS "-xassembler-with-cpp;-g0")
 
+# The same with the checkers, loaded in its place. It exports memcpy() and its kin, and its own calls
+# of those must still need no PLT.
+stint_preload_library(stint-preload-checks src/preload/checks/*.c src/format/cache_shape.c)
+target_compile_definitions(stint-preload-checks PRIVATE PRELOAD_CHECKS)
+target_link_options(stint-preload-checks PRIVATE -Wl,-Bsymbolic)
+
 if(NOT STINT_AGENT)
   install(FILES "${PROJECT_SOURCE_DIR}/include/stint.h" TYPE INCLUDE)
+  # `stint cc` carries the source of the hooks.
+  stint_glob(REBUILT_FILES src/preload/rebuilt/*.[ch])
+  set_source_files_properties("${PROJECT_SOURCE_DIR}/src/cli/cmd_cc.c" PROPERTIES
+    OBJECT_DEPENDS "${REBUILT_FILES}"
+    COMPILE_DEFINITIONS REBUILT_FOLDER="${PROJECT_SOURCE_DIR}/src/preload/rebuilt")
 endif()

@@ -3,6 +3,18 @@
  */
 #include <stddef.h>
 
+/* The checkers' library exports its own (checks/strings.c), which start out with these. */
+#ifdef PRELOAD_CHECKS
+#define memcpy plain_memcpy
+#define memset plain_memset
+#define memcmp plain_memcmp
+#define memchr plain_memchr
+#define strncmp plain_strncmp
+#define strnlen plain_strnlen
+#define strlen plain_strlen
+#define strchr plain_strchr
+#endif
+
 /* Or the compiler would turn a loop into a call of the function that it is in. */
 #define KEEP_AS_LOOP() __asm__ volatile("")
 

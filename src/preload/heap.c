@@ -1,6 +1,8 @@
 /* Writes the records of the heap. */
 #include "preload/heap.h"
 
+#include "preload/blocks.h"
+#include "preload/checks.h"
 #include "preload/internal.h"
 #include "preload/quick.h"
 
@@ -23,7 +25,7 @@ static unsigned doubts; /* enum heap_flag */
 
 struct preload_thread *heap_meet_thread(void)
 {
-    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    struct preload_thread *thread = preload_enter(EVENTS_OF_BLOCKS);
     if (!thread)
         return &preload_nobody;
     preload_leave(thread);
@@ -51,6 +53,41 @@ static inline __attribute__((always_inline)) void put(struct preload_thread *thr
         quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, size, stack, family);
     else
         quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, stack, family, 0);
+}
+
+/* Keeps blocks.h up to date, and tells the checkers. */
+static inline __attribute__((always_inline)) void
+follow(enum kind kind, uintptr_t start, size_t size, uint32_t stack, uintptr_t site)
+{
+    struct block block;
+    if (kind == KIND_ALLOC) {
+        if (!PRELOAD_CHECKED || !blocks_at(start, &block) || !(block.flags & BLOCK_GUARDED))
+            blocks_add((struct block){start, size, 0});
+        checks_after_alloc(start, size, stack);
+    } else if (kind == KIND_FREE_UNDONE) {
+        blocks_undo_remove(start);
+    } else if (blocks_at(start, &block) && !(block.flags & BLOCK_FREED)) {
+        checks_before_free(start, block.size, stack, site);
+        if (!(block.flags & BLOCK_GUARDED))
+            blocks_remove(block);
+        while (UNLIKELY(SHARED(leaks_are_sought)) && system_wait_a_little(&(uint64_t){0}))
+            ;
+    }
+}
+
+/* Before any other block, so that those of the time before the library could start are known. */
+void heap_start(void)
+{
+    const struct deferred_operations *early = preload_nobody.deferred;
+    if (preload_process.classes & EVENTS_OF_BLOCKS)
+        blocks_open();
+    for (uint32_t i = 0; blocks_are_kept() && early && i < early->count; i++) {
+        if (i == DEFERRED_MOST)
+            blocks_are_missing = true;
+        else
+            follow((enum kind)early->operations[i].kind, (uintptr_t)early->operations[i].block,
+                   early->operations[i].size, 0, 0);
+    }
 }
 
 static void put_deferred(struct preload_thread *thread, struct deferred_operations *deferred)
@@ -106,17 +143,23 @@ static inline __attribute__((always_inline)) void record(enum kind kind, void *b
 {
     if (!block)
         return;
-    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    struct preload_thread *thread = preload_enter(EVENTS_OF_BLOCKS);
+    uint32_t stack = 0;
     if (UNLIKELY(!thread)) {
         defer(kind, block, size, family);
-        return;
+    } else if (PRELOAD_CHECKED && !(preload_process.classes & EVENTS_HEAP)) {
+        stack = kind == KIND_ALLOC ? preload_stack(thread, site) : 0;
+    } else {
+        if (UNLIKELY((thread->deferred && thread->deferred->count) ||
+                     announced_pid != preload_process.pid))
+            catch_up(thread);
+        stack = kind == KIND_FREE_UNDONE ? 0 : preload_stack(thread, site);
+        put(thread, kind, block, size, family, stack);
     }
-    if (UNLIKELY((thread->deferred && thread->deferred->count) ||
-                 announced_pid != preload_process.pid))
-        catch_up(thread);
-    put(thread, kind, block, size, family,
-        kind == KIND_FREE_UNDONE ? 0 : preload_stack(thread, site));
-    preload_leave(thread);
+    if (LIKELY(thread))
+        preload_leave(thread);
+    if (LIKELY(blocks_are_kept()))
+        follow(kind, (uintptr_t)block, size, stack, site);
 }
 
 void heap_record_alloc(void *block, size_t size, enum heap_family family, uintptr_t site)
@@ -137,12 +180,14 @@ void heap_record_undone_free(void *block)
 /* A program with its own malloc() would never come here otherwise. */
 __attribute__((constructor)) static void announce(void)
 {
-    struct preload_thread *thread = preload_enter(EVENTS_HEAP);
+    struct preload_thread *thread = preload_enter(EVENTS_OF_BLOCKS);
     bool follows_all = heap_add_detours(thread != NULL);
     if (!thread)
         return;
-    catch_up(thread);
-    if (!follows_all) {
+    if (preload_process.classes & EVENTS_HEAP)
+        catch_up(thread);
+    blocks_are_missing |= !follows_all;
+    if (!follows_all && preload_process.classes & EVENTS_HEAP) {
         struct event event = preload_event(thread, KIND_HEAP_DOUBT);
         event.as.heap_doubt.flags = doubts = HEAP_OTHER_CALLS;
         preload_put(thread, &event);

@@ -6,6 +6,8 @@
 
 #pragma GCC visibility push(hidden)
 
+struct object;
+
 /* Allocators are built on one another: only the outermost call is recorded. */
 enum heap_nesting {
     NESTING_NONE,
@@ -16,12 +18,24 @@ enum heap_nesting {
 
 /* As PRELOAD_REAL(), for the functions whose symbols heap_detours.c may have changed. */
 void *heap_find_once(void **found, const char *name);
+/* The same, past the guards of `-e accesses` too. */
+void *heap_find_unguarded(void **found, const char *name);
 #define HEAP_REAL_NAMED(type, name) PRELOAD_REAL_BY(heap_find_once, type, name)
 #define HEAP_REAL(function) HEAP_REAL_NAMED(__typeof__(&function), #function)
 
 /* Call it once, as the program starts. False if the program can reach its allocator in a way that
  * is not recorded. */
 bool heap_add_detours(bool records);
+
+/* The first object after the library that defines malloc(); or NULL. */
+const struct object *heap_allocator(void);
+/* Whether that is the C library. */
+bool heap_allocator_is_libc(void);
+
+/* leaks.c: reports the blocks that are lost. The caller's stack is in use from `sp` up. */
+void leaks_seek(uintptr_t sp);
+/* Meanwhile, no block may be given back to the allocator. */
+extern uint32_t leaks_are_sought;
 
 struct preload_thread *heap_meet_thread(void);
 
@@ -53,7 +67,7 @@ void heap_record_undone_free(void *block);
 /* The rest of a wrapper that returns a new block. */
 #define RETURN_RECORDED(call, size)                                        \
     do {                                                                   \
-        if (preload_ignores(EVENTS_HEAP))                                  \
+        if (preload_ignores(EVENTS_OF_BLOCKS))                             \
             return call;                                                   \
         struct preload_thread *thread = heap_thread();                     \
         enum heap_nesting outer = heap_nest(thread, NESTING_INSIDE);       \
@@ -77,19 +91,19 @@ void heap_record_undone_free(void *block);
     } while (0)
 
 /* And of one that moves the block `old`. */
-#define RETURN_MOVED(call, old, size)                                    \
-    do {                                                                 \
-        if (preload_ignores(EVENTS_HEAP) || heap_thread()->heap_nesting) \
-            return call;                                                 \
-        heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());            \
-        struct preload_thread *thread = heap_thread();                   \
-        thread->heap_nesting = NESTING_INSIDE;                           \
-        void *block = call;                                              \
-        thread->heap_nesting = NESTING_NONE;                             \
-        if (!block && (size))                                            \
-            heap_record_undone_free(old);                                \
-        heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE());   \
-        return block;                                                    \
+#define RETURN_MOVED(call, old, size)                                         \
+    do {                                                                      \
+        if (preload_ignores(EVENTS_OF_BLOCKS) || heap_thread()->heap_nesting) \
+            return call;                                                      \
+        heap_record_free(old, FAMILY_MALLOC, PRELOAD_SITE());                 \
+        struct preload_thread *thread = heap_thread();                        \
+        thread->heap_nesting = NESTING_INSIDE;                                \
+        void *block = call;                                                   \
+        thread->heap_nesting = NESTING_NONE;                                  \
+        if (!block && (size))                                                 \
+            heap_record_undone_free(old);                                     \
+        heap_record_alloc(block, size, FAMILY_MALLOC, PRELOAD_SITE());        \
+        return block;                                                         \
     } while (0)
 
 /* HEAP_OWN_MALLOC and HEAP_OWN_NEW. */

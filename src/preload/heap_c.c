@@ -40,7 +40,7 @@ PRELOAD_EXPORT void *pvalloc(size_t size)
 
 PRELOAD_EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 {
-    if (preload_ignores(EVENTS_HEAP))
+    if (preload_ignores(EVENTS_OF_BLOCKS))
         return HEAP_REAL(posix_memalign)(block, alignment, size);
     struct preload_thread *thread = heap_thread();
     enum heap_nesting outer = heap_nest(thread, NESTING_INSIDE);
@@ -53,7 +53,7 @@ PRELOAD_EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 
 PRELOAD_EXPORT void free(void *block)
 {
-    if (preload_ignores(EVENTS_HEAP))
+    if (preload_ignores(EVENTS_OF_BLOCKS))
         HEAP_REAL(free)(block);
     else
         FREE_RECORDED(HEAP_REAL(free)(block), block, FAMILY_MALLOC);

@@ -4,7 +4,7 @@
 /* A program that defines some of the operators may pair them with the others in its own way. */
 static inline bool is_left_alone(void)
 {
-    return preload_ignores(EVENTS_HEAP) || heap_own_allocators();
+    return preload_ignores(EVENTS_OF_BLOCKS) || heap_own_allocators();
 }
 
 #define OPERATOR_NEW(function, symbol, family, parameters, arguments)                \

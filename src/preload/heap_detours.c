@@ -6,6 +6,7 @@
  * Those cannot be exported, since programs ask for them to find out whether they have jemalloc. */
 #include "preload/heap.h"
 
+#include "preload/checks.h"
 #include "preload/internal.h"
 
 #include <string.h>
@@ -33,12 +34,18 @@ static const struct detour *detour_named(const char *name)
     return NULL;
 }
 
-void *heap_find_once(void **found, const char *name)
+void *heap_find_unguarded(void **found, const char *name)
 {
     const struct detour *detour = detour_named(name);
     if (detour)
         return SHARED(*found) = detour->original;
     return preload_find_once(found, name);
+}
+
+void *heap_find_once(void **found, const char *name)
+{
+    void *guarded = checks_allocator(name);
+    return guarded ? SHARED(*found) = guarded : heap_find_unguarded(found, name);
 }
 
 /* The first object after the library that defines `name`, and its symbol; or NULL. */
@@ -49,6 +56,17 @@ static const struct object *definer_of(const char *name, const ElfW(Sym) * *symb
         if ((*symbol = find_symbol(object, name)))
             return object;
     return NULL;
+}
+
+const struct object *heap_allocator(void)
+{
+    const ElfW(Sym) *unused = NULL;
+    return definer_of("malloc", &unused);
+}
+
+bool heap_allocator_is_libc(void)
+{
+    return heap_allocator() && find_symbol(heap_allocator(), "getpagesize");
 }
 
 /* Has whoever looks `name` up from now on find `ours`. False if that could not be done. */
@@ -161,6 +179,12 @@ static bool is_operator(const char *name)
     return strncmp(name, "_Z", 2) == 0;
 }
 
+/* The checkers wrap some of its functions, which only sound like an allocator's. */
+static bool is_of_glib(const char *name)
+{
+    return strncmp(name, "g_", 2) == 0;
+}
+
 /*
  * In a C program, each C++ plug-in would find its own operators, and can be unloaded with them.
  * Ours would come first and could not tell whose to call, so there they withdraw: every loader
@@ -185,23 +209,21 @@ static void withdraw_operators(const struct object *ours)
 bool heap_add_detours(bool records)
 {
     const struct object *ours = objects_ours();
-    const ElfW(Sym) *unused = NULL;
     const char *name;
     if (!find_past_ours("_Znw" MANGLED_SIZE))
         withdraw_operators(ours);
-    const struct object *allocator = records ? definer_of("malloc", &unused) : NULL;
+    const struct object *allocator = records ? heap_allocator() : NULL;
     if (!allocator || heap_own_allocators() & HEAP_OWN_MALLOC)
         return true;
     /* Only glibc has RTLD_DEEPBIND. Where the change is refused, such a plug-in is still unlikely.
      */
     if (find_past_ours("gnu_get_libc_version"))
         EACH_OWN_SYMBOL (ours, symbol, name)
-            if (symbol->st_value &&
+            if (symbol->st_value && !is_of_glib(name) &&
                 (is_operator(name) ? !heap_own_allocators()
                                    : may_move_blocks(name) || contains(name, "memalign")))
                 add_detour(name, (void *)(ours->bias + symbol->st_value));
     /* The C library and the sanitizers export much that only sounds like an allocator's. */
-    return find_symbol(allocator, "getpagesize") ||
-           find_symbol(allocator, "__sanitizer_get_allocated_size") ||
+    return heap_allocator_is_libc() || find_symbol(allocator, "__sanitizer_get_allocated_size") ||
            follow_other_allocator(allocator);
 }

@@ -89,6 +89,17 @@ struct code_mapping {
 /* Finds the executable mapping of a file that has `address`. */
 bool maps_find_code(uintptr_t address, struct code_mapping *code);
 
+/* Gives `take` each mapping, with its "rw-p" and a number for its file or 0, until that returns
+ * false. `path` starts with a NUL if there is none. False if they could not be read. */
+bool maps_each(bool (*take)(void *context, const struct code_mapping *mapping, const char access[4],
+                            uint32_t file),
+               void *context);
+
+/* heap.c */
+
+/* The area has been attached, and there is still one thread. */
+void heap_start(void);
+
 /* find.c */
 
 /* The first definition in what the program started with: its own, ours, the vDSO's or libc's. */

@@ -46,11 +46,28 @@ static bool next_line(struct reader *reader, struct code_mapping *line, char acc
         *file = *file * 0x9e3779b1U + (uint32_t)next_number(reader);
     size_t length = 0;
     int byte;
+    *line->path = '\0';
     while ((byte = next_byte(reader)) >= 0 && byte != '\n')
         if ((length || byte != ' ') && length++ < CODE_PATH_MOST)
             line->path[length - 1] = (char)byte;
     line->path_length = length && length <= CODE_PATH_MOST && *line->path == '/' ? length : 0;
     return byte >= 0;
+}
+
+bool maps_each(bool (*take)(void *context, const struct code_mapping *mapping, const char access[4],
+                            uint32_t file),
+               void *context)
+{
+    struct reader reader = {.fd = system_open_to_read("/proc/self/maps")};
+    struct code_mapping mapping;
+    char access[5];
+    uint32_t file;
+    if (reader.fd < 0)
+        return false;
+    while (next_line(&reader, &mapping, access, &file) && take(context, &mapping, access, file))
+        ;
+    system_call(CALL_CLOSE, reader.fd, 0, 0);
+    return true;
 }
 
 bool maps_find_code(uintptr_t address, struct code_mapping *code)

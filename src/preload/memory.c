@@ -2,19 +2,45 @@
 
 #define LINE_BYTES 64
 #define BLOCK_BYTES 8192
+#define SMALL_MOST (BLOCK_BYTES / 3)
+
+struct mapping {
+    void *start;
+    size_t size;
+    struct mapping *older;
+};
 
 /* Small things are cut from the newest of these. */
 union block {
-    uint32_t used;
+    struct {
+        uint32_t used;
+        struct mapping mapping;
+    };
     char bytes[BLOCK_BYTES];
 };
 
 static union block *newest;
+static struct mapping *mappings;
 
-void *memory_take(size_t size)
+static void note_mapping(struct mapping *mapping, void *start, size_t size)
 {
-    if (size > BLOCK_BYTES / 3)
-        return system_map_private(size);
+    if (!mapping)
+        return;
+    mapping->start = start;
+    mapping->size = size;
+    do
+        mapping->older = SHARED(mappings);
+    while (!shared_replace_pointer(&mappings, mapping->older, mapping));
+}
+
+void memory_each(void (*take)(uintptr_t start, size_t size))
+{
+    for (const struct mapping *each = SHARED(mappings); each; each = each->older)
+        take((uintptr_t)each->start, each->size);
+}
+
+static void *take_small(size_t size)
+{
     uint32_t rounded = ((uint32_t)size + LINE_BYTES - 1) & -(uint32_t)LINE_BYTES;
     for (;;) {
         union block *block = SHARED(newest);
@@ -27,16 +53,27 @@ void *memory_take(size_t size)
         union block *fresh = system_map_private(BLOCK_BYTES);
         if (!fresh)
             return NULL;
-        if (!shared_replace_pointer(&newest, block, fresh))
+        if (shared_replace_pointer(&newest, block, fresh))
+            note_mapping(&fresh->mapping, fresh, BLOCK_BYTES);
+        else
             system_unmap(fresh, BLOCK_BYTES);
     }
+}
+
+void *memory_take(size_t size)
+{
+    void *taken = NULL;
+    return memory_take_once(&taken, size);
 }
 
 void *memory_take_once(void *place, size_t size)
 {
     void *volatile *kept = place;
-    void *fresh = *kept ? NULL : memory_take(size);
-    if (fresh && !shared_replace_pointer(place, NULL, fresh) && size > BLOCK_BYTES / 3)
+    void *fresh = *kept ? NULL : size > SMALL_MOST ? system_map_private(size) : take_small(size);
+    const bool is_first = fresh && shared_replace_pointer(place, NULL, fresh);
+    if (is_first && size > SMALL_MOST)
+        note_mapping(take_small(sizeof(struct mapping)), fresh, size);
+    else if (fresh && size > SMALL_MOST)
         system_unmap(fresh, size);
     return *kept;
 }

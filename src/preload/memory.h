@@ -16,6 +16,9 @@ void *memory_take(size_t size);
 /* The same, kept in `*place`, where the first thread to ask puts it for all. */
 void *memory_take_once(void *place, size_t size);
 
+/* Gives `take` each mapping that those have made. */
+void memory_each(void (*take)(uintptr_t start, size_t size));
+
 #define SHELF_FIRST_ITEMS 4
 #define SHELF_PARTS 14
 #define SHELF_MOST_ITEMS (SHELF_FIRST_ITEMS * ((1 << SHELF_PARTS) - 1))

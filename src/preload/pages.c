@@ -35,7 +35,7 @@ struct page *page_take(const struct preload_thread *thread, enum page_use use)
  * asks for the others wants every one. */
 static struct page *take_in_exchange(struct area *area)
 {
-    bool may_wait = SHARED(area->classes) & (EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS);
+    bool may_wait = SHARED(area->classes) & ~(unsigned)EVENTS_WAITS;
     for (uint64_t until_ns = 0; !SHARED(area->shortage) && SHARED(area->classes);) {
         struct page *page = area_take_page(SHARED(area->page_limit));
         if (page)

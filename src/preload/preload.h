@@ -80,6 +80,7 @@ struct preload_thread {
     struct lock_tally spare_tally; /* for when there is no page to be had */
 
     struct open_calls *calls;
+    struct checker *checker; /* only in the checkers' library */
     struct deferred_operations *deferred;
     struct stack_memos *memos;
     uint32_t walks;
@@ -94,6 +95,14 @@ struct preload_thread {
     uintptr_t handle; /* its pthread_t */
     void *start, *argument;
 } __attribute__((aligned(64)));
+
+/* The classes for which the library follows every block of the heap. */
+#define EVENTS_OF_BLOCKS (EVENTS_HEAP | PRELOAD_CHECKED)
+#ifdef PRELOAD_CHECKS
+#define PRELOAD_CHECKED EVENTS_CHECKS
+#else
+#define PRELOAD_CHECKED 0
+#endif
 
 /* In `classes`, beside the enum event_class bits. */
 #define PRELOAD_STARTED (1U << 31)

@@ -3,6 +3,7 @@
  * A call that could block is tried first, so only real waits cost a stack and two records. Times
  * and attributes pass through untouched, as words, so their types need not be known: that is why
  * libc's headers are not included, and how one build serves 32-bit and 64-bit time_t. */
+#include "preload/checks.h"
 #include "preload/locks.h"
 
 #include <errno.h>
@@ -334,8 +335,8 @@ static int join(struct lock_use use, struct call call)
     return result;
 }
 
-/* The table. A row has the name, how many arguments follow the lock, the lock's type, flags, and
- * what to do with `use` and `call`. */
+/* The table. A row has the name, how many arguments follow the lock, the lock's type, flags, its
+ * enum lock_role, and what to do with `use` and `call`. */
 
 #define PARAMETERS_0 void *lock
 #define PARAMETERS_1 void *lock, long a
@@ -346,97 +347,104 @@ static int join(struct lock_use use, struct call call)
 #define ARGUMENTS_2 a, b, 0
 #define ARGUMENTS_3 a, b, c
 
-#define INTERPOSE(name, is_c11, count, type, flags, action)         \
-    PRELOAD_EXPORT int name(PARAMETERS_##count)                     \
-    {                                                               \
-        struct lock_use use = {lock, PRELOAD_SITE(), type, flags};  \
-        struct call call = {REAL(name), ARGUMENTS_##count, is_c11}; \
-        return action;                                              \
+#define INTERPOSE(name, is_c11, count, type, flags, role, action)                                  \
+    PRELOAD_EXPORT int name(PARAMETERS_##count)                                                    \
+    {                                                                                              \
+        struct lock_use use = {lock, PRELOAD_SITE(), type, flags};                                 \
+        struct call call = {REAL(name), ARGUMENTS_##count, is_c11};                                \
+        const struct lock_call checked = {ORDERS_##role == ORDERS_WAITING ? (void *)call.a : lock, \
+                                          use.site, type, ORDERS_##role};                          \
+        checks_before_lock(checked);                                                               \
+        const int result = action;                                                                 \
+        checks_after_lock(checked, means_taken(outcome(call, result)));                            \
+        return result;                                                                             \
     }
-#define POSIX(name, count, type, flags, action) INTERPOSE(name, false, count, type, flags, action)
-#define C11(name, count, type, flags, action) INTERPOSE(name, true, count, type, flags, action)
+#define POSIX(name, ...) INTERPOSE(name, false, __VA_ARGS__)
+#define C11(name, ...) INTERPOSE(name, true, __VA_ARGS__)
 
 /* A call with a time limit, and on 32-bit CPUs its twins for a 64-bit time_t in glibc and musl. */
 #if __SIZEOF_LONG__ == 4
-#define TIMED(family, name, count, type, action)              \
-    family(name, count, type, LOCK_TIMED, action)             \
-        family(__##name##64, count, type, LOCK_TIMED, action) \
-            family(__##name##_time64, count, type, LOCK_TIMED, action)
+#define TIMED(family, name, count, type, ...)                      \
+    family(name, count, type, LOCK_TIMED, __VA_ARGS__)             \
+        family(__##name##64, count, type, LOCK_TIMED, __VA_ARGS__) \
+            family(__##name##_time64, count, type, LOCK_TIMED, __VA_ARGS__)
 #else
-#define TIMED(family, name, count, type, action) family(name, count, type, LOCK_TIMED, action)
+#define TIMED(family, name, count, type, ...) family(name, count, type, LOCK_TIMED, __VA_ARGS__)
 #endif
 
 /* Trying first would hide that the call refuses a clock other than REALTIME or MONOTONIC. */
 #define ON_CLOCK(action) ((unsigned)a > 1 ? make_call(call, lock) : (action))
 
 /* clang-format off */
-POSIX(pthread_mutex_init, 1, LOCK_MUTEX, 0, create(use, call))
-POSIX(pthread_mutex_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, true))
-POSIX(pthread_mutex_lock, 0, LOCK_MUTEX, 0, take(use, call, TRY(pthread_mutex_trylock)))
-POSIX(pthread_mutex_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
-POSIX(pthread_mutex_unlock, 0, LOCK_MUTEX, 0, release(use, call))
-TIMED(POSIX, pthread_mutex_timedlock, 1, LOCK_MUTEX,
+POSIX(pthread_mutex_init, 1, LOCK_MUTEX, 0, NOTHING, create(use, call))
+POSIX(pthread_mutex_destroy, 0, LOCK_MUTEX, 0, NOTHING, destroy(use, call, true))
+POSIX(pthread_mutex_lock, 0, LOCK_MUTEX, 0, TAKING, take(use, call, TRY(pthread_mutex_trylock)))
+POSIX(pthread_mutex_trylock, 0, LOCK_MUTEX, LOCK_TRIED, TAKING, try_to_take(use, call))
+POSIX(pthread_mutex_unlock, 0, LOCK_MUTEX, 0, GIVING, release(use, call))
+TIMED(POSIX, pthread_mutex_timedlock, 1, LOCK_MUTEX, TAKING,
       take_any(use, call, TRY(pthread_mutex_trylock)))
-TIMED(POSIX, pthread_mutex_clocklock, 2, LOCK_MUTEX,
+TIMED(POSIX, pthread_mutex_clocklock, 2, LOCK_MUTEX, TAKING,
       ON_CLOCK(take_any(use, call, TRY(pthread_mutex_trylock))))
 
-POSIX(pthread_rwlock_init, 1, LOCK_WRITE, 0, create(use, call))
-POSIX(pthread_rwlock_destroy, 0, LOCK_WRITE, 0, destroy(use, call, true))
-POSIX(pthread_rwlock_rdlock, 0, LOCK_READ, 0, take_any(use, call, TRY(pthread_rwlock_tryrdlock)))
-POSIX(pthread_rwlock_wrlock, 0, LOCK_WRITE, 0, take_any(use, call, TRY(pthread_rwlock_trywrlock)))
-POSIX(pthread_rwlock_tryrdlock, 0, LOCK_READ, LOCK_TRIED, try_to_take(use, call))
-POSIX(pthread_rwlock_trywrlock, 0, LOCK_WRITE, LOCK_TRIED, try_to_take(use, call))
-POSIX(pthread_rwlock_unlock, 0, LOCK_WRITE, 0, release_any(use, call))
-TIMED(POSIX, pthread_rwlock_timedrdlock, 1, LOCK_READ,
+POSIX(pthread_rwlock_init, 1, LOCK_WRITE, 0, NOTHING, create(use, call))
+POSIX(pthread_rwlock_destroy, 0, LOCK_WRITE, 0, NOTHING, destroy(use, call, true))
+POSIX(pthread_rwlock_rdlock, 0, LOCK_READ, 0, TAKING,
       take_any(use, call, TRY(pthread_rwlock_tryrdlock)))
-TIMED(POSIX, pthread_rwlock_timedwrlock, 1, LOCK_WRITE,
+POSIX(pthread_rwlock_wrlock, 0, LOCK_WRITE, 0, TAKING,
       take_any(use, call, TRY(pthread_rwlock_trywrlock)))
-TIMED(POSIX, pthread_rwlock_clockrdlock, 2, LOCK_READ,
+POSIX(pthread_rwlock_tryrdlock, 0, LOCK_READ, LOCK_TRIED, TAKING, try_to_take(use, call))
+POSIX(pthread_rwlock_trywrlock, 0, LOCK_WRITE, LOCK_TRIED, TAKING, try_to_take(use, call))
+POSIX(pthread_rwlock_unlock, 0, LOCK_WRITE, 0, GIVING, release_any(use, call))
+TIMED(POSIX, pthread_rwlock_timedrdlock, 1, LOCK_READ, TAKING,
+      take_any(use, call, TRY(pthread_rwlock_tryrdlock)))
+TIMED(POSIX, pthread_rwlock_timedwrlock, 1, LOCK_WRITE, TAKING,
+      take_any(use, call, TRY(pthread_rwlock_trywrlock)))
+TIMED(POSIX, pthread_rwlock_clockrdlock, 2, LOCK_READ, TAKING,
       ON_CLOCK(take_any(use, call, TRY(pthread_rwlock_tryrdlock))))
-TIMED(POSIX, pthread_rwlock_clockwrlock, 2, LOCK_WRITE,
+TIMED(POSIX, pthread_rwlock_clockwrlock, 2, LOCK_WRITE, TAKING,
       ON_CLOCK(take_any(use, call, TRY(pthread_rwlock_trywrlock))))
 
-POSIX(pthread_spin_init, 1, LOCK_SPIN, 0, create(use, call))
-POSIX(pthread_spin_destroy, 0, LOCK_SPIN, 0, destroy(use, call, true))
-POSIX(pthread_spin_lock, 0, LOCK_SPIN, 0, take_any(use, call, TRY(pthread_spin_trylock)))
-POSIX(pthread_spin_trylock, 0, LOCK_SPIN, LOCK_TRIED, try_to_take(use, call))
-POSIX(pthread_spin_unlock, 0, LOCK_SPIN, 0, release_any(use, call))
+POSIX(pthread_spin_init, 1, LOCK_SPIN, 0, NOTHING, create(use, call))
+POSIX(pthread_spin_destroy, 0, LOCK_SPIN, 0, NOTHING, destroy(use, call, true))
+POSIX(pthread_spin_lock, 0, LOCK_SPIN, 0, TAKING, take_any(use, call, TRY(pthread_spin_trylock)))
+POSIX(pthread_spin_trylock, 0, LOCK_SPIN, LOCK_TRIED, TAKING, try_to_take(use, call))
+POSIX(pthread_spin_unlock, 0, LOCK_SPIN, 0, GIVING, release_any(use, call))
 
-POSIX(pthread_cond_init, 1, LOCK_CONDITION, 0, create(use, call))
-POSIX(pthread_cond_destroy, 0, LOCK_CONDITION, 0, destroy(use, call, true))
-POSIX(pthread_cond_signal, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
-POSIX(pthread_cond_broadcast, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
-POSIX(pthread_cond_wait, 1, LOCK_CONDITION, 0, await_condition(use, call))
-TIMED(POSIX, pthread_cond_timedwait, 2, LOCK_CONDITION, await_condition(use, call))
-TIMED(POSIX, pthread_cond_clockwait, 3, LOCK_CONDITION, await_condition(use, call))
+POSIX(pthread_cond_init, 1, LOCK_CONDITION, 0, NOTHING, create(use, call))
+POSIX(pthread_cond_destroy, 0, LOCK_CONDITION, 0, NOTHING, destroy(use, call, true))
+POSIX(pthread_cond_signal, 0, LOCK_CONDITION, 0, NOTHING, signal_waiters(use, call))
+POSIX(pthread_cond_broadcast, 0, LOCK_CONDITION, 0, NOTHING, signal_waiters(use, call))
+POSIX(pthread_cond_wait, 1, LOCK_CONDITION, 0, WAITING, await_condition(use, call))
+TIMED(POSIX, pthread_cond_timedwait, 2, LOCK_CONDITION, WAITING, await_condition(use, call))
+TIMED(POSIX, pthread_cond_clockwait, 3, LOCK_CONDITION, WAITING, await_condition(use, call))
 
-POSIX(sem_init, 2, LOCK_SEMAPHORE, 0, create(use, call))
-POSIX(sem_destroy, 0, LOCK_SEMAPHORE, 0, destroy(use, call, true))
-POSIX(sem_post, 0, LOCK_SEMAPHORE, 0, signal_waiters(use, call))
-POSIX(sem_wait, 0, LOCK_SEMAPHORE, 0, await_semaphore(use, call))
-POSIX(sem_trywait, 0, LOCK_SEMAPHORE, LOCK_TRIED, try_semaphore(use, call))
-TIMED(POSIX, sem_timedwait, 1, LOCK_SEMAPHORE, await_semaphore(use, call))
-TIMED(POSIX, sem_clockwait, 2, LOCK_SEMAPHORE, ON_CLOCK(await_semaphore(use, call)))
+POSIX(sem_init, 2, LOCK_SEMAPHORE, 0, NOTHING, create(use, call))
+POSIX(sem_destroy, 0, LOCK_SEMAPHORE, 0, NOTHING, destroy(use, call, true))
+POSIX(sem_post, 0, LOCK_SEMAPHORE, 0, GIVING, signal_waiters(use, call))
+POSIX(sem_wait, 0, LOCK_SEMAPHORE, 0, TAKING, await_semaphore(use, call))
+POSIX(sem_trywait, 0, LOCK_SEMAPHORE, LOCK_TRIED, TAKING, try_semaphore(use, call))
+TIMED(POSIX, sem_timedwait, 1, LOCK_SEMAPHORE, TAKING, await_semaphore(use, call))
+TIMED(POSIX, sem_clockwait, 2, LOCK_SEMAPHORE, TAKING, ON_CLOCK(await_semaphore(use, call)))
 
-POSIX(pthread_barrier_init, 2, LOCK_BARRIER, 0, create(use, call))
-POSIX(pthread_barrier_destroy, 0, LOCK_BARRIER, 0, destroy(use, call, true))
-POSIX(pthread_barrier_wait, 0, LOCK_BARRIER, 0, await_barrier(use, call))
+POSIX(pthread_barrier_init, 2, LOCK_BARRIER, 0, NOTHING, create(use, call))
+POSIX(pthread_barrier_destroy, 0, LOCK_BARRIER, 0, NOTHING, destroy(use, call, true))
+POSIX(pthread_barrier_wait, 0, LOCK_BARRIER, 0, MEETING, await_barrier(use, call))
 
-POSIX(pthread_join, 1, LOCK_JOIN, 0, join(use, call))
-TIMED(POSIX, pthread_timedjoin_np, 2, LOCK_JOIN, join(use, call))
-TIMED(POSIX, pthread_clockjoin_np, 3, LOCK_JOIN, join(use, call))
+POSIX(pthread_join, 1, LOCK_JOIN, 0, TAKING, join(use, call))
+TIMED(POSIX, pthread_timedjoin_np, 2, LOCK_JOIN, TAKING, join(use, call))
+TIMED(POSIX, pthread_clockjoin_np, 3, LOCK_JOIN, TAKING, join(use, call))
 
-C11(mtx_init, 1, LOCK_MUTEX, 0, create(use, call))
-C11(mtx_destroy, 0, LOCK_MUTEX, 0, destroy(use, call, false))
-C11(mtx_lock, 0, LOCK_MUTEX, 0, take_any(use, call, TRY(mtx_trylock)))
-C11(mtx_trylock, 0, LOCK_MUTEX, LOCK_TRIED, try_to_take(use, call))
-C11(mtx_unlock, 0, LOCK_MUTEX, 0, release_any(use, call))
-TIMED(C11, mtx_timedlock, 1, LOCK_MUTEX, take_any(use, call, TRY(mtx_trylock)))
-C11(cnd_init, 0, LOCK_CONDITION, 0, create(use, call))
-C11(cnd_destroy, 0, LOCK_CONDITION, 0, destroy(use, call, false))
-C11(cnd_signal, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
-C11(cnd_broadcast, 0, LOCK_CONDITION, 0, signal_waiters(use, call))
-C11(cnd_wait, 1, LOCK_CONDITION, 0, await_condition(use, call))
-TIMED(C11, cnd_timedwait, 2, LOCK_CONDITION, await_condition(use, call))
-C11(thrd_join, 1, LOCK_JOIN, 0, join(use, call))
+C11(mtx_init, 1, LOCK_MUTEX, 0, NOTHING, create(use, call))
+C11(mtx_destroy, 0, LOCK_MUTEX, 0, NOTHING, destroy(use, call, false))
+C11(mtx_lock, 0, LOCK_MUTEX, 0, TAKING, take_any(use, call, TRY(mtx_trylock)))
+C11(mtx_trylock, 0, LOCK_MUTEX, LOCK_TRIED, TAKING, try_to_take(use, call))
+C11(mtx_unlock, 0, LOCK_MUTEX, 0, GIVING, release_any(use, call))
+TIMED(C11, mtx_timedlock, 1, LOCK_MUTEX, TAKING, take_any(use, call, TRY(mtx_trylock)))
+C11(cnd_init, 0, LOCK_CONDITION, 0, NOTHING, create(use, call))
+C11(cnd_destroy, 0, LOCK_CONDITION, 0, NOTHING, destroy(use, call, false))
+C11(cnd_signal, 0, LOCK_CONDITION, 0, NOTHING, signal_waiters(use, call))
+C11(cnd_broadcast, 0, LOCK_CONDITION, 0, NOTHING, signal_waiters(use, call))
+C11(cnd_wait, 1, LOCK_CONDITION, 0, WAITING, await_condition(use, call))
+TIMED(C11, cnd_timedwait, 2, LOCK_CONDITION, WAITING, await_condition(use, call))
+C11(thrd_join, 1, LOCK_JOIN, 0, TAKING, join(use, call))
 /* clang-format on */

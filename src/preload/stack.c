@@ -307,7 +307,7 @@ static uint32_t walk_from(struct walk *walk, const struct unwind_start *start, u
 {
     walk->own_epoch = SHARED(preload_process.own_epoch);
     walk->rule_bits =
-        preload_process.classes & EVENTS_HEAP ? RULE_BITS_FOR_HEAP : RULE_BITS_FOR_WAITS;
+        preload_process.classes & EVENTS_OF_BLOCKS ? RULE_BITS_FOR_HEAP : RULE_BITS_FOR_WAITS;
     walk->encoded_end = walk->encoded;
     walk->start_sp = walk->bases[BASE_SP] = start->sp;
     for (unsigned i = 0; i < FRAME_POINTERS; i++) {
@@ -350,7 +350,7 @@ static __attribute__((noinline)) uint32_t walk_plainly(struct preload_thread *th
     struct walk walk = {.thread = thread, .epoch = epoch, .encoded = frames->encoded};
     uint32_t id = walk_from(&walk, start, site, &is_lasting);
     shared_publish(&frames->is_in_use, 0);
-    if (preload_process.classes & EVENTS_HEAP && ++thread->walks == WALKS_BEFORE_MEMOS)
+    if (preload_process.classes & EVENTS_OF_BLOCKS && ++thread->walks == WALKS_BEFORE_MEMOS)
         thread->memos = memory_take(sizeof *thread->memos);
     return id;
 }

@@ -1,6 +1,8 @@
 /* Starting in a program, and again in a forked child.
  *
  * The first interposed call does it, since that can come before any constructor. */
+#include "preload/checks.h"
+#include "preload/heap.h"
 #include "preload/internal.h"
 
 #include <errno.h>
@@ -34,7 +36,9 @@ static void after_fork(void)
 static void after_fork_in_child(void)
 {
     preload_switch.classes = 0;
+    leaks_are_sought = 0;
     after_fork();
+    checks_after_fork();
 }
 
 static void follow_forks(void)
@@ -70,6 +74,8 @@ static bool start_program(void)
     system_find_clock();
     preload_process.has_linuxthreads = has_linuxthreads();
     locks_learn_layout();
+    heap_start();
+    checks_start();
     follow_forks();
     return true;
 }
@@ -129,9 +135,24 @@ struct preload_thread *preload_enter_slowly(unsigned classes)
     return preload_own_thread() ? preload_enter(classes) : threads_adopt_caller(0);
 }
 
+/* The search for leaks starts at this frame, which has the registers of those that called exit().
+ */
+static __attribute__((noinline)) void end_with_program(void *unused)
+{
+    volatile uintptr_t lowest = (uintptr_t)unused;
+    __builtin_unwind_init();
+    checks_exit();
+    leaks_seek((uintptr_t)&lowest);
+    lowest = 0;
+}
+
 /* Before the program can change its environment or close the descriptor. */
 __attribute__((constructor)) static void start_with_program(void)
 {
     preload_enter_slowly(0);
     environment_restore();
+    /* Being the first, it runs after the program's own handlers, and with glibc its destructors. */
+    if (preload_process.classes & EVENTS_OF_BLOCKS)
+        PRELOAD_REAL_NAMED(int (*)(void (*)(void *), void *, void *), "__cxa_atexit")
+    (end_with_program, NULL, NULL);
 }

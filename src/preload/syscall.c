@@ -2,6 +2,7 @@
  *
  * GLib's and Qt's mutexes, std::future and Rust's locks all wait on futexes in this way. Nothing is
  * known of such a lock but its address: only who waited on it, and who woke them. */
+#include "preload/checks.h"
 #include "preload/locks.h"
 
 #include <sys/syscall.h>
@@ -70,6 +71,18 @@ static long call_futex(uintptr_t site, PARAMETERS)
     return result;
 }
 
+/* Whoever comes back from a wait on a futex comes after those that have woken it. */
+static long order_futex(uintptr_t site, PARAMETERS)
+{
+    const bool waits_on_it = 1U << (b & FUTEX_OPERATION_BITS) & OPERATIONS_THAT_WAIT;
+    const struct lock_call call = {(void *)a, site, LOCK_FUTEX,
+                                   waits_on_it ? ORDERS_TAKING : ORDERS_GIVING};
+    checks_before_lock(call);
+    const long result = call_futex(site, number, a, b, c, d, e, f, g);
+    checks_after_lock(call, true);
+    return result;
+}
+
 static long call_that_limits(PARAMETERS)
 {
     uint32_t newly_forbidden = number == SYS_prctl
@@ -85,7 +98,7 @@ PRELOAD_EXPORT long own_syscall(PARAMETERS) __asm__("syscall");
 long own_syscall(PARAMETERS)
 {
     if (number == SYS_futex || number == SYSCALL_FUTEX_TIME64)
-        return call_futex(PRELOAD_SITE(), number, a, b, c, d, e, f, g);
+        return order_futex(PRELOAD_SITE(), number, a, b, c, d, e, f, g);
     if (number == SYS_prctl || number == SYS_seccomp)
         return call_that_limits(number, a, b, c, d, e, f, g);
     return CALL_REAL();

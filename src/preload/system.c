@@ -87,6 +87,9 @@ const struct system_form system_forms[CALL_COUNT] = {
     [CALL_MAP_NEAR] = {SYSCALL_MMAP, {ANY, ANY, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1}},
     [CALL_SEEK] = {SYS_lseek, {ANY, ANY}},
     [CALL_FLUSH_CODE] = {SYSCALL_FLUSH_CODE, {ANY, ANY, ANY}},
+    [CALL_PIPE] = {SYS_pipe2, {ANY, ANY}},
+    [CALL_WRITE] = {SYS_write, {ANY, ANY, ANY}},
+    [CALL_MINCORE] = {SYS_mincore, {ANY, ANY, ANY}},
 };
 
 uint32_t system_forbidden;

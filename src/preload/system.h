@@ -41,6 +41,9 @@ enum system_call {
     CALL_MAP_NEAR,
     CALL_SEEK,
     CALL_FLUSH_CODE, /* only on ARM, MIPS and RISC-V */
+    CALL_PIPE,
+    CALL_WRITE,
+    CALL_MINCORE,
     CALL_COUNT,
     /* No system call, but a program can forbid it in the same way: reading the CPU's counter. */
     CALL_COUNTER = CALL_COUNT,

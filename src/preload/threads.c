@@ -1,4 +1,5 @@
 /* The library's list of threads, and following each from its creation to its end. */
+#include "preload/checks.h"
 #include "preload/internal.h"
 
 #include <errno.h>
@@ -242,6 +243,7 @@ static void on_thread_end(void *round)
     if (!thread)
         return;
     locks_thread_ends(thread);
+    checks_thread_ends(thread);
     threads_put_name(thread);
     struct event event = preload_event(thread, KIND_THREAD_EXIT);
     preload_put_watched(thread, &event);
@@ -323,6 +325,7 @@ static bool begin(struct preload_thread *thread, unsigned page_flags)
     }
     put_life(thread, thread->handle, LOCK_CREATED);
     locks_report_counts(thread); /* those that the last thread made as it was ending */
+    checks_thread_begins(thread, page_flags);
     watch_for_end();
     return true;
 }
@@ -386,7 +389,7 @@ static int run_c11_thread(void *thread)
 }
 
 /* NULL if the new thread is not to be recorded from its start. */
-static struct preload_thread *prepare_child(void *start, void *argument)
+static struct preload_thread *prepare_child(const void *attributes, void *start, void *argument)
 {
     if (SHARED(real_pthread_self) == no_handle) /* a plug-in has brought libpthread along */
         find_pthread_self();
@@ -398,6 +401,7 @@ static struct preload_thread *prepare_child(void *start, void *argument)
         child->start = start;
         child->argument = argument;
         child->parent_tid = parent->tid;
+        checks_thread_comes(parent, child, attributes);
     }
     preload_leave(parent);
     return child;
@@ -415,7 +419,7 @@ PRELOAD_EXPORT int pthread_create(uintptr_t *handle, const void *attributes, voi
                                   void *argument)
 {
     __typeof__(&pthread_create) real = PRELOAD_REAL(pthread_create);
-    struct preload_thread *child = prepare_child(start, argument);
+    struct preload_thread *child = prepare_child(attributes, start, argument);
     if (!child)
         return real(handle, attributes, start, argument);
     return finish_creating(child, real(handle, attributes, run_posix_thread, child));
@@ -423,7 +427,7 @@ PRELOAD_EXPORT int pthread_create(uintptr_t *handle, const void *attributes, voi
 
 PRELOAD_EXPORT int thrd_create(uintptr_t *handle, void *start, void *argument)
 {
-    struct preload_thread *child = prepare_child(start, argument);
+    struct preload_thread *child = prepare_child(NULL, start, argument);
     if (!child)
         return PRELOAD_REAL(thrd_create)(handle, start, argument);
     return finish_creating(child, PRELOAD_REAL(thrd_create)(handle, run_c11_thread, child));

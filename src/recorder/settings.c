@@ -1,5 +1,6 @@
 #include "recorder/settings.h"
 
+#include "format/cache_shape.h"
 #include "format/classes.h"
 #include "recorder/preload/plan.h"
 #include "recorder/source.h"
@@ -31,8 +32,8 @@ void record_options_add(struct option_tables *options, struct record_settings *s
         {"output", 'o', OPTION_TEXT, &settings->output, "FILE",
          "the trace (default: trace.stint); - is standard output"},
         {"events", 'e', OPTION_TEXT, &settings->event_list, "LIST",
-         "of switches,wakeups,irqs,stacks,waits (the default) and locks,heap,calls,syscalls; "
-         "+heap adds to the default, -irqs takes from it"},
+         "of switches,wakeups,irqs,stacks,waits (the default) and locks,heap,calls,syscalls,"
+         "races,accesses,cache; +heap adds to the default, -irqs takes from it"},
         {"source", 0, OPTION_TEXT, &settings->source, "NAME",
          "where switches come from: auto, bpf, ftrace, perf, poll or mem"},
         {"buffer", 0, OPTION_NUMBER, &settings->buffer_kb, "KB",
@@ -48,6 +49,10 @@ void record_options_add(struct option_tables *options, struct record_settings *s
          "with -e calls, only the outer N levels"},
         {"call-least", 0, OPTION_DURATION, &settings->call_least_ns, "TIME",
          "with -e calls, only those that last this long"},
+        {"cache", 0, OPTION_TEXT, &settings->cache, "CPU|GEOMETRY",
+         "for -e cache: such as arm926, or 32k,8,64/1m,16,64 (default: the target's own)"},
+        {"check-memory", 0, OPTION_NUMBER, &settings->check_memory_mb, "MB",
+         "the most that checking adds to a process (default: a third of the machine's)"},
         {"frequency", 'F', OPTION_NUMBER, &settings->sampling.hz, "HZ",
          "stack samples a second (default: 997; fewer on a small board, or by ptrace)"},
         {"sample-on", 0, OPTION_TEXT, &settings->sampling.counter_name, "EVENT",
@@ -100,11 +105,14 @@ static bool parse_classes(struct record_settings *settings, const char *list, st
         list += length + strspn(list + length, separators);
     }
     settings->named_classes &= settings->classes;
-    /* Wakeups and interrupts come with the switches, and the waits with the locks. */
+    /* Wakeups and interrupts come with the switches, the waits with the locks, and the heap with
+     * its accesses. */
     if (settings->classes & (EVENTS_WAKEUPS | EVENTS_IRQS))
         settings->classes |= EVENTS_SWITCHES;
     if (settings->classes & EVENTS_LOCKS)
         settings->classes |= EVENTS_WAITS;
+    if (settings->classes & EVENTS_ACCESSES)
+        settings->classes |= EVENTS_HEAP;
     return settings->classes || error_set(error, "-e leaves nothing to record");
 }
 
@@ -159,6 +167,27 @@ static bool finish_sampling(struct record_settings *recording, struct error *err
            error_set(error, "--stack-kb: the most is %d", STACK_COPY_MOST / 1024);
 }
 
+/* An agent, which has no room for the table of CPUs, leaves the rest to the checkers' library. */
+static bool check_cache(const struct record_settings *settings, struct error *error)
+{
+    if (!settings->cache)
+        return true;
+    if (!(settings->classes & EVENTS_CACHE))
+        return error_set(error, "--cache needs -e +cache");
+#ifndef STINT_AGENT
+    struct cache_shape shapes[CACHE_LEVELS];
+    char names[256] = "";
+    for (const struct cache_cpu *cpu = cache_cpus; cpu->name; cpu++)
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s, ", cpu->name);
+    if (strlen(settings->cache) >= CACHE_TEXT_SIZE || !cache_shapes_parse(settings->cache, shapes))
+        return error_set(error,
+                         "--cache: '%s' is not one of %sor SIZE,WAYS,LINE[/LAST[/INSTRUCTIONS]] "
+                         "with a power of two of sets",
+                         settings->cache, names);
+#endif
+    return true;
+}
+
 static bool check_flight(const struct record_settings *settings, struct error *error)
 {
     const struct flight_settings *flight = &settings->flight;
@@ -200,6 +229,8 @@ bool record_settings_finish(struct record_settings *settings, char **command, st
         return false;
     if ((settings->call_depth || settings->call_least_ns) && !(settings->classes & EVENTS_CALLS))
         return error_set(error, "--call-depth and --call-least need -e +calls or --trace");
-    return check_source(settings->source, error) && finish_sampling(settings, error) &&
-           check_flight(settings, error);
+    if (settings->classes & EVENTS_CALLS && settings->classes & EVENTS_CHECKS)
+        return error_set(error, "record calls apart from races, accesses and cache");
+    return check_cache(settings, error) && check_source(settings->source, error) &&
+           finish_sampling(settings, error) && check_flight(settings, error);
 }

@@ -44,6 +44,8 @@ struct record_settings {
     struct option_list trace;       /* patterns */
     struct option_list trace_found; /* the host's part of format/trace_plan.h, an item a line */
     bool traces_own;                /* all of the program's own functions */
+    const char *cache;        /* as format/cache_shape.h reads it; or NULL for the target's own */
+    unsigned check_memory_mb; /* 0: it follows the machine's */
     struct sampling_settings sampling;
     struct poll_settings poll;
     struct flight_settings flight;

@@ -30,7 +30,7 @@ bool frame_is_of_system(const struct catalog *catalog, const struct frame *frame
                                           "libQt6Core",
                                           OVERHEAD_FRAME_NAME,
                                           NULL};
-    static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", NULL};
+    static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", "__tsan_", NULL};
     return starts_with_any(basename(catalog_string(catalog, frame->module)), modules) ||
            starts_with_any(catalog_string(catalog, frame->function), functions) ||
            strstr(catalog_string(catalog, frame->file), "/c++/") ||

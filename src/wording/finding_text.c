@@ -115,23 +115,145 @@ static void add_place(struct finding_text *text, const char *line, uint32_t stac
         add_part(text, g_strdup(line), stack);
 }
 
-struct finding_text heap_finding_text(const struct heap_finding *finding)
+static void describe_free(GString *detail, const struct heap_finding *finding)
 {
-    static const char *const titles[HEAP_FAULTS] = {"Double free", "Free of what was not allocated",
-                                                    "Mismatched free"};
-    GString *detail = g_string_new(NULL);
     add_thread(detail, "", finding->thread);
     g_string_append_printf(detail, " gave %s 0x%" PRIx64, heap_freer_name(finding->freed_by),
                            finding->address);
     if (finding->fault != HEAP_INVALID_FREE)
         g_string_append_printf(detail, ", %s from %s,", size_label(finding->size).text,
                                heap_allocator_name(finding->allocated_by));
+}
+
+const char *access_name(unsigned flags)
+{
+    return flags & ACCESS_FREES ? "free" : flags & ACCESS_WRITES ? "write" : "read";
+}
+
+static const char *access_verb(unsigned flags)
+{
+    return flags & ACCESS_FREES ? "freed" : flags & ACCESS_WRITES ? "wrote" : "read";
+}
+
+/* Sizes are exact here, since one byte is often the whole point. */
+static void describe_access(GString *detail, const struct heap_finding *finding)
+{
+    const int64_t offset = (int64_t)(finding->address - finding->block);
+    const char *freed = finding->fault == HEAP_USE_AFTER_FREE ? "freed " : "";
+    if (finding->how & ACCESS_FOUND_LATE) {
+        g_string_append(detail, "something had written");
+    } else {
+        add_thread(detail, "", finding->thread);
+        g_string_append_printf(detail, " %s %" PRIu64 " B%s%s",
+                               access_verb(ACCESS_FLAGS(finding->how)), ACCESS_SIZE(finding->how),
+                               *finding->routine ? " with " : "", finding->routine);
+    }
+    if (finding->fault == HEAP_OVERLAP)
+        g_string_append(detail, " over its own source,");
+    else if (!finding->block)
+        g_string_append_printf(detail, " at 0x%" PRIx64 ",", finding->address);
+    else if (finding->how & ACCESS_FOUND_LATE && *freed)
+        g_string_append_printf(detail, " to a freed block of %" PRIu64 " B,", finding->size);
+    else
+        g_string_append_printf(detail, "%s offset %" PRId64 " of a %sblock of %" PRIu64 " B,",
+                               *finding->routine ? ", reaching" : " at", offset, freed,
+                               finding->size);
+    if (finding->how & ACCESS_FOUND_LATE)
+        g_string_append(detail, " found");
+}
+
+struct finding_text heap_finding_text(const struct heap_finding *finding)
+{
+    static const char *const titles[HEAP_FAULTS] = {
+        "Double free",      "Free of what was not allocated",
+        "Mismatched free",  "Overrun",
+        "Use after free",   "Uninitialised read",
+        "Overlapping copy", "Lost block"};
+    const bool is_free = heap_fault_is_of_free(finding->fault);
+    GString *detail = g_string_new(NULL);
+    if (is_free)
+        describe_free(detail, finding);
+    else if (finding->fault == HEAP_LOST)
+        g_string_append_printf(detail, "nothing pointed to %s", size_label(finding->size).text);
+    else
+        describe_access(detail, finding);
     struct finding_text text = {titles[finding->fault], g_string_free(detail, false),
                                 finding->thread,        finding->time_ns,
                                 finding->count,         no_parts()};
-    add_place(&text, "in", finding->stack);
-    add_place(&text, "already freed in", finding->freed_at);
+    if (finding->fault != HEAP_LOST)
+        add_place(&text, finding->how & ACCESS_FOUND_LATE ? "found in" : "in", finding->stack);
+    add_place(&text, is_free ? "already freed in" : "freed in", finding->freed_at);
     add_place(&text, "allocated in", finding->allocated_at);
+    return text;
+}
+
+char *heap_reaches_text(const struct heap *heap)
+{
+    static const char *const words[REACH_COUNT] = {NULL, "lost", "lost through those",
+                                                   "possibly lost", "still reachable"};
+    if (!heap->searched_ns)
+        return NULL;
+    GString *text = g_string_new("At exit:");
+    for (int reach = REACH_LOST; reach < REACH_COUNT; reach++) {
+        const struct heap_amount *amount = &heap->at_exit[reach];
+        if (amount->blocks)
+            g_string_append_printf(text, "%s %s in %" PRIu64 " block%s %s",
+                                   reach == REACH_LOST ? "" : ",", size_label(amount->bytes).text,
+                                   amount->blocks, amount->blocks == 1 ? "" : "s", words[reach]);
+        else if (reach == REACH_LOST)
+            g_string_append(text, " nothing lost");
+    }
+    return g_string_free(text, false);
+}
+
+char *race_variable_text(const struct catalog *catalog, const struct race *race)
+{
+    g_autofree char *site = site_text(catalog, heap_own_code_in(catalog, race->allocated_at));
+    if (*race->variable)
+        return g_strndup(race->variable, (size_t)race_variable_length(race));
+    if (race->block)
+        return *site ? g_strconcat("block from ", site, NULL) : g_strdup("heap block");
+    if (race->stack_thread)
+        return g_strconcat("stack of ", race->stack_thread->name, NULL);
+    return g_strdup_printf("0x%" PRIx64, race->address);
+}
+
+static char *race_access_line(const struct catalog *catalog, const struct race_access *access,
+                              bool is_earlier)
+{
+    GString *line = g_string_new(is_earlier ? "earlier, " : "");
+    add_thread(line, "", access->thread);
+    g_string_append_printf(
+        line, "%s %s it%s%s, holding", access->thread ? "" : "an ended thread",
+        access_verb(access->flags), access->flags & ACCESS_ATOMIC ? " atomically" : "",
+        access->flags & ACCESS_NEARBY ? " (this line, or one that used the bytes beside it)" : "");
+    for (guint i = 0; i < access->locks->len; i++) {
+        const struct race_lock *lock = &g_array_index(access->locks, struct race_lock, i);
+        g_autofree char *site = site_text(catalog, lock->site);
+        g_string_append_printf(line, "%s %s %s", i ? " and" : "", lock_type_name(lock->type),
+                               lock->variable);
+        if (!*lock->variable)
+            g_string_append_printf(line, "0x%" PRIx64, lock->address);
+        g_string_append_printf(line, "%s%s%s", lock->type == LOCK_READ ? " for reading" : "",
+                               *site ? " from " : "", site);
+    }
+    if (!access->locks->len)
+        g_string_append(line, access->flags & ACCESS_LOCKS_UNKNOWN ? " locks that are forgotten"
+                                                                   : " no lock");
+    return g_string_free(line, false);
+}
+
+struct finding_text race_finding_text(const struct catalog *catalog, const struct race *race)
+{
+    g_autofree char *variable = race_variable_text(catalog, race);
+    char *detail = race_offset(race)
+                       ? g_strdup_printf("on %s, %" PRIu64 " B in,", variable, race_offset(race))
+                       : g_strdup_printf("on %s", variable);
+    struct finding_text text = {"Data race",   detail,      race->accesses[0].thread,
+                                race->time_ns, race->count, no_parts()};
+    for (int i = 0; i < 2; i++)
+        add_part(&text, race_access_line(catalog, &race->accesses[i], i), race->accesses[i].stack);
+    add_place(&text, "allocated in", race->allocated_at);
     return text;
 }
 

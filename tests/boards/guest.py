@@ -136,8 +136,9 @@ class Board:
     def build(self, *sources, **options):
         return cross.build(self.arch, *sources, **options)
 
-    def stint_files(self, calls=False):
-        libraries = ["stint-preload.so", *(["stint-preload-calls.so"] if calls else [])]
+    def stint_files(self, calls=False, checks=False):
+        libraries = ["stint-preload.so", *(["stint-preload-calls.so"] if calls else []),
+                     *(["stint-preload-checks.so"] if checks else [])]
         return [self.agent(), *map(self.agent().with_name, libraries)]
 
     def job_runner(self):

@@ -25,8 +25,11 @@ def output(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def library(arch):
-    return cross.agent(arch).with_name("stint-preload.so")
+def library(arch, name="stint-preload.so"):
+    return cross.agent(arch).with_name(name)
+
+
+each_library = pytest.mark.parametrize("name", ["stint-preload.so", "stint-preload-checks.so"])
 
 
 def symbols(*options):
@@ -35,9 +38,10 @@ def symbols(*options):
 
 
 @each_cpu
-def test_the_library_has_no_plt_and_only_plain_relocations(arch):
+@each_library
+def test_the_library_has_no_plt_and_only_plain_relocations(arch, name):
     """glibc 2.5 on ARM and 2.13 on PowerPC crash on LLD's layout of a PLT's relocations."""
-    text = output("readelf", "--wide", "--dynamic", "--relocs", "--segments", library(arch))
+    text = output("readelf", "--wide", "--dynamic", "--relocs", "--segments", library(arch, name))
     tags = set(re.findall(r"^ 0x\w+ \((\w+)\)", text, re.MULTILINE))
     assert "HASH" in tags and not tags & {"JMPREL", "NEEDED", "TEXTREL", "RELR", "VERNEED"}
     is_32_bit = library(arch).read_bytes()[4] == 1
@@ -48,8 +52,9 @@ def test_the_library_has_no_plt_and_only_plain_relocations(arch):
 
 
 @each_cpu
-def test_the_library_imports_only_what_every_c_library_has(arch):
-    needed = symbols("--dynamic", "--undefined-only", "--no-weak", library(arch))
+@each_library
+def test_the_library_imports_only_what_every_c_library_has(arch, name):
+    needed = symbols("--dynamic", "--undefined-only", "--no-weak", library(arch, name))
     assert needed == {"environ", "dl_iterate_phdr"}
 
 

@@ -69,8 +69,13 @@ enum event_class {
     EVENTS_HEAP = 1 << 6,
     EVENTS_CALLS = 1 << 7,
     EVENTS_SYSCALLS = 1 << 8,
+    EVENTS_RACES = 1 << 9,
+    EVENTS_ACCESSES = 1 << 10,
+    EVENTS_CACHE = 1 << 11,
 };
-#define EVENT_CLASS_COUNT 9
+/* Those that come from the checkers' library. */
+#define EVENTS_CHECKS (EVENTS_RACES | EVENTS_ACCESSES | EVENTS_CACHE)
+#define EVENT_CLASS_COUNT 12
 #define EVENTS_ALL ((1U << EVENT_CLASS_COUNT) - 1)
 
 enum thread_state {

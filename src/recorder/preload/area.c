@@ -115,6 +115,10 @@ static void fill_header(struct preload_area *area, struct program *program)
     area->shared_plan = (char *)shared + shared->plan_offset;
     if (area->plan.size)
         memcpy(area->shared_plan, area->plan.bytes, area->plan.size);
+    const struct record_settings *settings = area->recorder->settings;
+    snprintf(shared->cache, sizeof shared->cache, "%s", settings->cache ? settings->cache : "");
+    shared->check_memory_mb =
+        settings->check_memory_mb ? settings->check_memory_mb : (uint32_t)(memory_bytes() / MB) / 3;
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
     snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,

@@ -14,6 +14,8 @@
  */
 static inline const char *preload_library_name(unsigned classes)
 {
+    if (classes & EVENTS_CHECKS)
+        return PRELOAD_LIBRARY_STEM "-checks.so";
     return classes & EVENTS_CALLS ? PRELOAD_LIBRARY_STEM "-calls.so" : PRELOAD_LIBRARY_NAME;
 }
 

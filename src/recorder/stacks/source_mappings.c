@@ -1,3 +1,4 @@
+#include "format/block.h"
 #include "linux/thread_counters.h"
 #include "recorder/perf/ring.h"
 #include "recorder/stacks/mapping_table.h"
@@ -9,7 +10,7 @@
 #include <string.h>
 
 #define RING_BYTES (256U << 10)
-#define NEEDING_NAMES (EVENTS_STACKS | EVENTS_WAITS | EVENTS_LOCKS | EVENTS_HEAP | EVENTS_CALLS)
+#define NEEDING_NAMES (EVENTS_STACKS | EVENTS_PRELOADED)
 /* A library can be swapped for another of the same size, which only a new reading shows. */
 #define READ_AGAIN_NS (2 * NS_PER_S)
 /* The recorder may be keeping others from their CPU, so more such readings wait for the next step.
