@@ -135,12 +135,28 @@ struct preload_thread *preload_enter_slowly(unsigned classes)
     return preload_own_thread() ? preload_enter(classes) : threads_adopt_caller(0);
 }
 
+/* Makes a function save the registers that it must preserve. The compiler's own way would also save
+ * those for floating point, which many boards lack. */
+#if defined(__arm__)
+#define SAVE_REGISTERS() __asm__ volatile("" ::: "r4", "r5", "r6", "r8", "r9", "r10")
+#elif defined(__powerpc__)
+#define SAVE_REGISTERS()                                                                         \
+    __asm__ volatile("" ::                                                                       \
+                         : "r14", "r15", "r16", "r17", "r18", "r19", "r20", "r21", "r22", "r23", \
+                           "r24", "r25", "r26", "r27", "r28", "r29")
+#elif defined(__mips__)
+#define SAVE_REGISTERS() \
+    __asm__ volatile("" ::: "$16", "$17", "$18", "$19", "$20", "$21", "$22", "$23")
+#else
+#define SAVE_REGISTERS() __builtin_unwind_init()
+#endif
+
 /* The search for leaks starts at this frame, which has the registers of those that called exit().
  */
 static __attribute__((noinline)) void end_with_program(void *unused)
 {
     volatile uintptr_t lowest = (uintptr_t)unused;
-    __builtin_unwind_init();
+    SAVE_REGISTERS();
     checks_exit();
     leaks_seek((uintptr_t)&lowest);
     lowest = 0;

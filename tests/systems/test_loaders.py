@@ -86,6 +86,15 @@ def test_powerpc_code_suits_each_family(model):
                             r"mftb|\.long 0x7[c-f]", text)}
 
 
+@each_library
+@pytest.mark.parametrize("arch, objdump, saving", [
+    ("ppc32", "powerpc-linux-gnu-objdump", r"stfd\s+f31,"),
+    ("armv5", "arm-linux-gnueabi-objdump", r"vpush\s+\{d8")])
+def test_the_library_saves_no_registers_that_a_board_may_lack(arch, objdump, saving, name):
+    found = instructions(objdump, library(arch, name))
+    assert len(found) > 10_000 and not [text for text in found if re.match(saving, text)]
+
+
 @pytest.mark.parametrize("arch", ["mips", "mipsel"])
 def test_mips_code_is_of_the_first_release(arch):
     """The kernel stands in for rdhwr, with which musl finds its thread."""
