@@ -120,15 +120,20 @@ def sampling() -> Iterator[Figure]:
             "--call-graph", "dwarf", "-z", "-o", "perf.data", "--"
         ], [*PERF, "report", "-i", "perf.data", "--stdio", "-g", "none",
             "--no-inline"], "perf.data"),
+        "timer": ([*PERF, "record", "-q", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock", "-F",
+                   10000, "-o", "timer.data", "--"], ["true"], "timer.data"),
     }
     rounds = [{name: profiled(*tool) for name, tool in tools.items()} for _ in range(3)]
-    plain, ours, theirs = (Profiled(min(each[name].work_s for each in rounds),
-                                    min(each[name].report_s for each in rounds),
-                                    min(each[name].size for each in rounds)) for name in tools)
+    plain, ours, theirs, timer = (
+        Profiled(min(each[name].work_s for each in rounds),
+                 min(each[name].report_s for each in rounds),
+                 min(each[name].size for each in rounds)) for name in tools)
     peer = "`perf record --call-graph dwarf -z`"
     yield Figure("Slowdown of sqlite3, sampled at 10 kHz", "%",
                  100 * (ours.work_s / plain.work_s - 1), peer,
                  100 * (theirs.work_s / plain.work_s - 1), 1)
+    yield Figure("Of that, the kernel's timer, with no stack taken", "%",
+                 100 * (timer.work_s / plain.work_s - 1))
     yield Figure("The size of that trace", "kB", ours.size / 1e3, peer, theirs.size / 1e3, 4)
     yield Figure("From the end of that run to its report", "ms", ours.report_s * 1e3,
                  "`perf report`", theirs.report_s * 1e3, 5)

@@ -43,6 +43,7 @@ def recording() -> Iterator[Figure]:
         "wakeups": under(stint("switches,wakeups")),
         "perf both": under([*PERF_RECORD, "-e", "sched:sched_switch", "-e", "sched:sched_waking"]),
         "default": under([STINT, "record"]),
+        "idle event": under([*PERF, "stat", "-o", "/dev/null", "-e", "dummy"]),
     })
     added = {name: value - took["plain"] for name, value in took.items()}
     yield Figure("Time added to a switch", "ns", added["switches"], "`perf record -e cs -c 1`",
@@ -50,7 +51,9 @@ def recording() -> Iterator[Figure]:
     yield Figure("Time added to a switch and its wakeup", "ns", added["wakeups"],
                  "perf's two tracepoints", added["perf both"], 4)
     yield Figure("The same with all of the default, stacks included", "ns", added["default"],
-                 "perf's two tracepoints", added["perf both"])
+                 "perf's two tracepoints", added["perf both"], 3)
+    yield Figure("Of that, the kernel's price for any perf event that follows a program", "ns",
+                 added["idle event"])
     yield Figure("Events lost in that ping-pong", "events", report()["lost"], target=0)
 
     load(stint("switches"))

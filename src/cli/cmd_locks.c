@@ -275,10 +275,12 @@ static int run(char **operands)
     drop_accepted(&checking, locks->findings);
     checking.doubt =
         has_all_waits ? doubt_of(reading.trace->catalog, locks) : "short waits were not seen";
-    json_auto_t *result = locks_json(&reading, locks, reading.format == FORMAT_TEXT ? limit : 0);
+    json_auto_t *result = locks_json(&reading, locks);
+    if (reading.format != FORMAT_JSON)
+        locks_json_add_rows(&reading, locks, reading.format == FORMAT_TEXT ? limit : 0, result);
     checking_put_json(&checking, result);
     if (reading.format == FORMAT_JSON) {
-        json_print(stdout, result);
+        locks_json_print(&reading, locks, result);
     } else if (reading.format == FORMAT_CSV) {
         print_csv(json_object_get(result, "locks"));
     } else {

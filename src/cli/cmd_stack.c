@@ -166,6 +166,7 @@ static int take_stacks(const char *process, unsigned times, const char *sampler,
     if (!route)
         return fail_usage(&error);
     naming.without_lines = !with_lines;
+    naming.with_libc_lines = with_lines;
     struct recording recording = {
         &settings,
         capture_to_sink(groups->catalog, (struct event_sink){groups, stack_groups_take}, &naming),

@@ -2,6 +2,7 @@
 
 #include "cli/stacks_json.h"
 #include "text/escape.h"
+#include "text/printer.h"
 
 #include <inttypes.h>
 
@@ -113,26 +114,52 @@ static gint most_waited_first(gconstpointer one, gconstpointer other)
     return (a->acquisitions < b->acquisitions) - (a->acquisitions > b->acquisitions);
 }
 
-json_t *locks_json(const struct reading *reading, const struct locks *locks, size_t most)
+static GPtrArray *used_locks(const struct locks *locks)
 {
-    const struct catalog *catalog = reading->trace->catalog;
-    g_autoptr(GPtrArray) used = g_ptr_array_new();
-    json_t *rows = json_array();
-    json_t *findings = json_array();
-    size_t listed[2] = {0, 0};
+    GPtrArray *used = g_ptr_array_new();
     for (guint i = 0; i < locks->totals->len; i++)
         if (lock_total_is_used(locks->totals->pdata[i]))
             g_ptr_array_add(used, locks->totals->pdata[i]);
     g_ptr_array_sort(used, most_waited_first);
+    return used;
+}
+
+json_t *locks_json(const struct reading *reading, const struct locks *locks)
+{
+    const struct catalog *catalog = reading->trace->catalog;
+    json_t *findings = json_array();
+    for (guint i = 0; i < locks->findings->len; i++)
+        json_array_append_new(findings, finding_json(catalog, locks->findings->pdata[i]));
+    return json_pack("{sI si sb so so}", "lost", (json_int_t)reading->pass.lost, "left_out", 0,
+                     "order_search_was_cut", locks->order_search_was_cut, "findings", findings,
+                     "open_futex_waits", steps_json(catalog, locks->open_futex_waits));
+}
+
+void locks_json_add_rows(const struct reading *reading, const struct locks *locks, size_t most,
+                         json_t *result)
+{
+    g_autoptr(GPtrArray) used = used_locks(locks);
+    json_t *rows = json_array();
+    size_t listed[2] = {0, 0};
     for (guint i = 0; i < used->len; i++) {
         const struct lock_total *total = used->pdata[i];
         if (!most || listed[lock_total_is_contended(total)]++ < most)
-            json_array_append_new(rows, total_json(catalog, total));
+            json_array_append_new(rows, total_json(reading->trace->catalog, total));
     }
-    for (guint i = 0; i < locks->findings->len; i++)
-        json_array_append_new(findings, finding_json(catalog, locks->findings->pdata[i]));
-    return json_pack("{sI sI sb so so so}", "lost", (json_int_t)reading->pass.lost, "left_out",
-                     (json_int_t)(used->len - json_array_size(rows)), "order_search_was_cut",
-                     locks->order_search_was_cut, "locks", rows, "findings", findings,
-                     "open_futex_waits", steps_json(catalog, locks->open_futex_waits));
+    json_put_number(result, "left_out", used->len - json_array_size(rows));
+    json_object_set_new(result, "locks", rows);
+}
+
+void locks_json_print(const struct reading *reading, const struct locks *locks,
+                      const json_t *result)
+{
+    g_autoptr(GPtrArray) used = used_locks(locks);
+    struct printer out = {stdout};
+    json_list_begin(&out, result, "locks");
+    for (guint i = 0; i < used->len; i++) {
+        json_auto_t *row = total_json(reading->trace->catalog, used->pdata[i]);
+        json_list_next(&out, i);
+        print_json(&out, row);
+    }
+    json_list_end(&out);
 }

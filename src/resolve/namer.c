@@ -201,6 +201,18 @@ void namer_finish(struct namer *namer)
     }
 }
 
+/* Every program passes through the C library and its loader. Where their debug package is
+ * installed, unpacking it would be most of the work of a short recording, done beside the program's
+ * start. */
+static bool can_do_without_lines(const struct namer *namer, const struct module *module)
+{
+    const struct resolve_options *options = resolver_options(namer->resolver);
+    return !options->with_libc_lines && !options->debug_dirs && !options->sysroot &&
+           resolver_is_on_target(namer->resolver) &&
+           (g_str_equal(module_name(module), "libc.so.6") ||
+            g_str_has_prefix(module_name(module), "ld-linux"));
+}
+
 uint32_t namer_add(struct namer *namer, uint32_t caller, int32_t pid, struct module_address place)
 {
     if (!place.module)
@@ -210,6 +222,8 @@ uint32_t namer_add(struct namer *namer, uint32_t caller, int32_t pid, struct mod
         named = g_new0(struct named_module, 1);
         named->module = place.module;
         idmap_put(&namer->modules, (uintptr_t)place.module, named);
+        if (can_do_without_lines(namer, place.module))
+            module_ignore_debug_data(place.module);
     }
     struct frame_run *run = idmap_get(&named->runs, place.address);
     if (!run) {

@@ -11,6 +11,7 @@ struct resolve_options {
     const char *elf;               /* the firmware's image */
     const char *kernel_symbols;    /* a System.map or vmlinux */
     bool without_lines;            /* names come from symbol tables alone, which is quicker */
+    bool with_libc_lines;          /* as `debug_dirs` also asks for; see namer.c */
     /* Copies the board's file `path` to the host and returns the copy's name, for g_free(), or
      * NULL. Not set where there is no link. */
     char *(*fetch)(void *context, const char *path);

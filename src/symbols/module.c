@@ -129,6 +129,11 @@ static struct debug_info *debug_info_of(struct module *module)
     return module->info;
 }
 
+void module_ignore_debug_data(struct module *module)
+{
+    module->info_sought = true;
+}
+
 const char *module_path(const struct module *module)
 {
     return module->identity.path;

@@ -52,6 +52,9 @@ struct source_frames {
 /* The functions, files and lines at `address`. Reads the debug data of one compilation unit. */
 const struct source_frames *module_source(struct module *module, uint64_t address);
 
+/* From now on module_source() goes by the symbol table alone. */
+void module_ignore_debug_data(struct module *module);
+
 /* The demangled variable that covers `address` and the offset into it, or NULL. A static one that
  * has a namesake in another file is followed by its own file, as in "lock (log.c)". */
 const char *module_variable(struct module *module, uint64_t address, uint64_t *offset);

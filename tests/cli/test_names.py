@@ -80,7 +80,8 @@ def test_recursion_in_callgrind_annotate():
     text = subprocess.check_output(["callgrind_annotate", "--inclusive=yes", "--threshold=100",
                                     "--show-percs=no", "--show=cpu", "--auto=no", "out"], text=True)
     costs = {name: int(cost) for cost, name in re.findall(r"^ *(\d+) +\S*:(\S+)", text, re.M)}
-    assert [costs[name] for name in ("main", "deep", "even", "odd", "leaf")] == [100, 10, 20, 20, 80]
+    wanted = {"main": 100, "deep": 10, "even": 20, "odd": 20, "leaf": 80}
+    assert {name: costs[name] for name in wanted} == wanted
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs node")
@@ -201,12 +202,28 @@ def test_a_lock_of_a_library_and_no_frames_of_stints():
             pthread_join(thread, 0);
         }""")
     subprocess.run("gcc -g -shared -fPIC pool.c -o libpool.so && "
-                   "gcc -g app.c -pthread -L. -lpool -Wl,-rpath,$PWD -o app", shell=True, check=True)
+                   "gcc -g app.c -pthread -L. -lpool -Wl,-rpath,$PWD -o app",
+                   shell=True, check=True)
     stint("record", "-e", "stacks,waits", "-F", "5000", "--", "./app")
     assert named(stint_json("locks")["locks"], "made in jobs_pool (app.c:4)")
     assert not any("stint" in row["module"] for row in functions())
     stacks = [event["stack"] for event in events("trace.stint", "SAMPLE")]
     assert any(stack[-3:] == ["work", "pool_use", "[tracing overhead]"] for stack in stacks)
+
+
+@needs_root
+def test_a_burst_of_mappings_while_the_recorder_has_no_cpu():
+    Path("burst.c").write_text("""
+        #include <fcntl.h>
+        #include <sys/mman.h>
+        int main(int count, char **words) {
+            for (int i = 0, fd = open(words[0], O_RDONLY); i < 6000; i++)
+                mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0);
+        }""")
+    cpu = max(os.sched_getaffinity(0))
+    stint("record", "-e", "stacks", "--", "chrt", "-f", 1, program(Path("burst.c").absolute()),
+          preexec_fn=lambda: os.sched_setaffinity(0, [cpu]))
+    assert len(events("trace.stint", "MAPPING")) > 6000
 
 
 def test_the_named_program_comes_first():

@@ -9,7 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RING_BYTES (256U << 10)
+/* The larger holds the ten thousand mappings that a program may make before we next have a CPU. */
+#define RING_BYTES (2U << 20)
+#define SMALL_RING_BYTES (256U << 10)
+/* On more CPUs, an ordinary user may not lock that much for each. */
+#define CPUS_FOR_USER_RINGS 4
 #define NEEDING_NAMES (EVENTS_STACKS | EVENTS_PRELOADED)
 /* A library can be swapped for another of the same size, which only a new reading shows. */
 #define READ_AGAIN_NS (2 * NS_PER_S)
@@ -360,7 +364,10 @@ static void *open_mappings(struct recorder *recorder, struct error *error)
     (void)error;
     mappings->recorder = mappings->table.recorder = recorder;
     perf_set_init(&mappings->set, recorder, &source_mappings, RING_BYTES, EVENTS_STACKS);
-    mappings->set.ring_bytes = RING_BYTES; /* whatever --buffer says */
+    bool has_room =
+        !sampling_on_small_board() && (geteuid() == 0 || recorder->cpus <= CPUS_FOR_USER_RINGS);
+    mappings->set.ring_bytes =
+        has_room ? RING_BYTES : SMALL_RING_BYTES; /* whatever --buffer says */
     mappings->polls = !open_events(mappings);
     if (mappings->polls)
         perf_set_close(&mappings->set);
