@@ -17,6 +17,9 @@ struct poll_exchange {
     int32_t sampler_tid;
     uint64_t sampler_awake_ns, sampler_asleep_ns;
 
+    /* From the recorder: over 100 while polls leave too little of the CPU for all else. */
+    unsigned thrift_percent;
+
     /* The `mem` poller sees each thread that runs, and counts that to its process. */
     bool counts_runs;
     uint16_t runs[RUN_COUNTERS];
@@ -25,6 +28,14 @@ struct poll_exchange {
 static inline void exchange_count_run(volatile struct poll_exchange *exchange, int32_t pid)
 {
     exchange->runs[(uint32_t)pid % RUN_COUNTERS]++;
+}
+
+/* What `cost_ns` counts as, against the share of work that gives way to polls. */
+static inline uint64_t exchange_weigh(const volatile struct poll_exchange *exchange,
+                                      uint64_t cost_ns)
+{
+    return exchange && exchange->thrift_percent ? cost_ns * exchange->thrift_percent / 100
+                                                : cost_ns;
 }
 
 /* Whether polls have shown that the process did not run since the last call with this `seen`, which

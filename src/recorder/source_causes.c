@@ -240,7 +240,8 @@ static uint64_t step(void *self, uint64_t now_ns)
     /* A burst that took longer was preempted, not busy. */
     uint64_t busy_ns = now_ns - begin_ns < BURST_NS ? now_ns - begin_ns : BURST_NS;
     causes->busy_ns += busy_ns;
-    uint64_t round_ns = causes->busy_ns * ROUND_FOR_EACH_BUSY;
+    uint64_t round_ns =
+        exchange_weigh(causes->recorder->exchange, causes->busy_ns) * ROUND_FOR_EACH_BUSY;
     round_ns = round_ns < ROUND_NS           ? ROUND_NS
                : round_ns < LONGEST_ROUND_NS ? round_ns
                                              : LONGEST_ROUND_NS;

@@ -54,6 +54,8 @@ bool loop_is_dormant(const struct loop *loop, const struct watched_process *proc
 
 void loop_beat(struct loop *loop, struct rhythm *rhythm, uint64_t now_ns, uint64_t period_ns)
 {
+    if (rhythm->share > LEAST_SHARE)
+        rhythm->spent_ns = exchange_weigh(loop->sampler.plan.exchange, rhythm->spent_ns);
     if (rhythm->share) {
         rhythm->cost_ns += rhythm->spent_ns / SMOOTHING_TURNS - rhythm->cost_ns / SMOOTHING_TURNS;
         rhythm->spare_ns +=

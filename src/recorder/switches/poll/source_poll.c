@@ -1,6 +1,7 @@
 /* Switches on a kernel with no tracing at all: the `mem` and `poll` sources. This is the recorder's
  * side of the poller (poller.h): it starts that process, and passes on what it sends. */
 #include "base/helper.h"
+#include "linux/thread_counters.h"
 #include "recorder/switches/interrupts.h"
 #include "recorder/switches/poll/mem/kernel_layout.h"
 #include "recorder/switches/poll/poller.h"
@@ -12,6 +13,13 @@
 
 #define MOST_SHARE_PERCENT 25
 #define READ_BYTES 16384
+/* What the recorder and the stack sampler may add to the poller's share of a CPU. */
+#define OTHERS_PERMILLE 28
+/* What the sampler and the chores take at their full pace, on the loads in tests/truth. */
+#define SHEDDABLE_PERMILLE 27
+/* With fewer stacks than a third, `stint why` no longer finds a wait's function. */
+#define MOST_THRIFT_PERCENT 300
+#define WEIGHING_NS (100 * NS_PER_MS)
 /* Without real-time priority the poller can be kept waiting, and is then given up. */
 #define PATIENCE_MS 10000
 
@@ -28,6 +36,8 @@ struct polling {
     struct buffer input;
     uint64_t polled_ns; /* all polls up to this time have been passed on */
     struct interrupt_counts interrupts;
+    uint64_t weighed_ns, used_ns; /* when the CPU time of poller and recorder was read, and that */
+    unsigned used_permille;       /* of late */
 };
 
 /* What the poller may take of a CPU. The recorder and the stack sampler add to it. Each share is
@@ -37,7 +47,7 @@ static unsigned default_share_permille(const struct polling *polling)
     if (polling->abilities.coarse_accounting)
         return 85;
     if (polling->reads_memory)
-        return 28;
+        return 32;
     return abilities_time_threads(&polling->abilities) ? 50 : 78;
 }
 
@@ -234,10 +244,33 @@ static void give_order(struct polling *polling, enum poller_order order)
     polling->recorder->exchange->order = (int)order;
 }
 
+/* Switches come first: stacks and chores get what the poller and the recorder leave of the sum. */
+static void share_out_cpu(struct polling *polling, uint64_t now_ns)
+{
+    uint64_t used_ns;
+    if (now_ns < polling->weighed_ns + WEIGHING_NS ||
+        !process_run_ns(polling->process.pid, &used_ns))
+        return;
+    used_ns += own_run_ns();
+    if (polling->weighed_ns) {
+        uint64_t permille = (used_ns - polling->used_ns) * 1000 / (now_ns - polling->weighed_ns);
+        polling->used_permille = (polling->used_permille + (unsigned)permille) / 2;
+    }
+    polling->weighed_ns = now_ns;
+    polling->used_ns = used_ns;
+    int left = (int)(default_share_permille(polling) + OTHERS_PERMILLE - polling->used_permille);
+    int percent = 100 * SHEDDABLE_PERMILLE / (left > 1 ? left : 1);
+    polling->recorder->exchange->thrift_percent =
+        percent < 100 ? 100
+                      : (unsigned)(percent < MOST_THRIFT_PERCENT ? percent : MOST_THRIFT_PERCENT);
+}
+
 static uint64_t step(void *self, uint64_t now_ns)
 {
     struct polling *polling = self;
     struct recorder *recorder = polling->recorder;
+    if (!recorder->settings->poll.share_percent)
+        share_out_cpu(polling, now_ns);
     if (!receive(polling))
         give_up(polling);
     if (recorder->claimed & EVENTS_IRQS)
