@@ -39,7 +39,7 @@ void record_options_add(struct option_tables *options, struct record_settings *s
         {"buffer", 0, OPTION_NUMBER, &settings->buffer_kb, "KB",
          "the size of the kernel's ring on each CPU, and of the preload library's pool"},
         {"poll-cpu", 0, OPTION_NUMBER, &settings->poll.share_percent, "PERCENT",
-         "The share of one CPU that polling may take, up to 25; by default 3.5 to 8.5"},
+         "The share of one CPU that polling may take, up to 25; by default 3.2 to 8.5"},
         {"poll-period", 0, OPTION_DURATION, &settings->poll.shortest_period_ns, "TIME",
          "Poll no more often than this"},
         {"trace", 0, OPTION_LIST, &settings->trace, "PATTERN[@DEADLINE]",

@@ -50,8 +50,8 @@ def python():
     compiled = [cached for path in parts for cached in
                 (path.parent / "__pycache__").glob(f"{path.stem}.*[0-9].pyc")]
     # glibc loads libgcc_s by itself, for a thread that is cancelled.
-    return {**installed("python3", *Path("/usr/lib").glob("x86_64-*/libgcc_s.so.1")),
-            "service.py": PROGRAMS / "service.py",
+    parts += Path("/lib").glob("x86_64-*/libgcc_s.so.1")
+    return {**installed("python3"), "service.py": PROGRAMS / "service.py",
             "gateway.py": PROGRAMS / "gateway.py",
             **{str(path): path for path in parts + compiled}}
 
