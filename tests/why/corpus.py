@@ -205,6 +205,10 @@ def score(problem, folder):
     assert lates, f"{problem.name} was never late: {log}"
     if stint("why", trace, "--deadline", DEADLINE, "--check", status=None).returncode == 0:
         return "passed by --check", ""
+    # The log is the victim's, and the culprit's long job may be a stall of its own at that time.
+    if problem.cause in ("preempted", "lock", "peer"):
+        stalls = [stall for stall in stalls if stall["culprit"] != stall["thread"]
+                  or not fnmatch.fnmatchcase(stall["thread"]["name"], problem.culprit)]
     found = [max((stall for stall in stalls if shared_ns(stall, late) > 0),
                  key=lambda stall: shared_ns(stall, late), default=None) for late in lates]
     order = ["confidently wrong", "wrong", "missed", "no function", "right"]

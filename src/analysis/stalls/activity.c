@@ -1,12 +1,14 @@
 #include "analysis/stalls/activity.h"
 
 #include "analysis/stalls.h"
+#include "base/clock.h"
 
 #include <string.h>
 
 #define BLUR_FIRST_MOST_NS 3000000
 /* A switch that is this many times more uncertain than most has not been placed at all. */
 #define BLURS_UNPLACED 3
+#define POLL_PERIOD_NS 1000000 /* even where most switches are exact, others are only this sure */
 #define DISTURBED_RUN_NS 150000
 /* How long a stop for a sample takes on a board of 250 MIPS, with room to spare. */
 #define STOP_NS 1500000
@@ -27,6 +29,7 @@ struct thread_activity {
     uint64_t told_ns;       /* where its last phase ended */
     uint64_t irq_end_ns;    /* of the last that interrupted it */
     uint64_t sampled_ns;    /* when a stack was last taken of it running */
+    uint64_t sighted_ns;    /* and waiting */
     uint32_t blocked_at;    /* a stack, for the present or the coming sleep */
     uint32_t wait_stack;    /* or the one that came with its WAIT_BEGIN */
     uint32_t channel;       /* which holds for each sleep until another is reported */
@@ -220,6 +223,39 @@ static inline void note_blur(struct activity *activity, uint64_t uncertainty_ns)
     activity->exact = catalog_fact_number(activity->state->catalog, "exact"); /* a coarse clock */
 }
 
+static inline bool is_sampler(const struct thread *thread)
+{
+    return thread && thread->flags & THREAD_RECORDER && strcmp(thread->name, "stack-sampler") == 0;
+}
+
+static inline uint64_t longest_stop_ns(const struct activity *activity)
+{
+    return STOP_NS + 2 * activity->blur_ns;
+}
+
+/* Polls see no wakers, only that a sleep ended while the sampler was at work. */
+static inline bool ends_beside_sampler(const struct activity *activity,
+                                       const struct interval *sleep)
+{
+    return !activity->exact &&
+           sleep->end_ns - MIN(sleep->end_uncertainty_ns + DISTURBED_RUN_NS, sleep->end_ns) <=
+               activity->sampler_ran_ns;
+}
+
+/* Whether a thread that the sampler seems to have woken is still only doing its bidding. */
+static inline bool is_part_of_stop(const struct activity *activity,
+                                   const struct thread_activity *own,
+                                   const struct interval *interval)
+{
+    bool is_brief = interval->end_ns - interval->begin_ns < DISTURBED_RUN_NS;
+    if (interval->state == STATE_BLOCKED || (interval->state == STATE_RUNNING && !is_brief))
+        return false;
+    return activity->exact ||
+           interval->begin_ns <=
+               own->sighted_ns + longest_stop_ns(activity) + interval->begin_uncertainty_ns ||
+           (is_brief && ends_beside_sampler(activity, interval));
+}
+
 /* Two kinds of brief run do not end a sleep: one that polls counted without seeing when it was, and
  * one that a sampler made the thread do to get at its stack. True if the interval is taken in. */
 static inline bool bridge(const struct activity *activity, struct thread_activity *own,
@@ -229,30 +265,27 @@ static inline bool bridge(const struct activity *activity, struct thread_activit
     if (interval->next_state == STATE_UNKNOWN)
         return false;
     if (interval->state != STATE_SLEEPING)
-        return own->bridging && (own->disturbed ? interval->state != STATE_BLOCKED &&
-                                                      (interval->state != STATE_RUNNING ||
-                                                       length_ns < DISTURBED_RUN_NS)
+        return own->bridging && (own->disturbed ? is_part_of_stop(activity, own, interval)
                                                 : length_ns < activity->blur_ns / 8);
-    if (!own->bridging && own->told_ns < interval->begin_ns)
+    if (!own->bridging && (own->told_ns < interval->begin_ns ||
+                           (!activity->exact && length_ns <= longest_stop_ns(activity))))
         return false;
-    bool disturbed = interval->waker && interval->waker->flags & THREAD_RECORDER &&
-                     strcmp(interval->waker->name, "stack-sampler") == 0 &&
-                     !interval->woken_from_irq && own->waiting < WAITING_FOR_LOCK;
+    bool disturbed = own->waiting < WAITING_FOR_LOCK &&
+                     ((is_sampler(interval->waker) && !interval->woken_from_irq) ||
+                      ends_beside_sampler(activity, interval));
     /* A sleep's stack holds through the stop that got it and the run that ends it, but no more. */
-    bool unplaced = !activity->exact &&
-                    interval->end_uncertainty_ns > BLURS_UNPLACED * activity->blur_ns &&
-                    !(own->blocked_at && own->unplaced_runs >= 2);
+    bool unplaced =
+        !activity->exact &&
+        interval->end_uncertainty_ns > BLURS_UNPLACED * MAX(activity->blur_ns, POLL_PERIOD_NS) &&
+        !(own->blocked_at && own->unplaced_runs >= 2);
     own->disturbed |= disturbed;
     own->unplaced_runs += unplaced && own->unplaced_runs < UINT8_MAX;
     own->bridging |= disturbed || unplaced;
     return disturbed || unplaced;
 }
 
-static inline void forget_sleep(const struct activity *activity, struct thread_activity *own,
-                                const struct interval *ended)
+static inline void forget_sleep(const struct activity *activity, struct thread_activity *own)
 {
-    if (ended->state == STATE_RUNNING)
-        return;
     if (own->blocked_at) {
         own->blocked_at = 0;
         update_place(activity, own);
@@ -270,8 +303,9 @@ static void note_uncertainty(const struct activity *activity, const struct threa
                                               MIN(interval->end_uncertainty_ns, UINT32_MAX),
                                           UINT32_MAX);
     /* Polls take the moment for which the sampler stops a running thread for a sleep. */
-    uint64_t stop_ns = STOP_NS + 2 * activity->blur_ns;
-    bool is_stop = phase->end_ns <= own->sampled_ns + stop_ns && phase_ns(phase) <= stop_ns;
+    uint64_t stop_ns = longest_stop_ns(activity);
+    bool is_stop = phase_ns(phase) <= stop_ns && (phase->end_ns <= own->sampled_ns + stop_ns ||
+                                                  ends_beside_sampler(activity, interval));
     phase->flags |= phase_ns(phase) < usual_ns / 4 || is_stop ? PHASE_DOUBTFUL : 0;
 }
 
@@ -283,9 +317,13 @@ static void take_interval(void *self, const struct interval *interval)
         return;
     if (interval->state == STATE_RUNNING && interval->end_uncertainty_ns)
         note_blur(activity, interval->end_uncertainty_ns);
-    if ((own->bridging || interval->state == STATE_SLEEPING) && bridge(activity, own, interval)) {
+    if (!activity->exact && is_sampler(interval->thread))
+        activity->sampler_ran_ns = interval->next_state == STATE_RUNNING ? NEVER_NS
+                                   : interval->state == STATE_RUNNING    ? interval->end_ns
+                                                                         : activity->sampler_ran_ns;
+    if ((own->bridging || interval->state == STATE_SLEEPING) && bridge(activity, own, interval))
         return;
-    }
+    bool ends_sleep = interval->state != STATE_RUNNING || (own->disturbed && !activity->exact);
     struct phase phase = phase_of(activity, own, interval, interval->end_ns);
     if (activity->blur_ns && own->waiting < WAITING_FOR_LOCK)
         note_uncertainty(activity, own, interval, &phase);
@@ -306,8 +344,8 @@ static void take_interval(void *self, const struct interval *interval)
         phase.flags |= interval->next_state == STATE_UNKNOWN ? PHASE_UNFINISHED : 0;
     }
     tell(activity, interval->thread, own, &phase);
-
-    forget_sleep(activity, own, interval);
+    if (ends_sleep)
+        forget_sleep(activity, own);
 }
 
 static void take_irq(void *self, const struct irq_span *span)
@@ -413,6 +451,7 @@ static void take_event(void *self, const struct event *event, const struct threa
         if (event->as.blocked_at.stack != own->blocked_at)
             end_earlier_sleep(activity, thread, own);
         own->blocked_at = (uint32_t)event->as.blocked_at.stack;
+        own->sighted_ns = event->time_ns;
         break;
     case KIND_WAIT_CHANNEL:
         take_channel(activity, thread, own, event);

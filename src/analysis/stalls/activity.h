@@ -99,8 +99,9 @@ struct activity {
     size_t thread_count;
     struct cpu_activity *cpus; /* CPU_LIMIT of them */
     uint64_t end_ns;
-    bool exact;       /* switches were seen, not worked out from polls */
-    uint64_t blur_ns; /* how uncertain the time of a switch usually is */
+    bool exact;              /* switches were seen, not worked out from polls */
+    uint64_t blur_ns;        /* how uncertain the time of a switch usually is */
+    uint64_t sampler_ran_ns; /* when it last left a CPU, by polls; NEVER_NS while it has one */
 };
 
 /* Adds its visitor to the pass. Visitors that are added later see an event after its phases. */

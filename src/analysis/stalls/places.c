@@ -34,7 +34,8 @@ static const char *const *const functions_of_kind[PLACE_KIND_COUNT] = {
     [PLACE_LOCK] = (const char *const[]){
         "*pthread_mutex_*lock*", "*pthread_rwlock_*lock*", "*lll_lock_wait*", "futex_lock_pi",
         "*locks_lock_inode_wait", "flock_lock_*", "*sys_flock", "flock", "fcntl_setlk*",
-        "g_mutex_lock*", "Q*Mutex::lock*", "std::*[Mm]utex::lock*", NULL},
+        "do_lock_file_wait", "posix_lock_*wait", "g_mutex_lock*", "Q*Mutex::lock*",
+        "std::*[Mm]utex::lock*", NULL},
     /* Go's threads run whichever goroutine is ready, and these are their ways of having none. */
     [PLACE_PARKED] = (const char *const[]){
         "*_accept", "accept", "accept4", "*sigtimedwait*", "*sys_pause", "runtime.futex*",

@@ -133,11 +133,18 @@ struct candidate {
 
 #define CANDIDATES_MOST 32
 
+/* Which places to take for idle ones, in the order of trying. */
+enum strictness {
+    THOSE_NEAR_THE_BEST,
+    ONLY_A_TIMER, /* each of whose jobs may wait a good while for others, as at a barrier */
+    ANY_THAT_RECUR,
+};
+
 struct learner {
     struct routine *routine;
     const struct sleep_logs *logs;
     const struct places *places;
-    bool is_lenient;
+    enum strictness strictness;
     double total_ns;
     struct candidate candidates[CANDIDATES_MOST];
     unsigned count;
@@ -199,11 +206,15 @@ static void elect(struct learner *learner, struct idle_values *idle)
             best = *candidate;
     if (best.value && !learner->routine->idle_kind)
         learner->routine->idle_kind = best.kind;
-    for (const struct candidate *candidate = learner->candidates; candidate < end; candidate++)
+    for (const struct candidate *candidate = learner->candidates; candidate < end; candidate++) {
+        if (learner->strictness == ONLY_A_TIMER && best.kind == PLACE_TIMER &&
+            candidate->kind != PLACE_TIMER && candidate->value)
+            continue;
         if (habit_score(candidate) >= habit_score(&best) / 2 ||
-            (learner->is_lenient && candidate->count >= RECURRING &&
+            (learner->strictness == ANY_THAT_RECUR && candidate->count >= RECURRING &&
              candidate->total_ns >= learner->total_ns / 4))
             add_idle_value(idle, candidate->value);
+    }
 }
 
 static unsigned length_class(const struct logged_sleep *sleep)
@@ -393,11 +404,12 @@ void routine_learn(struct routine *routine, struct sleep_logs *logs, const struc
     double total_ns = 0;
     for (unsigned at = 0; at < logs->all.count; at++)
         total_ns += (double)length_ns(&logs->all.sleeps[at]);
-    for (int is_lenient = 0; is_lenient <= 1 && logs->all.count && !routine->period_ns;
-         is_lenient++) {
-        struct learner learner = {routine, logs, places, is_lenient, total_ns};
+    for (enum strictness strictness = 0;
+         strictness <= ANY_THAT_RECUR && logs->all.count && !routine->period_ns; strictness++) {
+        struct learner learner = {routine, logs, places, strictness, total_ns};
+        enum sleep_clue clues = strictness == ANY_THAT_RECUR ? CLUE_WAKER : CLUE_COUNT;
         *routine = (struct routine){0};
-        for (enum sleep_clue clue = 0; clue < (is_lenient ? CLUE_WAKER : CLUE_COUNT); clue++)
+        for (enum sleep_clue clue = 0; clue < clues; clue++)
             learn_clue(&learner, clue);
         learn_idle_length(&learner);
         learn_jobs(&learner, blur_ns);

@@ -22,7 +22,9 @@
 #include "unseen.h"
 
 /* glibc 2.5 has no timerfd, and the headers of its time have no numbers for it. */
-#ifndef __NR_timerfd_create
+#ifdef __NR_timerfd_settime32 /* musl's name for the call that takes times as longs */
+#define __NR_timerfd_settime __NR_timerfd_settime32
+#elif !defined __NR_timerfd_create
 #if defined __arm__
 #define __NR_timerfd_create (__NR_SYSCALL_BASE + 350)
 #define __NR_timerfd_settime (__NR_SYSCALL_BASE + 353)
@@ -150,7 +152,8 @@ static void on_poll(int period_ms, void (*job)(void))
 
 static int open_timer(int64_t first_ns, int period_ms)
 {
-    struct itimerspec plan = {timespec_of(period_ms * MS), timespec_of(first_ns)};
+    struct timespec period = timespec_of(period_ms * MS), first = timespec_of(first_ns);
+    const long plan[] = {(long)period.tv_sec, period.tv_nsec, (long)first.tv_sec, first.tv_nsec};
     int fd = (int)syscall(__NR_timerfd_create, CLOCK_MONOTONIC, 0);
     check(fd >= 0 && syscall(__NR_timerfd_settime, fd, TIMER_ABSTIME, &plan, NULL) == 0, "timerfd");
     return fd;

@@ -12,7 +12,7 @@
 #ifdef __clang__
 #define NAMED __attribute__((noinline, disable_tail_calls))
 #else
-#define NAMED __attribute__((noinline, noclone, optimize("no-optimize-sibling-calls")))
+#define NAMED __attribute__((noinline, noclone, no_icf, optimize("no-optimize-sibling-calls")))
 #endif
 
 static inline int64_t clock_ns(clockid_t clock)

@@ -19,6 +19,9 @@
 #define SHEDDABLE_PERMILLE 27
 /* With fewer stacks than a third, `stint why` no longer finds a wait's function. */
 #define MOST_THRIFT_PERCENT 300
+/* So many threads of a daemon are cheap to follow, and their waits and faults explain its stalls.
+ */
+#define THREADS_NEVER_SHED 16
 #define WEIGHING_NS (100 * NS_PER_MS)
 /* Without real-time priority the poller can be kept waiting, and is then given up. */
 #define PATIENCE_MS 10000
@@ -244,6 +247,16 @@ static void give_order(struct polling *polling, enum poller_order order)
     polling->recorder->exchange->order = (int)order;
 }
 
+static bool traces_few_threads(const struct recorder *recorder)
+{
+    const struct task *task;
+    unsigned count = 0;
+    IDMAP_EACH (&recorder->tasks, task)
+        if (task->flags & THREAD_TRACED && !task->exited && ++count > THREADS_NEVER_SHED)
+            return false;
+    return true;
+}
+
 /* Switches come first: stacks and chores get what the poller and the recorder leave of the sum. */
 static void share_out_cpu(struct polling *polling, uint64_t now_ns)
 {
@@ -261,8 +274,9 @@ static void share_out_cpu(struct polling *polling, uint64_t now_ns)
     int left = (int)(default_share_permille(polling) + OTHERS_PERMILLE - polling->used_permille);
     int percent = 100 * SHEDDABLE_PERMILLE / (left > 1 ? left : 1);
     polling->recorder->exchange->thrift_percent =
-        percent < 100 ? 100
-                      : (unsigned)(percent < MOST_THRIFT_PERCENT ? percent : MOST_THRIFT_PERCENT);
+        percent < 100 || traces_few_threads(polling->recorder)
+            ? 100
+            : (unsigned)(percent < MOST_THRIFT_PERCENT ? percent : MOST_THRIFT_PERCENT);
 }
 
 static uint64_t step(void *self, uint64_t now_ns)
