@@ -126,6 +126,14 @@ bool suppressions_read(struct suppressions *suppressions, const char *path, stru
 
 /* Matching. */
 
+/* GLib steps through both by characters, and so past the end of one that is not UTF-8. */
+static bool matches(const char *pattern, const char *name)
+{
+    g_autofree char *valid_pattern = g_utf8_make_valid(pattern, -1);
+    g_autofree char *valid_name = g_utf8_make_valid(name, -1);
+    return g_pattern_match_simple(valid_pattern, valid_name);
+}
+
 static const char *module_of(const struct catalog *catalog, const struct frame *frame)
 {
     return basename(catalog_string(catalog, frame->module));
@@ -135,8 +143,7 @@ static bool frame_matches(const struct catalog *catalog, uint32_t stack, const c
 {
     const struct frame *frame = catalog_leaf(catalog, stack);
     g_autofree char *function = frame_function(catalog, frame);
-    return g_pattern_match_simple(pattern, function) ||
-           g_pattern_match_simple(pattern, module_of(catalog, frame));
+    return matches(pattern, function) || matches(pattern, module_of(catalog, frame));
 }
 
 static bool passes_through(const struct catalog *catalog, uint32_t stack, char *const *patterns)
@@ -186,7 +193,7 @@ bool suppressions_accept_race(const struct suppressions *suppressions,
         if (rule->places->len == 1 && strcmp(rule->kind, RACE_KIND_NAME) == 0 &&
             (passes_through(catalog, stacks[0], first) ||
              passes_through(catalog, stacks[1], first) ||
-             (*variable && !first[1] && g_pattern_match_simple(*first, variable))))
+             (*variable && !first[1] && matches(*first, variable))))
             return true;
     }
     return suppressions_accept(suppressions, catalog, RACE_KIND_NAME, stacks, 2);
@@ -198,7 +205,7 @@ bool suppressions_accept_unseen(const struct suppressions *suppressions, const c
         const struct rule *rule = suppressions->rules->pdata[i];
         for (guint at = 0; strcmp(rule->kind, SUPPRESSION_UNSEEN) == 0 && at < rule->places->len;
              at++)
-            if (g_pattern_match_simple(*(char **)rule->places->pdata[at], program))
+            if (matches(*(char **)rule->places->pdata[at], program))
                 return true;
     }
     return false;

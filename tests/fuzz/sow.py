@@ -4,9 +4,11 @@
     tests/fuzz/sow.py CORPORA      writes into CORPORA/NAME
 """
 
+import gzip
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
@@ -41,10 +43,16 @@ def proc_texts(names):
     return (path.read_bytes() for name in names if (path := Path("/proc", name)).exists())
 
 
+def packed_texts():
+    text = (TESTS / "fuzz/seeds/import/switches.txt").read_bytes()
+    once = gzip.compress(text, mtime=0)
+    return [once, once + once, gzip.compress(once, mtime=0), b"TRACE:\n" + zlib.compress(text)]
+
+
 def main():
     corpora = Path(sys.argv[1])
     for name, seeds in {"elf": elf_images(), "raw": raw_chunks(), "proc": proc_texts(PROC_FILES),
-                        "maps": proc_texts(["self/maps"])}.items():
+                        "maps": proc_texts(["self/maps"]), "unpack": packed_texts()}.items():
         (corpora / name).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds):
             (corpora / name / f"sown-{number}").write_bytes(seed)
