@@ -89,13 +89,20 @@ static const char *add_rule(struct suppressions *suppressions, char *line)
 static char *read_text(const char *path, struct error *error)
 {
     FILE *file = fopen(path, "rb");
-    g_autofree char *bytes = g_malloc(FILE_MOST_BYTES + 1);
-    size_t size = file ? fread(bytes, 1, FILE_MOST_BYTES + 1, file) : 0;
+    g_autofree char *bytes = NULL;
+    size_t size = 0;
+    for (size_t room = BUFSIZ; file && size <= FILE_MOST_BYTES; room *= 2) {
+        bytes = g_realloc(bytes, room);
+        size += fread(bytes + size, 1, room - 1 - size, file);
+        if (size < room - 1)
+            break;
+    }
     bool is_read = (file && !ferror(file)) || error_set_errno(error, "cannot read %s", path);
     if (file)
         fclose(file);
-    if (!is_read || (size > FILE_MOST_BYTES &&
-                     !error_set(error, "%s is larger than 16 MB: is it a list of findings?", path)))
+    if (!bytes || !is_read ||
+        (size > FILE_MOST_BYTES &&
+         !error_set(error, "%s is larger than 16 MB: is it a list of findings?", path)))
         return NULL;
     bytes[size] = '\0';
     char *text = NULL;

@@ -136,6 +136,9 @@ static bool try_folder(struct jit_names *names, struct jit_process *process, con
         resolver_notice(names->resolver, "the names in perf-%d.map are not used: %s", pid, fault);
     else
         read_on(process, fd, file.st_size);
+    /* While its process runs, a last line without an end may be half written. */
+    if (!fault && !process->is_described)
+        perf_map_feed(process->map, "\n", 1);
     if (fd >= 0)
         close(fd);
     return true;

@@ -120,11 +120,11 @@ def test_a_map_that_is_given_later():
     assert set(leaves("plain")) == {"[unknown]"}
     Path(f"perf-{PID}.map").write_bytes(
         b"10 10 first one\n0x30 0x10 int Main.work(int)\r\nnot a line\n40 20 dead\n50 4 \x1b[new\n"
-        b"ffffffffffffff00 200 wraps\n60 8 unfinish")
+        b"ffffffffffffff00 200 wraps\n60 8 last")
     for source in "trace.stint", "plain":
         stint("resolve", source, "--debug-dir", ".", "-o", "named")
         assert leaves("named") == ["first one", "first one", "[unknown]", "int Main.work(int)",
-                                   "[unknown]", "\x1b[new", "[unknown]"]
+                                   "[unknown]", "\x1b[new", "last"]
     assert "\x1b" not in stint("report", "named").stdout
 
 
