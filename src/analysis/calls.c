@@ -14,6 +14,7 @@ struct path {
     uint32_t last_function; /* and the path that calling it gave */
     struct path *last_callee;
     struct call_times *times;
+    const struct calls *calls;
 };
 
 /* A moment on the trace's clock, and on two of a thread's own that stand still at times. */
@@ -144,13 +145,15 @@ static inline void time_call(const struct pending_call *call, const struct threa
     const uint64_t duration_ns = ended->time_ns - call->began.time_ns;
     if (!call->is_timed || !call->path->is_selected)
         return;
-    if (duration_ns > times->durations.most || !times->durations.count) {
-        times->worst.thread = call->path->entry.thread;
-        times->worst.begin_ns = call->began.time_ns;
-        times->worst.running_ns = MIN(ended->running_ns - call->began.running_ns, duration_ns);
-        times->worst.ready_ns =
-            MIN(ended->ready_ns - call->began.ready_ns, duration_ns - times->worst.running_ns);
-    }
+    const uint64_t running_ns = MIN(ended->running_ns - call->began.running_ns, duration_ns);
+    const struct call_split split = {
+        call->path->entry.thread, call->began.time_ns, running_ns,
+        MIN(ended->ready_ns - call->began.ready_ns, duration_ns - running_ns)};
+    const struct calls *calls = call->path->calls;
+    if (duration_ns > times->durations.most || !times->durations.count)
+        times->worst = split;
+    if (calls->on_return)
+        calls->on_return(calls->context, call->path->entry.stack, ended->time_ns, &split);
     histogram_add(&times->durations, duration_ns);
 }
 
@@ -225,6 +228,7 @@ static struct path *add_path(struct call_tally *counting, const struct thread *t
     path->entry.stack =
         catalog_add_stack(catalog, caller_stack, catalog_stack(catalog, outermost)->frame);
     path->is_selected = (caller && caller->is_selected) || selection_has_stack(selection, function);
+    path->calls = &counting->calls;
     path->times = times_for(counting, catalog_leaf(catalog, outermost));
     g_ptr_array_add(counting->paths, path);
     return path;

@@ -5,15 +5,18 @@
 #include "analysis/histogram.h"
 #include "analysis/weights.h"
 
+/* One call, and how its time was spent. */
+struct call_split {
+    const struct thread *thread;
+    uint64_t begin_ns;
+    uint64_t running_ns, ready_ns; /* it waited for the rest */
+};
+
 /* How long one function's calls lasted, from entry to return. A call that the range or a gap cuts
  * is left out; one that its thread or the trace ends in counts as far as it got. */
 struct call_times {
     struct histogram durations;
-    struct {
-        const struct thread *thread;
-        uint64_t begin_ns;
-        uint64_t running_ns, ready_ns; /* it waited for the rest */
-    } worst;
+    struct call_split worst;
 };
 
 /* A function that was to be traced, and was left alone. */
@@ -39,6 +42,8 @@ struct calls {
     void (*on_enter)(void *context, const struct thread *thread, uint32_t path, uint64_t time_ns);
     void (*on_charge)(void *context, const struct thread *thread, uint32_t path, uint64_t begin_ns,
                       uint64_t end_ns, uint64_t self_ns);
+    /* Of each call that struct call_times counts, as it ends or, for a coroutine's, later. */
+    void (*on_return)(void *context, uint32_t path, uint64_t end_ns, const struct call_split *call);
 
     const struct catalog *catalog;
 };

@@ -34,11 +34,13 @@ static uint32_t add_stack(struct content *content, uint32_t caller, const struct
 {
     const struct catalog *catalog = content->selection->catalog;
     struct track *stacks = track_of(&content->tracks, TRACK_STACKS, 0, 0);
-    CONTENT_ADD(content, stacks, 0, 0, caller,
-                content_string(content, function_name(catalog, frame)),
+    g_autofree char *bare = frame_function(catalog, frame);
+    uint32_t name = content_string(content, function_name(catalog, frame));
+    CONTENT_ADD(content, stacks, 0, 0, caller, name,
                 content_string(content, function_module(catalog, frame)),
                 content_string(content, basename(catalog_string(catalog, frame->file))),
-                frame->line, (frame->flags & FRAME_KERNEL) != 0);
+                frame->line, (frame->flags & FRAME_KERNEL) != 0,
+                *bare ? content_string(content, bare) : name);
     return (uint32_t)stacks->rows - 1;
 }
 
@@ -142,4 +144,5 @@ void content_free(struct content *content)
     g_array_unref(content->site_ids);
     g_array_unref(content->other_uses);
     idmap_free(&content->counters, NULL);
+    idmap_free(&content->functions, NULL);
 }

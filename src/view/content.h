@@ -31,6 +31,7 @@ struct content {
     GArray *stack_ids, *site_ids; /* the page's, by the catalog's */
     GArray *other_uses;           /* of CPUs */
     struct idmap counters;        /* tracks, by name */
+    struct idmap functions;       /* a stack of the page's, by function_key() */
     struct profile *samples, *off_cpu;
     struct locks *locks;
     struct slices *slices;

@@ -1,5 +1,7 @@
 /* What the manifest says of the recording and its threads. */
 #include "analysis/calls.h"
+#include "analysis/functions.h"
+#include "analysis/histogram.h"
 #include "analysis/profile.h"
 #include "analysis/unseen.h"
 #include "format/area.h"
@@ -12,10 +14,10 @@ static json_t *thread_json(struct content *content, const struct thread *thread)
 {
     const struct thread *leader = catalog_process_of(content->selection->catalog, thread);
     g_autofree char *nameless = g_strdup_printf("tid %d", thread->tid);
-    return json_pack("{si so si si so ss sb sb sI sb}", "index", thread->index, "name",
-                     json_line(*thread->name ? thread->name : nameless), "tid", thread->tid, "pid",
-                     thread->pid, "process", json_line(leader->name), "priority",
-                     priority_label(thread->policy, thread->prio).text, "traced",
+    return json_pack("{si si so si si so ss sb sb sI sb}", "index", thread->index, "leader",
+                     leader->index, "name", json_line(*thread->name ? thread->name : nameless),
+                     "tid", thread->tid, "pid", thread->pid, "process", json_line(leader->name),
+                     "priority", priority_label(thread->policy, thread->prio).text, "traced",
                      thread->flags & THREAD_TRACED, "kernel", thread->flags & THREAD_KERNEL,
                      "run_ns", (json_int_t)content_thread_of(content, thread)->run_ns, "profiled",
                      profile_covers(content->off_cpu, thread));
@@ -76,6 +78,19 @@ static json_t *unseen_json(const struct selection *selection)
     return lines;
 }
 
+static json_t *untraced_json(const struct calls *calls)
+{
+    json_t *rows = json_array();
+    for (guint i = 0; i < calls->untraced->len; i++) {
+        const struct untraced_function *function =
+            &g_array_index(calls->untraced, struct untraced_function, i);
+        json_array_append_new(
+            rows, json_pack("[os]", json_line(function_name(calls->catalog, function->frame)),
+                            patch_refusal_text(function->refusal)));
+    }
+    return rows;
+}
+
 void gather_facts(struct content *content, const char *file)
 {
     const struct selection *selection = content->selection;
@@ -98,8 +113,11 @@ void gather_facts(struct content *content, const char *file)
                            json_pack("{so sb sb}", "filters", filters_json(&selection->filter),
                                      "ends_early", selection->end_ns < selection->trace->end_ns,
                                      "calls_on_cpu", content->calls->is_cpu_time));
+    json_object_set_new(content->manifest, "untraced", untraced_json(content->calls));
     json_put_number(content->manifest, "duration", selection->end_ns - selection->begin_ns);
     json_put_number(content->manifest, "offset", selection->begin_ns - selection->trace->begin_ns);
+    json_put_number(content->manifest, "cpus", (uint64_t)MAX(content->pass->state.cpu_count, 1));
+    json_put_number(content->manifest, "percentile_steps", HISTOGRAM_STEPS);
     json_put_number(content->manifest, "missed", pass_missed_switches(content->pass));
     json_put_number(content->manifest, "lost", content->pass->lost);
 }

@@ -100,8 +100,9 @@ void gather_heap_results(struct content *content)
     for (unsigned left = heap->doubts; left; left &= left - 1)
         json_array_append_new(notices, json_string(heap_doubt_text(left & -left)));
     json_object_set_new(content->manifest, "heap",
-                        json_pack("{so si si si}", "notices", notices, "steps", HEAP_STEPS, "parts",
-                                  HEAP_GROWTH_PARTS, "least_rises", HEAP_LEAST_RISES));
+                        json_pack("{so si si si si}", "notices", notices, "steps", HEAP_STEPS,
+                                  "parts", HEAP_GROWTH_PARTS, "least_rises", HEAP_LEAST_RISES,
+                                  "short_life", HEAP_SHORT_LIFE_NS));
     g_array_unref(content->heap_batch->bytes);
     g_array_unref(content->heap_batch->origins);
     g_clear_pointer(&content->heap_batch, g_free);

@@ -1,5 +1,6 @@
 /* The tracks of what programs did: stacks, spans, calls, system calls, marks and counters. */
 #include "analysis/calls.h"
+#include "analysis/functions.h"
 #include "analysis/profile.h"
 #include "analysis/slices.h"
 #include "analysis/syscall_names.h"
@@ -7,8 +8,8 @@
 #include "format/varint.h"
 #include "view/content.h"
 
-/* Deeper spans and calls are left out. */
-#define MOST_DEPTH 32
+/* Deeper spans and calls are left out. The page draws fewer still, but sums all of these. */
+#define MOST_DEPTH 1024
 /* Each has a lane. */
 #define MOST_COUNTERS 1000
 
@@ -87,6 +88,25 @@ static void take_charge(void *self, const struct thread *thread, uint32_t path, 
                 content_stack(content, path), self_ns);
 }
 
+/* A coroutine's call can be told of after later ones, so it may need another level. */
+static void take_return(void *self, uint32_t path, uint64_t end_ns, const struct call_split *call)
+{
+    struct content *content = self;
+    uint64_t key = function_key(catalog_leaf(content->selection->catalog, path));
+    uint32_t function = GPOINTER_TO_UINT(idmap_get(&content->functions, key));
+    uint64_t lasted_ns = end_ns - call->begin_ns;
+    struct track *track =
+        track_free_from(&content->tracks, TRACK_RETURN, content_thread(content, call->thread),
+                        content_time(content, end_ns), MOST_DEPTH);
+    if (!function) {
+        function = content_stack(content, path);
+        idmap_put(&content->functions, key, GUINT_TO_POINTER(function));
+    }
+    if (track)
+        CONTENT_ADD(content, track, end_ns, end_ns, function, lasted_ns, call->ready_ns,
+                    lasted_ns - call->running_ns - call->ready_ns);
+}
+
 static void take_syscall(void *self, const struct syscall *call)
 {
     struct content *content = self;
@@ -114,7 +134,7 @@ static void take_counter(struct content *content, const struct event *event, uin
                 json_sprintf("a page has only the first %d counters", MOST_COUNTERS));
     }
     if (track)
-        track_add_value(track, content_time(content, event->time_ns), event->as.counter.value);
+        track_add_value(track, content_time(content, event->time_ns), event->as.counter.value, 0);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
@@ -145,6 +165,7 @@ void gather_program(struct content *content)
     content->calls = calls_new(content->pass);
     content->calls->on_enter = take_entry;
     content->calls->on_charge = take_charge;
+    content->calls->on_return = take_return;
     content->syscalls = syscalls_new(content->pass);
     content->syscalls->take = take_syscall;
     content->calls->context = content->syscalls->context = content;

@@ -133,8 +133,8 @@ static void take_irq_count(struct content *content, const struct event *event)
     struct track *track =
         track_of(&content->tracks, TRACK_IRQ_RATE, irq_name(content, event->as.irq_count.irq), 0);
     track_add_value(track, content_time(content, time_before(event, interval_ns)),
-                    (int64_t)MIN(rate + 0.5, INT32_MAX));
-    track_add_value(track, content_time(content, event->time_ns), 0);
+                    (int64_t)MIN(rate + 0.5, INT32_MAX), 0);
+    track_add_value(track, content_time(content, event->time_ns), 0, event->as.irq_count.count);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,

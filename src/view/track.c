@@ -5,7 +5,8 @@
 #include <string.h>
 
 /* A "name" is one of the page's strings, and a "blur" is the uncertainty of a row's beginning.
- * "earlier" is how long the thing had lasted before its row. */
+ * "earlier" is how long the thing had lasted before its row. "bare" is a function's name
+ * without its parameters. A "function" is one stack that ends in it, always the same. */
 static const struct {
     const char *name;
     const char *columns[VALUE_COLUMNS];
@@ -13,7 +14,7 @@ static const struct {
     [TRACK_CPU] = {"cpu", {"style", "thread", "blur"}},
     [TRACK_IRQ] = {"irq", {"name", "resumed", "earlier"}},
     [TRACK_LOSS] = {"loss", {"name", "count"}},
-    [TRACK_IRQ_RATE] = {"irq-rate", {"change"}},
+    [TRACK_IRQ_RATE] = {"irq-rate", {"change", "count"}},
     [TRACK_COUNTER] = {"counter", {"change"}},
     [TRACK_HEAP] = {"heap", {"effects", "origin", "size", "age"}},
     [TRACK_THREAD] = {"thread", {"style", "cpu", "waker", "priority", "blur"}},
@@ -28,7 +29,8 @@ static const struct {
     [TRACK_CALL] = {"call", {"name"}},
     [TRACK_ENTRY] = {"entry", {"stack"}},
     [TRACK_CHARGE] = {"charge", {"stack", "self"}},
-    [TRACK_STACKS] = {"stacks", {"caller", "name", "module", "file", "line", "kernel"}},
+    [TRACK_RETURN] = {"return", {"function", "lasted", "ready", "waited"}},
+    [TRACK_STACKS] = {"stacks", {"caller", "name", "module", "file", "line", "kernel", "bare"}},
     [TRACK_ORIGINS] = {"origins", {"thread", "site", "stack"}},
 };
 
@@ -99,10 +101,10 @@ void track_add(struct track *track, uint64_t begin_ns, uint64_t end_ns,
     track->rows++;
 }
 
-void track_add_value(struct track *track, uint64_t time_ns, int64_t value)
+void track_add_value(struct track *track, uint64_t time_ns, int64_t value, uint64_t count)
 {
     uint64_t change = zigzag((uint64_t)value - (uint64_t)track->value);
-    track_add(track, time_ns, time_ns, (uint64_t[VALUE_COLUMNS]){change});
+    track_add(track, time_ns, time_ns, (uint64_t[VALUE_COLUMNS]){change, count});
     track->value = value;
 }
 

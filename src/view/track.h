@@ -30,6 +30,7 @@ enum track_kind {
     TRACK_CALL,
     TRACK_ENTRY,  /* into a call */
     TRACK_CHARGE, /* time in the innermost call */
+    TRACK_RETURN, /* of a call that was timed */
     TRACK_STACKS, /* this and the rest: tables without times */
     TRACK_ORIGINS,
     TRACK_KINDS,
@@ -48,7 +49,7 @@ enum row_flag {
 
 enum {
     TIME_COLUMNS = 2, /* the gap before a row, and its length */
-    VALUE_COLUMNS = 6,
+    VALUE_COLUMNS = 7,
 };
 
 struct track_column {
@@ -83,8 +84,9 @@ struct track *track_free_from(struct tracks *tracks, enum track_kind kind, uint3
 void track_add(struct track *track, uint64_t begin_ns, uint64_t end_ns,
                const uint64_t values[VALUE_COLUMNS]);
 
-/* Adds a row to a counter, which stores each value as its change. */
-void track_add_value(struct track *track, uint64_t time_ns, int64_t value);
+/* Adds a row to a counter, which stores each value as its change. `count` is of the interrupts
+ * that were counted at that time, or 0. */
+void track_add_value(struct track *track, uint64_t time_ns, int64_t value, uint64_t count);
 
 const char *track_kind_name(enum track_kind kind);
 const char *track_column_name(const struct track *track, unsigned column);

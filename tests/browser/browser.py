@@ -1,11 +1,11 @@
-"""Headless Chromium, through Playwright's own (JavaScript) interface.
+"""Headless Chromium and Firefox, through Playwright's own (JavaScript) interface.
 
     with chromium() as browser:
         page = browser.newPage()
         load(page, "trace.html")
         page.locator(".stall").first().click()
 
-CHROMIUM names the browser if it is not `chromium` on PATH.
+CHROMIUM and FIREFOX name the browsers if they are not `chromium` and `firefox-esr` on PATH.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LAPTOP = {"width": 1366, "height": 768}
-PATIENCE_MS = 60_000
+PATIENCE_MS = int(os.environ.get("TMP_P", 60_000))
 
 
 class Remote:
@@ -39,18 +39,27 @@ class Remote:
 
 
 @contextlib.contextmanager
-def chromium():
+def launched(kind, name, **options):
     modules = subprocess.run([HERE / "install"], stdout=subprocess.PIPE, text=True, check=True)
     with subprocess.Popen(["node", HERE / "driver.js"], stdin=subprocess.PIPE,
                           stdout=subprocess.PIPE, text=True,
                           env={**os.environ, "NODE_PATH": modules.stdout.strip()}) as driver:
-        browser = Remote(driver, 0).chromium.launch({
-            "executablePath": shutil.which(os.environ.get("CHROMIUM", "chromium")),
-            "args": ["--disable-gpu", "--disable-quic"], "timeout": PATIENCE_MS})
+        browser = getattr(Remote(driver, 0), kind).launch({
+            "executablePath": shutil.which(os.environ.get(kind.upper(), name)),
+            "timeout": PATIENCE_MS, **options})
         try:
             yield browser
         finally:
             browser.close()
+
+
+def chromium():
+    return launched("chromium", "chromium", args=["--disable-gpu", "--disable-quic"])
+
+
+def firefox():
+    """This channel is Firefox as Mozilla makes it, which is driven by WebDriver BiDi."""
+    return launched("firefox", "firefox-esr", channel="moz-firefox")
 
 
 def new_page(browser, **options):

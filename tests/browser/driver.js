@@ -1,9 +1,9 @@
 // Lets browser.py use Playwright: each line of input names a method to call, and is answered by a
 // line with its result. Objects stay here, and are known there by number.
 const readline = require("node:readline");
-const { chromium } = require("playwright-core");
+const { chromium, firefox } = require("playwright-core");
 
-const objects = [{ chromium, watch }];
+const objects = [{ chromium, firefox, watch }];
 
 /** Returns a function that gives what a page should never do: errors and network requests. */
 function watch(page) {

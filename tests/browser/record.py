@@ -1,5 +1,6 @@
 #!/usr/bin/python3
-"""Records examples/video.c in QEMU guests, for traces/ and for the picture in docs/page.png.
+"""Records examples/video.c and tests/programs/workshop.c in QEMU guests, for traces/ and for the
+picture in docs/page.png. Arguments choose among polled, exact, workshop and picture.
 
 Run `make` first; the guests' kernels are built as for `make test-boards`. traces/firmware.stint is
 a second of tests/firmware/load.cc on FreeRTOS, from `stint record --probe`."""
@@ -17,29 +18,39 @@ import guest  # noqa: E402
 from support import ROOT, program, stint  # noqa: E402
 
 
-def record(board, video, files, options, name):
-    shutil.copy(video, "video")
-    command = f"stint-agent record {options} -o raw.stint -- /work/video"
-    board.run([command], {"stint-agent": board.agent(), **files}).save("raw.stint", ".")
-    stint("resolve", "raw.stint", "-o", "video.stint", "--debug-dir", ".")
-    shutil.copyfile("video.stint", HERE / "traces" / name)
+def record(board, built, files, options, name):
+    shutil.copy(built, built.name)
+    command = f"stint-agent record {options} -o raw.stint -- /work/{built.name}"
+    own = {path.name: path for path in board.stint_files(calls="calls" in options)}
+    board.run([command], {**own, **files}).save("raw.stint", ".")
+    stint("resolve", "raw.stint", "-o", "named.stint", "--debug-dir", ".")
+    shutil.copyfile("named.stint", HERE / f"traces/{name}.stint")
+
+
+def for_pc(source):
+    """The flags keep this machine's folders out of the traces."""
+    built = program(source, f"-ffile-prefix-map={ROOT}=.", f"-ffile-prefix-map={Path.cwd()}=.")
+    return built, guest.host_program(built)
 
 
 def main():
-    old, new = guest.BOARDS["ppc-bare"], guest.BOARDS["pc-ftrace"]
-    # The flags keep this machine's folders out of the traces.
-    video = old.build("examples/video.c", flags=["-Wl,--strip-debug"])
-    record(old, video, {"video": video}, "", "polled.stint")
-    video = program("examples/video.c", f"-ffile-prefix-map={ROOT}=.",
-                    f"-ffile-prefix-map={Path.cwd()}=.")
-    preload = new.agent().with_name("stint-preload.so")
-    record(new, video, {preload.name: preload, **guest.host_program(video)}, "-e +locks",
-           "exact.stint")
-    stint("view", "video.stint", "--no-open")
-    with browser.chromium() as chromium:
-        page, _ = browser.new_page(chromium, deviceScaleFactor=2)
-        browser.load(page, "video.html")
-        page.screenshot({"path": str(ROOT / "docs/page.png")})
+    wanted = sys.argv[1:] or ["polled", "exact", "workshop", "picture"]
+    if "polled" in wanted:
+        old = guest.BOARDS["ppc-bare"]
+        video = old.build("examples/video.c", flags=["-Wl,--strip-debug"])
+        record(old, video, {"video": video}, "", "polled")
+    if "exact" in wanted:
+        record(guest.BOARDS["pc-ftrace"], *for_pc("examples/video.c"), "-e +locks", "exact")
+    if "workshop" in wanted:
+        record(guest.BOARDS["pc-dual"], *for_pc("tests/programs/workshop.c"),
+               "-e +locks,+heap,+calls,+syscalls", "workshop")
+    if "picture" in wanted:
+        shutil.copy(HERE / "traces/exact.stint", "video.stint")
+        stint("view", "video.stint", "--no-open")
+        with browser.chromium() as chromium:
+            page, _ = browser.new_page(chromium, deviceScaleFactor=2)
+            browser.load(page, "video.html")
+            page.screenshot({"path": str(ROOT / "docs/page.png")})
 
 
 if __name__ == "__main__":

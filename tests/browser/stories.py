@@ -104,3 +104,64 @@ def inversion(path):
     for ms in range(580, 1000, 20):
         plain_frame(story, ms)
     return story.write(path, 1000)
+
+
+def crowd_of_names(path):
+    """Threads with like names take turns of 1 ms, ten times over. Two are `sort`; `worker-70` is
+    always sampled in allocate_stack. Sixty more only sleep, and fill the lanes."""
+    story = Story("switches,stacks")
+    names = {21: "worker-7", 22: "worker-70", 23: "cat", 31329: "sort", 31330: "sort"}
+    for tid, name in [*names.items(), *((tid, f"idler-{tid}") for tid in range(100, 160))]:
+        story.thread(tid, name, pid=tid)
+    for turn, tid in enumerate([*names] * 10):
+        story.switch(turn + 1, tid, SLEEPING)
+        stack = {22: "main;allocate_stack", 23: "main;copy"}.get(tid, "main;compare")
+        story.work(turn + 1, turn + 2, stack)
+    story.switch(51, 0, SLEEPING)
+    return story.write(path, 60)
+
+
+def heaps(path):
+    """25 processes each hold 1 MB from 10 to 90 ms. `leaker` leaks 1 kB in each millisecond, and
+    frees a block twice at 50.5 ms."""
+    story = Story("switches,heap")
+    story.thread(11, "leaker")
+    story.switch(0.1, 11)
+    story.add(0.1, "HEAP_BEGIN", 11)
+    for ms in range(1, 100):
+        story.add(ms, f"ALLOC address={ms << 12} size=1000 stack=main;remember@notes.c:7", 11)
+    story.add(50.1, "ALLOC address=16 size=24 stack=main;open_note@notes.c:20", 11)
+    story.add(50.2, "FREE address=16 stack=main;close_note@notes.c:30", 11)
+    story.add(50.5, "FREE address=16 stack=main;clean_up@notes.c:40", 11)
+    for pid in range(100, 125):
+        story.thread(pid, "holder", pid=pid)
+        story.add(1, "HEAP_BEGIN", pid)
+        story.add(10, "ALLOC address=64 size=1000000 stack=main;load@load.c:3", pid)
+        story.add(90, "FREE address=64", pid)
+    story.add(99.5, "THREAD_EXIT", 11)
+    return story.write(path, 100)
+
+
+def interrupted_inversion(path):
+    """`encoder` waits 60 ms for a lock. Its holder is kept from the CPU twice, for 20 ms each time,
+    and runs for 15 ms in between."""
+    story = Story("switches,wakeups,waits")
+    for tid, name in (ENCODER, "encoder"), (LOGGER, "logger"), (INDEXER, "indexer"):
+        story.thread(tid, name)
+    story.wake(10, ENCODER)
+    story.switch(10, ENCODER)
+    story.add(10, f"SPAN_BEGIN deadline_ns={10 * MS} :frame")
+    story.wake(10, LOGGER)
+    story.wake(10, INDEXER)
+    story.add(11, f"WAIT_BEGIN lock=64 stack=main;load holder_tid={LOGGER}")
+    story.switch(11, INDEXER, SLEEPING)
+    story.switch(31, LOGGER, SLEEPING)
+    story.wake(46, INDEXER)
+    story.switch(46, INDEXER)
+    story.switch(66, LOGGER, SLEEPING)
+    story.wake(71, ENCODER)
+    story.switch(71, ENCODER, SLEEPING)
+    story.add(71, f"WAIT_END lock=64 waker_tid={LOGGER}")
+    story.add(72, "SPAN_END")
+    story.switch(72, 0, SLEEPING)
+    return story.write(path, 100)

@@ -1,146 +1,20 @@
-"""The page in a real browser, against the command line's figures for the same trace."""
+"""The page in a real browser: its timeline, its stalls, and what it says of the trace."""
 
 import random
 import re
 import subprocess
-import sys
 from pathlib import Path
-from urllib.parse import parse_qs
 
 import pytest
 
-from support import (AWKWARD_NAMES, make_trace, named, needs_root, program, stint, stint_json,
-                     tool)
-
-sys.path.insert(0, str(Path(__file__).parent))
-import browser  # noqa: E402
-import stories  # noqa: E402
-from browser import settle  # noqa: E402
-from stories import MS  # noqa: E402
-
-
-@pytest.fixture(scope="module")
-def watched_page():
-    with browser.chromium() as chromium:
-        yield browser.new_page(chromium)
-
-
-@pytest.fixture
-def page(watched_page):
-    """One tab serves all tests, and each fails on a console error or a network request."""
-    page, faults = watched_page
-    yield page
-    assert faults() == []
-
-
-def show(page, trace, *options, fragment=""):
-    stint("view", trace, "-o", "page.html", *options)
-    browser.load(page, "page.html", fragment)
-
-
-@pytest.fixture
-def inversion(page):
-    show(page, stories.inversion("inversion.stint"))
-    return "inversion.stint"
-
-
-def click(page, selector, text=None, **options):
-    page.locator(selector, {"hasText": text} if text else {}).first().click(options)
-    settle(page)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-        settle(page)
-
-
-def texts(page, selector):
-    return page.locator(selector).allTextContents()
-
-
-def choices(page):
-    """What the address says, which it is brought to at once when the page loses the focus."""
-    fragment = page.evaluate("dispatchEvent(new Event('blur')), location.hash")
-    return {key: values[0] for key, values in parse_qs(fragment[1:]).items()}
-
-
-def span(page, key):
-    return tuple(map(int, choices(page)[key].split("-")))
-
-
-def table(page, tab):
-    """A panel's rows by column title, with the exact figures behind the rounded ones."""
-    click(page, ".tab", tab)
-    while page.locator("#panel caption").count():
-        click(page, "#panel caption button")
-    titles = texts(page, "#panel th")
-    rows = page.evaluate("""[...document.querySelectorAll("#panel tbody tr")].map((row) =>
-        [...row.cells].map(({dataset: {value}, textContent}) => value ? +value : textContent))""")
-    return [dict(zip(titles, row)) for row in rows]
-
-
-def point(page, lane, time_ns):
-    """Where on the screen a lane, by name, has a moment."""
-    begin, end = span(page, "window")
-    plot = page.locator("#plot").boundingBox()
-    name = page.locator(".lane:not(.group)", {"hasText": lane}).first().boundingBox()
-    share = (time_ns - begin) / (end - begin)
-    return plot["x"] + plot["width"] * share, name["y"] + name["height"] / 2
-
-
-def tooltip(page, lane, time_ns):
-    page.mouse.move(*point(page, lane, time_ns))
-    return page.locator("#tooltip").innerText().replace("\n", " ")
-
-
-def bar_height(page, lane, time_ns, colour):
-    """How many pixels of a column across a lane have one of the style sheet's colours."""
-    return page.evaluate("""(([x, y], name) => {
-        const plot = document.getElementById("plot"), box = plot.getBoundingClientRect();
-        const copy = new OffscreenCanvas(2, 26).getContext("2d");
-        copy.drawImage(plot, Math.floor(x - box.x), y - box.y - 13, 1, 26, 0, 0, 1, 26);
-        copy.fillStyle = getComputedStyle(plot).getPropertyValue(name);
-        copy.fillRect(1, 0, 1, 26);
-        const pixels = new Uint32Array(copy.getImageData(0, 0, 2, 26).data.buffer);
-        return pixels.filter((pixel) => pixel === pixels[1]).length - 26;
-    })""" + f"({list(point(page, lane, time_ns))}, '--{colour}')")
-
-
-def drag(page, start, end):
-    page.mouse.move(*start)
-    page.mouse.down()
-    page.mouse.move(*end, {"steps": 3})
-    page.mouse.up()
-    settle(page)
-
-
-def drag_on_axis(page, first_share, last_share):
-    axis = page.locator("#axis").boundingBox()
-    drag(page, *[(axis["x"] + axis["width"] * share, axis["y"] + 10)
-                 for share in (first_share, last_share)])
-    begin, end = span(page, "range")
-    return "--from", f"{begin}ns", "--to", f"{end}ns"
-
-
-def check_threads(page, trace, *options):
-    columns = {"Running": "run_ns", "Switches": "switches", "Ready": "ready_ns",
-               "Worst wait": "ready_worst_ns", "Sleeping": "sleeping_ns", "Blocked": "blocked_ns"}
-    rows = table(page, "Threads")
-    expected = [row for row in stint_json("report", trace, *options)["threads"]
-                if row["tid"] > 0 and (row["run_ns"] or row["switches"] or row["ready_ns"])]
-    assert expected
-    assert sorted([row["TID"], *(row[title] for title in columns)] for row in rows) == sorted(
-        [row["tid"], *(row[key] or 0 for key in columns.values())] for row in expected)
-
-
-def check_functions(page, trace, *options):
-    expected = stint_json("report", trace, *options)["functions"]
-    rows = table(page, "Functions")
-    assert len(rows) == len(expected) > 0
-    samples = {(row["name"], row["module"]): row["self"] for row in expected}
-    for row in rows:
-        assert row["Samples"] == samples[row["Function"], row["Module"]]
+import browser
+import stories
+from browser import settle
+from figures import check_functions, check_threads, check_wall_clock
+from stories import MS
+from support import AWKWARD_NAMES, make_trace, named, needs_root, program, stint, stint_json, tool
+from user import (bar_height, choices, click, drag, drag_on_axis, go, point, press, show, span,
+                  table, texts, tooltip)
 
 
 def check_stalls(page, trace):
@@ -154,11 +28,13 @@ def check_stalls(page, trace):
     assert (begin + origin, end - begin) == (worst["begin_ns"], worst["duration_ns"])
     left, right = span(page, "window")
     assert left <= begin and end <= right and right - left < 1.5 * (end - begin)
+    assert texts(page, ".stall .when")[0] in texts(page, ".why h2")[0]
     assert texts(page, ".why h2") == [why["groups"][0]["text"]]
     for step, link in zip(texts(page, ".step"), worst["chain"], strict=True):
         assert link["text"] in step
 
 
+@pytest.mark.everywhere
 def test_it_opens_on_the_worst_stall_with_its_chain_on_top(page, inversion):
     assert "priority inversion" in texts(page, ".why h2")[0]
     assert "PTHREAD_PRIO_INHERIT" in texts(page, ".advice")[0]
@@ -214,32 +90,15 @@ def test_recursion_counts_once_and_wall_clock_adds_up(page, inversion):
     assert rows["next_frame"]["Self"] > 700 * MS
 
 
-def test_locks_sum_as_on_the_command_line(page, inversion):
-    press(page, "Escape", "0")
-    for part in lambda: (), lambda: drag_on_axis(page, 0.3037, 0.5214):
-        expected = named(stint_json("locks", inversion, *part())["locks"], "config_lock")
-        (row,) = table(page, "Locks")
-        assert [row[title] for title in ("Lock", "Waits", "Waited", "Holds", "Held")] == [
-            expected[key] for key in ("name", "waits", "wait_ns", "acquisitions", "hold_ns")]
-
-
 def test_waits_holds_and_missed_deadlines_are_drawn(page, inversion):
     assert bar_height(page, "encoder", 540 * MS, "lock") == 14
     assert re.match(r"50.0 ms encoder waits for config_lock .*Held by logger "
-                    r"load_settings config.c:88",
+                    r"Taken in flush_log .log.c:41. load_settings config.c:88",
                     tooltip(page, "encoder", 540 * MS))
     assert bar_height(page, "spans", 540 * MS, "alarm") == 16
     assert bar_height(page, "spans", 508 * MS, "missed") == 16
     assert "Deadline 10.0 ms, missed" in tooltip(page, "spans", 540 * MS)
     assert tooltip(page, "calls", 552 * MS).startswith("3.00 ms encode ")
-
-
-def test_the_heap_peaks_as_on_the_command_line(page, inversion):
-    press(page, "Escape", "0", "7")
-    for part in lambda: (), lambda: drag_on_axis(page, 0.3037, 0.5214):
-        peak = stint_json("heap", inversion, *part())["peak_bytes"]
-        assert f"({peak:,} bytes)" in texts(page, ".summary")[0]
-    assert tooltip(page, "heap", 110 * MS) == "6.00 kB heap"
 
 
 def test_the_flame_graph_zooms_inverts_and_is_searched(page, inversion):
@@ -283,8 +142,7 @@ def test_wheel_drag_and_keys_move_the_window(page, inversion):
     drag(page, (x, y), point(page, "encoder", 150 * MS))
     assert span(page, "window") == pytest.approx((225 * MS, 725 * MS), abs=MS)
     for key, moves in ("d", (1, 1)), ("a", (-1, -1)), ("w", (1, -1)), ("s", (-1, 1)):
-        page.evaluate(f"""location.hash = "window={490 * MS}-{510 * MS}";
-                          new Promise((done) => addEventListener("hashchange", () => done()))""")
+        go(page, window=f"{490 * MS}-{510 * MS}")
         press(page, key)
         begin, end = span(page, "window")
         assert (begin - 490 * MS) * moves[0] > 0 and (end - 510 * MS) * moves[1] > 0
@@ -314,17 +172,6 @@ def test_the_address_brings_the_view_back(page, inversion):
     assert span(page, "window") == (0, 1000 * MS)
 
 
-def test_search_goes_from_match_to_match(page, inversion):
-    press(page, "Escape", "/")
-    page.keyboard.type("rotate")
-    press(page, "Enter")
-    assert span(page, "range")[0] == 492 * MS
-    page.locator("#search").fill("logger")
-    for key, begin_ms in ("Enter", 548), ("Enter", 555), ("Shift+Enter", 548):
-        press(page, key)
-        assert span(page, "range")[0] == begin_ms * MS
-
-
 def test_help_opens_and_closes(page, inversion):
     press(page, "?")
     assert page.locator("#help").isVisible()
@@ -350,21 +197,11 @@ def test_doubt_and_loss_do_not_look_like_facts(page):
 
 @pytest.mark.parametrize("name, seen", [
     ("exact", "every switch"), ("polled", "some switches inferred"), ("firmware", "every switch")])
-def test_real_traces_give_the_command_lines_figures(page, name, seen):
+def test_real_traces_give_the_command_lines_stalls(page, name, seen):
     trace = Path(__file__).parent / f"traces/{name}.stint"
     show(page, trace)
     assert texts(page, "#fidelity") == [seen]
     check_stalls(page, trace)
-    press(page, "Escape", "0")
-    check_threads(page, trace)
-    part = drag_on_axis(page, 0.21, 0.68)
-    check_threads(page, trace, *part)
-    check_functions(page, trace, *part)
-    press(page, *"25678", "Escape", "3")
-    click(page, ".toggle", "Wall clock")
-    wall = stint_json("report", trace, "--wall")["functions"]
-    assert {(row["Function"], row["Module"]): row["Total"] for row in table(page, "Functions")} == (
-        pytest.approx({(row["name"], row["module"]): row["total_ns"] for row in wall}, abs=1000))
 
 
 @needs_root
@@ -426,15 +263,19 @@ def test_events_that_contradict_each_other_still_give_a_page(page):
               "LOCK_ACQUIRE lock={few}", "LOCK_RELEASE lock={few}", "WAIT_END lock={few}",
               "WAIT_BEGIN lock={few} type={few} holder_tid={tid}", "COUNTER value={any} :c",
               "SPAN_BEGIN depth={few} deadline_ns={any} :s", "ALLOC address={few} size={any}",
-              "FREE address={few}", "CALL_ENTER depth={few} function=f", "CALL_EXIT depth={few}"]
+              "FREE address={few}", "CALL_ENTER depth={few} function=f", "CALL_EXIT depth={few}",
+              "SYSCALL_ENTER number={few}", "SYSCALL_EXIT number={few} result={any}"]
     dice = random.Random(1)
     lines = [f"{i * 1000} {dice.randint(-1, 2)} {dice.randint(-1, 4)} "
              + dice.choice(shapes).format(tid=dice.randint(-1, 4), few=dice.randint(0, 8),
                                           any=2 ** dice.randint(0, 64) - 1)
              for i in range(3000)]
-    events = "fact events=switches,wakeups,irqs,stacks,waits,locks,heap,calls"
+    events = "fact events=switches,wakeups,irqs,stacks,waits,locks,heap,calls,syscalls"
     show(page, make_trace("t.stint", [events, *lines]))
-    press(page, *"0wn2345678")
+    press(page, *"0wn23456789")
+    for tab in "345678":
+        press(page, tab)
+        click(page, "#panel .row")
     page.mouse.move(1300, 480, {"steps": 20})
     assert texts(page, "#status") == [""] and texts(page, ".lane")
 
@@ -445,7 +286,7 @@ def test_what_is_missing_is_said_with_how_to_record_it(page):
     story.switch(1, 11)
     show(page, story.write("t.stint", 10))
     for tab, events in [("Flame", "stacks"), ("Functions", "stacks"), ("Locks", "locks"),
-                        ("Heap", "heap")]:
+                        ("Heap", "heap"), ("System calls", "syscalls")]:
         click(page, ".tab", tab)
         assert f"stint record -e +{events}" in texts(page, "#panel")[0]
 
@@ -453,7 +294,92 @@ def test_what_is_missing_is_said_with_how_to_record_it(page):
 def test_an_empty_trace_and_a_cut_page_say_so(page):
     show(page, make_trace("t.stint", ""))
     assert "nothing to draw" in texts(page, "#status")[0]
-    press(page, *"12345678nfw0")
+    press(page, *"123456789nfw0l", "ArrowDown", "ArrowRight", "Enter")
     Path("cut.html").write_bytes(Path("page.html").read_bytes()[:-150])
     browser.load(page, "cut.html")
     assert "cut short" in texts(page, "#status")[0]
+
+
+def test_a_link_of_pieces_frames_the_pieces(page):
+    show(page, stories.interrupted_inversion("t.stint"))
+    click(page, ".step", "40.0 ms in 2 pieces, over 55.0 ms")
+    assert span(page, "range") == (11 * MS, 66 * MS)
+    assert [bar_height(page, "logger", ms * MS, "ink") > 0 for ms in (20, 38, 55)] == [
+        True, False, True]
+    assert bar_height(page, "indexer", 20 * MS, "running") > 0
+    assert bar_height(page, "logger", 38 * MS, "running") == 0  # faded, as not selected
+
+
+def test_a_page_of_one_thread_has_every_cpu_and_says_its_filters(page):
+    show(page, make_trace("t.stint", [
+        "fact events=switches", "0 0 7 THREAD pid=7 :it's me", "0 1 8 THREAD pid=8 :busy",
+        "0 0 0 SWITCH next_tid=7", "0 1 0 SWITCH next_tid=8", f"{10 * MS} 0 0 END"]),
+         "--thread", "it's me", "--to", "8ms", fragment="#tab=about")
+    assert "2 CPUs" in texts(page, "#title")[0]
+    assert texts(page, "#filters") == ["only --to 0.008s --thread 'it'\\''s me'"]
+    assert bar_height(page, "CPU 1", 4 * MS, "sleeping") == 18
+    assert "threads left out" in tooltip(page, "CPU 1", 4 * MS)
+
+
+def test_the_overview_tells_unknown_time_from_idleness(page):
+    story = stories.Story("switches")
+    story.thread(11, "worker")
+    story.switch(1, 11)
+    story.switch(2, -1)
+    story.switch(50, 11)
+    story.switch(51, 0, stories.SLEEPING)
+    show(page, story.write("t.stint", 100), fragment="#tab=about")
+    unknown, idle = (page.evaluate(f"""(() => {{
+        const overview = document.getElementById("overview");
+        const {{data}} = overview.getContext("2d").getImageData(overview.width * {share}, 10, 12, 20);
+        return data.some(Boolean);
+    }})()""") for share in (0.25, 0.75))
+    assert unknown and not idle
+
+
+def test_a_cpus_lane_tells_namesakes_apart(page):
+    show(page, stories.crowd_of_names("t.stint"), fragment="#tab=about")
+    assert tooltip(page, "CPU 0", 4.5 * MS).startswith("1.00 ms sort 31329 ")
+    assert tooltip(page, "CPU 0", 5.5 * MS).startswith("1.00 ms sort 31330 ")
+
+
+def test_a_click_that_slips_on_the_overview_is_a_click(page, inversion):
+    begin, end = span(page, "window")
+    box = page.locator("#overview").boundingBox()
+    x, y = box["x"] + box["width"] / 5, box["y"] + 10
+    drag(page, (x, y), (x + 2, y + 9))
+    assert span(page, "window") == pytest.approx(
+        (200 * MS - (end - begin) / 2, 200 * MS + (end - begin) / 2), abs=2 * MS)
+
+
+@pytest.mark.everywhere
+def test_nothing_is_cut_off_at_700_pixels(page):
+    page.setViewportSize({"width": 700, "height": 768})
+    try:
+        show(page, Path(__file__).parent / "traces/workshop.stint", fragment="#tab=latency")
+        assert page.evaluate("""[...document.querySelectorAll(
+                ".tab, .toggle, #legend span:not([hidden]), header input, .icon")].filter((each) => {
+            const {right, top, height} = each.getBoundingClientRect();
+            return !each.contains(document.elementFromPoint(right - 9, top + height / 2));
+        }).map((each) => each.outerHTML)""") == []
+    finally:
+        page.setViewportSize(browser.LAPTOP)
+
+
+@needs_root
+@pytest.mark.live
+@pytest.mark.parametrize("sampler", ["perf", "ptrace"])
+def test_waits_that_are_known_fill_a_range_and_no_more(page, sampler):
+    """The program works for 50 ms, sleeps for 150 in long_nap() and then for 50 in short_nap()."""
+    stint("record", "-o", "t.stint", "-e", "switches,stacks,syscalls", "--sampler", sampler, "--",
+          program("tests/programs/shares.c"), "waits", 600)
+    origin = stint_json("report", "t.stint")["begin_ns"]
+    # A sleep that the sampler interrupts goes on under another name, so each nap has one of these.
+    nap = [call for call in stint_json("syscalls", "t.stint", "--list")["calls"]
+           if (call["thread"], call["name"]) == ("shares", "clock_nanosleep")][2]
+    begin = nap["time_ns"] - origin + 10 * MS
+    part = "--from", f"{begin}ns", "--to", f"{begin + 100 * MS}ns", "--process", "shares"
+    show(page, "t.stint", *part[4:], fragment=f"#range={begin}-{begin + 100 * MS}")
+    check_wall_clock(page, "t.stint", *part)
+    totals = {row["Function"]: row["Total"] for row in table(page, "Functions")}
+    assert 95 * MS < totals["long_nap"] <= 101 * MS and "short_nap" not in totals

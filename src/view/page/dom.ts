@@ -36,6 +36,46 @@ export function byId(id: string): HTMLElement {
   return element;
 }
 
+/** Gives the focus back, if `rebuild` takes it, to what has the same key or the same position. */
+export function keepingFocus(within: HTMLElement, rebuild: () => void): void {
+  const focused = document.activeElement as HTMLElement | null;
+  if (!focused || !within.contains(focused)) return rebuild();
+  const path: number[] = [];
+  for (let at = focused; at !== within && at.parentElement; at = at.parentElement)
+    path.unshift([...at.parentElement.children].indexOf(at));
+  rebuild();
+  if (within.contains(document.activeElement)) return;
+  const keyed = [...within.querySelectorAll<HTMLElement>("[data-key]")];
+  const placed = path.reduce<Element | undefined>((at, index) => at?.children[index], within);
+  const same = keyed.find((each) => each.dataset.key === focused.dataset.key) ?? placed;
+  (same as HTMLElement | undefined)?.focus({ preventScroll: true });
+  if (!within.contains(document.activeElement)) within.focus({ preventScroll: true });
+}
+
+/** Makes a list one stop for Tab, in which the arrow and page keys move the focus. */
+export function rove(items: HTMLElement[], back = "ArrowUp", on = "ArrowDown"): void {
+  const steps = { [back]: -1, [on]: 1, PageUp: -8, PageDown: 8, Home: -Infinity, End: Infinity };
+  let stop = items[0];
+  for (const [index, item] of items.entries()) {
+    item.tabIndex = index ? -1 : 0;
+    item.addEventListener("focus", () => {
+      stop.tabIndex = -1;
+      (stop = item).tabIndex = 0;
+    });
+    item.addEventListener("keydown", (event) => {
+      if (!(event.key in steps) || event.altKey) return;
+      event.preventDefault();
+      items[Math.min(Math.max(index + steps[event.key], 0), items.length - 1)].focus();
+    });
+  }
+}
+
+/** Whether a key is for the page as a whole: not typed into a box, and not the browser's. */
+export function isShortcut(event: KeyboardEvent): boolean {
+  const typed = event.target instanceof HTMLInputElement;
+  return !typed && !event.defaultPrevented && !event.ctrlKey && !event.metaKey && !event.altKey;
+}
+
 /** Sizes a canvas for the screen and clears it. Drawing is then in CSS pixels. */
 export function prepare(
   canvas: HTMLCanvasElement,

@@ -1,5 +1,7 @@
 // Numbers as people read them.
 
+import { Range } from "./data/track";
+
 type Unit = [size: number, name: string];
 
 const TIME_UNITS: Unit[] = [
@@ -23,7 +25,9 @@ function threeDigits(value: number, units: Unit[]): string {
   const [size, name] = unitFor(Number(Math.abs(value).toPrecision(3)), units);
   const scaled = Math.abs(value / size);
   const decimals = size === 1 || scaled >= 99.95 ? 0 : scaled >= 9.995 ? 1 : 2;
-  return `${(value / size).toFixed(decimals)} ${name}`;
+  // toFixed() alone would round some halves down, where the commands round them up.
+  const digits = Math.round(value / (size / 10 ** decimals));
+  return `${(digits / 10 ** decimals).toFixed(decimals)} ${name}`;
 }
 
 export function duration(ns: number): string {
@@ -41,7 +45,7 @@ export function count(number: number): string {
 }
 
 export function counted(number: number, noun: string): string {
-  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+  return `${count(number)} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 }
 
 export function percent(share: number): string {
@@ -53,6 +57,16 @@ export function moment(ns: number, step: number): string {
   const decimals = Math.min(Math.max(9 - Math.floor(Math.log10(step)), 0), 9);
   const digits = (ns / 1e9).toFixed(decimals > 6 ? 9 : decimals);
   return `${decimals > 6 ? digits.replace(/(\d{3})(\d{3})$/, " $1 $2") : digits} s`;
+}
+
+/** A moment as the commands take it, to the nanosecond. */
+export function seconds(ns: number): string {
+  return `${(ns / 1e9).toFixed(9).replace(/\.?0+$/, "")}s`;
+}
+
+/** The options that choose a range of a page that starts `offset` into its trace. */
+export function rangeOptions({ begin, end }: Range, offset: number): string {
+  return `--from ${seconds(offset + begin)} --to ${seconds(offset + end)}`;
 }
 
 /** The least of 1, 2, 5, 10, 20... that is at least `least`. */

@@ -2,39 +2,45 @@
 
 import { loadModel, Model, State } from "./data/model";
 import { Cover } from "./data/track";
-import { byId, el, fill } from "./dom";
+import { byId, el, fill, isShortcut } from "./dom";
 import { counted, duration } from "./format";
 import { followPanels, PANELS } from "./panels/panels";
-import { notice } from "./panels/parts";
+import { notice, pageFilters } from "./panels/absent";
+import { followTimeBox } from "./time";
+import { followKeys } from "./timeline/keys";
 import { fidelity, followStalls } from "./panels/words";
 import { followSearch } from "./search";
-import { followInput, isShortcut } from "./timeline/input";
+import { followInput } from "./timeline/input";
 import { Timeline } from "./timeline/timeline";
 import { View } from "./view";
 
 function showHeader(model: Model): void {
-  const { file, facts } = model.manifest;
-  const cpus = model.tracks("cpu").length;
+  const { file, facts, cpus } = model.manifest;
+  const filters = pageFilters(model);
   const [seen, full] = fidelity(model);
   const parts = [
     duration(model.manifest.duration),
-    cpus && counted(cpus, "CPU"),
+    counted(cpus, "CPU"),
     [facts.system, facts.machine].filter(Boolean).join(" "),
     facts.source,
   ];
   document.title = `${file} · stint`;
   fill(byId("title"), el("b", "", file), el("span", "", parts.filter(Boolean).join(" · ")));
   fill(byId("fidelity"), el("span", full ? "pill" : "pill doubtful", seen));
+  fill(byId("filters"), filters && `only ${filters}`);
+  Object.assign(byId("filters"), { hidden: !filters, title: `Made with ${filters}` });
 }
 
 /** The legend keeps to what this trace has. */
 function trimLegend(model: Model): void {
+  const anyCpuHas = (style: number): boolean =>
+    model.tracks("cpu").some((cpu) => cpu.cover(model.whole, new Cover(1)).of(style)[0] > 1e-4);
   const has: Partial<Record<string, boolean>> = {
     blur: model.tracks("thread").some((track) => track.most("blur") > 0),
     missed: model.tracks("span").some((track) => track.most("late") > 0),
-    unknown: model
-      .tracks("cpu")
-      .some((cpu) => cpu.cover(model.whole, new Cover(1)).of(State.Unknown)[0] > 1e-4),
+    failed: model.tracks("syscall").some((track) => track.most("style") > 0),
+    unknown: anyCpuHas(State.Unknown),
+    others: anyCpuHas(State.Ready),
   };
   for (const item of byId("legend").querySelectorAll<HTMLElement>("[data-needs]")) {
     const needs = item.dataset.needs ?? "";
@@ -51,16 +57,21 @@ function followShortcuts(view: View): void {
     "?": () => (help.open ? help.close() : help.showModal()),
     "/": () => byId("search").focus(),
     "0": () => view.set({ window: view.model.whole }),
-    f: () => view.zoomTo(view.scope),
+    f: () => view.zoomTo(view.now.range ?? view.model.whole),
+    g: () => byId("time").focus(),
+    l: () => byId("lanes").focus(),
     n: () => view.showStall(Math.min(view.now.stall + 1, stalls)),
     p: () => view.showStall(Math.min(Math.max(view.now.stall - 1, 1), stalls)),
     t: flipScheme,
-    Escape: () =>
-      help.open ? help.close() : view.set({ range: undefined, threads: [], stall: 0, search: "" }),
+    escape: () =>
+      help.open
+        ? help.close()
+        : view.set({ range: undefined, threads: [], stall: 0, search: "", lane: "" }),
   };
-  for (const [i, panel] of PANELS.entries()) actions[i + 1] = () => view.set({ tab: panel.key });
+  for (const [i, panel] of PANELS.slice(0, 9).entries())
+    actions[i + 1] = () => view.set({ tab: panel.key });
   addEventListener("keydown", (event) => {
-    const act = isShortcut(event) && actions[event.key];
+    const act = isShortcut(event) && actions[event.key.toLowerCase()];
     if (!act) return;
     event.preventDefault();
     act();
@@ -80,7 +91,9 @@ async function start(): Promise<void> {
   followPanels(view);
   const timeline = new Timeline(view);
   followInput(timeline);
+  followKeys(timeline);
   followSearch(view);
+  followTimeBox(view);
   followShortcuts(view);
   view.begin();
   const advice = [

@@ -1,85 +1,101 @@
-// The search box. Lanes, tables and the flame graph follow its text by themselves; here, Enter
-// goes from one thing of that name on the timeline to the next.
+// The search box, and the list of what its text matches. Lanes, tables and the flame graph follow
+// the chosen match by themselves; here, Enter goes from one of its places to the next.
 
-import { State } from "./data/model";
-import { STYLE_MASK, Track } from "./data/track";
-import { byId } from "./dom";
-import { Hit, keyColumn, nameOfKey } from "./timeline/describe";
+import { isOfThreads, Match, Occurrences } from "./data/matches";
+import { Hit } from "./data/track";
+import { byId, el, fill } from "./dom";
+import { count, counted } from "./format";
 import { View } from "./view";
 
-const KINDS = ["span", "mark", "wait", "hold", "call", "irq", "thread", "sample"];
+const NAMES_SHOWN = 3;
+/** On each side of a match, in its own lengths: enough to see what led to it. */
+const MARGIN = 2;
 
-function remembering(test: (key: number) => boolean): (key: number) => boolean {
-  const known: (boolean | undefined)[] = [];
-  return (key) => (known[key] ??= test(key));
-}
-
-/** Makes a test of a track's rows against the search, or nothing if none can pass. */
-function matchers(view: View): (track: Track) => ((row: number) => boolean) | undefined {
-  const { model } = view;
-  const { caller } = model.stacks;
-  const inStack = new Uint8Array(caller.length);
-  for (let stack = 1; stack < caller.length; stack++)
-    inStack[stack] = inStack[caller[stack]] || Number(view.matches(model.functionAt(stack)));
-  return (track) => {
-    if (track.kind === "thread") {
-      const runs = (row: number): boolean => (track.style[row] & STYLE_MASK) === State.Running;
-      return view.matches(model.threadName(track.owner)) ? runs : undefined;
-    }
-    const keys = track.column(track.kind === "sample" ? "stack" : keyColumn(track));
-    if (track.kind === "sample") return (row) => inStack[keys[row]] > 0;
-    const named = remembering((key) => view.matches(nameOfKey(model, track, key)));
-    return (row) => named(keys[row]);
-  };
-}
-
-/** The match that begins soonest after `time` or, with `way` -1, before it. */
-function nextMatch(view: View, time: number, way: number): Hit | undefined {
-  const matcherFor = matchers(view);
-  let best: Hit | undefined;
-  let nearest = Infinity;
-  for (const track of KINDS.flatMap((kind) => view.model.tracks(kind))) {
-    const matches = matcherFor(track);
-    const start = Math.min(track.firstFrom(time), track.rows - 1);
-    for (let row = start; matches && row >= 0 && row < track.rows; row += way) {
-      const distance = (track.begin[row] - time) * way;
-      if (distance >= nearest) break;
-      if (distance > 0 && matches(row)) [best, nearest] = [{ track, row }, distance];
-    }
-  }
-  return best;
-}
-
-function goTo(view: View, { track, row }: Hit): void {
-  const range = track.rangeOf(row);
-  const { window } = view.now;
-  const margin =
-    range.end > range.begin ? (range.end - range.begin) * 2 : (window.end - window.begin) / 2;
-  view.set({
-    range: { begin: range.begin, end: Math.max(range.end, range.begin + 1) },
-    window: { begin: range.begin - margin, end: range.end + margin },
-  });
-  view.reveal(track);
+/** "thread cat" or "12 functions: a, b, c…", and how often it is on the timeline. */
+function matchItem(view: View, match: Match, at?: Hit): HTMLElement {
+  const { noun, names } = match;
+  const places = new Occurrences(view.model, match, view.now.threads);
+  const all = counted(places.count(), isOfThreads(match) ? "stint" : "place");
+  const number = isOfThreads(match) && noun !== "thread" ? names.length : match.keys.size;
+  const item = el(
+    "div",
+    "match",
+    el(
+      "span",
+      "",
+      el("i", "", number > 1 ? `${counted(number, noun)}: ` : `${noun} `),
+      names.slice(0, NAMES_SHOWN).join(", ") + (names.length > NAMES_SHOWN ? "…" : ""),
+    ),
+    el(
+      "i",
+      "tally",
+      at && `${count(places.count(at))} of `,
+      all,
+      places.keptToSelection && ` in the selected thread${view.now.threads.length > 1 ? "s" : ""}`,
+    ),
+  );
+  item.classList.toggle("chosen", match === view.match);
+  return item;
 }
 
 export function followSearch(view: View): void {
-  const box = byId("search") as HTMLInputElement;
-  view.watch(["search"], () => {
+  const [box, list] = [byId("search") as HTMLInputElement, byId("matches")];
+  let at: Hit | undefined;
+  const step = (way: number): void => {
+    const { match, model, now } = view;
+    if (!match) return;
+    const places = new Occurrences(model, match, now.threads);
+    const wrapped = way > 0 ? -1 : model.whole.end + 1;
+    const from = at && at.track.begin[at.row] === now.range?.begin ? at : now.range?.begin;
+    at = places.next(from ?? wrapped, way) ?? places.next(wrapped, way);
+    const place = at?.track.placeOf(at.row);
+    view.goTo(place);
+    if (place && place.end > place.begin) view.zoomTo(place, MARGIN);
+    showList();
+  };
+  // While one match is being stepped through, the rest would only hide the timeline.
+  const showList = (): void => {
+    list.hidden = !view.now.search.trim() || document.activeElement !== box;
+    if (list.hidden) return;
+    const items = view.matches.flatMap((match, index) => {
+      if (at && match !== view.match) return [];
+      const item = matchItem(view, match, at);
+      item.addEventListener("mousedown", (event) => {
+        event.preventDefault(); // the box keeps the focus
+        if (match !== view.match) view.set({ match: index });
+        step(1);
+      });
+      return [item];
+    });
+    fill(list, ...items, !items.length && "Nothing has that in its name.");
+  };
+  const choose = (way: number): void => {
+    const { length } = view.matches;
+    at = undefined;
+    view.set({ match: (view.now.match + way + length) % length || 0, scroll: 0 });
+  };
+  view.watch(["search", "match", "threads"], () => {
     box.value = view.now.search;
-    box.classList.remove("fruitless");
+    showList();
   });
-  box.addEventListener("input", () => view.set({ search: box.value, scroll: 0 }));
+  box.addEventListener("input", () => {
+    at = undefined;
+    view.set({ search: box.value, scroll: 0 });
+  });
+  box.addEventListener("focus", () => box.select());
+  for (const type of ["focus", "blur"])
+    box.addEventListener(type, () => {
+      at = undefined;
+      showList();
+    });
   box.addEventListener("keydown", (event) => {
     if (event.key === "Escape") {
       view.set({ search: "" });
-      box.blur();
-    } else if (event.key === "Enter" && box.value) {
-      const way = event.shiftKey ? -1 : 1;
-      const wrapped = way > 0 ? -1 : view.model.whole.end + 1;
-      const hit =
-        nextMatch(view, view.now.range?.begin ?? wrapped, way) ?? nextMatch(view, wrapped, way);
-      box.classList.toggle("fruitless", !hit);
-      if (hit) goTo(view, hit);
-    }
+      byId("lanes").focus();
+    } else if (event.key === "Enter") step(event.shiftKey ? -1 : 1);
+    else if (event.key === "ArrowDown" || event.key === "ArrowUp")
+      choose(event.key === "ArrowUp" ? -1 : 1);
+    else return;
+    event.preventDefault();
   });
 }

@@ -1,4 +1,4 @@
-// The one tooltip, which follows the pointer.
+// The one tooltip, which follows the pointer or the focus.
 
 import { Model } from "./data/model";
 import { byId, Child, el, fill } from "./dom";
@@ -6,7 +6,7 @@ import { byId, Child, el, fill } from "./dom";
 const MOST_FRAMES = 12;
 const OFFSET_PX = 14;
 
-export function showTooltip(at: MouseEvent, children: Child[]): void {
+export function showTooltip(at: { clientX: number; clientY: number }, children: Child[]): void {
   const tooltip = byId("tooltip");
   tooltip.hidden = !children.some(Boolean);
   fill(tooltip, ...children);
@@ -23,6 +23,15 @@ export function hideTooltip(): void {
   byId("tooltip").hidden = true;
 }
 
+export function addTooltip(element: HTMLElement, describe: () => Child[]): void {
+  element.addEventListener("pointermove", (event) => showTooltip(event, describe()));
+  element.addEventListener("focus", () => {
+    const { right, top } = element.getBoundingClientRect();
+    showTooltip({ clientX: right, clientY: top }, describe());
+  });
+  for (const type of ["pointerleave", "blur"]) element.addEventListener(type, hideTooltip);
+}
+
 export function heading(figure: string, what: string): HTMLElement {
   return el("div", "heading", el("b", "", figure), ` ${what}`);
 }
@@ -33,11 +42,11 @@ export function fact(name: string, value: string | false): Child {
 }
 
 /** A stack, innermost frame first. */
-export function stackList(model: Model, stack: number): Child {
+export function stackList(model: Model, stack: number, most = MOST_FRAMES): Child {
   const frames: HTMLElement[] = [];
   let hidden = 0;
   for (; stack; stack = model.stacks.caller[stack]) {
-    if (frames.length === MOST_FRAMES) hidden++;
+    if (frames.length === most) hidden++;
     else
       frames.push(el("div", "frame", model.functionAt(stack), el("i", "", model.placeAt(stack))));
   }

@@ -1,7 +1,8 @@
 // What the reader is looking at. Every part of the page follows this, and so does the URL.
 
-import { Model, Stall, Thread } from "./data/model";
-import { Range, Track } from "./data/track";
+import { findMatches, isOfThreads, Match } from "./data/matches";
+import { Link, Model, Place, Scope, Stall } from "./data/model";
+import { Range } from "./data/track";
 import { readTheme, Theme } from "./theme";
 
 const LEAST_WINDOW_NS = 50;
@@ -11,17 +12,27 @@ const SAVE_DELAY_MS = 300;
 export interface Choices {
   /** The time across the timeline. */
   window: Range;
-  /** What the panels sum: this range, or else all; these threads, or else all. */
+  /** The selection, which the panels sum: this range, or else all; these threads, or else all. */
   range: Range | undefined;
   threads: number[];
-  /** The stall's place in the list, from 1; or 0. */
+  /** What they sum instead, so that going to one of their rows leaves the other rows there. */
+  summed: Range | undefined;
+  /** The key of the lane that the selection was made in, and that the arrow keys move from. */
+  lane: string;
+  /** The stall's place in the list, and that of the selected link in its chain, from 1; or 0. */
   stall: number;
+  link: number;
   tab: string;
   search: string;
+  /** Which of the things that the text matches is meant. */
+  match: number;
   wall: boolean;
+  calls: boolean;
   inverted: boolean;
   /** The kind of track that the histogram is of. */
   latency: string;
+  /** What the rows of Threads, Heap and Cache are of; the first choice if it is not one of them. */
+  by: string;
   /** Groups of lanes that are folded or unfolded, against their default. */
   flipped: string[];
   scroll: number;
@@ -34,8 +45,9 @@ type Choice = keyof Choices;
 export class View {
   now: Choices;
   theme: Theme;
-  /** Scrolls a track's lane into sight; the timeline sets this. */
-  reveal: (track: Track) => void = () => undefined;
+  /** Brings a place's lane into sight; the timeline sets this. */
+  reveal: (place: Place) => void = () => undefined;
+  private found?: { sought: string; matches: Match[] };
   private readonly watchers: { choices: Choice[]; follow: () => void }[] = [];
   private readonly changed = new Set<Choice>();
   private saving = 0;
@@ -54,23 +66,40 @@ export class View {
     return this.model.manifest.stalls[this.now.stall - 1];
   }
 
-  get scope(): Range {
-    return this.now.range ?? this.model.whole;
+  get link(): Link | undefined {
+    return this.stall?.chain[this.now.link - 1];
   }
 
-  includes(thread: number): boolean {
-    return !this.now.threads.length || this.now.threads.includes(thread);
+  get scope(): Scope {
+    const { begin, end } = this.now.summed ?? this.now.range ?? this.model.whole;
+    return { begin, end, threads: this.now.threads };
   }
 
-  matches(text: string): boolean {
-    return text.toLowerCase().includes(this.now.search.toLowerCase());
+  get matches(): Match[] {
+    const { search, threads } = this.now;
+    const sought = JSON.stringify([search, threads]);
+    if (this.found?.sought !== sought)
+      this.found = { sought, matches: findMatches(this.model, search, threads) };
+    return this.found.matches;
   }
 
-  /** Whether a search is under way, and is for this thread. */
-  finds(thread: Thread): boolean {
-    const { search } = this.now;
-    const named = this.matches(thread.name) || this.matches(thread.process);
-    return search !== "" && (named || search === String(thread.tid));
+  get match(): Match | undefined {
+    return this.matches[this.now.match] ?? this.matches[0];
+  }
+
+  /** The keys of what a search keeps among things of one sort; nothing if it is for another. */
+  sought(noun: string): Set<number> | undefined {
+    const { match } = this;
+    if (!match) return undefined;
+    if (noun === "thread") return isOfThreads(match) ? match.keys : undefined;
+    if (match.noun === noun) return match.keys;
+    return match.exact ? undefined : this.matches.find((other) => other.noun === noun)?.keys;
+  }
+
+  /** Whether the search, if there is one, leaves a thing in. */
+  keeps(noun: string): (key: number) => boolean {
+    const sought = this.sought(noun);
+    return (key) => sought?.has(key) ?? true;
   }
 
   /** Calls `follow` at the beginning, and in each frame in which one of the choices was set. */
@@ -86,15 +115,35 @@ export class View {
 
   set(change: Partial<Choices>): void {
     if (!this.changed.size) requestAnimationFrame(() => this.announce());
+    if ("range" in change) change = { summed: undefined, link: 0, ...change };
+    if ("search" in change) change = { match: 0, ...change };
     Object.assign(this.now, change);
     if (change.window) this.now.window = this.bounded(change.window);
     for (const choice of Object.keys(change)) this.changed.add(choice as Choice);
   }
 
   /** Fills the timeline with a range, and a margin. */
-  zoomTo(range: Range): void {
-    const margin = (range.end - range.begin) * 0.2;
+  zoomTo(range: Range, marginShare = 0.2): void {
+    const margin = (range.end - range.begin) * marginShare;
     this.set({ window: { begin: range.begin - margin, end: range.end + margin } });
+  }
+
+  /** Selects a place, and leaves the panels as they are. A moment becomes one nanosecond. */
+  select(place: Range): void {
+    const begin = Math.min(place.begin, this.model.whole.end - 1);
+    const summed = this.now.summed ?? this.now.range ?? this.model.whole;
+    this.set({ range: { begin, end: Math.max(place.end, begin + 1) }, summed });
+  }
+
+  /** Selects a place and brings it into sight, in a window of at most `around` for a moment. */
+  goTo(place: Place | undefined, around = Infinity): void {
+    if (!place) return;
+    const { window } = this.now;
+    const margin = Math.min(window.end - window.begin, this.model.whole.end / 10, around) / 2;
+    this.select(place);
+    if (place.end > place.begin) this.zoomTo(place);
+    else this.set({ window: { begin: place.begin - margin, end: place.end + margin } });
+    this.reveal(place);
   }
 
   /** Stretches the window by a factor, keeping one moment where it is. */
@@ -106,7 +155,7 @@ export class View {
   }
 
   showStall(place: number): void {
-    this.set({ stall: place, tab: "why", scroll: 0 });
+    this.set({ stall: place, tab: "why", scroll: 0, lane: "" });
     const stall = this.stall;
     if (!stall) return;
     this.set({ range: { begin: stall.begin, end: stall.end } });
@@ -153,12 +202,13 @@ export class View {
   }
 
   private toFragment(): string {
-    const { window, range, threads, flipped, scroll, ...plain } = this.now;
+    const { window, range, summed, threads, flipped, scroll, ...plain } = this.now;
     const span = (of?: Range): string =>
       of ? `${Math.round(of.begin)}-${Math.round(of.end)}` : "";
     const values = {
       window: span(window),
       range: span(range),
+      summed: span(summed),
       threads: threads.join("."),
       flipped: flipped.join("."),
       scroll: Math.round(scroll),
@@ -180,13 +230,19 @@ export class View {
     return {
       window: this.bounded(span("window") ?? this.model.whole),
       range: span("range"),
-      threads: list("threads")
-        .map(Number)
-        .filter((index) => this.model.threads.has(index)),
+      threads: [...new Set(list("threads").map(Number))].filter((index) =>
+        this.model.threads.has(index),
+      ),
+      summed: span("summed"),
+      lane: text("lane"),
       stall: Number(text("stall")) || 0,
+      link: Number(text("link")) || 0,
       tab: text("tab"),
       search: text("search"),
+      match: Number(text("match")) || 0,
       wall: given.has("wall"),
+      calls: given.has("calls"),
+      by: text("by"),
       inverted: given.has("inverted"),
       latency: text("latency"),
       flipped: list("flipped"),

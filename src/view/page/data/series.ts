@@ -5,21 +5,44 @@ import { unzigzag } from "./unpack";
 
 const FAN = 16;
 
+/** `enum heap_effect` */
+export const Effect = {
+  Holds: 1,
+  LetsGo: 2,
+  Allocates: 4,
+  AddsUnfreed: 8,
+  DropsUnfreed: 16,
+  EndsShortLife: 32,
+};
+
+type Changes = (row: number) => number;
+
+/** What each row of the heap's track adds to the bytes that are held. */
+export function heldChanges(heap: Track): Changes {
+  const [effects, sizes] = [heap.column("effects"), heap.column("size")];
+  return (row) =>
+    effects[row] & Effect.Holds ? sizes[row] : effects[row] & Effect.LetsGo ? -sizes[row] : 0;
+}
+
+function counterChanges(counter: Track): Changes {
+  const changes = counter.column("change");
+  return (row) => unzigzag(changes[row]);
+}
+
 export class Series {
   readonly least: number;
   readonly most: number;
   /** The values, then the greatest of every FAN of those, and so on. */
   private readonly levels: Float64Array[];
 
-  constructor(readonly track: Track) {
-    const [changes, effects, sizes] = ["change", "effects", "size"].map((name) =>
-      track.column(name),
-    );
+  constructor(
+    readonly track: Track,
+    changeAt = counterChanges(track),
+  ) {
     let level = new Float64Array(track.rows);
     let least = 0;
     for (let row = 0, value = 0; row < track.rows; row++) {
-      level[row] = value +=
-        unzigzag(changes[row]) + sizes[row] * ((effects[row] & 1) - ((effects[row] >> 1) & 1));
+      level[row] = value += changeAt(row);
       if (value < least) least = value;
     }
     this.levels = [level];

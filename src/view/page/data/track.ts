@@ -18,6 +18,11 @@ export interface Range {
   end: number;
 }
 
+export interface Hit {
+  track: Track;
+  row: number;
+}
+
 /** The low bits of a row's `style` say how it is drawn and summed; the rest are flags. */
 export const STYLE_MASK = 7;
 export const STYLES = 6;
@@ -144,6 +149,21 @@ export class Track {
   /** How much of a row is inside a range. */
   overlap(row: number, range: Range): number {
     return Math.min(this.end[row], range.end) - Math.max(this.begin[row], range.begin);
+  }
+
+  /** Calls `take` for each row in a range, with the length of it that is inside. */
+  each(range: Range, take: (row: number, length: number) => void): void {
+    const [first, stop] = this.within(range);
+    for (let row = first; row < stop; row++) take(row, this.overlap(row, range));
+  }
+
+  /** The part of a row that is inside a range. A return stands for the whole call. */
+  placeOf(row: number, range?: Range): Range & Hit {
+    const begin = Math.max(
+      this.begin[row] - (this.columns.get("lasted")?.[row] ?? 0),
+      range?.begin ?? 0,
+    );
+    return { track: this, row, begin, end: Math.min(this.end[row], range?.end ?? Infinity) };
   }
 
   /** The row at `time`, or else the nearest within `slack`, or -1. */

@@ -1,133 +1,145 @@
-// What the panels share: a sortable table, and the words for what a trace lacks.
+// What the panels share.
 
-import { button, Child, el, fill, toggle } from "../dom";
-import { count, duration } from "../format";
+import { Lengths, Tally } from "../data/lengths";
+import { Finding, Model, Place } from "../data/model";
+import { Clock } from "../data/stacks";
+import { button, Child, el, toggle } from "../dom";
+import { count, duration, moment } from "../format";
+import { stackList } from "../tooltip";
 import { View } from "../view";
+import { remark } from "./absent";
+import { table, TableColumn } from "./table";
 
-const ROWS_AT_A_TIME = 200;
+const MOST_FRAMES = 64;
 
 export interface Panel {
   key: string;
   title: string;
   /** Whether it sums the selection, and so says what that is. */
   sums: boolean;
-  /** Fills `body`, which is empty and has its size, and may add to `tools`. */
-  show(view: View, body: HTMLElement, tools: HTMLElement): void;
+  /** Returns the panel's contents, and may add to `tools`. `width` is that of the panel. */
+  show(view: View, tools: HTMLElement, width: number): Child[];
 }
 
-export interface TableColumn<Row> {
-  title: string;
-  value: (row: Row) => number | string;
-  format?: (value: number) => string;
-  /** From 0 to 1, for a bar behind the figure. */
-  share?: (row: Row) => number;
+/** Adds a button for each of some titles, and returns the one that is chosen. */
+export function byTools(view: View, tools: HTMLElement, titles: string[]): string {
+  const chosen = titles.find((title) => title === view.now.by) ?? titles[0];
+  for (const by of titles) tools.append(toggle(by, by === chosen, () => view.set({ by })));
+  return chosen;
 }
 
-/** The column that each table is sorted by, which outlives the table. */
-const sortedBy = new Map<string, string>();
-
-function cell<Row>(column: TableColumn<Row>, row: Row): HTMLElement {
-  const value = column.value(row);
-  if (typeof value === "string") return Object.assign(el("td", "text", value), { title: value });
-  const figure = el("td", value ? "" : "zero", (column.format ?? count)(value));
-  figure.dataset.value = String(value);
-  if (column.share) figure.style.setProperty("--share", `${Math.min(column.share(row), 1) * 100}%`);
-  return figure;
-}
-
-export function table<Row>(
-  name: string,
-  columns: TableColumn<Row>[],
-  rows: Row[],
-  pick?: (row: Row, event: MouseEvent) => void,
-): HTMLElement {
-  const element = el("table", pick ? "pickable" : "");
-  const line = (row: Row): HTMLElement => {
-    const cells = el("tr", "", ...columns.map((column) => cell(column, row)));
-    cells.addEventListener("click", (event) => pick?.(row, event));
-    return cells;
-  };
-  const show = (limit: number): void => {
-    const by =
-      columns.find((column) => column.title === sortedBy.get(name)) ??
-      columns.find((column) => column.share);
-    rows.sort((one, other) => {
-      const [a, b] = [by?.value(one) ?? 0, by?.value(other) ?? 0];
-      return typeof a === "number" ? Number(b) - a : a.localeCompare(String(b));
-    });
-    const titles = columns.map((column) => {
-      const sort = (): void => {
-        sortedBy.set(name, column.title);
-        show(limit);
-      };
-      const textual = typeof column.value(rows[0]) === "string";
-      return el(
-        "th",
-        textual ? "text" : "",
-        button(column === by ? "sorted" : "", sort, column.title),
-      );
-    });
-    const more =
-      rows.length > limit &&
-      el(
-        "caption",
-        "",
-        button("link", () => show(limit * 5), `Show more of the ${count(rows.length)}`),
-      );
-    fill(
-      element,
-      more,
-      el("thead", "", el("tr", "", ...titles)),
-      el("tbody", "", ...rows.slice(0, limit).map(line)),
-    );
-  };
-  if (!rows.length) return nothingHere();
-  show(ROWS_AT_A_TIME);
-  return element;
-}
-
-export function notice(title: string, ...children: Child[]): HTMLElement {
-  return el("div", "notice", el("b", "", title), el("p", "", ...children));
-}
-
-export function nothingHere(): HTMLElement {
-  return notice("Nothing here.", "Try a wider range, other threads or another search.");
-}
-
-/** Says that the trace has none of a class of events, and how to get them. */
-export function missing(view: View, events: string, what: string): HTMLElement {
-  if (view.model.has(events))
-    return notice(`No ${what}.`, "They were being recorded, but there were none.");
-  if (view.model.isFirmware)
-    return notice(
-      `This trace has no ${what}.`,
-      "What the probe records is set by ",
-      el("code", "", "stint_probe_config.events"),
-    );
-  const command = el("code", "", `stint record -e +${events} -- COMMAND`);
-  return notice(`This trace has no ${what}.`, "Record them with ", command);
-}
-
-/** Whether the weights are of wall-clock time, and the buttons that choose. */
-export function clockTools(view: View, tools: HTMLElement): boolean {
+/** Adds the buttons that choose what stacks weigh, and returns the choice; nothing if the page has
+ * no stacks. */
+export function clockTools(view: View, tools: HTMLElement): Clock | undefined {
   const { model, now } = view;
-  if (model.manifest.counter !== "time" || !model.has("switches")) return false;
-  tools.append(
-    toggle("On CPU", !now.wall, () => view.set({ wall: false })),
-    toggle("Wall clock", now.wall, () => view.set({ wall: true })),
+  const isTimed = model.manifest.counter === "time";
+  const sampled = model.tracks("sample").length + model.tracks("off-cpu").length > 0;
+  const offered = (
+    [
+      ["cpu", isTimed ? "On CPU" : "Samples", sampled],
+      ["wall", "Wall clock", sampled && isTimed && model.has("switches")],
+      ["calls", "Exact calls", model.tracks("entry").length + model.tracks("charge").length > 0],
+    ] as const
+  ).filter(([, , has]) => has);
+  const wanted = now.calls ? "calls" : now.wall ? "wall" : "cpu";
+  const chosen = (offered.find(([clock]) => clock === wanted) ?? offered[0])?.[0];
+  for (const [clock, title] of offered)
+    tools.append(
+      toggle(title, clock === chosen, () =>
+        view.set({ wall: clock === "wall", calls: clock === "calls" }),
+      ),
+    );
+  return chosen;
+}
+
+export function weightFormat({ model }: View, clock: Clock): (weight: number) => string {
+  const { counter } = model.manifest;
+  return counter === "time" || clock === "calls"
+    ? duration
+    : (weight) => `${count(weight)} ${counter}`;
+}
+
+export function timeColumn<Row>(
+  title: string,
+  value: (row: Row) => number | undefined,
+): TableColumn<Row> {
+  return { title, value, format: duration };
+}
+
+export function spreadColumns<Row>(
+  model: Model,
+  of: (row: Row) => Lengths | undefined,
+  worst = "Worst",
+): TableColumn<Row>[] {
+  return [
+    timeColumn("Median", (row) => of(row)?.percentile(model, 0.5)),
+    timeColumn("P99", (row) => of(row)?.percentile(model, 0.99)),
+    timeColumn(worst, (row) => of(row)?.most),
+  ];
+}
+
+export function momentText(model: Model, time: number): string {
+  return moment(model.manifest.offset + time, 1000);
+}
+
+export function lead(view: View, place: Place, text: string): HTMLElement {
+  return button("link", () => view.goTo(place), text);
+}
+
+/** "50.0 ms (encoder)", which leads to the longest. */
+export function longestLead(view: View, { longest, most }: Tally): Child {
+  if (!longest) return false;
+  const whose =
+    longest.track.kind === "irq" ? "" : ` (${view.model.threadLabel(longest.track.owner)})`;
+  return lead(view, longest, duration(most ?? 0) + whose);
+}
+
+/** A line of "Longest wait 50.0 ms (encoder)" and the like, for those that there are. */
+export function longestLeads(view: View, tallies: Record<string, Tally>): HTMLElement {
+  const leads = Object.entries(tallies).map(
+    ([title, tally]) => tally.longest && el("span", "", `${title} `, longestLead(view, tally)),
   );
-  return now.wall;
+  return el("p", "leads", ...leads);
 }
 
-export function weightFormat(view: View): (weight: number) => string {
-  const { counter } = view.model.manifest;
-  return counter === "time" ? duration : (weight) => `${count(weight)} ${counter}`;
+/** Stacks side by side, each under a line. */
+export function stackParts(model: Model, parts: Finding["parts"]): HTMLElement {
+  const each = parts.map(({ text, stack }) =>
+    el("div", "", el("b", "", text), stackList(model, stack, MOST_FRAMES)),
+  );
+  return el("div", "parts", ...each);
 }
 
-export function hasStacks(view: View): boolean {
-  return view.model.tracks("sample").length + view.model.tracks("off-cpu").length > 0;
+export function titled(title: string, content: Child): Child[] {
+  return content ? [el("h3", "", title), content] : [];
 }
 
-export function selectedThreads(view: View): number[] {
-  return [...view.model.threads.keys()].filter((thread) => view.includes(thread));
+/** A panel's findings. They are of the whole page, so that no selection hides one. */
+export function findings(view: View, panel: string, rowsAtFirst = 5): Child[] {
+  const { model } = view;
+  const { list, count: all } = model.manifest.findings[panel] ?? { list: [], count: 0 };
+  const what = (finding: Finding): string =>
+    finding.detail.replace(/,$/, "") || finding.parts.map(({ text }) => text).join("; ");
+  const rows = table<Finding>(view, {
+    name: `${panel} findings`,
+    columns: [
+      { title: "Finding", value: (row) => row.title },
+      { title: "What", value: what, wide: true },
+      { title: "Times", value: (row) => row.count },
+      { title: "First at", value: (row) => row.time, format: (time) => momentText(model, time) },
+    ],
+    rows: list,
+    place: ({ time, thread }) => ({ begin: time, end: time, thread }),
+    details: {
+      key: (row) => list.indexOf(row),
+      of: (row) => [row.detail && el("p", "", what(row)), stackParts(model, row.parts)],
+      openFirst: true,
+    },
+    rowsAtFirst,
+  });
+  return [
+    ...titled("Findings, in the whole page", rows),
+    all > list.length &&
+      remark(`These are the first ${count(list.length)} of ${count(all)}; stint ${panel} has all.`),
+  ];
 }

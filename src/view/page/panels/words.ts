@@ -1,15 +1,17 @@
 // The parts of the page that are sentences: the stalls, why one happened, and the trace's facts.
 
 import { Link, Model, Stall } from "../data/model";
-import { button, byId, el, fill } from "../dom";
-import { count, counted, duration, moment } from "../format";
+import { button, byId, el, fill, rove } from "../dom";
+import { count, counted, duration } from "../format";
+import { piecesText } from "../timeline/axis";
 import { View } from "../view";
-import { missing, notice, Panel } from "./parts";
+import { missing, notice, pageFilters, remark, unseenRemarks } from "./absent";
+import { Panel } from "./parts";
 
 function stallButton(view: View, stall: Stall, place: number): HTMLElement {
   const { model } = view;
-  const length = stall.end - stall.begin;
-  const longest = Math.max(...model.manifest.stalls.map((each) => each.end - each.begin));
+  const { length } = stall;
+  const longest = Math.max(...model.manifest.stalls.map((each) => each.length));
   const times = stall.count > 1 && el("i", "", ` ×${count(stall.count)}`);
   const item = button(
     "stall",
@@ -17,7 +19,7 @@ function stallButton(view: View, stall: Stall, place: number): HTMLElement {
     el("span", "", el("b", "", model.threadLabel(stall.thread)), times),
     el("b", "length", duration(length)),
     el("span", "cause", stall.cause, stall.culprit && el("i", "", ` · ${stall.culprit}`)),
-    el("span", "when", `at ${moment(model.manifest.offset + stall.begin, 1e6)}`),
+    el("span", "when", stall.when),
   );
   item.style.setProperty("--share", `${(length / longest) * 100}%`);
   return item;
@@ -26,6 +28,8 @@ function stallButton(view: View, stall: Stall, place: number): HTMLElement {
 function noStalls(view: View): HTMLElement {
   if (!view.model.has("switches") && !view.model.has("waits"))
     return missing(view, "switches", "context switches");
+  const { doubt } = view.model.manifest;
+  if (doubt) return notice("No stalls were found.", `But ${doubt}.`);
   return notice("No stalls.", "No thread was kept waiting for long, and no deadline was missed.");
 }
 
@@ -37,6 +41,7 @@ export function followStalls(view: View): void {
     all > stalls.length ? `${stalls.length} of ${count(all)}` : all > 0 && count(all),
   );
   fill(byId("stalls"), ...(items.length ? items : [noStalls(view)]));
+  rove(items);
   items[stalls.findIndex((stall) => !stall.count)]?.before(el("h3", "", "More of these kinds"));
   view.watch(["stall"], () => {
     for (const [i, item] of items.entries())
@@ -47,14 +52,17 @@ export function followStalls(view: View): void {
 
 function linkItem(view: View, link: Link, depth: number): HTMLElement {
   const go = (): void => {
-    view.set({ range: { begin: link.begin, end: link.end }, scroll: 0 });
+    view.set({ range: { begin: link.begin, end: link.end }, link: depth + 1 });
     view.zoomTo(link);
+    view.reveal(link);
+    view.set({ lane: "" }); // its pieces are framed already
   };
   const words = el(
     "span",
     "",
     el("b", "", view.model.threadLabel(link.thread)),
     ` ${link.text}`,
+    piecesText(link) && el("small", "", piecesText(link)),
     link.lead && el("i", "", link.lead),
   );
   const item = el("li", "", button("step", go, el("span", "badge", String(depth + 1)), words));
@@ -78,18 +86,16 @@ export const whyPanel: Panel = {
   key: "why",
   title: "Why",
   sums: false,
-  show(view, body) {
+  show(view) {
     const { stalls, lacks } = view.model.manifest;
-    if (view.stall) body.append(explanation(view, view.stall));
-    else if (!stalls.length) body.append(noStalls(view));
-    else
-      body.append(
-        notice(
-          "Choose a stall on the left.",
-          "Its chain of causes shows here and on the timeline.",
-        ),
-      );
-    body.append(...lacks.map((text) => el("p", "finding", `This trace has ${text}.`)));
+    const choose = notice(
+      "Choose a stall on the left.",
+      "Its chain of causes shows here and on the timeline.",
+    );
+    return [
+      view.stall ? explanation(view, view.stall) : stalls.length ? choose : noStalls(view),
+      ...lacks.map((text) => remark(`This trace has ${text}.`)),
+    ];
   },
 };
 
@@ -107,20 +113,22 @@ export const aboutPanel: Panel = {
   key: "about",
   title: "About",
   sums: false,
-  show(view, body) {
+  show(view) {
     const { manifest } = view.model;
     const facts = {
       file: manifest.file,
       length: duration(manifest.duration),
+      "made with": pageFilters(view.model) || "no filters",
       seen: fidelity(view.model)[0],
       ...manifest.facts,
     };
     const rows = Object.entries(facts).map(([key, value]) =>
       el("div", "", el("dt", "", key), el("dd", "", value)),
     );
-    body.append(
-      ...manifest.notices.map((text) => el("p", "finding", text)),
+    return [
+      ...manifest.notices.map(remark),
+      ...unseenRemarks(view.model),
       el("dl", "facts", ...rows),
-    );
+    ];
   },
 };

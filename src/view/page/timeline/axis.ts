@@ -1,10 +1,10 @@
 // Above the lanes: the whole trace in small, and the time axis with its measuring ruler.
 
-import { State } from "../data/model";
-import { Cover, Range } from "../data/track";
-import { duration, moment, roundStep } from "../format";
+import { Link, State } from "../data/model";
+import { Cover, Range, Track } from "../data/track";
+import { counted, duration, moment, roundStep } from "../format";
 import { veiled } from "../theme";
-import { Scene } from "./scene";
+import { hatching, Scene } from "./scene";
 
 export const OVERVIEW_HEIGHT = 34;
 export const AXIS_HEIGHT = 38;
@@ -19,6 +19,14 @@ export function ticks(scene: Scene): { times: number[]; step: number } {
   return { times: Array.from({ length }, (_, i) => first + i * step), step };
 }
 
+/** A link of a chain may account for only pieces of its range. */
+export function piecesText({ pieces, total, begin, end }: Link): string {
+  if (total >= end - begin) return "";
+  const framed = pieces.reduce((sum, piece) => sum + piece.end - piece.begin, 0);
+  const how = framed === total ? counted(pieces.length, "piece") : "pieces";
+  return `${duration(total)} in ${how}, over ${duration(end - begin)}`;
+}
+
 function drawRuler(scene: Scene, range: Range): void {
   const { context, theme } = scene;
   const [left, right] = [
@@ -27,9 +35,14 @@ function drawRuler(scene: Scene, range: Range): void {
   ];
   if (left > right) return;
   const y = AXIS_HEIGHT - 10;
+  const { link } = scene.view;
   scene.fill(theme.accent.css, range, y, 1);
+  for (const piece of link?.pieces ?? []) scene.fill(theme.accent.css, piece, y - 2, 5);
   for (const edge of [range.begin, range.end]) scene.line(theme.accent.css, edge, y - 5, 15);
-  const text = duration(range.end - range.begin);
+  const length = range.end - range.begin;
+  const text =
+    (link && piecesText(link)) ||
+    (length > 1 ? duration(length) : moment(scene.model.manifest.offset + range.begin, 1));
   context.font = `bold ${theme.font}`;
   const width = context.measureText(text).width + 12;
   const beside = right + width + 4 < scene.width ? right + 4 : left - width - 4;
@@ -55,27 +68,48 @@ export function drawAxis(scene: Scene): void {
   if (scene.view.now.range) drawRuler(scene, scene.view.now.range);
 }
 
-/** How busy the CPUs are in each column; without switches, where there are samples. */
-export function measureLoad(scene: Scene): Float32Array {
-  const cpus = scene.model.tracks("cpu");
-  const tracks = cpus.length ? cpus : scene.model.tracks("sample");
-  const cover = new Cover(Math.ceil(scene.width / 2));
-  const load = new Float32Array(cover.columns);
-  for (const track of tracks) {
-    const shares = track.cover(scene.window, cover).of(cpus.length ? State.Running : 0);
-    shares.forEach((share, x) => (load[x] += share));
-  }
-  const full = cpus.length || Math.max(...load, 1e-30);
-  return load.map((sum) => sum / full);
+/** For each column, shares of all the CPUs' time. */
+export interface Load {
+  busy: Float32Array;
+  unknown: Float32Array;
 }
 
-export function drawOverview(scene: Scene, load: Float32Array): void {
+/** Without switches, the load is where there are samples. */
+export function measureLoad(scene: Scene): Load {
+  const cover = new Cover(Math.ceil(scene.width / 2));
+  const sum = (tracks: Track[], styles: number[]): Float32Array => {
+    const sums = new Float32Array(cover.columns);
+    for (const track of tracks) {
+      track.cover(scene.window, cover);
+      for (const style of styles) cover.of(style).forEach((share, x) => (sums[x] += share));
+    }
+    return sums;
+  };
+  const cpus = scene.model.tracks("cpu");
+  if (!cpus.length) {
+    const samples = sum(scene.model.tracks("sample"), [0]);
+    const most = Math.max(...samples, 1e-30);
+    return { busy: samples.map((each) => each / most), unknown: samples.map(() => 0) };
+  }
+  const busy = sum(cpus, [State.Running, State.Ready]).map((each) => each / cpus.length);
+  const idle = sum(cpus, [State.Sleeping]);
+  return { busy, unknown: busy.map((share, x) => 1 - share - idle[x] / cpus.length) };
+}
+
+export function drawOverview(scene: Scene, { busy, unknown }: Load): void {
   const { context, theme, model, view } = scene;
   const room = OVERVIEW_HEIGHT - 9;
-  const pitch = scene.width / load.length;
+  const pitch = scene.width / busy.length;
   context.fillStyle = veiled(theme.running, 0.6);
-  for (const [x, share] of load.entries())
+  for (const [x, share] of busy.entries())
     if (share > 0) context.fillRect(x * pitch, OVERVIEW_HEIGHT, pitch, -Math.max(share * room, 1));
+  // One path, since each separate fill with a pattern is slow.
+  context.beginPath();
+  for (const [x, share] of unknown.entries())
+    if (share * room >= 1)
+      context.rect(x * pitch, OVERVIEW_HEIGHT - busy[x] * room, pitch, -share * room);
+  context.fillStyle = hatching(theme.faint);
+  context.fill();
   for (const stall of model.manifest.stalls) scene.fill(theme.alarm.css, stall, 3, 3, 3);
   const { window } = view.now;
   const veil = veiled(theme.shade, 0.6);

@@ -1,27 +1,33 @@
 // The words for a row of a track: its label, and its tooltip.
 
+import { keyColumn } from "../data/lengths";
 import { Flag, Model, State, STYLE_NOTABLE } from "../data/model";
-import { STYLE_MASK, Track } from "../data/track";
+import { Hit, STYLE_MASK, Track } from "../data/track";
+import { unzigzag } from "../data/unpack";
 import { Child } from "../dom";
 import { counted, duration, moment, valueLabel } from "../format";
 import { fact, heading, stackList } from "../tooltip";
 import { Lane } from "./lanes";
 
-/** The column that tells a track's rows apart, by name and colour. */
-export function keyColumn(track: Track): string {
-  const keys: Partial<Record<string, string>> = { cpu: "thread", hold: "lock", wait: "lock" };
-  return keys[track.kind] ?? "name";
-}
-
-export function nameOfKey(model: Model, track: Track, key: number): string {
-  const column = keyColumn(track);
-  if (column === "thread") return model.threadName(key);
+/** `key` is a value of the kind of track's key column. */
+export function nameOfKey(model: Model, kind: string, key: number): string {
+  const column = keyColumn(kind);
+  if (column === "thread" || kind === "thread") return model.threadLabel(key);
+  if (column === "function") return model.functionAt(key);
   return column === "lock" ? model.manifest.locks[key].name : model.text(key);
 }
 
 export function rowName(model: Model, track: Track, row: number): string {
   if (track.kind === "thread") return model.manifest.states[track.style[row] & STYLE_MASK];
-  return nameOfKey(model, track, track.column(keyColumn(track))[row]);
+  if (track.kind === "cpu" && track.style[row] === State.Ready) return "threads left out";
+  return nameOfKey(model, track.kind, track.column(keyColumn(track.kind))[row]);
+}
+
+/** "-2 ENOENT". A number holds an address only roughly, so that is not given. */
+function syscallResult(model: Model, track: Track, row: number): string {
+  const packed = track.column("result")[row];
+  if (!Number.isSafeInteger(packed)) return "a very large number";
+  return `${unzigzag(packed)} ${model.text(track.column("error")[row])}`;
 }
 
 function timing(model: Model, track: Track, row: number): Child[] {
@@ -56,7 +62,7 @@ function describeState(model: Model, track: Track, row: number): Child[] {
 
 function describeRow(model: Model, track: Track, row: number, subject = ""): Child[] {
   const value = (name: string): number => track.column(name)[row];
-  const length = track.end[row] - track.begin[row];
+  const length = value("earlier") + track.end[row] - track.begin[row];
   const name = rowName(model, track, row);
   const titles: Partial<Record<string, string>> = {
     thread: `${subject} ${name}`,
@@ -65,24 +71,24 @@ function describeRow(model: Model, track: Track, row: number, subject = ""): Chi
   };
   const notable = (track.style[row] & STYLE_MASK) === STYLE_NOTABLE;
   return [
-    heading(track.kind === "mark" ? "mark" : duration(length), titles[track.kind] ?? name),
+    heading(
+      track.kind === "mark" ? "mark" : value("untimed") ? "return from" : duration(length),
+      titles[track.kind] ?? name,
+    ),
     ...timing(model, track, row),
     ...(track.kind === "thread" ? describeState(model, track, row) : []),
     fact(
       notable ? "Held by" : "Ended by",
       value("holder") > 0 && model.threadLabel(value("holder")),
     ),
+    fact(notable ? "Taken in" : "Ended in", value("site") > 0 && model.chainAt(value("site"))),
+    fact("Result", track.kind === "syscall" && syscallResult(model, track, row)),
     fact(
       "Deadline",
       value("deadline") > 0 && `${duration(value("deadline"))}, ${notable ? "missed" : "met"}`,
     ),
     stackList(model, value("stack")),
   ];
-}
-
-export interface Hit {
-  track: Track;
-  row: number;
 }
 
 /** The row under the pointer. A sleep is explained better by the wait that it is part of. */
@@ -131,7 +137,8 @@ export function describeAt(model: Model, lane: Lane, time: number, slack: number
     return [value > -Infinity && heading(valueLabel(lane.kind, value), lane.name)];
   }
   const hit = hitAt(model, lane, time, slack);
-  const parts = hit ? describeRow(model, hit.track, hit.row, lane.thread?.name) : [];
+  const subject = lane.thread && model.threadLabel(lane.thread.index);
+  const parts = hit ? describeRow(model, hit.track, hit.row, subject) : [];
   const stint =
     hit &&
     ["cpu", "thread"].includes(hit.track.kind) &&

@@ -1,7 +1,8 @@
-// The pointer and the keys on the timeline.
+// The pointer on the timeline.
 
 import { Range } from "../data/track";
-import { byId } from "../dom";
+import { byId, fill } from "../dom";
+import { moment } from "../format";
 import { hideTooltip, showTooltip } from "../tooltip";
 import { View } from "../view";
 import { describeAt, hitAt } from "./describe";
@@ -11,14 +12,15 @@ const SNAP_PX = 5;
 const LEAST_DRAG_PX = 3;
 const WHEEL_PX_TO_DOUBLE = 250;
 const WHEEL_LINE_PX = 30;
-const KEY_MS_TO_DOUBLE = 180;
+/** A drag across less of the overview is a click that slipped. */
+const LEAST_WINDOW_PX = 8;
 
-function zoom(view: View, about: number, factor: number): void {
+export function zoom(view: View, about: number, factor: number): void {
   const { begin, end } = view.now.window;
   view.zoomAbout(Math.min(Math.max(about, begin), end), factor);
 }
 
-function pan(view: View, from: Range, by: number): void {
+export function pan(view: View, from: Range, by: number): void {
   view.set({ window: { begin: from.begin + by, end: from.end + by } });
 }
 
@@ -27,6 +29,7 @@ export function onDrag(
   element: HTMLElement,
   start: (down: PointerEvent) => (move: PointerEvent) => void,
   click?: (event: PointerEvent) => void,
+  isDrag = (across: number, down: number) => Math.hypot(across, down) >= LEAST_DRAG_PX,
 ): void {
   element.addEventListener("pointerdown", (down) => {
     if (down.button) return;
@@ -34,8 +37,7 @@ export function onDrag(
     let moved = false;
     element.setPointerCapture(down.pointerId);
     element.onpointermove = (move) => {
-      moved ||=
-        Math.hypot(move.clientX - down.clientX, move.clientY - down.clientY) >= LEAST_DRAG_PX;
+      moved ||= isDrag(move.clientX - down.clientX, move.clientY - down.clientY);
       if (moved) follow(move);
     };
     element.onlostpointercapture = () => {
@@ -62,7 +64,7 @@ function selecting(timeline: Timeline, down: PointerEvent): (move: PointerEvent)
   return (move) => {
     const time = snapped(timeline, move);
     const range = { begin: Math.min(anchor, time), end: Math.max(anchor, time) };
-    timeline.view.set({ range: time === anchor ? undefined : range });
+    timeline.view.set({ range: time === anchor ? undefined : range, lane: "" });
   };
 }
 
@@ -78,7 +80,10 @@ function selectRow(timeline: Timeline, event: MouseEvent): void {
   const lane = timeline.laneAt(event);
   const hit = lane && hitAt(timeline.view.model, lane, timeline.timeAt(event), 2 * timeline.grain);
   const range = hit?.track.rangeOf(hit.row);
-  timeline.view.set({ range: range && range.end > range.begin ? range : undefined });
+  timeline.view.set({
+    range: range && range.end > range.begin ? range : undefined,
+    lane: lane?.key ?? "",
+  });
 }
 
 /** A drag in the overview moves the window if it starts inside it, and else draws a new one. */
@@ -95,13 +100,15 @@ function followOverview(timeline: Timeline): void {
       const time = timeAt(move);
       if (zoomed && anchor >= window.begin && anchor <= window.end)
         pan(view, window, time - anchor);
-      else view.set({ window: { begin: Math.min(anchor, time), end: Math.max(anchor, time) } });
+      else if (Math.abs(move.clientX - down.clientX) >= LEAST_WINDOW_PX)
+        view.set({ window: { begin: Math.min(anchor, time), end: Math.max(anchor, time) } });
     };
   };
-  onDrag(overview, start, (click) => {
+  const centre = (click: PointerEvent): void => {
     const { window } = view.now;
     pan(view, window, timeAt(click) - (window.begin + window.end) / 2);
-  });
+  };
+  onDrag(overview, start, centre, (across) => Math.abs(across) >= LEAST_WINDOW_PX);
 }
 
 function followWheel(timeline: Timeline, event: WheelEvent): void {
@@ -116,46 +123,18 @@ function followWheel(timeline: Timeline, event: WheelEvent): void {
   else zoom(view, timeline.timeAt(event), 2 ** (down / WHEEL_PX_TO_DOUBLE));
 }
 
-/** W, A, S and D move for as long as they are held. They go by position, whatever the layout. */
-function followMoveKeys(timeline: Timeline): void {
-  const { view } = timeline;
-  const held = new Set<string>();
-  let pointer: MouseEvent | undefined;
-  let moving = false;
-  const move = (elapsedMs: number): void => {
-    const way = (plus: string, minus: string): number =>
-      ((Number(held.has(plus)) - Number(held.has(minus))) * elapsedMs) / KEY_MS_TO_DOUBLE;
-    const { window } = view.now;
-    pan(view, window, (way("KeyD", "KeyA") * (window.end - window.begin)) / 4);
-    const about = pointer ? timeline.timeAt(pointer) : (window.begin + window.end) / 2;
-    zoom(view, about, 2 ** way("KeyS", "KeyW"));
-  };
-  const keepMoving = (since: number): void => {
-    requestAnimationFrame((now) => {
-      moving = held.size > 0;
-      if (!moving) return;
-      move(Math.min(Math.max(now - since, 0), 100));
-      keepMoving(now);
+/** The corner beside the axis has the time under the pointer. */
+function followPointerTime(timeline: Timeline): void {
+  const corner = byId("pointer");
+  const hint = (): void => fill(corner, "Drag the axis to measure");
+  for (const canvas of [timeline.plot, timeline.axis]) {
+    canvas.addEventListener("pointerleave", hint);
+    canvas.addEventListener("pointermove", (event) => {
+      const time = timeline.view.model.manifest.offset + Math.max(timeline.timeAt(event), 0);
+      fill(corner, `Pointer at ${moment(time, timeline.grain)}`);
     });
-  };
-  timeline.plot.addEventListener("pointermove", (event) => (pointer = event));
-  timeline.plot.addEventListener("pointerleave", () => (pointer = undefined));
-  addEventListener("keyup", (event) => held.delete(event.code));
-  addEventListener("blur", () => held.clear());
-  addEventListener("keydown", (event) => {
-    if (!isShortcut(event) || event.repeat || !/^Key[WASD]$/.test(event.code)) return;
-    held.add(event.code);
-    hideTooltip();
-    move(40); // a tap may be over before the next frame
-    if (!moving) keepMoving(performance.now());
-    moving = true;
-  });
-}
-
-export function isShortcut(event: KeyboardEvent): boolean {
-  return (
-    !(event.target instanceof HTMLInputElement) && !event.ctrlKey && !event.metaKey && !event.altKey
-  );
+  }
+  hint();
 }
 
 export function followInput(timeline: Timeline): void {
@@ -170,7 +149,7 @@ export function followInput(timeline: Timeline): void {
     (down) => selecting(timeline, down),
     () => view.set({ range: undefined }),
   );
-  plot.addEventListener("dblclick", () => view.zoomTo(view.scope));
+  plot.addEventListener("dblclick", () => view.zoomTo(view.now.range ?? view.model.whole));
   for (const canvas of [plot, axis])
     canvas.addEventListener("wheel", (event) => followWheel(timeline, event), { passive: false });
   plot.addEventListener("pointermove", (event) => {
@@ -183,5 +162,5 @@ export function followInput(timeline: Timeline): void {
   plot.addEventListener("pointerleave", hideTooltip);
   byId("fit").addEventListener("click", () => view.set({ window: view.model.whole }));
   followOverview(timeline);
-  followMoveKeys(timeline);
+  followPointerTime(timeline);
 }

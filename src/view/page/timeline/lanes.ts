@@ -1,6 +1,6 @@
 // Which lanes there are, and in what order.
 
-import { append, Model, Thread } from "../data/model";
+import { append, busierFirst, Model, Place, Thread } from "../data/model";
 import { Track } from "../data/track";
 import { count, valueLabel } from "../format";
 import { View } from "../view";
@@ -17,9 +17,17 @@ const HEIGHTS: Partial<Record<string, number>> = {
 const SLICE_HEIGHT = 18;
 const MOST_LEVELS = 32;
 /** The tracks under a thread's own lane, and what each is called. */
-const DETAILS = { span: "spans", mark: "marks", hold: "holds", call: "calls" };
+const DETAILS = {
+  span: "spans",
+  mark: "marks",
+  hold: "holds",
+  call: "calls",
+  syscall: "system calls",
+};
 
 export interface Lane {
+  /** It stays the same as the lanes are arranged anew. */
+  key: string;
   /** "group", "thread", or the kind of its track. */
   kind: string;
   name: string;
@@ -43,7 +51,12 @@ export interface Group {
 }
 
 function lane(kind: string, name: string, more: Partial<Lane>): Lane {
-  return { kind, name, note: "", top: 0, height: HEIGHTS[kind] ?? SLICE_HEIGHT, ...more };
+  const key = [
+    kind,
+    more.group?.key ?? more.thread?.index ?? more.track?.owner,
+    more.track?.level ?? 0,
+  ].join(".");
+  return { key, kind, name, note: "", top: 0, height: HEIGHTS[kind] ?? SLICE_HEIGHT, ...more };
 }
 
 function group(key: string, name: string, more: Partial<Group>): Group {
@@ -98,10 +111,7 @@ function threadGroups(model: Model): Group[] {
   const kernel = group("kernel", "Kernel threads", {});
   const single = group("single", "Other processes", {});
   const quiet = group("quiet", "Never ran", { folded: true });
-  const busiest = [...model.threads.values()].sort(
-    (a, b) => Number(b.traced) - Number(a.traced) || b.run_ns - a.run_ns,
-  );
-  for (const thread of busiest) {
+  for (const thread of [...model.threads.values()].sort(busierFirst)) {
     if (!isDrawn(model, thread)) continue;
     const unchanging = model.track("thread", thread.index)?.rows === 1;
     if (unchanging && !thread.run_ns && !thread.traced) quiet.threads.push(thread);
@@ -124,6 +134,17 @@ function threadGroups(model: Model): Group[] {
   return [...groups, kernel, quiet];
 }
 
+/** -1 for a place that is of no thread. */
+function threadOf({ track, thread }: Place): number {
+  const ofSystem = !track || ["cpu", "irq", "irq-rate", "heap", "counter"].includes(track.kind);
+  return ofSystem ? (thread ?? -1) : track.owner;
+}
+
+/** The threads that its name stands for. */
+export function threadsOf({ group: own, thread }: Lane): number[] {
+  return (own?.threads ?? (thread ? [thread] : [])).map(({ index }) => index);
+}
+
 export class Layout {
   lanes: Lane[] = [];
   height = 0;
@@ -137,13 +158,11 @@ export class Layout {
 
   /** The chain of the chosen stall comes first, so that it is seen together among any number. */
   arrange(): void {
-    const { model, stall, now } = this.view;
+    const { model, stall } = this.view;
     const chain = new Set(
       stall ? [stall.thread, ...stall.chain.flatMap((link) => [link.thread, link.rival])] : [],
     );
-    const found = new Set(
-      this.groups.flatMap((each) => each.threads).filter((one) => this.view.finds(one)),
-    );
+    const found = this.view.sought("thread");
     const chained = [...chain].flatMap((index) => model.threads.get(index) ?? []);
     this.lanes = [];
     this.height = 0;
@@ -155,10 +174,10 @@ export class Layout {
     );
     for (const each of this.groups) {
       const threads = each.threads.filter(
-        (thread) => !chain.has(thread.index) && (!found.size || found.has(thread)),
+        (thread) => !chain.has(thread.index) && (!found || found.has(thread.index)),
       );
-      const searched = found.size > 0 && threads.length > 0;
-      this.add(each, threads, !searched && each.folded !== now.flipped.includes(each.key));
+      const searched = found !== undefined && threads.length > 0;
+      this.add(each, threads, !searched && this.isFolded(each));
     }
   }
 
@@ -172,6 +191,42 @@ export class Layout {
       this.lanes.push(each);
       if (each.kind === "thread" && each.thread) this.ofThread.set(each.thread.index, each);
     }
+  }
+
+  /** A place's own lane or else its thread's, unless that is hidden. */
+  laneOf(place: Place): Lane | undefined {
+    const { track, begin, end } = place;
+    const isOwn = ({ track: drawn }: Lane): boolean => {
+      if (track?.kind !== "return") return drawn === track;
+      if (drawn?.kind !== "call" || drawn.owner !== track.owner) return false;
+      const row = drawn.firstFrom(end);
+      return drawn.end[row] === end && drawn.begin[row] >= begin;
+    };
+    return (track && this.lanes.find(isOwn)) ?? this.ofThread.get(threadOf(place));
+  }
+
+  groupOf(place: Place): Group | undefined {
+    const { track } = place;
+    return this.groups.find(
+      ({ lanes, threads }) =>
+        lanes.some((each) => track && each.track === track) ||
+        threads.some(({ index }) => index === threadOf(place)),
+    );
+  }
+
+  flip({ key }: Group): void {
+    const { flipped } = this.view.now;
+    const others = flipped.filter((each) => each !== key);
+    this.view.set({ flipped: others.length < flipped.length ? others : [...others, key] });
+  }
+
+  isFolded(each: Group): boolean {
+    return each.folded !== this.view.now.flipped.includes(each.key);
+  }
+
+  get cursor(): Lane | undefined {
+    const { lane: key } = this.view.now;
+    return key ? this.lanes.find((each) => each.key === key) : undefined;
   }
 
   /** The lanes that show between two heights. */

@@ -1,7 +1,7 @@
 // What is drawn across the lanes: their background, gaps, arrows, the chain and the selection.
 
 import { Link } from "../data/model";
-import { Cover } from "../data/track";
+import { Cover, Range } from "../data/track";
 import { veiled } from "../theme";
 import { ticks } from "./axis";
 import { Lane, Layout } from "./lanes";
@@ -64,6 +64,21 @@ export function drawArrows(scene: Scene, layout: Layout, shown: Lane[], arrows: 
   context.setLineDash([]);
 }
 
+/** What a link accounts for. */
+function piecesOf(link: Link): Range[] {
+  return link.pieces.length ? link.pieces : [link];
+}
+
+/** Pieces that would touch on the screen share a frame. */
+function framePieces(scene: Scene, lane: Lane, pieces: Range[]): void {
+  for (let i = 0; i < pieces.length; i++) {
+    const left = scene.x(pieces[i].begin);
+    while (i + 1 < pieces.length && scene.x(pieces[i + 1].begin) - scene.x(pieces[i].end) < 2) i++;
+    const width = Math.max(scene.x(pieces[i].end) - left, 1);
+    scene.context.strokeRect(left, lane.top + 2.5, width, lane.height - 5);
+  }
+}
+
 /** Frames each link of the stall's chain, with the number that it has in the explanation. */
 export function drawChain(scene: Scene, layout: Layout, chain: Link[]): void {
   const { context, theme } = scene;
@@ -80,7 +95,7 @@ export function drawChain(scene: Scene, layout: Layout, chain: Link[]): void {
     const lane = layout.ofThread.get(thread);
     const [left, right] = [scene.x(link.begin), scene.x(link.end)];
     if (!lane || right < 0 || left > scene.width) continue;
-    context.strokeRect(left, lane.top + 2.5, Math.max(right - left, 1), lane.height - 5);
+    framePieces(scene, lane, piecesOf(link));
     // The number goes inside the frame's far end if there is room, and else after it.
     const way = right - Math.max(left, 0) > 4 * BADGE_PITCH ? -1 : 1;
     let x = Math.round(Math.min(right, scene.width) + way * (BADGE_RADIUS + 6));
@@ -96,13 +111,32 @@ export function drawChain(scene: Scene, layout: Layout, chain: Link[]): void {
   context.restore();
 }
 
-/** Fades what is outside the selected range. */
-export function drawSelection(scene: Scene, top: number, height: number): void {
-  const { range } = scene.view.now;
+/** Fades what is outside the selection, and frames it in the lane where it was made. */
+export function drawSelection(
+  scene: Scene,
+  lane: Lane | undefined,
+  top: number,
+  height: number,
+): void {
+  const { context, theme, view } = scene;
+  const { range } = view.now;
   if (!range) return;
-  const veil = veiled(scene.theme.paper, 0.45);
-  scene.fill(veil, { begin: -Infinity, end: range.begin }, top, height, 0);
-  scene.fill(veil, { begin: range.end, end: Infinity }, top, height, 0);
-  for (const edge of [range.begin, range.end])
-    scene.line(scene.theme.accent.css, edge, top, height);
+  const isMoment = range.end - range.begin <= 1;
+  const veil = veiled(theme.paper, isMoment ? 0 : 0.45);
+  let begin = -Infinity;
+  for (const piece of view.link ? piecesOf(view.link) : [range]) {
+    scene.fill(veil, { begin, end: piece.begin }, top, height, 0);
+    begin = piece.end;
+  }
+  scene.fill(veil, { begin, end: Infinity }, top, height, 0);
+  for (const edge of [range.begin, range.end]) scene.line(theme.accent.css, edge, top, height);
+  if (!lane || lane.group) return;
+  const left = Math.round(scene.x(range.begin));
+  context.strokeStyle = theme.accent.css;
+  context.strokeRect(
+    left - 1.5,
+    lane.top + 0.5,
+    Math.round(scene.x(range.end)) - left + 4,
+    lane.height - 1,
+  );
 }

@@ -1,10 +1,11 @@
 // Draws the lanes. States differ in height as well as in colour, so they read without colour.
 
+import { keyColumn } from "../data/lengths";
 import { Flag, State, STYLE_NOTABLE } from "../data/model";
 import { Cover, STYLE_MASK, Track } from "../data/track";
 import { drawLabel } from "../dom";
 import { Colour, hueOf } from "../theme";
-import { keyColumn, rowName } from "./describe";
+import { rowName } from "./describe";
 import { Lane } from "./lanes";
 import { hatching, Scene } from "./scene";
 import { Strips } from "./strips";
@@ -71,7 +72,7 @@ export class Painter {
 
   /** A colour for each column, by the name of the row that was picked there. */
   private hues(scene: Scene, track: Track): Uint32Array {
-    const keys = track.column(keyColumn(track));
+    const keys = track.column(keyColumn(track.kind));
     const { picks } = this.cover;
     for (let x = 0; x < this.columns; x++)
       if (picks[x] >= 0) this.colours[x] = hueOf(scene.theme, keys[picks[x]]).pixel;
@@ -107,6 +108,7 @@ export class Painter {
   private cpu(scene: Scene, lane: Lane, track: Track): void {
     const { wide } = track.cover(scene.window, this.cover, State.Sleeping);
     this.bar(lane, State.Sleeping, scene.theme.rule, 2);
+    this.bar(lane, State.Ready, scene.theme.sleeping, RUNNING_HEIGHT);
     this.bar(lane, State.Running, this.hues(scene, track), RUNNING_HEIGHT);
     this.doubts(scene, lane, track);
     hatch(scene, this.cover.of(State.Unknown), lane.top + 2, RUNNING_HEIGHT);
@@ -199,7 +201,7 @@ export class Painter {
         irqs ? theme.paper : theme["on-light"],
         holds ? "holds " : "",
       );
-      for (const row of wide)
+      for (const row of track.kind === "span" ? wide : [])
         if ((track.style[row] & STYLE_MASK) === STYLE_NOTABLE) overrun(scene, lane, track, row);
     });
   }

@@ -1,9 +1,9 @@
 // Keeps the timeline's canvases and names in step with the view.
 
-import { Track } from "../data/track";
+import { Place } from "../data/model";
 import { byId, prepare } from "../dom";
 import { View } from "../view";
-import { AXIS_HEIGHT, drawAxis, drawOverview, measureLoad, OVERVIEW_HEIGHT } from "./axis";
+import { AXIS_HEIGHT, drawAxis, drawOverview, Load, measureLoad, OVERVIEW_HEIGHT } from "./axis";
 import { Lane, Layout } from "./lanes";
 import { showNames } from "./names";
 import { drawArrows, drawBackground, drawChain, drawLosses, drawSelection } from "./overlay";
@@ -18,22 +18,21 @@ export class Timeline {
   readonly axis = byId("axis") as HTMLCanvasElement;
   readonly overview = byId("overview") as HTMLCanvasElement;
   width = 1;
-  private height = 1;
-  private readonly scroller = byId("lanes");
+  height = 1;
+  readonly scroller = byId("lanes");
   private shown: Lane[] = [];
   private painter?: Painter;
-  private load?: Float32Array;
+  private load?: Load;
 
   constructor(readonly view: View) {
     this.layout = new Layout(view);
     this.measure();
-    view.reveal = (track) => this.reveal(track);
-    view.watch(["stall", "search", "flipped"], () => this.arrange());
-    view.watch(["stall", "search", "flipped", "scroll", "threads"], () => this.scroll());
-    view.watch(
-      ["stall", "search", "flipped", "scroll", "threads", "window", "range", "scheme"],
-      () => this.draw(),
-    );
+    view.reveal = (place) => this.reveal(place);
+    const arranging = ["stall", "search", "match", "flipped"] as const;
+    const naming = [...arranging, "scroll", "threads", "lane"] as const;
+    view.watch([...arranging], () => this.arrange());
+    view.watch([...naming], () => this.scroll());
+    view.watch([...naming, "window", "range", "scheme"], () => this.draw());
     this.scroller.addEventListener("scroll", () => view.set({ scroll: this.scroller.scrollTop }));
     new ResizeObserver(() => {
       if (!this.measure()) return;
@@ -63,7 +62,7 @@ export class Timeline {
     if (this.scroller.scrollTop !== now.scroll) this.scroller.scrollTop = now.scroll;
     now.scroll = this.scroller.scrollTop;
     this.shown = this.layout.between(now.scroll, now.scroll + this.height);
-    showNames(this.view, byId("names"), this.shown);
+    showNames(this.view, this.layout, this.shown);
   }
 
   /** With this many rows in sight, a sharp screen's extra columns cost time and show no more. */
@@ -83,7 +82,12 @@ export class Timeline {
     drawBackground(scene, shown, scroll, height);
     this.painter.paint(scene, shown);
     drawLosses(scene, scroll, height);
-    drawSelection(scene, scroll, height);
+    drawSelection(
+      scene,
+      shown.find(({ key }) => key === view.now.lane),
+      scroll,
+      height,
+    );
     drawChain(scene, layout, view.stall?.chain ?? []);
     drawArrows(scene, layout, shown, this.painter.arrows);
 
@@ -117,10 +121,22 @@ export class Timeline {
       : this.shown.find((lane) => y >= lane.top && y < lane.top + lane.height);
   }
 
-  private reveal(track: Track): void {
-    const { lanes, ofThread } = this.layout;
-    const lane = lanes.find((each) => each.track === track) ?? ofThread.get(track.owner);
-    if (lane && !this.shown.slice(1, -1).includes(lane))
-      this.view.set({ scroll: lane.top - this.height / 3 });
+  /** A search that hides the place's lane is ended, and its group is unfolded. */
+  private reveal(place: Place): void {
+    const { layout, view } = this;
+    const group = layout.groupOf(place);
+    this.arrange();
+    if (group && !layout.laneOf(place)) {
+      if (view.sought("thread") && group.threads.length) view.set({ search: "" });
+      if (layout.isFolded(group)) layout.flip(group);
+      this.arrange();
+    }
+    const lane = layout.laneOf(place);
+    view.set({ lane: lane?.key ?? "" });
+    if (
+      lane &&
+      (lane.top < view.now.scroll || lane.top + lane.height > view.now.scroll + this.height)
+    )
+      view.set({ scroll: Math.max(lane.top - this.height / 3, 0) });
   }
 }

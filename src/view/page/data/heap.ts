@@ -1,0 +1,197 @@
+// The heap in a range. The track says what each change does to which figure, so this adds them up.
+
+import { itemOf, Model, Place, Scope } from "./model";
+import { Effect, heldChanges, Series } from "./series";
+import { Range, Track } from "./track";
+
+const FIGURES = [
+  "allocations",
+  "allocated",
+  "shortLived",
+  "peak",
+  "growth",
+  "unfreedBlocks",
+  "unfreed",
+] as const;
+
+export type Figure = (typeof FIGURES)[number];
+
+/** The blocks that were allocated at a stack, or at several that begin alike. */
+export interface Site extends Record<Figure, number> {
+  stack: number;
+  origins: number[];
+}
+
+interface Holder extends Site {
+  held: number;
+  /** The least that it held in each part of the range so far, the latest first. */
+  least: number[];
+}
+
+export interface HeapSums extends Record<Figure, number> {
+  peakTime: number;
+  sites: Site[];
+}
+
+function noFigures(): Record<Figure, number> {
+  return {
+    allocations: 0,
+    allocated: 0,
+    shortLived: 0,
+    peak: 0,
+    growth: 0,
+    unfreedBlocks: 0,
+    unfreed: 0,
+  };
+}
+
+function addFigures(sum: Record<Figure, number>, more: Site): void {
+  for (const figure of FIGURES) sum[figure] += more[figure];
+}
+
+/** A block belongs to the thread that allocated it. */
+function originsIn(model: Model, { threads }: Scope): boolean[] {
+  const wanted = new Set(threads);
+  return Array.from(model.origins.thread, (thread) => !wanted.size || wanted.has(thread));
+}
+
+/** What the scope's threads hold over time. */
+export function heldSeries(model: Model, heap: Track, scope: Scope): Series {
+  const all = model.series.get(heap);
+  if (all && !scope.threads.length) return all;
+  const [wanted, origins, changeAt] = [
+    originsIn(model, scope),
+    heap.column("origin"),
+    heldChanges(heap),
+  ];
+  return new Series(heap, (row) => (wanted[origins[row]] ? changeAt(row) : 0));
+}
+
+/** Gives a row's effects in a range, where a block from before it counts only as held. */
+function effectsIn(heap: Track, range: Range): (row: number) => number {
+  const [effects, ages] = [heap.column("effects"), heap.column("age")];
+  return (row) =>
+    heap.begin[row] - ages[row] < range.begin
+      ? effects[row] & (Effect.Holds | Effect.LetsGo)
+      : effects[row];
+}
+
+/** The row after the change that first brought the most bytes. */
+function rowAfterPeak(heap: Track, range: Range, holders: (Holder | undefined)[]): number {
+  const [first, stop] = heap.within(range);
+  const [origins, changeAt] = [heap.column("origin"), heldChanges(heap)];
+  let after = first;
+  for (let row = first, gained = 0, most = 0; row < stop; row++) {
+    if (holders[origins[row]]) gained += changeAt(row);
+    if (gained > most) [most, after] = [gained, row + 1];
+  }
+  return after;
+}
+
+/** Bytes a second, as analysis/heap.h defines growth. */
+function growthOf(model: Model, range: Range, least: number[]): number {
+  const { parts, least_rises: leastRises } = model.manifest.heap;
+  const rises = least.slice(0, parts - 2).map((bytes, i) => bytes - least[i + 1]);
+  if (!rises[0] || rises.some((rise) => rise < 0) || rises.filter(Boolean).length < leastRises)
+    return 0;
+  const partSeconds = (range.end - range.begin + 1) / 1e9 / parts;
+  return Math.max(Math.floor((least[0] - least[parts - 2]) / ((parts - 2) * partSeconds)), 1);
+}
+
+export function sumHeap(model: Model, heap: Track, scope: Scope): HeapSums {
+  const bySite = new Map<number, Holder>();
+  const holders = originsIn(model, scope).map((wanted, origin) => {
+    if (!wanted) return undefined;
+    const holder = itemOf(bySite, model.origins.site[origin], (): Holder => {
+      const stack = model.origins.stack[origin];
+      return { ...noFigures(), stack, origins: [], held: 0, least: [0] };
+    });
+    holder.origins.push(origin);
+    return holder;
+  });
+  const sites = [...bySite.values()];
+  const [origins, sizes] = [heap.column("origin"), heap.column("size")];
+  const [effectsAt, changeAt] = [effectsIn(heap, scope), heldChanges(heap)];
+  let row = 0;
+  const addUpTo = (stop: number): void => {
+    for (; row < stop; row++) {
+      const site = holders[origins[row]];
+      if (!site) continue;
+      const effects = effectsAt(row);
+      const unfreed = effects & Effect.AddsUnfreed ? 1 : effects & Effect.DropsUnfreed ? -1 : 0;
+      site.held += changeAt(row);
+      if (site.held < site.least[0]) site.least[0] = site.held;
+      if (effects & Effect.Allocates) site.allocations++;
+      if (effects & Effect.Allocates) site.allocated += sizes[row];
+      if (effects & Effect.EndsShortLife) site.shortLived++;
+      site.unfreedBlocks += unfreed;
+      site.unfreed += unfreed * sizes[row];
+    }
+  };
+  const { steps, parts } = model.manifest.heap;
+  const partLength = (Math.floor((scope.end - scope.begin) / steps) + 1) * (steps / parts);
+  const [[first, stop], peakRow] = [heap.within(scope), rowAfterPeak(heap, scope, holders)];
+  for (let part = 1, hasPeaked = false; part <= parts; part++) {
+    const next = Math.min(heap.firstFrom(scope.begin + part * partLength), stop);
+    if (!hasPeaked && peakRow <= next) {
+      addUpTo(peakRow);
+      for (const site of sites) site.peak = site.held;
+      hasPeaked = true;
+    }
+    addUpTo(next);
+    if (part < parts) for (const site of sites) site.least.unshift(site.held);
+  }
+  const peakTime = peakRow > first ? heap.begin[peakRow - 1] : scope.begin;
+  const sums = { ...noFigures(), peakTime, sites };
+  for (const site of sites) {
+    site.growth = growthOf(model, scope, site.least);
+    addFigures(sums, site);
+  }
+  return sums;
+}
+
+/** Sums the sites whose innermost `depth` lines are the same. */
+export function mergeSites(model: Model, sites: Site[], depth: number): Site[] {
+  const merged = new Map<string | number, Site>();
+  for (const site of sites) {
+    const { stack } = site;
+    const key =
+      depth === Infinity
+        ? stack
+        : model
+            .framesOf(stack, depth)
+            .map((frame) => model.lineKey(frame))
+            .join();
+    const sum = itemOf(merged, key, (): Site => ({ ...noFigures(), stack, origins: [] }));
+    addFigures(sum, site);
+    for (const origin of site.origins) sum.origins.push(origin);
+  }
+  return [...merged.values()];
+}
+
+/** When the site allocated the latest block that was still not freed at the range's end, or else
+ * the life of its latest short-lived one. */
+export function placeOfBlock(
+  heap: Track,
+  range: Range,
+  site: Site,
+  shortLived: boolean,
+): Place | undefined {
+  const [first, stop] = heap.within(range);
+  const [origins, ages, sizes] = ["origin", "age", "size"].map((name) => heap.column(name));
+  const [wanted, effectsAt] = [new Set(site.origins), effectsIn(heap, range)];
+  const freed = new Map<string, number>();
+  for (let row = stop - 1; row >= first; row--) {
+    const effects = wanted.has(origins[row]) ? effectsAt(row) : 0;
+    const begin = heap.begin[row] - ages[row];
+    if (shortLived && effects & Effect.EndsShortLife)
+      return { track: heap, begin, end: heap.end[row] };
+    if (shortLived || !(effects & (Effect.AddsUnfreed | Effect.DropsUnfreed))) continue;
+    const block = `${begin} ${origins[row]} ${sizes[row]}`;
+    const frees = (freed.get(block) ?? 0) + (effects & Effect.DropsUnfreed ? 1 : -1);
+    if (frees < 0) return { track: heap, begin, end: begin };
+    if (frees) freed.set(block, frees);
+    else freed.delete(block);
+  }
+  return undefined;
+}
