@@ -19,7 +19,8 @@ static void add_counts(struct cache_code *sum, const struct cache_code *more)
         sum->counts[i] += more->counts[i];
 }
 
-static void take_site(struct summing *summing, const struct event *event)
+static void take_site(struct summing *summing, const struct event *event,
+                      const struct thread *thread)
 {
     const uint32_t stack = (uint32_t)event->as.cache_site.site;
     const bool writes = event->as.cache_site.is_write;
@@ -34,6 +35,8 @@ static void take_site(struct summing *summing, const struct event *event)
     code->counts[CACHE_READ_MISSES + writes] += event->as.cache_site.misses;
     code->counts[CACHE_LAST_READ_MISSES + writes] += event->as.cache_site.last_misses;
     code->counts[CACHE_FETCH_MISSES] += event->as.cache_site.fetch_misses;
+    if (summing->cache.on_site)
+        summing->cache.on_site(summing->cache.context, event, thread);
 }
 
 static struct cache_data *data_for(struct summing *summing, const struct event *event)
@@ -56,7 +59,8 @@ static struct cache_data *data_for(struct summing *summing, const struct event *
     return data;
 }
 
-static void take_data(struct summing *summing, const struct event *event)
+static void take_data(struct summing *summing, const struct event *event,
+                      const struct thread *thread)
 {
     const uint64_t stack = event->as.cache_data.allocated_at;
     struct cache_data *data = stack ? idmap_get(&summing->blocks, stack) : NULL;
@@ -66,12 +70,13 @@ static void take_data(struct summing *summing, const struct event *event)
         idmap_put(&summing->blocks, stack, data);
     data->misses += event->as.cache_data.misses;
     data->last_misses += event->as.cache_data.last_misses;
+    if (summing->cache.on_data)
+        summing->cache.on_data(summing->cache.context, event, thread, data);
 }
 
 static void take_event(void *self, const struct event *event, const struct thread *thread,
                        bool selected)
 {
-    (void)thread;
     struct summing *summing = self;
     if (event->kind == KIND_CACHE_SHAPE) {
         summing->cache.shapes[event->as.cache_shape.level % CACHE_LEVELS] = (struct cache_shape){
@@ -79,9 +84,9 @@ static void take_event(void *self, const struct event *event, const struct threa
             (uint32_t)event->as.cache_shape.line_bytes};
         summing->cache.origin = (enum cache_origin)MIN(event->as.cache_shape.origin, CACHE_GUESSED);
     } else if (selected && event->kind == KIND_CACHE_DATA) {
-        take_data(summing, event);
+        take_data(summing, event, thread);
     } else if (selected && selection_has_stack(summing->selection, event->as.cache_site.site)) {
-        take_site(summing, event);
+        take_site(summing, event, thread);
     }
 }
 

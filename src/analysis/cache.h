@@ -42,6 +42,13 @@ struct cache {
     /* struct cache_data *. Variables and blocks are counted for whole processes, and for no stack.
      */
     GPtrArray *data;
+
+    /* These may be set before the pass, to be told of each CACHE_SITE and CACHE_DATA that counts.
+     */
+    void *context;
+    void (*on_site)(void *context, const struct event *event, const struct thread *thread);
+    void (*on_data)(void *context, const struct event *event, const struct thread *thread,
+                    const struct cache_data *data);
 };
 
 struct cache *cache_new(struct pass *pass);

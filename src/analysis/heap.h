@@ -113,6 +113,10 @@ struct heap {
      * before the range come too. `effects` is of enum heap_effect. */
     void *context;
     void (*on_change)(void *context, uint64_t time_ns, struct heap_block block, unsigned effects);
+    /* As a process is searched: of each of its blocks from within the range as reachable, and then
+     * again of each that is not. */
+    void (*on_reach)(void *context, uint64_t time_ns, struct heap_block block,
+                     enum block_reach reach);
 };
 
 struct heap *heap_new(struct pass *pass);

@@ -106,6 +106,8 @@ void heap_sums_reach(struct heap_sums *sums, struct heap_block block, enum block
     struct site_sums *site = g_array_index(heap->origins, struct heap_origin, block.origin).site;
     if (!site || block.time_ns < sums->begin_ns)
         return;
+    if (sign > 0 && heap->on_reach)
+        heap->on_reach(heap->context, sums->now_ns, block, reach);
     struct heap_amount *amounts[] = {&site->site.at_exit[reach], &heap->at_exit[reach]};
     for (size_t i = 0; i < G_N_ELEMENTS(amounts); i++) {
         amounts[i]->blocks += (uint64_t)sign;

@@ -129,6 +129,9 @@ void pass_run(struct pass *pass)
     if (selection->progress)
         selection->progress(pass->purpose, 1);
 
+    /* At the end of the trace, one that is still open may only have lost its exit. */
+    if (selection->end_ns < selection->trace->end_ns && !pass->stopped)
+        state_cut_irqs(&pass->state, selection->end_ns);
     state_cut(&pass->state, selection->end_ns);
     for (unsigned i = 0; i < pass->visitor_count; i++)
         if (pass->visitors[i].end)

@@ -94,6 +94,8 @@ struct thread *state_apply(struct state *state, const struct event *event);
 /* Ends every open interval at `end_ns` and begins it again there: at the end of a trace, or to
  * bring a live view up to date. */
 void state_cut(struct state *state, uint64_t end_ns);
+/* Reports the interrupts that are being served at that time, as ending then. */
+void state_cut_irqs(struct state *state, uint64_t end_ns);
 
 /* Passes to `put` the events that rebuild this state in a fresh one. */
 void state_snapshot(const struct state *state, void (*put)(void *context, const struct event *),

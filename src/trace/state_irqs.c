@@ -75,6 +75,16 @@ void irqs_exit(struct state *state, struct cpu_now *cpu, const struct event *eve
     }
 }
 
+void state_cut_irqs(struct state *state, uint64_t end_ns)
+{
+    for (struct cpu_now *cpu = state->cpus; cpu < state->cpus + state->cpu_count; cpu++)
+        while (cpu->irq_depth) {
+            struct irq_span *span = &cpu->irqs[--cpu->irq_depth];
+            if (!is_soft(span->irq) || !state->lacks_soft_exits)
+                report_irq(state, span, end_ns);
+        }
+}
+
 void irqs_name(struct state *state, const struct event *event)
 {
     uint32_t irq = (uint32_t)event->as.irq_name.irq;

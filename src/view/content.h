@@ -39,6 +39,9 @@ struct content {
     struct syscalls *syscalls;
     struct heap *heap;
     struct heap_batch *heap_batch;
+    struct races *races;
+    struct cache *cache;
+    struct checked *checked;
 };
 
 void content_init(struct content *content, struct pass *pass);
@@ -88,15 +91,17 @@ static inline struct track *content_track(struct content *content, enum track_ki
 json_t *json_line(const char *text);
 
 /* Each adds visitors to the pass: for CPUs, threads and interrupts; for what programs did; for
- * locks; for the heap. */
+ * locks; for the heap; for races and caches. */
 void gather_schedule(struct content *content);
 void gather_program(struct content *content);
 void gather_locks(struct content *content);
 void gather_heap(struct content *content);
+void gather_checks(struct content *content);
 
-/* These must follow the pass, in this order. The first two add to tracks. */
+/* These must follow the pass, in this order. The first three add to tracks. */
 void gather_lock_results(struct content *content);
 void gather_heap_results(struct content *content);
+void gather_check_results(struct content *content);
 void gather_stalls(struct content *content, const struct stalls *stalls);
 void gather_facts(struct content *content, const char *file);
 

@@ -1,4 +1,4 @@
-/* The track of changes to the heap, the table of their origins, and the bad frees. */
+/* The track of changes to the heap, the table of their origins, and its findings. */
 #include "analysis/heap.h"
 #include "view/content.h"
 
@@ -65,11 +65,29 @@ static void take_change(void *self, uint64_t time_ns, struct heap_block block, u
     }
 }
 
+/* A row's effects have an enum block_reach from this bit up. */
+#define REACH_SHIFT 6
+G_STATIC_ASSERT(HEAP_ENDS_SHORT_LIFE < 1 << REACH_SHIFT);
+
+/* One row says that all of an origin's unfreed blocks are reachable, but for those that follow. */
+static void take_reach(void *self, uint64_t time_ns, struct heap_block block,
+                       enum block_reach reach)
+{
+    struct content *content = self;
+    if (reach == REACH_REACHABLE) {
+        add_to_batch(content, time_ns, reach << REACH_SHIFT, block.origin, 1);
+    } else {
+        flush_batch(content);
+        add_change(content, time_ns, block, reach << REACH_SHIFT);
+    }
+}
+
 void gather_heap(struct content *content)
 {
     content->heap = heap_new(content->pass);
     content->heap->context = content;
     content->heap->on_change = take_change;
+    content->heap->on_reach = take_reach;
     content->heap_batch = g_new0(struct heap_batch, 1);
     content->heap_batch->bytes = g_array_new(false, true, sizeof(uint64_t));
     content->heap_batch->origins = g_array_new(false, false, sizeof(uint32_t));

@@ -109,9 +109,11 @@ void page_write(struct pass *pass, const char *file, FILE *out)
     gather_program(&content);
     gather_locks(&content);
     gather_heap(&content);
+    gather_checks(&content);
     pass_run(pass);
     gather_lock_results(&content);
     gather_heap_results(&content);
+    gather_check_results(&content);
     struct page_pack *pack = page_pack_new();
     pack_tracks(pack, &content);
 

@@ -30,6 +30,8 @@ static const struct {
     [TRACK_ENTRY] = {"entry", {"stack"}},
     [TRACK_CHARGE] = {"charge", {"stack", "self"}},
     [TRACK_RETURN] = {"return", {"function", "lasted", "ready", "waited"}},
+    [TRACK_CACHE_CODE] = {"cache-code", {"stack", "misses", "last", "accesses", "fetch"}},
+    [TRACK_CACHE_DATA] = {"cache-data", {"name", "misses", "last"}},
     [TRACK_STACKS] = {"stacks", {"caller", "name", "module", "file", "line", "kernel", "bare"}},
     [TRACK_ORIGINS] = {"origins", {"thread", "site", "stack"}},
 };

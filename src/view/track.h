@@ -28,9 +28,11 @@ enum track_kind {
     TRACK_MARK,
     TRACK_SYSCALL,
     TRACK_CALL,
-    TRACK_ENTRY,  /* into a call */
-    TRACK_CHARGE, /* time in the innermost call */
-    TRACK_RETURN, /* of a call that was timed */
+    TRACK_ENTRY,      /* into a call */
+    TRACK_CHARGE,     /* time in the innermost call */
+    TRACK_RETURN,     /* of a call that was timed */
+    TRACK_CACHE_CODE, /* this and the next: counts since the thread last reported */
+    TRACK_CACHE_DATA,
     TRACK_STACKS, /* this and the rest: tables without times */
     TRACK_ORIGINS,
     TRACK_KINDS,

@@ -17,7 +17,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LAPTOP = {"width": 1366, "height": 768}
-PATIENCE_MS = int(os.environ.get("TMP_P", 60_000))
+PATIENCE_MS = 60_000
 
 
 class Remote:

@@ -16,7 +16,9 @@ HOLDS = {"Held": "hold_ns", "Longest hold": "worst_hold_ns"}
 HEAP = {"allocations": ("Allocations", "allocations"), "peak": ("Held", "peak_bytes"),
         "allocated": ("Allocated", "allocated_bytes"), "shortLived": ("Short-lived", "short_lived"),
         "growth": ("A second", "growth_bytes_per_s"), "unfreed": ("Unfreed", "unfreed_bytes"),
-        "unfreedBlocks": ("Blocks", "unfreed_blocks")}
+        "unfreedBlocks": ("Blocks", "unfreed_blocks"), "lost": ("Lost", "lost_bytes"),
+        "lostBlocks": ("Lost blocks", "lost_blocks"),
+        "possiblyLost": ("Possibly lost", "possibly_lost_bytes")}
 
 
 def same(rows, expected, columns):
@@ -142,7 +144,7 @@ def check_heap(page, trace, *options):
     for title, more in ("Lines", ["--lines"]), ("Whole stacks", []):
         heap = stint_json("heap", trace, *options, *more)
         assert toggled(page, title)
-        for figure in "peak", "growth", "unfreed", "shortLived":
+        for figure in "peak", "growth", "unfreed", "shortLived", "lost", "possiblyLost":
             rows = rows_of(page, f"heap {figure}")
             for row in rows:
                 row["Site"] = row["Site < callers"].split(" < ")[0]
@@ -153,7 +155,22 @@ def check_heap(page, trace, *options):
         ({dataset}) => [dataset.figure, +dataset.value])"""))
     for figure in "allocations", "allocated", "peak", "unfreed", "unfreedBlocks":
         assert totals.get(figure, 0) == heap[HEAP[figure][1]], figure
+    for figure, key in {"lost": "lost", "indirectlyLost": "indirectly_lost",
+                        "possiblyLost": "possibly_lost", "reachable": "reachable"}.items():
+        assert totals.get(figure, 0) == sum(site[f"{key}_bytes"] for site in heap["sites"]), figure
     if heap["peak_bytes"]:
         at_s = (heap["peak_time_ns"] - stint_json("report", trace)["begin_ns"]) / 1e9
         assert float(texts(page, ".summary .link")[0].split()[1]) == pytest.approx(at_s, abs=6e-7)
     return heap["allocations"]
+
+
+def check_cache(page, trace, *options):
+    cache = stint_json("cache", trace, *options)
+    click(page, ".tab", "Cache")
+    of_code = {"Accesses": "accesses", "Fetch misses": "instruction_misses"}
+    for title, key, more in ("Data", "data", {}), ("Line", "lines", of_code), (
+            "Function", "functions", of_code):
+        assert toggled(page, title)
+        same(rows_of(page, "cache"), cache[key],
+             {title: "name", "Misses": "misses", "Last level": "last_misses", **more})
+    return len(cache["functions"])

@@ -14,7 +14,7 @@ TRACES = Path(__file__).parent / "traces"
 CHECKS = {"switches": [figures.check_threads], "waits": [figures.check_locks],
           "stacks": [figures.check_functions, figures.check_wall_clock],
           "calls": [figures.check_calls], "syscalls": [figures.check_syscalls],
-          "heap": [figures.check_heap]}
+          "heap": [figures.check_heap], "cache": [figures.check_cache]}
 
 
 def check_all(page, trace, events, options):
@@ -41,7 +41,7 @@ def select_at_random(page, dice, report):
 
 
 @pytest.mark.parametrize("seed, rounds", [(1, 1), pytest.param(2, 12, marks=pytest.mark.wide)])
-@pytest.mark.parametrize("name", ["exact", "polled", "firmware", "workshop"])
+@pytest.mark.parametrize("name", ["exact", "polled", "firmware", "workshop", "checked"])
 def test_every_figure_is_the_commands(page, name, seed, rounds):
     trace = TRACES / f"{name}.stint"
     report = stint_json("report", trace)

@@ -286,7 +286,8 @@ def test_what_is_missing_is_said_with_how_to_record_it(page):
     story.switch(1, 11)
     show(page, story.write("t.stint", 10))
     for tab, events in [("Flame", "stacks"), ("Functions", "stacks"), ("Locks", "locks"),
-                        ("Heap", "heap"), ("System calls", "syscalls")]:
+                        ("Heap", "heap"), ("System calls", "syscalls"), ("Races", "races"),
+                        ("Cache", "cache")]:
         click(page, ".tab", tab)
         assert f"stint record -e +{events}" in texts(page, "#panel")[0]
 

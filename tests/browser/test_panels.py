@@ -186,3 +186,25 @@ def test_no_option_is_advised_that_cannot_help(page, facts, tab, words):
     story = stories.Story(**{"events": "switches", **facts})
     show(page, story.write("t.stint", 10), fragment=f"#tab={tab}")
     assert words in panel_text(page) and "stint record" not in panel_text(page)
+
+
+def test_the_checkers_findings_lead_to_their_moments(page):
+    trace = WORKSHOP.with_name("checked.stint")
+    origin = stint_json("report", trace)["begin_ns"]
+    show(page, trace, fragment="#tab=races")
+    (race,) = stint_json("races", trace)["findings"]
+    click_row(page, "races findings", "words_seen")
+    assert in_sight(page)[:2] == (f"tally {race['accesses'][0]['thread']['tid']}",
+                                  race["time_ns"] - origin)
+    assert texts(page, ".details .frame").count("count_wordtally.c:27") == 2
+    press(page, "7")
+    overrun = stint_json("heap", trace)["findings"][0]
+    click_row(page, "heap findings", "Overrun")
+    assert in_sight(page)[1] == overrun["time_ns"] - origin and "copy_word" in panel_text(page)
+    assert "At exit: 11 B in 2 blocks lost" in panel_text(page)
+    click_row(page, "heap lost", "copy_word")
+    assert in_sight(page)[0] == "heap"
+    click(page, ".tab", "Cache")
+    click_row(page, "cache", "sum_pairs")
+    _, begin, end = in_sight(page)
+    assert begin < race["time_ns"] - origin < end

@@ -12,7 +12,19 @@ const FIGURES = [
   "growth",
   "unfreedBlocks",
   "unfreed",
+  "lost",
+  "lostBlocks",
+  "indirectlyLost",
+  "indirectlyLostBlocks",
+  "possiblyLost",
+  "possiblyLostBlocks",
+  "reachable",
+  "reachableBlocks",
 ] as const;
+
+/** `enum block_reach`, less its first, which a row's effects have from REACH_SHIFT up. */
+export const REACHES = ["lost", "indirectlyLost", "possiblyLost", "reachable"] as const;
+const REACH_SHIFT = 6;
 
 export type Figure = (typeof FIGURES)[number];
 
@@ -34,15 +46,7 @@ export interface HeapSums extends Record<Figure, number> {
 }
 
 function noFigures(): Record<Figure, number> {
-  return {
-    allocations: 0,
-    allocated: 0,
-    shortLived: 0,
-    peak: 0,
-    growth: 0,
-    unfreedBlocks: 0,
-    unfreed: 0,
-  };
+  return Object.fromEntries(FIGURES.map((figure) => [figure, 0])) as Record<Figure, number>;
 }
 
 function addFigures(sum: Record<Figure, number>, more: Site): void {
@@ -98,9 +102,10 @@ function growthOf(model: Model, range: Range, least: number[]): number {
   return Math.max(Math.floor((least[0] - least[parts - 2]) / ((parts - 2) * partSeconds)), 1);
 }
 
-export function sumHeap(model: Model, heap: Track, scope: Scope): HeapSums {
+/** Each origin's site, unless the scope leaves the origin out. */
+function holdersIn(model: Model, scope: Scope): (Holder | undefined)[] {
   const bySite = new Map<number, Holder>();
-  const holders = originsIn(model, scope).map((wanted, origin) => {
+  return originsIn(model, scope).map((wanted, origin) => {
     if (!wanted) return undefined;
     const holder = itemOf(bySite, model.origins.site[origin], (): Holder => {
       const stack = model.origins.stack[origin];
@@ -109,25 +114,46 @@ export function sumHeap(model: Model, heap: Track, scope: Scope): HeapSums {
     holder.origins.push(origin);
     return holder;
   });
-  const sites = [...bySite.values()];
+}
+
+/** Returns a function that adds the rows that it has not added yet, up to one. */
+function adder(heap: Track, range: Range, holders: (Holder | undefined)[]): (stop: number) => void {
   const [origins, sizes] = [heap.column("origin"), heap.column("size")];
-  const [effectsAt, changeAt] = [effectsIn(heap, scope), heldChanges(heap)];
+  const [effectsAt, changeAt] = [effectsIn(heap, range), heldChanges(heap)];
+  const [unfreed, unfreedBlocks] = [0, 0].map(() => new Float64Array(holders.length));
+  const addReach = (site: Site, reach: (typeof REACHES)[number], row: number): void => {
+    const isAll = reach === "reachable";
+    site.reachable += isAll ? unfreed[origins[row]] : -sizes[row];
+    site.reachableBlocks += isAll ? unfreedBlocks[origins[row]] : -1;
+    if (isAll) return;
+    site[reach] += sizes[row];
+    site[`${reach}Blocks`]++;
+  };
   let row = 0;
-  const addUpTo = (stop: number): void => {
+  return (stop) => {
     for (; row < stop; row++) {
       const site = holders[origins[row]];
       if (!site) continue;
       const effects = effectsAt(row);
-      const unfreed = effects & Effect.AddsUnfreed ? 1 : effects & Effect.DropsUnfreed ? -1 : 0;
+      const blocks = effects & Effect.AddsUnfreed ? 1 : effects & Effect.DropsUnfreed ? -1 : 0;
       site.held += changeAt(row);
       if (site.held < site.least[0]) site.least[0] = site.held;
       if (effects & Effect.Allocates) site.allocations++;
       if (effects & Effect.Allocates) site.allocated += sizes[row];
       if (effects & Effect.EndsShortLife) site.shortLived++;
-      site.unfreedBlocks += unfreed;
-      site.unfreed += unfreed * sizes[row];
+      if (effects >> REACH_SHIFT) addReach(site, REACHES[(effects >> REACH_SHIFT) - 1], row);
+      site.unfreedBlocks += blocks;
+      site.unfreed += blocks * sizes[row];
+      unfreedBlocks[origins[row]] += blocks;
+      unfreed[origins[row]] += blocks * sizes[row];
     }
   };
+}
+
+export function sumHeap(model: Model, heap: Track, scope: Scope): HeapSums {
+  const holders = holdersIn(model, scope);
+  const sites = [...new Set(holders)].flatMap((site) => site ?? []);
+  const addUpTo = adder(heap, scope, holders);
   const { steps, parts } = model.manifest.heap;
   const partLength = (Math.floor((scope.end - scope.begin) / steps) + 1) * (steps / parts);
   const [[first, stop], peakRow] = [heap.within(scope), rowAfterPeak(heap, scope, holders)];
@@ -169,14 +195,16 @@ export function mergeSites(model: Model, sites: Site[], depth: number): Site[] {
   return [...merged.values()];
 }
 
-/** When the site allocated the latest block that was still not freed at the range's end, or else
- * the life of its latest short-lived one. */
+/** The latest of a site's blocks that counts in a figure: its life if that was short, and else the
+ * moment of its allocation. Growth is of unfreed blocks. */
 export function placeOfBlock(
   heap: Track,
   range: Range,
   site: Site,
-  shortLived: boolean,
+  figure: Figure,
 ): Place | undefined {
+  const reach = REACHES.findIndex((each) => each === figure) + 1;
+  const shortLived = figure === "shortLived";
   const [first, stop] = heap.within(range);
   const [origins, ages, sizes] = ["origin", "age", "size"].map((name) => heap.column(name));
   const [wanted, effectsAt] = [new Set(site.origins), effectsIn(heap, range)];
@@ -186,7 +214,8 @@ export function placeOfBlock(
     const begin = heap.begin[row] - ages[row];
     if (shortLived && effects & Effect.EndsShortLife)
       return { track: heap, begin, end: heap.end[row] };
-    if (shortLived || !(effects & (Effect.AddsUnfreed | Effect.DropsUnfreed))) continue;
+    if (reach && effects >> REACH_SHIFT === reach) return { track: heap, begin, end: begin };
+    if (reach || shortLived || !(effects & (Effect.AddsUnfreed | Effect.DropsUnfreed))) continue;
     const block = `${begin} ${origins[row]} ${sizes[row]}`;
     const frees = (freed.get(block) ?? 0) + (effects & Effect.DropsUnfreed ? 1 : -1);
     if (frees < 0) return { track: heap, begin, end: begin };

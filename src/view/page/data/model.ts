@@ -129,6 +129,10 @@ export interface Manifest {
   calls_on_cpu: boolean;
   /** The functions that were to be traced, and could not be. */
   untraced: [name: string, reason: string][];
+  /** By class of events, what the checkers could not see. */
+  unchecked: Record<"races" | "accesses" | "cache", string[]>;
+  /** The caches that were simulated, and whether there is a last level. */
+  cache: { shapes: string; has_last: boolean };
   /** These are the constants of analysis/histogram.h and analysis/heap.h. */
   percentile_steps: number;
   heap: {

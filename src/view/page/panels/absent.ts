@@ -25,6 +25,11 @@ export function remark(text: string): HTMLElement {
   return el("p", "remark", text);
 }
 
+/** The notices of a command, which are clauses. */
+export function notes(clauses: string[]): HTMLElement[] {
+  return clauses.map((clause) => remark(`Note: ${clause}.`));
+}
+
 /** The options that the page was made with, or "". */
 export function pageFilters({ manifest }: Model): string {
   const { filters, offset, duration, ends_early: endsEarly } = manifest;

@@ -1,4 +1,4 @@
-// The heap: its size over time, who held it at the peak, what grows, what leaks, and bad frees.
+// The heap: its size over time, who held it at the peak, what grows, what leaks, and its misuse.
 
 import {
   Figure,
@@ -6,6 +6,7 @@ import {
   HeapSums,
   mergeSites,
   placeOfBlock,
+  REACHES,
   Site,
   sumHeap,
 } from "../data/heap";
@@ -17,7 +18,7 @@ import { drawTicks } from "../timeline/axis";
 import { Scene } from "../timeline/scene";
 import { fact, heading, hideTooltip, showTooltip } from "../tooltip";
 import { View } from "../view";
-import { missing, nothingHere, remark, unseenRemarks } from "./absent";
+import { missing, notes, nothingHere, unseenRemarks } from "./absent";
 import { byTools, findings, lead, momentText, Panel, stackParts, titled } from "./parts";
 import { table, TableColumn } from "./table";
 
@@ -26,15 +27,21 @@ const STACKS_SHOWN = 3;
 /** How many frames tell sites apart: as `stint heap` does, and with --lines and --stacks. */
 const DEPTHS: Record<string, number> = { "Two callers": 3, Lines: 1, "Whole stacks": Infinity };
 
-const COLUMNS: Record<Figure, [title: string, format: (value: number) => string]> = {
-  allocations: ["Allocations", count],
-  allocated: ["Allocated", bytes],
-  shortLived: ["Short-lived", count],
-  peak: ["Held", bytes],
-  growth: ["A second", bytes],
-  unfreedBlocks: ["Blocks", count],
-  unfreed: ["Unfreed", bytes],
+const COLUMNS = {
+  allocations: { title: "Allocations", format: count },
+  allocated: { title: "Allocated", format: bytes },
+  shortLived: { title: "Short-lived", format: count },
+  peak: { title: "Held", format: bytes },
+  growth: { title: "A second", format: bytes },
+  unfreedBlocks: { title: "Blocks", format: count },
+  unfreed: { title: "Unfreed", format: bytes },
+  lost: { title: "Lost", format: bytes },
+  lostBlocks: { title: "Lost blocks", format: count },
+  possiblyLost: { title: "Possibly lost", format: bytes },
 };
+type Shown = keyof typeof COLUMNS;
+
+const REACH_WORDS = ["lost", "lost through those", "possibly lost", "still reachable"];
 
 function chart(view: View, heap: Track, peak: number, width: number): HTMLElement {
   const { model, scope } = view;
@@ -64,6 +71,7 @@ function summary(view: View, sums: HeapSums, peak: Place): HTMLElement {
     Object.assign(element.dataset, { figure: name, value: sums[name] });
     return element;
   };
+  const reaches = REACHES.filter((reach) => sums[`${reach}Blocks`]);
   const { notices } = view.model.manifest.heap;
   return el(
     "p",
@@ -81,6 +89,14 @@ function summary(view: View, sums: HeapSums, peak: Place): HTMLElement {
     " in ",
     figure("unfreedBlocks", counted(sums.unfreedBlocks, "block")),
     " not freed.",
+    reaches.length > 0 && " At exit: ",
+    reaches.length > 0 && !sums.lostBlocks && "nothing lost, ",
+    ...reaches.flatMap((reach, i) => [
+      figure(reach, bytes(sums[reach])),
+      " in ",
+      figure(`${reach}Blocks`, counted(sums[`${reach}Blocks`], "block")),
+      ` ${REACH_WORDS[REACHES.indexOf(reach)]}${i + 1 < reaches.length ? ", " : "."}`,
+    ]),
   );
 }
 
@@ -107,12 +123,11 @@ function stacksOf(view: View, sums: HeapSums, row: Site, figure: Figure): Child[
 function siteTables(view: View, heap: Track, sums: HeapSums, depth: number, peak: Place): Child[] {
   const { model, scope } = view;
   const sites = mergeSites(model, sums.sites, depth);
-  const column = (figure: Figure): TableColumn<Site> => ({
-    title: COLUMNS[figure][0],
+  const column = (figure: Shown): TableColumn<Site> => ({
+    ...COLUMNS[figure],
     value: (row) => row[figure],
-    format: COLUMNS[figure][1],
   });
-  const section = (title: string, figure: Figure, ...others: Figure[]): Child[] =>
+  const section = (title: string, figure: Shown, ...others: Shown[]): Child[] =>
     titled(
       title,
       table<Site>(view, {
@@ -123,8 +138,7 @@ function siteTables(view: View, heap: Track, sums: HeapSums, depth: number, peak
           { title: "Site < callers", value: (row) => model.chainAt(row.stack, depth), wide: true },
         ],
         rows: sites.filter((site) => site[figure]),
-        place: (row) =>
-          (figure !== "peak" && placeOfBlock(heap, scope, row, figure === "shortLived")) || peak,
+        place: (row) => (figure !== "peak" && placeOfBlock(heap, scope, row, figure)) || peak,
         details: { key: (row) => row.stack, of: (row) => stacksOf(view, sums, row, figure) },
         rowsAtFirst: 5,
       }),
@@ -132,6 +146,8 @@ function siteTables(view: View, heap: Track, sums: HeapSums, depth: number, peak
   return [
     ...section("Held at the peak", "peak", "allocations"),
     ...section("Still growing", "growth", "unfreed"),
+    ...section("Lost", "lost", "lostBlocks"),
+    ...section("Possibly lost", "possiblyLost", "allocations"),
     ...section("Never freed", "unfreed", "unfreedBlocks"),
     ...section(
       `Freed within ${duration(model.manifest.heap.short_life).replace(".00", "")}`,
@@ -149,7 +165,7 @@ export const heapPanel: Panel = {
   show(view, tools, width) {
     const { model, scope } = view;
     const heap = model.track("heap", 0);
-    const notices = model.manifest.heap.notices.map((text) => remark(`Note that ${text}.`));
+    const notices = notes([...model.manifest.heap.notices, ...model.manifest.unchecked.accesses]);
     const found = findings(view, "heap");
     if (!heap) return [...found, ...notices, missing(view, "heap", "allocations")];
     const depth = DEPTHS[byTools(view, tools, Object.keys(DEPTHS))];

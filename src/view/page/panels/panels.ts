@@ -6,6 +6,7 @@ import { onDrag } from "../timeline/input";
 import { hideTooltip } from "../tooltip";
 import { View } from "../view";
 import { wholeName } from "./absent";
+import { cachePanel, racesPanel } from "./checks";
 import { flamePanel } from "./flame";
 import { functionsPanel } from "./functions";
 import { heapPanel } from "./heap";
@@ -25,6 +26,8 @@ export const PANELS = [
   latencyPanel,
   heapPanel,
   syscallsPanel,
+  racesPanel,
+  cachePanel,
   aboutPanel,
 ];
 /** While a range is being dragged, sums that take longer than this wait for a pause. */
@@ -35,7 +38,9 @@ const SPLITTER_STEP_PX = 40;
 function openPanel({ model, now }: View): Panel {
   const hasStacks = ["sample", "off-cpu", "entry"].some((kind) => model.tracks(kind).length);
   const usual = model.manifest.stalls.length ? whyPanel : hasStacks ? flamePanel : threadsPanel;
-  return PANELS.find((panel) => panel.key === now.tab) ?? usual;
+  // A finding is what a recording with checks was made for.
+  const withFindings = PANELS.find(({ key }) => key !== "locks" && model.manifest.findings[key]);
+  return PANELS.find((panel) => panel.key === now.tab) ?? withFindings ?? usual;
 }
 
 /** What the panels sum, each part with a way to clear it. */
