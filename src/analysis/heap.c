@@ -29,12 +29,6 @@ struct process {
     bool has_ended;
     struct heap_blocks blocks;
     struct idmap early_frees; /* struct early_free, by address */
-    GArray *unreached;        /* struct unreached_block, until the search is complete; or NULL */
-};
-
-struct unreached_block {
-    struct heap_block block;
-    enum block_reach reach;
 };
 
 /* A free of no known block: a fault, unless another thread's allocation follows at once. */
@@ -158,7 +152,6 @@ static void forget_blocks(struct tracking *tracking, struct process *process)
     if (!process->has_ended)
         change_all(tracking, process, HEAP_LETS_GO | HEAP_DROPS_UNFREED);
     heap_blocks_free(&process->blocks);
-    g_clear_pointer(&process->unreached, g_array_unref);
 }
 
 static void remove_process(struct tracking *tracking, struct process *process)
@@ -346,36 +339,18 @@ static void undo_read(struct tracking *tracking, uint64_t address, const struct 
     }
 }
 
-static void take_unreached(struct process *process, const struct event *event)
+static void count_reach(void *sums, struct heap_block block)
 {
-    struct heap_block next;
-    struct unreached_block unreached = {
-        heap_blocks_take(&process->blocks, event->as.block_lost.address, &next),
-        (enum block_reach)(event->as.block_lost.reach % REACH_COUNT)};
-    if (!unreached.block.origin) /* it is its parent's, or from before the trace */
-        return;
-    heap_blocks_add(&process->blocks, event->as.block_lost.address, unreached.block);
-    if (!process->unreached)
-        process->unreached = g_array_new(false, false, sizeof unreached);
-    g_array_append_val(process->unreached, unreached);
-}
-
-static void count_reachable(void *sums, struct heap_block block)
-{
-    heap_sums_reach(sums, block, REACH_REACHABLE, 1);
+    heap_sums_reach(sums, block);
 }
 
 static void end_search(struct tracking *tracking, struct process *process, uint64_t time_ns)
 {
-    tracking->heap.searched_ns = time_ns;
-    heap_blocks_each(&process->blocks, count_reachable, &tracking->sums);
-    for (guint i = 0; process->unreached && i < process->unreached->len; i++) {
-        const struct unreached_block *each =
-            &g_array_index(process->unreached, struct unreached_block, i);
-        heap_sums_reach(&tracking->sums, each->block, REACH_REACHABLE, -1);
-        heap_sums_reach(&tracking->sums, each->block, each->reach, 1);
-    }
-    g_clear_pointer(&process->unreached, g_array_unref);
+    struct heap *heap = &tracking->heap;
+    heap->searched_ns = time_ns;
+    heap_blocks_each(&process->blocks, count_reach, &tracking->sums);
+    if (heap->on_search)
+        heap->on_search(heap->context, time_ns, &process->blocks);
 }
 
 /* What the library has found out in the program. */
@@ -385,7 +360,8 @@ static void take_verdict(struct tracking *tracking, struct process *process,
     if (event->kind == KIND_BAD_ACCESS_UNDONE)
         undo_read(tracking, event->as.bad_access_undone.address, thread);
     else if (event->kind == KIND_BLOCK_LOST && process)
-        take_unreached(process, event);
+        heap_blocks_set_reach(&process->blocks, event->as.block_lost.address,
+                              event->as.block_lost.reach % REACH_COUNT);
     else if (event->kind == KIND_BLOCKS_SEARCHED && process)
         end_search(tracking, process, event->time_ns);
     else if (event->kind == KIND_BAD_ACCESS && selected &&
@@ -540,7 +516,6 @@ static void free_process(void *pointer)
     struct process *process = pointer;
     heap_blocks_free(&process->blocks);
     idmap_free(&process->early_frees, g_free);
-    g_clear_pointer(&process->unreached, g_array_unref);
     g_free(process);
 }
 

@@ -113,14 +113,22 @@ struct heap {
      * before the range come too. `effects` is of enum heap_effect. */
     void *context;
     void (*on_change)(void *context, uint64_t time_ns, struct heap_block block, unsigned effects);
-    /* As a process is searched: of each of its blocks from within the range as reachable, and then
-     * again of each that is not. */
-    void (*on_reach)(void *context, uint64_t time_ns, struct heap_block block,
-                     enum block_reach reach);
+    /* Of each process that has been searched for lost blocks; see heap_block_reach(). */
+    void (*on_search)(void *context, uint64_t time_ns, const struct heap_blocks *blocks);
 };
 
 struct heap *heap_new(struct pass *pass);
 void heap_free(struct heap *heap);
+
+/* How a block of a process that has been searched counts; REACH_UNKNOWN if it does not. */
+static inline enum block_reach heap_block_reach(const struct heap *heap, struct heap_block block,
+                                                uint64_t begin_ns)
+{
+    if (!g_array_index(heap->origins, struct heap_origin, block.origin).site ||
+        block.time_ns < begin_ns)
+        return REACH_UNKNOWN;
+    return block.reach ? (enum block_reach)block.reach : REACH_REACHABLE;
+}
 
 /* After the pass: adds a finding for each stack that has lost blocks. */
 void heap_add_leaks(struct heap *heap);

@@ -10,7 +10,8 @@
 
 struct block_slot {
     uint64_t time_ns;
-    uint32_t origin; /* 0 while it is vacant */
+    uint32_t origin : 29; /* 0 while it is vacant */
+    uint32_t reach : 3;
     uint16_t offset, size;
 };
 
@@ -72,7 +73,7 @@ static struct block_slot *slot_for(struct heap_blocks *blocks, uint64_t address)
 static void fill(struct heap_blocks *blocks, uint64_t address, struct block_slot *slot,
                  struct heap_block block)
 {
-    *slot = (struct block_slot){block.time_ns, block.origin, (uint16_t)address,
+    *slot = (struct block_slot){block.time_ns, block.origin, block.reach, (uint16_t)address,
                                 (uint16_t)MIN(block.size, SIZE_ELSEWHERE)};
     if (slot->size == SIZE_ELSEWHERE)
         idmap_put(&blocks->large_sizes, address, g_memdup2(&block.size, sizeof block.size));
@@ -83,7 +84,8 @@ static struct heap_block block_in(const struct heap_blocks *blocks, uint64_t add
 {
     const uint64_t *large =
         slot->size == SIZE_ELSEWHERE ? idmap_get(&blocks->large_sizes, address) : NULL;
-    return (struct heap_block){large ? *large : slot->size, slot->time_ns, slot->origin};
+    return (struct heap_block){large ? *large : slot->size, slot->time_ns, slot->origin,
+                               slot->reach};
 }
 
 bool heap_blocks_add(struct heap_blocks *blocks, uint64_t address, struct heap_block block)
@@ -110,16 +112,31 @@ static void note_emptied(struct heap_blocks *blocks, uint64_t key)
     blocks->emptied_key = key;
 }
 
+/* NULL unless the address has a block. */
+static struct block_slot *live_slot(struct block_region *region, uint64_t address)
+{
+    uint32_t place = region ? place_in(region, (uint16_t)address) : 0;
+    if (!region || place == region->count || region->slots[place].offset != (uint16_t)address)
+        return NULL;
+    return region->slots[place].origin ? &region->slots[place] : NULL;
+}
+
+void heap_blocks_set_reach(struct heap_blocks *blocks, uint64_t address, unsigned reach)
+{
+    struct block_slot *slot =
+        live_slot(idmap_get(&blocks->regions, address >> REGION_BITS), address);
+    if (slot)
+        slot->reach = reach;
+}
+
 struct heap_block heap_blocks_take(struct heap_blocks *blocks, uint64_t address,
                                    struct heap_block *next)
 {
     struct block_region *region = idmap_get(&blocks->regions, address >> REGION_BITS);
-    uint32_t place = region ? place_in(region, (uint16_t)address) : 0;
+    struct block_slot *slot = live_slot(region, address);
     *next = (struct heap_block){0};
-    if (!region || place == region->count || region->slots[place].offset != (uint16_t)address ||
-        !region->slots[place].origin)
+    if (!slot)
         return *next;
-    struct block_slot *slot = &region->slots[place];
     struct heap_block block = block_in(blocks, address, slot);
     if (slot->size == SIZE_ELSEWHERE)
         g_free(idmap_remove(&blocks->large_sizes, address));

@@ -12,6 +12,7 @@
 struct heap_block {
     uint64_t size, time_ns;
     uint32_t origin; /* an index into the heap's origins; 0 for no block */
+    uint8_t reach;   /* an enum block_reach, if it was found not to be plainly reachable; or 0 */
 };
 
 /* Zeroed, it is empty. */
@@ -28,6 +29,9 @@ bool heap_blocks_add(struct heap_blocks *blocks, uint64_t address, struct heap_b
 /* Removes and returns the first block at an address. `next` is set to the one in its place. */
 struct heap_block heap_blocks_take(struct heap_blocks *blocks, uint64_t address,
                                    struct heap_block *next);
+
+/* Sets the reach of the first block at an address, if there is one. */
+void heap_blocks_set_reach(struct heap_blocks *blocks, uint64_t address, unsigned reach);
 
 /* Calls `take` for the first block at each address. */
 void heap_blocks_each(const struct heap_blocks *blocks,

@@ -99,19 +99,17 @@ void heap_sums_change(struct heap_sums *sums, struct heap_block block, unsigned 
         heap->on_change(heap->context, sums->now_ns, block, effects);
 }
 
-void heap_sums_reach(struct heap_sums *sums, struct heap_block block, enum block_reach reach,
-                     int sign)
+void heap_sums_reach(struct heap_sums *sums, struct heap_block block)
 {
     struct heap *heap = sums->heap;
     struct site_sums *site = g_array_index(heap->origins, struct heap_origin, block.origin).site;
-    if (!site || block.time_ns < sums->begin_ns)
+    enum block_reach reach = heap_block_reach(heap, block, sums->begin_ns);
+    if (reach == REACH_UNKNOWN)
         return;
-    if (sign > 0 && heap->on_reach)
-        heap->on_reach(heap->context, sums->now_ns, block, reach);
     struct heap_amount *amounts[] = {&site->site.at_exit[reach], &heap->at_exit[reach]};
     for (size_t i = 0; i < G_N_ELEMENTS(amounts); i++) {
-        amounts[i]->blocks += (uint64_t)sign;
-        amounts[i]->bytes += (uint64_t)sign * block.size;
+        amounts[i]->blocks++;
+        amounts[i]->bytes += block.size;
     }
 }
 

@@ -35,9 +35,8 @@ void heap_sums_advance(struct heap_sums *sums, uint64_t time_ns);
 /* `effects` is of enum heap_effect. */
 void heap_sums_change(struct heap_sums *sums, struct heap_block block, unsigned effects);
 
-/* Adds a block to those with that reach at exit, or with a `sign` of -1 takes it away. */
-void heap_sums_reach(struct heap_sums *sums, struct heap_block block, enum block_reach reach,
-                     int sign);
+/* Adds a block of a process that has been searched to those with its reach at exit. */
+void heap_sums_reach(struct heap_sums *sums, struct heap_block block);
 
 /* Completes the heap's public figures. */
 void heap_sums_finish(struct heap_sums *sums);

@@ -65,21 +65,66 @@ static void take_change(void *self, uint64_t time_ns, struct heap_block block, u
     }
 }
 
-/* A row's effects have an enum block_reach from this bit up. */
-#define REACH_SHIFT 6
-G_STATIC_ASSERT(HEAP_ENDS_SHORT_LIFE < 1 << REACH_SHIFT);
+/* Beyond enum heap_effect, a row's effects may have an enum block_reach. It is that of one block
+ * or, with REACH_IS_USUAL, of all of an origin's unfreed blocks but those whose rows follow. So
+ * millions of blocks that are alike take one row. */
+enum {
+    REACH_IS_USUAL = HEAP_ENDS_SHORT_LIFE << 1,
+    REACH_SHIFT = 7,
+};
+G_STATIC_ASSERT(REACH_IS_USUAL < 1 << REACH_SHIFT);
 
-/* One row says that all of an origin's unfreed blocks are reachable, but for those that follow. */
-static void take_reach(void *self, uint64_t time_ns, struct heap_block block,
-                       enum block_reach reach)
+struct origin_reaches {
+    uint64_t blocks[REACH_COUNT];
+    enum block_reach usual;
+    bool is_told;
+};
+
+struct exit_search {
+    struct content *content;
+    uint64_t time_ns;
+    struct idmap origins; /* struct origin_reaches */
+};
+
+static enum block_reach reach_of(const struct exit_search *search, struct heap_block block)
 {
-    struct content *content = self;
-    if (reach == REACH_REACHABLE) {
-        add_to_batch(content, time_ns, reach << REACH_SHIFT, block.origin, 1);
-    } else {
-        flush_batch(content);
-        add_change(content, time_ns, block, reach << REACH_SHIFT);
-    }
+    return heap_block_reach(search->content->heap, block, search->content->selection->begin_ns);
+}
+
+static void count_reach(void *self, struct heap_block block)
+{
+    struct exit_search *search = self;
+    enum block_reach reach = reach_of(search, block);
+    struct origin_reaches *own = idmap_get(&search->origins, block.origin);
+    if (!own)
+        idmap_put(&search->origins, block.origin, own = g_new0(struct origin_reaches, 1));
+    if (reach != REACH_UNKNOWN && ++own->blocks[reach] > own->blocks[own->usual])
+        own->usual = reach;
+}
+
+static void add_reach(void *self, struct heap_block block)
+{
+    const struct exit_search *search = self;
+    enum block_reach reach = reach_of(search, block);
+    struct origin_reaches *own = idmap_get(&search->origins, block.origin);
+    if (reach == REACH_UNKNOWN)
+        return;
+    if (!own->is_told)
+        add_change(search->content, search->time_ns,
+                   (struct heap_block){0, search->time_ns, block.origin},
+                   REACH_IS_USUAL | own->usual << REACH_SHIFT);
+    own->is_told = true;
+    if (reach != own->usual)
+        add_change(search->content, search->time_ns, block, reach << REACH_SHIFT);
+}
+
+static void take_search(void *self, uint64_t time_ns, const struct heap_blocks *blocks)
+{
+    struct exit_search search = {self, time_ns};
+    flush_batch(self);
+    heap_blocks_each(blocks, count_reach, &search);
+    heap_blocks_each(blocks, add_reach, &search);
+    idmap_free(&search.origins, g_free);
 }
 
 void gather_heap(struct content *content)
@@ -87,7 +132,7 @@ void gather_heap(struct content *content)
     content->heap = heap_new(content->pass);
     content->heap->context = content;
     content->heap->on_change = take_change;
-    content->heap->on_reach = take_reach;
+    content->heap->on_search = take_search;
     content->heap_batch = g_new0(struct heap_batch, 1);
     content->heap_batch->bytes = g_array_new(false, true, sizeof(uint64_t));
     content->heap_batch->origins = g_array_new(false, false, sizeof(uint32_t));

@@ -33,7 +33,8 @@ static void count_event(void *self, const struct event *event, const struct thre
 {
     (void)thread;
     struct tally *tally = self;
-    if (selected && ++tally->events == PAGE_MOST_EVENTS + 1) {
+    /* These only say more of blocks that are counted already. */
+    if (selected && event->kind != KIND_BLOCK_LOST && ++tally->events == PAGE_MOST_EVENTS + 1) {
         tally->full_ns = event->time_ns;
         tally->pass.stopped = true;
     }

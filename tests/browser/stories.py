@@ -138,6 +138,9 @@ def heaps(path):
         story.add(1, "HEAP_BEGIN", pid)
         story.add(10, "ALLOC address=64 size=1000000 stack=main;load@load.c:3", pid)
         story.add(90, "FREE address=64", pid)
+    for ms in range(1, 90):  # ten are possibly lost, and the last ten are still reachable
+        story.add(99.2, f"BLOCK_LOST address={ms << 12} reach={3 if 20 <= ms < 30 else 1}", 11)
+    story.add(99.2, "BLOCKS_SEARCHED", 11)
     story.add(99.5, "THREAD_EXIT", 11)
     return story.write(path, 100)
 

@@ -100,6 +100,9 @@ def test_the_heap_sums_processes_and_names_the_code(page):
     click_row(page, "heap unfreed", "remember")
     assert in_sight(page)[:2] == ("heap", 99 * MS)
     assert "99.0 kB, by leaker remember notes.c:7 main" in panel_text(page)
+    for figure, ms in ("lost", 89), ("possiblyLost", 29):
+        click_row(page, f"heap {figure}", "remember")
+        assert in_sight(page)[:2] == ("heap", ms * MS)
     click_row(page, "heap shortLived", "open_note")
     assert in_sight(page) == ("heap", 50.1 * MS, 50.2 * MS)
     assert ("in clean_up notes.c:40 main program already freed in close_note notes.c:30 main "
@@ -108,6 +111,8 @@ def test_the_heap_sums_processes_and_names_the_code(page):
     assert in_sight(page)[:2] == ("leaker", 50.5 * MS)
     click(page, "#cursor .label")
     assert check_heap(page, "t.stint", "--thread", "leaker") == 100
+    type_into(page, "g", "--from 25ms", "Enter")
+    check_heap(page, "t.stint", "--thread", "leaker", "--from", "25ms")
     type_into(page, "g", "0-96ms", "Enter")
     assert rows_of(page, "heap growth")[0]["A second"] == pytest.approx(1e6, rel=0.02)
     check_heap(page, "t.stint", "--thread", "leaker", "--to", "96ms")

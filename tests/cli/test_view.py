@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import STINT, capped, make_trace, refusal, stint, tool
+from support import STINT, capped, make_trace, program, refusal, stint, tool
 
 
 @pytest.fixture
@@ -52,3 +52,17 @@ def test_past_the_limit_it_names_a_range_that_fits():
                        refusal("view", **capped(50)))
     assert advice and os.listdir() == ["trace.stint"]
     stint("view", "--from", "1s", "--to", "2s")
+
+
+def test_half_a_million_names_of_spans_fit_in_300_megabytes():
+    make_trace("trace.stint", [
+        "fact events=switches", "0 0 0 SWITCH next_tid=7",
+        *(f"{i}000 0 7 SPAN_BEGIN :request {i}\n{i}500 0 7 SPAN_END" for i in range(1, 500_001))])
+    stint("view", **capped(300))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("fate", ["kept", "lost"])
+def test_ten_million_live_blocks_fit_in_300_megabytes(fate):
+    stint("record", "-e", "heap", "--", program("tests/programs/heap/hoard.c"), 10**7, fate)
+    stint("view", **capped(300, 30))

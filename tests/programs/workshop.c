@@ -3,9 +3,9 @@
  *   workshop ROUNDS
  *
  * Two children, and two threads that are both named "worker", each do ROUNDS rounds. Every round
- * leaks 100 bytes, uses a buffer for a moment, opens a file that is not there, holds `ledger` over a
- * sleep, and takes one of four locks that were made at one place. The main thread holds a megabyte
- * in the middle of it. */
+ * leaks 100 bytes, uses a buffer for a moment, opens a file that is not there, holds `ledger` over
+ * a sleep, and takes one of four locks that were made at one place. The main thread holds a
+ * megabyte in the middle of it. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>

@@ -22,9 +22,16 @@ const FIGURES = [
   "reachableBlocks",
 ] as const;
 
-/** `enum block_reach`, less its first, which a row's effects have from REACH_SHIFT up. */
+/** `enum block_reach`, less its first, which gather_heap.c puts in a row's effects. */
 export const REACHES = ["lost", "indirectlyLost", "possiblyLost", "reachable"] as const;
-const REACH_SHIFT = 6;
+const REACH_IS_USUAL = 64;
+const REACH_SHIFT = 7;
+
+type Reach = (typeof REACHES)[number];
+
+function reachIn(effects: number): Reach {
+  return REACHES[(effects >> REACH_SHIFT) - 1];
+}
 
 export type Figure = (typeof FIGURES)[number];
 
@@ -121,13 +128,17 @@ function adder(heap: Track, range: Range, holders: (Holder | undefined)[]): (sto
   const [origins, sizes] = [heap.column("origin"), heap.column("size")];
   const [effectsAt, changeAt] = [effectsIn(heap, range), heldChanges(heap)];
   const [unfreed, unfreedBlocks] = [0, 0].map(() => new Float64Array(holders.length));
-  const addReach = (site: Site, reach: (typeof REACHES)[number], row: number): void => {
-    const isAll = reach === "reachable";
-    site.reachable += isAll ? unfreed[origins[row]] : -sizes[row];
-    site.reachableBlocks += isAll ? unfreedBlocks[origins[row]] : -1;
-    if (isAll) return;
-    site[reach] += sizes[row];
-    site[`${reach}Blocks`]++;
+  const usual: Reach[] = [];
+  const addReach = (site: Site, effects: number, row: number): void => {
+    const origin = origins[row];
+    const add = (reach: Reach, size: number, blocks: number): void => {
+      site[reach] += size;
+      site[`${reach}Blocks`] += blocks;
+    };
+    if (effects & REACH_IS_USUAL)
+      return add((usual[origin] = reachIn(effects)), unfreed[origin], unfreedBlocks[origin]);
+    add(usual[origin], -sizes[row], -1);
+    add(reachIn(effects), sizes[row], 1);
   };
   let row = 0;
   return (stop) => {
@@ -141,7 +152,7 @@ function adder(heap: Track, range: Range, holders: (Holder | undefined)[]): (sto
       if (effects & Effect.Allocates) site.allocations++;
       if (effects & Effect.Allocates) site.allocated += sizes[row];
       if (effects & Effect.EndsShortLife) site.shortLived++;
-      if (effects >> REACH_SHIFT) addReach(site, REACHES[(effects >> REACH_SHIFT) - 1], row);
+      if (effects >> REACH_SHIFT) addReach(site, effects, row);
       site.unfreedBlocks += blocks;
       site.unfreed += blocks * sizes[row];
       unfreedBlocks[origins[row]] += blocks;
@@ -195,7 +206,7 @@ export function mergeSites(model: Model, sites: Site[], depth: number): Site[] {
   return [...merged.values()];
 }
 
-/** The latest of a site's blocks that counts in a figure: its life if that was short, and else the
+/** One of the latest of a site's blocks that counts in a figure: its life if that was short, and else the
  * moment of its allocation. Growth is of unfreed blocks. */
 export function placeOfBlock(
   heap: Track,
@@ -203,24 +214,32 @@ export function placeOfBlock(
   site: Site,
   figure: Figure,
 ): Place | undefined {
-  const reach = REACHES.findIndex((each) => each === figure) + 1;
-  const shortLived = figure === "shortLived";
   const [first, stop] = heap.within(range);
   const [origins, ages, sizes] = ["origin", "age", "size"].map((name) => heap.column(name));
-  const [wanted, effectsAt] = [new Set(site.origins), effectsIn(heap, range)];
-  const freed = new Map<string, number>();
+  const [all, effectsAt] = [new Set(site.origins), effectsIn(heap, range)];
+  const isReach = REACHES.some((reach) => reach === figure);
+  // Going backwards, a block is ruled out by its free or its unusual reach before it is met.
+  const wanted = isReach ? new Set<number>() : all;
+  const ruledOut = new Map<string, number>();
   for (let row = stop - 1; row >= first; row--) {
-    const effects = wanted.has(origins[row]) ? effectsAt(row) : 0;
-    const begin = heap.begin[row] - ages[row];
-    if (shortLived && effects & Effect.EndsShortLife)
-      return { track: heap, begin, end: heap.end[row] };
-    if (reach && effects >> REACH_SHIFT === reach) return { track: heap, begin, end: begin };
-    if (reach || shortLived || !(effects & (Effect.AddsUnfreed | Effect.DropsUnfreed))) continue;
-    const block = `${begin} ${origins[row]} ${sizes[row]}`;
-    const frees = (freed.get(block) ?? 0) + (effects & Effect.DropsUnfreed ? 1 : -1);
-    if (frees < 0) return { track: heap, begin, end: begin };
-    if (frees) freed.set(block, frees);
-    else freed.delete(block);
+    if (!all.has(origins[row])) continue;
+    const [effects, begin] = [effectsAt(row), heap.begin[row] - ages[row]];
+    if (figure === "shortLived") {
+      if (effects & Effect.EndsShortLife) return { track: heap, begin, end: heap.end[row] };
+    } else if (effects & REACH_IS_USUAL) {
+      if (reachIn(effects) === figure) wanted.add(origins[row]);
+    } else if (effects >> REACH_SHIFT && reachIn(effects) === figure) {
+      return { track: heap, begin, end: begin };
+    } else if (
+      effects & (Effect.AddsUnfreed | Effect.DropsUnfreed) ||
+      (isReach && effects >> REACH_SHIFT)
+    ) {
+      const block = `${begin} ${origins[row]} ${sizes[row]}`;
+      const against = (ruledOut.get(block) ?? 0) + (effects & Effect.AddsUnfreed ? -1 : 1);
+      if (against < 0 && wanted.has(origins[row])) return { track: heap, begin, end: begin };
+      if (against > 0) ruledOut.set(block, against);
+      else ruledOut.delete(block);
+    }
   }
   return undefined;
 }
