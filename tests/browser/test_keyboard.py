@@ -127,7 +127,8 @@ def test_the_lanes_by_keyboard(page, inversion):
     press(page, "ArrowLeft", "ArrowLeft", "ArrowLeft")
     assert in_sight(page) == ("encoder", 480.1 * MS, 485 * MS)
     press(page, "Enter")
-    assert texts(page, ".lane.thread.picked .name") == ["encoder"] and focused(page, "id") == "lanes"
+    assert texts(page, ".lane.thread.picked .name") == ["encoder"]
+    assert focused(page, "id") == "lanes"
     press(page, "Escape", "Home", " ")
     assert choices(page)["flipped"] == "cpus" and focused(page, "id") == "lanes"
 

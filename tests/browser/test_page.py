@@ -332,8 +332,8 @@ def test_the_overview_tells_unknown_time_from_idleness(page):
     show(page, story.write("t.stint", 100), fragment="#tab=about")
     unknown, idle = (page.evaluate(f"""(() => {{
         const overview = document.getElementById("overview");
-        const {{data}} = overview.getContext("2d").getImageData(overview.width * {share}, 10, 12, 20);
-        return data.some(Boolean);
+        const x = overview.width * {share};
+        return overview.getContext("2d").getImageData(x, 10, 12, 20).data.some(Boolean);
     }})()""") for share in (0.25, 0.75))
     assert unknown and not idle
 
@@ -359,7 +359,7 @@ def test_nothing_is_cut_off_at_700_pixels(page):
     try:
         show(page, Path(__file__).parent / "traces/workshop.stint", fragment="#tab=latency")
         assert page.evaluate("""[...document.querySelectorAll(
-                ".tab, .toggle, #legend span:not([hidden]), header input, .icon")].filter((each) => {
+            ".tab, .toggle, #legend span:not([hidden]), header input, .icon")].filter((each) => {
             const {right, top, height} = each.getBoundingClientRect();
             return !each.contains(document.elementFromPoint(right - 9, top + height / 2));
         }).map((each) => each.outerHTML)""") == []

@@ -163,8 +163,9 @@ def test_a_row_unfolds_its_lane_and_scrolls_to_it(page):
 
 def test_tables_sort_both_ways(page, inversion):
     press(page, "Escape", "4")
-    for title, order in [("Running", "logger indexer encoder"), ("Thread", "encoder indexer logger"),
-                         ("Thread", "logger indexer encoder"), ("Running", "encoder indexer logger")]:
+    for title, order in [
+            ("Running", "logger indexer encoder"), ("Thread", "encoder indexer logger"),
+            ("Thread", "logger indexer encoder"), ("Running", "encoder indexer logger")]:
         click(page, f'th button:text-is("{title}")')
         assert [row["Thread"] for row in rows_of(page, "threads")] == order.split()
 

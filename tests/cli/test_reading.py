@@ -283,8 +283,9 @@ def test_a_brief_run_at_a_guessed_time_does_not_end_a_wait():
 
 
 def test_an_interrupt_that_the_range_cuts_counts_as_far_as_it_is_inside():
-    make_trace("trace.stint", ["fact events=switches,irqs", "0 0 0 BEGIN", "100 0 0 IRQ_ENTER irq=5",
-                               "200 0 0 IRQ_EXIT irq=5", "300 0 0 IRQ_ENTER irq=5", "900 0 0 END"])
+    make_trace("trace.stint", ["fact events=switches,irqs", "0 0 0 BEGIN",
+                               "100 0 0 IRQ_ENTER irq=5", "200 0 0 IRQ_EXIT irq=5",
+                               "300 0 0 IRQ_ENTER irq=5", "900 0 0 END"])
     for options, time_ns in (["--to", "130ns"], 30), (["--from", "130ns"], 70), ([], 100):
         (irq,) = stint_json("report", *options)["irqs"]
         assert (irq["count"], irq["time_ns"]) == (1, time_ns)
