@@ -46,14 +46,22 @@ static bool is_power_of_two(uint32_t number)
     return number && !(number & (number - 1));
 }
 
+uint32_t cache_shape_sets(struct cache_shape shape)
+{
+    uint32_t sets = 1;
+    for (uint64_t bytes = (uint64_t)shape.ways * shape.line_bytes;
+         bytes && bytes <= shape.bytes / 2; bytes *= 2)
+        sets *= 2;
+    return sets;
+}
+
 bool cache_shape_is_sound(struct cache_shape shape)
 {
     if (shape.bytes > BYTES_MOST || !shape.ways || shape.ways > WAYS_MOST ||
         shape.line_bytes < LINE_BYTES_LEAST || shape.line_bytes > LINE_BYTES_MOST ||
         !is_power_of_two(shape.line_bytes))
         return false;
-    const uint32_t set_bytes = shape.ways * shape.line_bytes;
-    return shape.bytes % set_bytes == 0 && is_power_of_two(shape.bytes / set_bytes);
+    return cache_shape_sets(shape) * shape.ways * shape.line_bytes == shape.bytes;
 }
 
 static bool take_shape(const char **text, struct cache_shape *shape)

@@ -30,6 +30,9 @@ bool cache_shapes_parse(const char *text, struct cache_shape shapes[CACHE_LEVELS
 /* Reads a number, perhaps with k or m after it, and moves past that. */
 uint32_t cache_number_take(const char **text);
 
+/* The most sets, as a power of two, that fit in its bytes; at least 1. */
+uint32_t cache_shape_sets(struct cache_shape shape);
+
 /* Whether it has a power of two of sets and of bytes in a line, and is not absurdly large. */
 bool cache_shape_is_sound(struct cache_shape shape);
 

@@ -157,6 +157,11 @@ static __attribute__((noinline)) void end_with_program(void *unused)
 {
     volatile uintptr_t lowest = (uintptr_t)unused;
     SAVE_REGISTERS();
+    struct preload_thread *thread = preload_enter(EVENTS_OF_BLOCKS);
+    if (thread) { /* an old kernel does not tell of a change */
+        threads_put_name(thread);
+        preload_leave(thread);
+    }
     checks_exit();
     leaks_seek((uintptr_t)&lowest);
     lowest = 0;

@@ -66,6 +66,13 @@ def test_the_library_exports_only_what_it_means_to(arch):
     assert "malloc" in exported and exported <= symbols("--defined-only", *objects)
 
 
+@each_cpu
+def test_the_checkers_export_their_memcpy_and_its_kin(arch):
+    """The compiler's run-time library has hidden ones, which would hide these."""
+    exported = symbols("--dynamic", "--defined-only", library(arch, "stint-preload-checks.so"))
+    assert exported >= {"memcpy", "memmove", "memset", "memcmp", "strlen", "printf"}
+
+
 def instructions(*command):
     return re.findall(r"^ *[0-9a-f]+:\t(\S.*)$", output(*command, "-d", "--no-show-raw-insn"),
                       re.MULTILINE)

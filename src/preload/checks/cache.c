@@ -40,12 +40,12 @@ static uint64_t data_due_ns;
 
 static bool make_cache(struct cache *cache, struct cache_shape shape)
 {
-    const size_t bytes = shape.bytes / shape.line_bytes * sizeof *cache->lines;
+    const size_t bytes = cache_shape_sets(shape) * shape.ways * sizeof *cache->lines;
     if (cache->lines)
         memset(cache->lines, 0, bytes);
     else
         cache->lines = shadow_take(bytes);
-    cache->set_mask = shape.bytes / shape.line_bytes / shape.ways - 1;
+    cache->set_mask = cache_shape_sets(shape) - 1;
     cache->ways = shape.ways;
     cache->line_bits = (uint32_t)__builtin_ctz(shape.line_bytes);
     return cache->lines;
@@ -133,16 +133,29 @@ ALWAYS_INLINE void count_miss(struct misses *counts, bool misses_last)
     counts->last += misses_last;
 }
 
-NEVER_INLINE void take_miss(uintptr_t address, struct checker *checker, struct site_counts *site)
+static void hand_in(struct owner_counts *counts)
 {
+    if (!counts->misses.first)
+        return;
+    shared_add(&by_owner[counts->owner].first, counts->misses.first);
+    shared_add(&by_owner[counts->owner].last, counts->misses.last);
+    counts->misses = (struct misses){0, 0};
+    if (counts->owner >= owner_limit)
+        owner_limit = counts->owner + 1;
+}
+
+ALWAYS_INLINE void finish_miss(struct checker *checker, struct miss miss)
+{
+    const uintptr_t address = miss.address;
     const bool misses_last = last_level.lines && misses(&last_level, address);
-    const unsigned owner = owners_at(address);
     struct static_counts *counts;
-    count_miss(&site->misses, misses_last);
-    if (owner) {
-        count_miss(&by_owner[owner], misses_last);
-        if (UNLIKELY(owner >= owner_limit))
-            owner_limit = owner + 1;
+    count_miss(&miss.site->misses, misses_last);
+    if (miss.owner) {
+        struct owner_counts *own = &checker->cache->owners[miss.owner % OWNERS_AT_HAND];
+        if (UNLIKELY(own->owner != miss.owner))
+            hand_in(own);
+        own->owner = miss.owner;
+        count_miss(&own->misses, misses_last);
     } else if (address >= checker->stack_low && address < checker->stack_high) {
         count_miss(&checker->cache->stack, misses_last);
     } else if ((counts = static_counts_at(address))) {
@@ -151,6 +164,33 @@ NEVER_INLINE void take_miss(uintptr_t address, struct checker *checker, struct s
         counts->offset = address % STATIC_BYTES;
     } else {
         count_miss(&checker->cache->other, misses_last);
+    }
+}
+
+/* The set in the last level is often in another core's cache, so a miss waits while that is
+ * fetched.
+ */
+NEVER_INLINE void take_miss(uintptr_t address, struct checker *checker, struct site_counts *site)
+{
+    struct cache_thread *own = checker->cache;
+    struct miss *place = &own->waiting[own->miss_count++ % MISSES_WAITING];
+    const struct miss oldest = *place;
+    if (last_level.lines)
+        __builtin_prefetch(cache_set(&last_level, (uint32_t)(address >> last_level.line_bits)), 1);
+    *place = (struct miss){address, site, owners_at(address)};
+    if (oldest.site)
+        finish_miss(checker, oldest);
+}
+
+static void finish_misses(struct checker *checker)
+{
+    struct cache_thread *own = checker->cache;
+    for (uint32_t i = 0; i < MISSES_WAITING; i++) {
+        struct miss *place = &own->waiting[(own->miss_count + i) % MISSES_WAITING];
+        const struct miss miss = *place;
+        place->site = NULL;
+        if (miss.site)
+            finish_miss(checker, miss);
     }
 }
 
@@ -194,6 +234,7 @@ static struct site_counts *find_site(struct checker *checker, uintptr_t address,
         if (!thread)
             return NULL;
         preload_note_code(thread, address);
+        finish_misses(checker); /* their sites may move */
         const bool has_room = own->site_count < own->site_mask / 2 || grow_sites(own);
         if (has_room) {
             const uint32_t line = (uint32_t)(address >> own->instructions.line_bits);
@@ -219,8 +260,10 @@ void cache_touch_range(struct checker *checker, struct access access)
         return;
     if (misses(&own->instructions, access.site)) {
         site->fetch_misses++;
-        if (last_level.lines)
+        if (last_level.lines) {
+            finish_misses(checker);
             misses(&last_level, access.site);
+        }
     }
     const uintptr_t line_mask = ((uintptr_t)1 << own->data.line_bits) - 1;
     const uint32_t looks = site->accesses / ACCESSES_BETWEEN_LOOKS;
@@ -258,11 +301,14 @@ static void report_data(struct preload_thread *thread, int32_t tid, enum data_pl
         *counts = (struct misses){0, 0};
 }
 
-static void report_thread(struct preload_thread *thread, const struct checker *checker)
+static void report_thread(struct preload_thread *thread, struct checker *checker)
 {
     struct cache_thread *own = checker->cache;
     const uint32_t mask = shared_read(&own->site_mask);
     const int32_t tid = checker->thread->tid;
+    finish_misses(checker);
+    for (uint32_t i = 0; i < OWNERS_AT_HAND; i++)
+        hand_in(&own->owners[i]);
     for (uint32_t i = 0; i <= mask; i++) {
         struct site_counts *site = &own->sites[i];
         if (!site->accesses)
@@ -350,7 +396,7 @@ void cache_report_if_due(struct checker *checker)
 static void report_process(struct preload_thread *thread)
 {
     for (uint32_t i = 0; i < threads_count(); i++) {
-        const struct checker *checker = threads_at(i) ? SHARED(threads_at(i)->checker) : NULL;
+        struct checker *checker = threads_at(i) ? SHARED(threads_at(i)->checker) : NULL;
         if (checker && SHARED(checker->cache))
             report_thread(thread, checker);
     }

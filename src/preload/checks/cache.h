@@ -12,6 +12,8 @@
 
 /* Whenever a site has made so many accesses, the thread sees whether a report is due. */
 #define ACCESSES_BETWEEN_LOOKS (1U << 18)
+#define MISSES_WAITING 8
+#define OWNERS_AT_HAND 64
 
 /* Each set has its lines' numbers, the one that was used last first. */
 struct cache {
@@ -33,12 +35,28 @@ struct site_counts {
     struct misses misses;
 };
 
+/* One in the first level that has not been counted yet. */
+struct miss {
+    uintptr_t address;
+    struct site_counts *site; /* NULL for none */
+    uint32_t owner;
+};
+
+/* What a thread has not yet added to the counts that all share. */
+struct owner_counts {
+    uint32_t owner;
+    struct misses misses;
+};
+
 struct cache_thread {
     struct cache data, instructions;
     struct site_counts *sites;
     uint32_t site_mask, site_count;
     struct misses stack, other;
     uint64_t due_ns;
+    uint32_t miss_count;
+    struct miss waiting[MISSES_WAITING];
+    struct owner_counts owners[OWNERS_AT_HAND];
 };
 
 /* Returns the enum check_note that says why it cannot; or 0. */
@@ -74,6 +92,7 @@ ALWAYS_INLINE struct site_counts *cache_site_hint(const struct cache_thread *own
 /* No line is shorter than the longest access, so one that is aligned is within a line. */
 ALWAYS_INLINE void cache_touch(uintptr_t address, size_t size, enum use use, uintptr_t site)
 {
+    __builtin_prefetch((const void *)address); /* the program need not wait for it afterwards */
     struct checker *checker = checker_at_hand();
     const struct cache_thread *own = LIKELY(checker) ? checker->cache : NULL;
     const uintptr_t key = site + (use == USE_WRITE);

@@ -45,11 +45,10 @@ static struct cache_shape shape_of_index(unsigned index)
     struct cache_shape shape = {number_of_index(index, "size"),
                                 number_of_index(index, "ways_of_associativity"),
                                 number_of_index(index, "coherency_line_size")};
-    const uint32_t lines = shape.line_bytes ? shape.bytes / shape.line_bytes : 0;
-    if (shape.ways && lines >= shape.ways) {
-        const uint32_t sets = 1U << (31 - __builtin_clz(lines / shape.ways));
-        shape.ways = (lines + sets / 2) / sets;
-        shape.bytes = sets * shape.ways * shape.line_bytes;
+    const uint32_t way_bytes = cache_shape_sets(shape) * shape.line_bytes;
+    if (shape.ways && way_bytes) {
+        shape.ways = (shape.bytes + way_bytes / 2) >> __builtin_ctz(way_bytes);
+        shape.bytes = shape.ways * way_bytes;
     }
     return shape;
 }

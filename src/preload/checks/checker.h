@@ -25,7 +25,8 @@
 
 /* A thread's. Like its struct preload_thread, it passes to a new thread once its own is gone. */
 struct checker {
-    uint32_t epoch; /* see clocks.h; 0 while its accesses are not checked for races */
+    uint64_t present; /* see cell_present() in races.h */
+    uint32_t epoch;   /* see clocks.h; 0 while its accesses are not checked for races */
     uint32_t
         marks; /* the bits of a race cell that are the same for each access that it makes now */
     struct clocks *clocks;

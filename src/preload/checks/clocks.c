@@ -67,6 +67,7 @@ static void set_epoch(struct checker *checker, uint32_t epoch)
 {
     checker->clocks->known[SLOT_OF(epoch)] = checker->epoch = epoch;
     checker->marks = cell_marks(epoch, checker->clocks->hold_count);
+    checker->present = cell_present(epoch);
 }
 
 static bool is_free(const struct slot *slot)

@@ -14,6 +14,24 @@
 
 struct shadow races_shadow;
 
+/* No cell stands for an access that runs on into the next granule. */
+#define COMPARED(kind, size, offset)   \
+    ((offset) + (size) > GRANULE_BYTES \
+         ? UINT64_MAX                  \
+         : CELL_EPOCH | CELL_ATOMIC | (kind) | ((1U << (size)) - 1) << (offset))
+#define AT_OFFSETS(...)                                                                   \
+    {                                                                                     \
+        COMPARED(__VA_ARGS__, 0), COMPARED(__VA_ARGS__, 1), COMPARED(__VA_ARGS__, 2),     \
+            COMPARED(__VA_ARGS__, 3), COMPARED(__VA_ARGS__, 4), COMPARED(__VA_ARGS__, 5), \
+            COMPARED(__VA_ARGS__, 6), COMPARED(__VA_ARGS__, 7)                            \
+    }
+
+const uint64_t races_compared[2][4][GRANULE_BYTES] = {
+    {AT_OFFSETS(0, 1), AT_OFFSETS(0, 2), AT_OFFSETS(0, 4), AT_OFFSETS(0, 8)},
+    {AT_OFFSETS(CELL_WRITES, 1), AT_OFFSETS(CELL_WRITES, 2), AT_OFFSETS(CELL_WRITES, 4),
+     AT_OFFSETS(CELL_WRITES, 8)},
+};
+
 /* By the index that a cell has; the first is never used. Neighbours stay neighbours, so only as
  * much is touched as the program has code. */
 static uintptr_t *sites;
@@ -179,7 +197,7 @@ NEVER_INLINE void suspect(struct checker *checker, uintptr_t address, uint64_t m
 
 /* How little is lost with a cell that `mine` takes the place of; 0 if it is better to lose `mine`.
  * Least is lost with what is ordered before it, and with a read. */
-static unsigned dispensability(uint64_t cell, bool is_known, uint64_t mine)
+ALWAYS_INLINE unsigned dispensability(uint64_t cell, bool is_known, uint64_t mine)
 {
     const bool is_present = epoch_of(cell) == epoch_of(mine);
     if (is_known && !is_present)
@@ -193,8 +211,8 @@ static unsigned dispensability(uint64_t cell, bool is_known, uint64_t mine)
 }
 
 /* Both cells are in use. A line that is only near the right one is better than a lost write. */
-NEVER_INLINE void make_room(struct granule *granule, const uint64_t cells[2],
-                            const bool is_known[2], uint64_t mine)
+ALWAYS_INLINE void make_room(struct granule *granule, const uint64_t cells[2],
+                             const bool is_known[2], uint64_t mine)
 {
     const unsigned first = dispensability(cells[0], is_known[0], mine);
     const unsigned second = dispensability(cells[1], is_known[1], mine);
@@ -240,10 +258,13 @@ ALWAYS_INLINE uint64_t cell_for(const struct checker *checker, uint32_t detail, 
 }
 
 void races_check_granule(uintptr_t address, uintptr_t site, struct checker *checker,
-                         struct granule *granule, uint32_t detail)
+                         struct granule *granule, size_t size, uint32_t kind)
 {
-    if (LIKELY(checker->epoch))
-        check(checker, granule, address, cell_for(checker, detail, site), site, true);
+    const uint32_t bytes = ((1U << size) - 1) << address % GRANULE_BYTES;
+    if (UNLIKELY(bytes > CELL_BYTES))
+        races_check_range(checker, address, size, kind, site);
+    else if (LIKELY(checker->epoch))
+        check(checker, granule, address, cell_for(checker, bytes | kind, site), site, true);
 }
 
 ALWAYS_INLINE void check_range(struct checker *checker, uintptr_t address, size_t size,

@@ -43,30 +43,38 @@ bool races_start(void);
 /* `kind` is of CELL_WRITES and CELL_ATOMIC. */
 void races_check_range(struct checker *checker, uintptr_t address, size_t size, uint32_t kind,
                        uintptr_t site);
-/* The same, within a granule that is at hand: `detail` has the kind and the bytes. */
+/* The same, for an access of rebuilt code whose thread and first granule are at hand. */
 void races_check_granule(uintptr_t address, uintptr_t site, struct checker *checker,
-                         struct granule *granule, uint32_t detail);
-/* The same, where the thread or the granule is not. */
+                         struct granule *granule, size_t size, uint32_t kind);
+/* The same, where either is not. */
 void races_check_slowly(uintptr_t address, uintptr_t site, size_t size, uint32_t kind);
+
+/* A cell of this epoch that has every byte written. Its other bits are those of no real cell. */
+static inline uint64_t cell_present(uint32_t epoch)
+{
+    return (uint64_t)epoch << 32 | (UINT32_MAX & ~CELL_ATOMIC);
+}
+
+/* For reads and writes, each size's power of two, and each offset in a granule: the bits in which a
+ * cell must be like cell_present() to stand for the access. */
+extern const uint64_t races_compared[2][4][GRANULE_BYTES];
 
 /* Most accesses repeat one that the thread has made in the same epoch, and so tell nothing new. */
 ALWAYS_INLINE void races_check(uintptr_t address, size_t size, uint32_t kind, uintptr_t site)
 {
     struct checker *checker = checker_at_hand();
     struct granule *granule = shadow_find(&races_shadow, address);
-    const unsigned offset = address % GRANULE_BYTES;
-    if (UNLIKELY(!checker || !granule || offset + size > GRANULE_BYTES)) {
+    if (UNLIKELY(!checker || !granule)) {
         races_check_slowly(address, site, size, kind);
         return;
     }
     granule += SPAN_OFFSET(address) / GRANULE_BYTES;
-    const uint32_t detail =
-        (size >= GRANULE_BYTES ? CELL_BYTES : ((1U << size) - 1) << offset) | kind;
-    const uint64_t wanted = (uint64_t)checker->epoch << 32 | detail;
-    const uint64_t compared = CELL_EPOCH | CELL_ATOMIC | detail;
-    if ((SHARED(granule->cells[0]) & compared) != wanted &&
-        (SHARED(granule->cells[1]) & compared) != wanted)
-        races_check_granule(address, site, checker, granule, detail);
+    const uint64_t compared =
+        races_compared[kind != 0][__builtin_ctz(size)][address % GRANULE_BYTES];
+    const uint64_t present = checker->present;
+    if ((SHARED(granule->cells[0]) ^ present) & compared &&
+        (SHARED(granule->cells[1]) ^ present) & compared)
+        races_check_granule(address, site, checker, granule, size, kind);
 }
 
 /* A block is about to be freed, which counts as writing it. */

@@ -24,7 +24,8 @@ int *block;
 __thread int own;
 
 pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, other_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_mutex_t recursive = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+pthread_mutex_t recursive;
+pthread_mutexattr_t attributes;
 pthread_rwlock_t table_lock = PTHREAD_RWLOCK_INITIALIZER;
 pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -97,7 +98,7 @@ IN_TURN(clean, thread_local, , *(int *)hide(&own) = 1, *(int *)hide(&own) = 2)
 IN_TURN(clean, same_lock, , LOCKED(lock, counter++), LOCKED(lock, counter++))
 IN_TURN(clean, before_lock, , (counter++, LOCKED(lock, flag++)), (LOCKED(lock, flag++), counter++))
 IN_TURN(clean, tried_lock, , LOCKED(lock, counter++), (use(pthread_mutex_trylock(&lock)), counter++, pthread_mutex_unlock(&lock)))
-IN_TURN(clean, recursive_lock, , LOCKED(recursive, LOCKED(recursive, counter++)), LOCKED(recursive, counter++))
+IN_TURN(clean, recursive_lock, (pthread_mutexattr_init(&attributes), pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE), pthread_mutex_init(&recursive, &attributes)), LOCKED(recursive, LOCKED(recursive, counter++)), LOCKED(recursive, counter++))
 IN_TURN(clean, writer_then_reader, , RW(wrlock, counter++), RW(rdlock, use(counter)))
 IN_TURN(clean, reader_then_writer, , RW(rdlock, use(counter)), RW(wrlock, counter++))
 IN_TURN(clean, spin_lock, pthread_spin_init(&spin, 0), SPUN(counter++), SPUN(counter++))
