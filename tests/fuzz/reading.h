@@ -2,8 +2,10 @@
 #ifndef STINT_TESTS_FUZZ_READING_H
 #define STINT_TESTS_FUZZ_READING_H
 
+#include "analysis/checked.h"
 #include "analysis/comparison.h"
 #include "analysis/locks.h"
+#include "analysis/races.h"
 #include "analysis/stalls.h"
 #include "analysis/syscalls.h"
 #include "analysis/usage.h"
@@ -20,12 +22,16 @@ static void analyse(const struct selection *selection)
     struct usage *usage = usage_new(&pass);
     struct syscalls *syscalls = syscalls_new(&pass);
     struct locks *locks = locks_new(&pass);
+    struct races *races = races_new(&pass);
+    struct checked *checked = checked_new(&pass);
     struct measures *measures = measures_take(&pass);
     for (enum measure measure = 0; measure < MEASURES; measure++) {
         g_autoptr(GArray) differences = measures_compare(measures, measures, measure);
         (void)differences;
     }
     measures_free(measures);
+    checked_free(checked);
+    races_free(races);
     locks_free(locks);
     syscalls_free(syscalls);
     usage_free(usage);
@@ -53,6 +59,7 @@ static void export_one(const struct selection *selection, size_t choice)
         job.weights = weights_types[choice / formats % profiles].collect(&pass);
     exporter->write(&job);
     g_clear_pointer(&job.weights.entries, g_array_unref);
+    g_clear_pointer(&job.weights.more, g_array_unref);
     pass_free(&pass);
 }
 
