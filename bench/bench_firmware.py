@@ -19,19 +19,37 @@ SYSTEMVIEW = "SystemView, published"
 SECONDS = 3
 
 
-def probe() -> Iterator[Figure]:
-    elf = images.trial("costs", "capture")
+def costs(*flags: str) -> dict[str, float]:
+    elf = images.trial("costs", "capture", *flags)
     harness.run([STINT, "record", "--probe", "capture", "--elf", elf])
-    cost = {event["data"]: images.instructions(event["value"])
+    return {event["data"]: images.instructions(event["value"])
             for event in events("trace.stint", "COUNTER")}
+
+
+def probe() -> Iterator[Figure]:
+    cost = costs()
     for event in ("switch", "sample"):
         yield Figure(f"Probe: a {event} on a Cortex-M3 (the peer counts cycles)", "instructions",
                      cost[event], SYSTEMVIEW, 200, 2)
     yield Figure("Probe: the whole sampling interrupt", "instructions", cost["sampling interrupt"])
+    yield Figure("Probe: each further word of its stack", "instructions",
+                 (cost["deep stack"] - cost["sampling interrupt"]) / 100)
+    yield Figure("Probe: emptying the table of stacks", "instructions",
+                 cost["new table"] - cost["sampling interrupt"])
+    yield Figure("Probe: the sampling interrupt without stacks", "instructions",
+                 costs(images.NO_STACKS)["sampling interrupt"])
     yield Figure("Probe: packing an event, in the sender", "instructions", cost["drain"])
-    sizes = images.footprint(images.example())
-    yield Figure("Probe: code in the example", "bytes", sizes["code"], SYSTEMVIEW, 2048, 1)
-    yield Figure("Probe: RAM beside the buffer", "bytes", sizes["ram"], target=128)
+    sizes = images.footprint(images.example(images.NO_STACKS, "-DCLOCK=board_clock"))
+    yield Figure("Probe: code without stacks", "bytes", sizes["code"], SYSTEMVIEW, 2048, 1)
+    yield Figure("Probe: RAM without stacks", "bytes", sizes["ram"], target=128)
+    sizes = images.footprint(images.example("-DCLOCK=board_clock"))
+    yield Figure("Probe: code with stacks", "bytes", sizes["code"])
+    yield Figure("Probe: RAM with stacks", "bytes", sizes["ram"])
+    sizes = images.footprint(images.example("-DSTINT_PROBE_RTT=4096", "-Wl,--no-gc-sections"))
+    yield Figure("Probe: code with everything", "bytes", sizes["code"], target=4096)
+    images.trial("stacks on a line", "capture")
+    yield Figure("Probe: 200 whole stacks and 500 switches", "bytes a second",
+                 os.path.getsize("capture") / 3, target=11520)
     images.trial("samples alone", "capture")
     yield Figure("Probe: a sample on the wire", "bytes", os.path.getsize("capture") / 1000,
                  target=7)

@@ -4,7 +4,7 @@
 STINT := ../..
 OUT := $(STINT)/build/firmware
 PROBE := -DSTINT_PROBE
-PORT := $(STINT)/src/probe/ports/cortex-m
+PORT := $(STINT)/src/probe/ports/bare
 FLAGS := -mcpu=cortex-m3 -mthumb -std=c99 -Os -g -Wall -Wextra -Werror -ffreestanding \
 	-ffunction-sections -fdata-sections $(PROBE) $(MORE) \
 	-I$(STINT)/include -I$(STINT)/src -I$(STINT)/src/probe -I$(PORT)

@@ -4,11 +4,18 @@
 #include "stint.h"
 #include "stint_probe_port.h"
 
-#define SAMPLE_HZ 1000U
+/* With all else that the example records, this fits 115200 baud. */
+#define SAMPLE_HZ 800U
 
-/* -DWRITE=NULL keeps the events in RAM, for `stint record --gdb --ring`. */
-#ifndef WRITE
+/* -DSTINT_PROBE_RTT=4096 is for a debug probe, and `stint record --openocd`. -DWRITE=NULL keeps the
+ * events in RAM, for `stint record --gdb --ring`. */
+#if STINT_PROBE_RTT
+#define WRITE stint_rtt_write
+#elif !defined(WRITE)
 #define WRITE board_write
+#endif
+#ifndef CLOCK
+#define CLOCK stint_systick_clock
 #endif
 #ifndef EVENTS
 #define EVENTS STINT_PROBE_DEFAULT
@@ -16,7 +23,7 @@
 
 static uint32_t probe_buffer[STINT_PROBE_WORDS(512)];
 static const struct stint_probe_config probe_config = {
-    .clock = board_clock,
+    .clock = CLOCK,
     .clock_hz = BOARD_HZ,
     .sample_hz = SAMPLE_HZ,
     .events = EVENTS,
@@ -36,6 +43,7 @@ static volatile uint32_t frames_due;
 
 void SysTick_Handler(void)
 {
+    stint_systick_count();
     STINT_PROBE_IRQ_ENTER();
     frames_due++;
     STINT_PROBE_IRQ_EXIT();
@@ -91,10 +99,10 @@ static APART void run_frame(uint32_t frame)
 int main(void)
 {
     board_start();
+    board_start_tick(100);
     stint_probe_start(&probe_config);
     if (STINT_PROBE_ON)
         arm_sampler();
-    board_start_tick(100);
     for (uint32_t frame = 0;; frame++) {
         /* Hardware would sleep here, but QEMU then loses ticks while it counts instructions. */
         while (frames_due == frame)

@@ -26,6 +26,12 @@ static void take_event(void *self, const struct event *event, const struct threa
                        bool selected)
 {
     struct usage *usage = self;
+    /* It is the deepest use so far, so one from before the range holds too. */
+    if (event->kind == KIND_STACK_USE) {
+        usage_of(usage, thread)->stack_size = event->as.stack_use.size;
+        usage_of(usage, thread)->stack_used = event->as.stack_use.used;
+        return;
+    }
     if (event->time_ns < usage->selection->begin_ns)
         return;
     if (event->kind == KIND_SWITCH) {
@@ -71,7 +77,8 @@ static void clear_thread(gpointer own)
 
 struct usage *usage_new(struct pass *pass)
 {
-    static const uint8_t kinds[] = {KIND_SWITCH, KIND_SWITCH_COUNT, KIND_IRQ_COUNT, 0};
+    static const uint8_t kinds[] = {KIND_SWITCH, KIND_SWITCH_COUNT, KIND_IRQ_COUNT, KIND_STACK_USE,
+                                    0};
     struct usage *usage = g_new0(struct usage, 1);
     usage->selection = pass->selection;
     usage->threads = g_array_new(false, true, sizeof(struct thread_usage));

@@ -6,10 +6,11 @@
 #include "analysis/pass.h"
 
 struct thread_usage {
-    uint64_t state_ns[STATE_COUNT]; /* time running includes the interrupts that came meanwhile */
-    uint64_t switches;              /* off a CPU, as the kernel counts them */
-    uint64_t preemptions;           /* those that left it ready */
-    struct histogram waits;         /* each time that it was ready but not running */
+    uint64_t state_ns[STATE_COUNT];  /* time running includes the interrupts that came meanwhile */
+    uint64_t switches;               /* off a CPU, as the kernel counts them */
+    uint64_t preemptions;            /* those that left it ready */
+    struct histogram waits;          /* each time that it was ready but not running */
+    uint64_t stack_size, stack_used; /* bytes, as firmware last measured them; else 0 */
 };
 
 struct irq_usage {

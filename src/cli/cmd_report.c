@@ -21,7 +21,8 @@ static void add_options(struct option_tables *options)
         {"limit", 'n', OPTION_NUMBER, &limit, "ROWS",
          "of each table in text (default: 20); 0 is all"},
         {"by", 0, OPTION_TEXT, &by, "WHAT",
-         "one table: thread (the default in CSV), process, program, irq, function, line, module or "
+         "one table: thread (the default in CSV), process, program, irq, stack, function, line, "
+         "module or "
          "call"},
         {"tree", 0, OPTION_TEXT, &tree, "WHICH",
          "callees, from each entry down; or callers, from each hot function up"},
@@ -58,10 +59,10 @@ static bool parse_request(struct request *request, struct error *error)
             request->usage_table = table;
     request->calls_alone = by && strcmp(by, "call") == 0;
     if (by && !request->one_table && !request->usage_table && !request->calls_alone)
-        return error_set(
-            error,
-            "--by: '%s' is not one of thread, process, program, irq, function, line, module, call",
-            by);
+        return error_set(error,
+                         "--by: '%s' is not one of thread, process, program, irq, stack, function, "
+                         "line, module, call",
+                         by);
     if (tree && strcmp(tree, "callers") == 0)
         request->direction = TREE_CALLERS;
     else if (tree && strcmp(tree, "callees") != 0)

@@ -45,6 +45,12 @@ static const struct column irq_columns[] = {
     {"worst_ns", "WORST", COLUMN_DURATION}, {0},
 };
 
+static const struct column stack_columns[] = {
+    {"name", "STACK OF", COLUMN_TEXT},         {"tid", "TID", COLUMN_NUMBER},
+    {"used_bytes", "DEEPEST", COLUMN_BYTES},   {"size_bytes", "SIZE", COLUMN_BYTES},
+    {"used_percent", "%USED", COLUMN_PERCENT}, {0},
+};
+
 static void put_usage(json_t *row, const struct thread_usage *usage, uint64_t duration_ns)
 {
     const struct histogram *waits = &usage->waits;
@@ -189,6 +195,24 @@ static json_t *irq_rows(struct reading *reading, const struct usage *usage)
     return json_sort_descending(json_sort_descending(rows, "count"), "time_ns");
 }
 
+static json_t *stack_rows(const GArray *threads, const struct usage *usage)
+{
+    json_t *rows = json_array();
+    for (guint i = 0; i < threads->len; i++) {
+        const struct thread *thread = g_array_index(threads, struct user, i).thread;
+        const struct thread_usage *own = usage_of(usage, thread);
+        if (!own->stack_size)
+            continue;
+        json_t *row = json_pack("{so si}", "name", json_text(thread->name), "tid", thread->tid);
+        json_put_number(row, "used_bytes", own->stack_used);
+        json_put_number(row, "size_bytes", own->stack_size);
+        json_object_set_new(row, "used_percent",
+                            json_percent((double)own->stack_used, (double)own->stack_size));
+        json_array_append_new(rows, row);
+    }
+    return json_sort_descending(rows, "used_percent");
+}
+
 static json_t *facts(const struct reading *reading, const struct usage *usage)
 {
     const struct catalog *catalog = reading->trace->catalog;
@@ -237,6 +261,9 @@ json_t *report_threads_json(struct reading *reading, const struct usage *usage, 
     json_object_set_new(report, "processes", sum_rows(reading, threads, usage, false, most));
     json_object_set_new(report, "programs", sum_rows(reading, threads, usage, true, most));
     json_object_set_new(report, "irqs", irq_rows(reading, usage));
+    json_auto_t *stacks = stack_rows(threads, usage);
+    if (json_array_size(stacks))
+        json_object_set(report, "stack_use", stacks);
     return report;
 }
 
@@ -317,15 +344,16 @@ void report_threads_print(const struct reading *reading, const json_t *report, s
         printf("READY leaves out the wait after a wakeup, since the trace has no wakeups.\n");
     if (sums_several(processes, "threads", (limit + 1) / 2))
         print_table(process_columns, processes, (limit + 1) / 2);
-    if (sums_several(programs, "processes", (limit + 1) / 2))
+    /* Firmware has no process, so each of its tasks would count as a program. */
+    bool is_firmware = g_strcmp0(catalog_fact(reading->trace->catalog, "source"), "probe") == 0;
+    if (!is_firmware && sums_several(programs, "processes", (limit + 1) / 2))
         print_table(program_columns, programs, (limit + 1) / 2);
     print_table(irq_columns, json_object_get(report, "irqs"), (limit + 3) / 4);
+    print_table(stack_columns, json_object_get(report, "stack_use"), limit);
 }
 
 const struct usage_table usage_tables[] = {
-    {"thread", "threads", thread_columns},
-    {"process", "processes", process_columns},
-    {"program", "programs", program_columns},
-    {"irq", "irqs", irq_columns},
-    {0},
+    {"thread", "threads", thread_columns},    {"process", "processes", process_columns},
+    {"program", "programs", program_columns}, {"irq", "irqs", irq_columns},
+    {"stack", "stack_use", stack_columns},    {0},
 };

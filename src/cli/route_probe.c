@@ -1,4 +1,4 @@
-/* Recording firmware that has the probe, from a socket, a serial line or a captured file.
+/* Recording firmware that has the probe, from a socket, a serial line, a captured file or RTT.
  *
  * The resolver does the decoding. This looks only at the heads of the chunks: to hear the probe, to
  * check --elf before any name is taken from it, and to end -d by the target's own clock. */
@@ -11,6 +11,7 @@
 #include "format/probe_notes.h"
 #include "link/link.h"
 #include "stub/image.h"
+#include "stub/rtt_reader.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -26,20 +27,24 @@ enum {
 #define PATIENCE_NS (20 * NS_PER_S)
 #define OVERTIME_NS (3 * NS_PER_S)
 
-static const char *address;
+static const char *address, *openocd;
 
 static const struct option_spec options[] = {
     {"probe", 0, OPTION_TEXT, &address, "ADDRESS",
      "record firmware that has stint's probe: HOST:PORT, a socket, DEVICE[:BAUD], a captured file "
      "or |COMMAND"},
-    {"elf", 0, OPTION_TEXT, &firmware_elf, "FILE", "the program that --probe or --gdb records"},
+    {"openocd", 0, OPTION_TEXT, &openocd, "CONFIG",
+     "record the probe over RTT, without halting: OpenOCD's configuration files, or its options"},
+    {"elf", 0, OPTION_TEXT, &firmware_elf, "FILE",
+     "the program that --probe, --openocd or --gdb records"},
     {0},
 };
 
 struct listener {
     struct recording *recording;
     struct module *elf;
-    struct link *link;
+    struct link *link; /* or NULL, and then: */
+    struct rtt_reader *rtt;
     struct buffer input;   /* not yet known to be a chunk or not */
     struct buffer checked; /* for the capture, once the settings have come */
     uint64_t clock_hz;     /* 0 until then */
@@ -153,14 +158,23 @@ static bool take_input(struct listener *self, bool last, struct error *error)
            is_good;
 }
 
+static const char *source_name(const struct listener *self)
+{
+    return self->link ? link_name(self->link) : "RTT";
+}
+
 static bool never_heard(const struct listener *self, struct error *error)
 {
-    const char *name = link_name(self->link);
+    const char *name = source_name(self);
     if (self->batches)
         return error_set(error,
                          "%s gave too little to hold the probe's settings, which come once "
                          "a second",
                          name);
+    if (self->rtt)
+        return error_set(error, "nothing sound came over RTT; check that the firmware calls "
+                                "stint_probe_poll(), and that no data cache hides the buffer "
+                                "(STINT_PROBE_RTT_SECTION)");
     if (self->foreign_bytes + self->input.size)
         return error_set(error,
                          "%s gave %" PRIu64 " bytes, but none from a probe; check the "
@@ -189,8 +203,9 @@ static bool receive(struct listener *self, struct error *error)
     uint64_t tick_ns = 0;
     while (!interrupt_count() && !has_recorded_enough(self)) {
         struct error why_ended;
-        ssize_t size = link_read(self->link, buffer_room(&self->input, READ_SIZE), READ_SIZE,
-                                 WAIT_MS, &why_ended);
+        uint8_t *room = buffer_room(&self->input, READ_SIZE);
+        ssize_t size = self->link ? link_read(self->link, room, READ_SIZE, WAIT_MS, &why_ended)
+                                  : rtt_reader_read(self->rtt, room, READ_SIZE, &why_ended);
         self->input.size += (size_t)MAX(size, 0);
         if (!take_input(self, size < 0, error))
             return false;
@@ -206,7 +221,7 @@ static bool receive(struct listener *self, struct error *error)
             break;
         if (is_silent(self))
             return error_set(error, "the probe at %s fell silent; what came before is in the trace",
-                             link_name(self->link));
+                             source_name(self));
         if (clock_now_ns() < tick_ns)
             continue;
         tick_ns = clock_now_ns() + WAIT_MS * NS_PER_MS;
@@ -219,18 +234,29 @@ static bool receive(struct listener *self, struct error *error)
 static bool run(struct recording *recording, struct error *error)
 {
     struct firmware firmware;
-    if (!firmware_open(&firmware, "--probe", recording, error))
+    if (openocd && (address || !firmware_elf)) {
+        recording->status = EXIT_USAGE;
+        return error_set(error, address
+                                    ? "--probe and --openocd name two targets"
+                                    : "--openocd needs --elf: the program that the target runs");
+    }
+    if (!firmware_open(&firmware, openocd ? "--openocd" : "--probe", recording, error))
         return false;
-    struct listener self = {recording, firmware.elf, link_open(address, error)};
+    struct listener self = {recording, firmware.elf};
+    if (openocd)
+        self.rtt = rtt_reader_open(openocd, firmware.elf, error);
+    else
+        self.link = link_open(address, error);
     self.begin_ns = self.heard_ns = clock_now_ns();
-    if (self.link)
+    if (self.link || self.rtt)
         interrupt_catch();
-    recording->finished = self.link && receive(&self, error);
+    recording->finished = (self.link || self.rtt) && receive(&self, error);
     if (self.damaged_bytes && self.clock_hz)
         sayf("skipped %" PRIu64 " damaged or foreign bytes", self.damaged_bytes);
     if (recording->finished && !firmware.elf)
         say("without --elf, functions and spans have addresses for names");
     link_close(self.link);
+    rtt_reader_close(self.rtt);
     buffer_free(&self.input);
     buffer_free(&self.checked);
     firmware_close(&firmware);
@@ -239,7 +265,7 @@ static bool run(struct recording *recording, struct error *error)
 
 static bool chosen(void)
 {
-    return address != NULL;
+    return address || openocd;
 }
 
 const struct route route_probe = {options, chosen, firmware_prepare, run};

@@ -13,7 +13,7 @@ __attribute__((noinline)) static uint8_t *put_address(uint8_t *out, uint32_t *la
 {
     uint32_t distance = address - *last;
     *last = address;
-    return note_put_number(out, distance << 1 ^ (0U - (distance >> 31)));
+    return note_put_number(out, NOTE_MOVE(distance));
 }
 
 static uint8_t *pack_sample(struct note_packer *packer, const struct note *note, uint32_t step,
@@ -41,8 +41,7 @@ uint8_t *note_pack(struct note_packer *packer, const struct note *note, uint8_t 
     *out++ = (uint8_t)(type | (small ? NOTE_HAS_SMALL : 0) | (note->b ? NOTE_HAS_B : 0));
     out = note_put_number(out, step);
     if (type >= NOTE_FIRST_WITH_DATA)
-        out =
-            put_address(out, type < NOTE_FIRST_WITH_CODE ? &packer->data : &packer->code, note->a);
+        out = put_address(out, NOTE_HAS_DATA(type) ? &packer->data : &packer->code, note->a);
     else if (type >= NOTE_FIRST_WITH_NUMBER)
         out = note_put_number(out, note->a);
     if (note->b)

@@ -6,7 +6,11 @@
  *   1cnnnnnn   a sample, n << sample_shift ticks later (63: a varint n follows); then its PC, and
  *              its caller if flagged
  *
- * All are varints. An address is its zigzagged distance from the last of its sort. */
+ * All are varints. An address is its zigzagged distance from the last of its sort.
+ *
+ * Stacks travel through a table that both sides keep. The word at an address has the slot
+ * NOTE_SLOT(), and the probe sends a slot only when it is to hold something else. A word
+ * that is of no use to an unwinder counts as 0. */
 #ifndef STINT_FORMAT_PROBE_NOTES_H
 #define STINT_FORMAT_PROBE_NOTES_H
 
@@ -21,7 +25,12 @@ enum note_type {
     NOTE_FIRST_WITH_NUMBER,
     NOTE_IRQ_ENTER = NOTE_FIRST_WITH_NUMBER,
     NOTE_TEXT, /* a: piece `small` of the next note's name, four bytes from the lowest up */
-    NOTE_WIDE, /* a: the high half of the next note's `b` */
+    NOTE_WIDE, /* a: the high half of the next note's `b`, unless that note says otherwise */
+    NOTE_HERE, /* a: the probe's own PC, from which the stack leads to the next note's cause */
+    /* The stack of every sample and NOTE_HERE from now on. a: NOTE_MOVE() of its pointer, in words;
+     * b: NOTE_SHAPE(); small: enum note_stack_end, above the stack's turn. */
+    NOTE_STACK,
+    NOTE_STACK_DATA, /* as NOTE_STACK_CODE, but `a` is the NOTE_MOVE() from that pointer */
 
     NOTE_FIRST_WITH_DATA = 8,
     NOTE_SWITCH = NOTE_FIRST_WITH_DATA, /* a: next task; small: its priority; b: NOTE_LEAVING() */
@@ -29,8 +38,8 @@ enum note_type {
     NOTE_TASK,                          /* a: task; small: priority; has a name */
     NOTE_TASK_START,                    /* a: task */
     NOTE_TASK_EXIT,                     /* a: task */
-    NOTE_WAIT,    /* a: lock; b: holder; small: enum note_lock; may have a name. It lasts until
-                     the task runs again */
+    NOTE_WAIT,    /* a: lock; b: holder; small: enum note_lock; may have a name, and as
+                     NOTE_WIDE where the holder took it. It lasts until the task runs again */
     NOTE_ACQUIRE, /* a: lock; small: enum note_lock */
     NOTE_RELEASE, /* likewise */
 
@@ -42,6 +51,39 @@ enum note_type {
     NOTE_MARK,                          /* a: string constant */
     NOTE_COUNTER,                       /* a: string constant; b: zigzagged value */
     NOTE_IRQ_HANDLER,                   /* a: function; b: the interrupt's number */
+    NOTE_STACK_CODE, /* a: a slot's word; b: the slot + size * the slots before it that become 0 */
+
+    NOTE_FIRST_WITH_MORE_DATA = 24,
+    /* b: the table's size. It is emptied, and the stack is one of no words at address 0. */
+    NOTE_STACK_TABLE = NOTE_FIRST_WITH_MORE_DATA,
+    NOTE_STACK_USE, /* a: task; b: the most bytes that it has used; NOTE_WIDE has the size */
+    NOTE_ALLOC,     /* a: block; b: size */
+    NOTE_FREE,      /* a: block */
+};
+
+#define NOTE_HAS_DATA(type) ((type)&NOTE_FIRST_WITH_DATA)
+
+/* A zigzagged difference. */
+#define NOTE_MOVE(difference) ((uint32_t)(difference) << 1 ^ (0U - ((uint32_t)(difference) >> 31)))
+
+/* How many words of the stack are in the table; and at which of them, counted from 1, the frame
+ * pointer points, or 0. */
+#define NOTE_SHAPE_BITS 12
+#define NOTE_SHAPE(words, frame) ((words) | (frame) << NOTE_SHAPE_BITS)
+#define NOTE_STACK_TABLE_MOST 2048U
+
+/* A stack's words lie in the table in order, turned round it by so many sixty-fourths. */
+#define NOTE_TURN_BITS 6
+#define NOTE_SLOT(address, turn, size) \
+    (((address) / 4 + (turn) * ((size) >> NOTE_TURN_BITS)) % (size))
+
+/* From here up, a Cortex-M's link register says that a handler returns. */
+#define NOTE_FIRST_EXCEPTION_RETURN 0xffffff80U
+
+enum note_stack_end {
+    NOTE_STACK_WHOLE,
+    NOTE_STACK_TOO_DEEP, /* for the table */
+    NOTE_STACK_SHED,
 };
 
 #define NOTE_LEAVING(priority, still_ready) ((uint32_t)(priority) << 1 | (still_ready))

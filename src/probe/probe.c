@@ -23,7 +23,7 @@ void stint_probe_read_clock(void)
 static uint32_t *count_if_refused(struct probe_state *probe, uint8_t type)
 {
     uint32_t capacity = probe->shared.capacity;
-    uint32_t room = capacity - (probe->shared.made - probe->batch.sent);
+    uint32_t room = probe_room();
     if (!probe->write)
         return NULL;
     if (type == NOTE_IRQ_ENTER && room * 2 <= capacity)
@@ -42,19 +42,10 @@ uint32_t stint_probe_note(uint32_t a, uint32_t small, uint32_t b, uint32_t what)
     uint32_t lock = stint_port_lock();
     stint_probe_read_clock();
     uint32_t *refused = count_if_refused(probe, (uint8_t)head);
-    if (refused) {
+    if (refused)
         ++*refused;
-    } else {
-        uint32_t made = probe->shared.made;
-        struct note *note = probe_note_at(made);
-        note->ticks = probe->shared.ticks;
-        note->head = head | probe->shared.ticks_high << 16;
-        note->a = a;
-        note->b = b;
-        /* A debug stub may stop us anywhere, and must not see the count before the note. */
-        __asm__ volatile("" ::: "memory");
-        probe->shared.made = made + 1;
-    }
+    else
+        probe_put(head, a, b);
     stint_port_unlock(lock);
     return refused != NULL;
 }
@@ -67,10 +58,12 @@ void stint_probe_tick(void)
     stint_port_unlock(lock);
 }
 
+#if !STINT_PROBE_STACK_WORDS
 void stint_probe_sample(uint32_t pc, uint32_t link)
 {
     stint_probe_note(pc, 0, link, NOTE_OF(STINT_PROBE_SAMPLES, NOTE_SAMPLE));
 }
+#endif
 
 uint32_t stint_probe_jitter(uint32_t mean)
 {
@@ -100,6 +93,11 @@ void stint_probe_switch(const void *next, unsigned next_priority, unsigned previ
     stint_probe_note(probe_address(next), next_priority,
                      NOTE_LEAVING(previous_priority, previous_is_ready != 0),
                      NOTE_ALWAYS(NOTE_SWITCH));
+}
+
+const void *stint_probe_running(void)
+{
+    return (const void *)(uintptr_t)stint_probe.shared.task; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 void stint_probe_ready(const void *task, unsigned priority, int from_interrupt)
@@ -152,17 +150,52 @@ void stint_probe_irq_handler(uint32_t number, uint32_t handler)
     stint_probe_note(handler, 0, number, NOTE_OF(STINT_PROBE_IRQS, NOTE_IRQ_HANDLER));
 }
 
+#if STINT_PROBE_STACK_WORDS
+
+/* Where the locks that are held were taken. Of two that fall on one slot, the later has it. */
+static struct held_lock {
+    const void *lock, *site;
+} stint_held_locks[13];
+
+static struct held_lock *slot_of_lock(const void *lock)
+{
+    return &stint_held_locks[probe_address(lock) %
+                             (sizeof stint_held_locks / sizeof(struct held_lock))];
+}
+
+void stint_probe_taken_at(const void *lock, const void *site)
+{
+    struct held_lock *held = slot_of_lock(lock);
+    uint32_t was_locked = stint_port_lock();
+    if (site || held->lock == lock)
+        *held = (struct held_lock){lock, site};
+    stint_port_unlock(was_locked);
+}
+
+static void note_holders_site(const void *lock)
+{
+    const struct held_lock *held = slot_of_lock(lock);
+    if (held->lock == lock)
+        stint_probe_note(probe_address(held->site), 0, 0, NOTE_OF(STINT_PROBE_WAITS, NOTE_WIDE));
+}
+
+#else
+#define note_holders_site(lock) ((void)0)
+#endif
+
 void stint_probe_wait(const void *lock, unsigned type, const char *name, const void *holder)
 {
     uint32_t was_locked = stint_port_lock();
+    stint_probe_here(STINT_PROBE_WAITS);
+    note_holders_site(lock);
     note_name(name, NOTE_OF(STINT_PROBE_WAITS, NOTE_TEXT));
     stint_probe_note(probe_address(lock), type, probe_address(holder),
                      NOTE_OF(STINT_PROBE_WAITS, NOTE_WAIT));
     stint_port_unlock(was_locked);
 }
 
-static __attribute__((noinline)) void note_hold(const void *lock, unsigned type,
-                                                enum note_type change)
+static __attribute__((noinline)) void stint_probe_hold(const void *lock, unsigned type,
+                                                       enum note_type change)
 {
     stint_probe_note(probe_address(lock), type, 0,
                      type == STINT_PROBE_SEMAPHORE ? NOTE_OF(STINT_PROBE_WAITS, change)
@@ -171,12 +204,20 @@ static __attribute__((noinline)) void note_hold(const void *lock, unsigned type,
 
 void stint_probe_acquire(const void *lock, unsigned type)
 {
-    note_hold(lock, type, NOTE_ACQUIRE);
+#if STINT_PROBE_STACK_WORDS
+    uint32_t was_locked = stint_port_lock();
+    stint_probe_here(STINT_PROBE_LOCKS);
+    stint_probe_hold(lock, type, NOTE_ACQUIRE);
+    stint_port_unlock(was_locked);
+#else
+    stint_probe_hold(lock, type, NOTE_ACQUIRE);
+#endif
 }
 
 void stint_probe_release(const void *lock, unsigned type)
 {
-    note_hold(lock, type, NOTE_RELEASE);
+    stint_probe_taken_at(lock, NULL);
+    stint_probe_hold(lock, type, NOTE_RELEASE);
 }
 
 void stint_probe_annotate(int what, const char *name, int64_t value)

@@ -130,19 +130,26 @@ static uint32_t drain(struct probe_state *probe)
         probe->batch.sent = shared->made += probe->dropped;
         probe->dropped = 0;
         probe->batch.task = shared->task;
+        stint_probe_forget_stacks();
     }
     uint32_t is_closed = probe->dropped;
     const struct probe_moment now = {shared->made, shared->ticks, shared->ticks_high};
     stint_port_unlock(lock);
 
+    if (!stint_rtt_has_room())
+        return 0;
     int hello = now.ticks - probe->announced_ticks >= shared->settings.clock_hz;
     if (hello) {
         probe->announced_ticks = now.ticks;
+        stint_probe_forget_stacks();
         if (!probe->next_to_describe)
             probe->next_to_describe = 1;
     }
-    for (; probe->write && (hello || probe->batch.sent != now.made); hello = 0)
+    for (; probe->write && (hello || probe->batch.sent != now.made); hello = 0) {
+        if (!stint_rtt_has_room())
+            return 0;
         send_chunk(probe, &now, hello);
+    }
     return is_closed;
 }
 

@@ -1,4 +1,5 @@
-/* What the two halves of the probe share: probe.c fills the ring, and probe_send.c drains it. */
+/* What the parts of the probe share: probe.c and probe_stacks.c fill the ring, and probe_send.c
+ * drains it. */
 #ifndef STINT_PROBE_STATE_H
 #define STINT_PROBE_STATE_H
 
@@ -52,6 +53,27 @@ static inline __attribute__((always_inline)) struct note *probe_note_at(uint32_t
     return &ring[number & (stint_probe.shared.capacity - 1)];
 }
 
+/* How many more notes the ring takes, if there is a write function. */
+static inline __attribute__((always_inline)) uint32_t probe_room(void)
+{
+    return stint_probe.shared.capacity - (stint_probe.shared.made - stint_probe.batch.sent);
+}
+
+/* Adds a note at the clock's last reading. Interrupts must be off, and there must be room. */
+static inline __attribute__((always_inline)) void probe_put(uint32_t head, uint32_t a, uint32_t b)
+{
+    struct probe_shared *shared = &stint_probe.shared;
+    uint32_t made = shared->made;
+    struct note *note = probe_note_at(made);
+    note->ticks = shared->ticks;
+    note->head = head | shared->ticks_high << 16;
+    note->a = a;
+    note->b = b;
+    /* A debug stub may stop us anywhere, and must not see the count before the note. */
+    __asm__ volatile("" ::: "memory");
+    shared->made = made + 1;
+}
+
 /* Reads the clock into `shared`. Interrupts must be off. */
 void stint_probe_read_clock(void);
 
@@ -65,5 +87,23 @@ void stint_probe_read_clock(void);
 /* Adds a note if its class is being recorded; `what` is from NOTE_OF(). The arguments are in the
  * order in which most callers have them. Returns 1 if there was no room for it, else 0. */
 uint32_t stint_probe_note(uint32_t a, uint32_t small, uint32_t b, uint32_t what);
+
+#if STINT_PROBE_STACK_WORDS
+/* Sends the caller's stack for the note that follows, if one of `classes` is being recorded and the
+ * link keeps up. Interrupts must be off until that note is made. */
+void stint_probe_here(uint32_t classes);
+/* Has every stack sent anew, for a host that may have missed something. */
+void stint_probe_forget_stacks(void);
+#else
+#define stint_probe_here(classes) ((void)0)
+#define stint_probe_forget_stacks() ((void)0)
+#endif
+
+#if STINT_PROBE_RTT
+/* Whether a chunk can be written now. If not, its notes wait in the ring, which sheds by rank. */
+int stint_rtt_has_room(void);
+#else
+#define stint_rtt_has_room() 1
+#endif
 
 #endif

@@ -11,5 +11,8 @@
 #include "format/probe_notes.c"
 #include "probe.c"
 #include "probe_calls.c"
+#include "probe_rtt.c"
 #include "probe_send.c"
+#include "probe_stacks.c"
+#include "probe_systick.c"
 #endif

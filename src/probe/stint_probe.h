@@ -15,6 +15,17 @@
 #define STINT_PROBE_ON 0
 #endif
 
+/* How many words of a stack can be sent: a power of two from 64 to 2048, each of which takes 4
+ * bytes of RAM. 0 compiles out stacks, their use and the heap. Define it for the whole build. */
+#ifndef STINT_PROBE_STACK_WORDS
+#define STINT_PROBE_STACK_WORDS 256
+#endif
+
+/* The bytes of a buffer for stint_rtt_write(), from 1024 up. Define it for the whole build. */
+#ifndef STINT_PROBE_RTT
+#define STINT_PROBE_RTT 0
+#endif
+
 /* What to record. Marks, spans and counters (stint.h) always are. */
 #define STINT_PROBE_SWITCHES 0x01U
 #define STINT_PROBE_WAKEUPS 0x02U
@@ -22,6 +33,7 @@
 #define STINT_PROBE_SAMPLES 0x08U
 #define STINT_PROBE_WAITS 0x10U
 #define STINT_PROBE_LOCKS 0x20U /* every lock and unlock of a mutex */
+#define STINT_PROBE_HEAP (STINT_PROBE_STACK_WORDS ? 0x40U : 0U) /* every allocation and free */
 #define STINT_PROBE_CALLS 0x80U /* of code built with -finstrument-functions */
 #define STINT_PROBE_DEFAULT 0x1fU
 
@@ -34,9 +46,16 @@
 #define STINT_PROBE_INHERITING_MUTEX 1U
 #define STINT_PROBE_SEMAPHORE 2U
 
+/* What an interrupt found. `link` and `frame`, the frame pointer, may be 0. On an ARM that has both
+ * instruction sets, bit 0 of `pc` is set for Thumb. */
+struct stint_probe_registers {
+    uint32_t pc, link, sp, frame;
+};
+
 struct stint_probe_config {
-    /* A counter that rises and wraps; called with interrupts off. Something must call the probe
-     * at least once in each of its periods: the sampler does, as does stint_probe_tick(). */
+    /* A counter that rises and wraps, also while the CPU sleeps; called with interrupts off.
+     * Something must call the probe at least once in each of its periods: the sampler does, as does
+     * stint_probe_tick(). */
     uint32_t (*clock)(void);
     uint32_t clock_hz;
     uint32_t clock_bits; /* 0 means 32 */
@@ -48,6 +67,26 @@ struct stint_probe_config {
     uint32_t *buffer;
     size_t buffer_size; /* bytes */
 };
+
+/* For the headers of ports. */
+#define STINT_PORT_INLINE static inline __attribute__((always_inline, no_instrument_function))
+#ifdef __cplusplus
+#define STINT_PORT_C extern "C"
+#define STINT_PORT_C_VARIABLE extern "C"
+#else
+#define STINT_PORT_C
+#define STINT_PORT_C_VARIABLE extern
+#endif
+
+#if defined(__ARM_ARCH_6M__) || defined(__ARM_ARCH_7M__) || defined(__ARM_ARCH_7EM__) || \
+    (defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M')
+#define STINT_CPU_CORTEX_M 1
+#else
+#define STINT_CPU_CORTEX_M 0
+#endif
+
+/* Uses its arguments as far as warnings go, but neither evaluates them nor needs them linked. */
+#define STINT_PROBE_NOTHING(used) ((void)sizeof(used))
 
 #if STINT_PROBE_ON
 
@@ -72,6 +111,26 @@ void stint_probe_tick(void);
 /* The running code was interrupted at `pc`. `link` is its link register, or 0. */
 void stint_probe_sample(uint32_t pc, uint32_t link);
 
+#if STINT_PROBE_STACK_WORDS
+/* The same, with the stack. */
+void stint_probe_sample_stack(const struct stint_probe_registers *registers);
+
+/* For an allocator, while it holds its lock; or else after it allocates and before it frees. NULL
+ * is ignored. */
+void stint_probe_alloc(const void *block, size_t size);
+void stint_probe_free(const void *block);
+#endif
+
+#if STINT_PROBE_RTT
+/* A write function for a debug probe that reads RAM while the CPU runs. It never blocks. */
+void stint_rtt_write(const uint8_t *bytes, size_t size);
+
+/* Makes that use a free channel of the application's RTT control block, such as &_SEGGER_RTT,
+ * instead of a block of its own. Call it once the block is set up, and before the first poll.
+ * Returns the channel's number, or -1 if none is free. */
+int stint_rtt_share(void *control_block);
+#endif
+
 /* A random number from mean / 2 to 3 * mean / 2. Reloading the sampling timer with it keeps the
  * samples out of step with periodic work. */
 uint32_t stint_probe_jitter(uint32_t mean);
@@ -84,6 +143,8 @@ void stint_probe_irq_exit(void);
  * 0 to 255. */
 void stint_probe_switch(const void *next, unsigned next_priority, unsigned previous_priority,
                         int previous_is_ready);
+/* The `next` of the last switch. */
+const void *stint_probe_running(void);
 void stint_probe_ready(const void *task, unsigned priority, int from_interrupt);
 void stint_probe_task_start(const void *task);
 void stint_probe_task_exit(const void *task);
@@ -99,6 +160,20 @@ void stint_probe_wait(const void *lock, unsigned type, const char *name, const v
 void stint_probe_acquire(const void *lock, unsigned type);
 void stint_probe_release(const void *lock, unsigned type);
 
+#if STINT_PROBE_STACK_WORDS
+/* The running task has taken the lock, in the call that returns to `site`. That is only remembered,
+ * until stint_probe_release(), and sent if another task comes to wait. */
+void stint_probe_taken_at(const void *lock, const void *site);
+
+/* Measures how much of a task's stack no longer holds the word that it was filled with. It takes a
+ * while, and needs no lock. */
+void stint_probe_stack_use(const void *task, const void *lowest, size_t size, uint32_t fill);
+
+/* A port may define this: where the stack that `sp` points into ends, or 0 if that is not known.
+ * All from `sp` up to there is read, with interrupts off. */
+uint32_t stint_port_stack_top(uint32_t sp);
+#endif
+
 /* The port defines this. It describes task or interrupt number `index` of its own counting, if
  * there is one, and returns 0 when no more follow. */
 int stint_port_describe(unsigned index);
@@ -109,8 +184,6 @@ int stint_port_describe(unsigned index);
 
 #else
 
-/* Uses its arguments as far as warnings go, but neither evaluates them nor needs them linked. */
-#define STINT_PROBE_NOTHING(used) ((void)sizeof(used))
 #define stint_probe_start(config) (STINT_PROBE_NOTHING(config), stint_probe_absent())
 #define stint_probe_poll() ((void)0)
 #define stint_probe_announce() ((void)0)
@@ -119,6 +192,8 @@ int stint_port_describe(unsigned index);
 #define stint_probe_jitter(mean) (mean)
 #define stint_probe_irq_enter(number) STINT_PROBE_NOTHING(number)
 #define stint_probe_irq_exit() ((void)0)
+#define stint_rtt_write NULL
+#define stint_rtt_share(control_block) (STINT_PROBE_NOTHING(control_block), stint_probe_absent())
 
 static inline __attribute__((always_inline)) int stint_probe_absent(void)
 {
@@ -126,4 +201,14 @@ static inline __attribute__((always_inline)) int stint_probe_absent(void)
 }
 
 #endif
+
+#if !STINT_PROBE_ON || !STINT_PROBE_STACK_WORDS
+#define stint_probe_sample_stack(registers) stint_probe_sample((registers)->pc, (registers)->link)
+#define stint_probe_alloc(block, size) (STINT_PROBE_NOTHING(block), STINT_PROBE_NOTHING(size))
+#define stint_probe_free(block) STINT_PROBE_NOTHING(block)
+#define stint_probe_taken_at(lock, site) STINT_PROBE_NOTHING(lock)
+#define stint_probe_stack_use(task, lowest, size, fill) \
+    (STINT_PROBE_NOTHING(lowest), STINT_PROBE_NOTHING(size))
+#endif
+
 #endif

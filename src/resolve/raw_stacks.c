@@ -8,7 +8,8 @@ static void make_key(GByteArray *key, const struct unwound_frame *frames,
 {
     g_byte_array_set_size(key, (guint)(1 + result.count * VARINT_MOST));
     uint8_t *out = key->data;
-    *out++ = RAW_STACK_STARTS_AT_PC | (result.end == UNWIND_COMPLETE ? 0 : RAW_STACK_CUT);
+    *out++ = (frames[0].interrupted ? RAW_STACK_STARTS_AT_PC : 0) |
+             (result.end == UNWIND_COMPLETE ? 0 : RAW_STACK_CUT);
     for (size_t i = 0; i < result.count; i++) {
         /* Further out, a PC must pass for a return address, which is named by what precedes it. */
         bool is_pc = i > 0 && frames[i].interrupted;

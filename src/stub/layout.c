@@ -32,7 +32,7 @@ static void add(struct description *self, const char *name, unsigned size)
         g_array_append_val(self->registers, described);
 }
 
-static const char *attribute(const char **names, const char **values, const char *name)
+const char *xml_attribute(const char **names, const char **values, const char *name)
 {
     for (; *names; names++, values++)
         if (strcmp(*names, name) == 0)
@@ -46,10 +46,10 @@ static void take_element(GMarkupParseContext *parser, const char *element, const
                          const char **values, gpointer description, GError **error)
 {
     struct description *self = description;
-    const char *href = attribute(names, values, "href");
-    const char *name = attribute(names, values, "name");
-    const char *bits = attribute(names, values, "bitsize");
-    const char *number = attribute(names, values, "regnum");
+    const char *href = xml_attribute(names, values, "href");
+    const char *name = xml_attribute(names, values, "name");
+    const char *bits = xml_attribute(names, values, "bitsize");
+    const char *number = xml_attribute(names, values, "regnum");
     (void)parser;
     (void)error;
     if (strcmp(element, "xi:include") == 0 && href)

@@ -22,4 +22,7 @@ typedef char *layout_reader(void *context, const char *name);
 bool layout_find(struct layout *layout, struct abi abi, layout_reader *read, void *context,
                  struct error *error);
 
+/* The value that GLib's parser has found for an element's attribute, or NULL. */
+const char *xml_attribute(const char **names, const char **values, const char *name);
+
 #endif

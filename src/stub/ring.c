@@ -79,7 +79,8 @@ static void add_name(struct ring_reader *self, GArray *notes, uint32_t address)
         note.b = 0;
         g_array_append_val(notes, note);
     }
-    note = (struct note){note.ticks, high_ticks | task.priority << 8 | NOTE_TASK, address, 0};
+    note = (struct note){note.ticks, high_ticks | (uint32_t)(uint8_t)task.priority << 8 | NOTE_TASK,
+                         address, 0};
     g_array_append_val(notes, note);
 }
 

@@ -6,8 +6,10 @@
 #include "stub/target.h"
 
 struct rtos {
-    const struct rtos_type *type;        /* NULL if the ELF has no kernel that is known */
-    uint64_t current;                    /* the address of the pointer to the running task, or 0 */
+    const struct rtos_type *type; /* NULL if the ELF has no kernel that is known */
+    struct module *elf;
+    /* Each of so many cores has a pointer to its running task, the first at `current`. */
+    uint64_t cores, current, core_size;
     struct member_layout name, priority; /* of size 0 without debug data */
     enum policy policy;
 };
@@ -15,7 +17,7 @@ struct rtos {
 struct rtos_task {
     uint64_t address;
     char name[32]; /* empty if it cannot be read */
-    unsigned priority;
+    int priority;
     bool is_idle;
 };
 
@@ -23,7 +25,11 @@ void rtos_find(struct rtos *rtos, struct module *elf);
 
 bool rtos_is_idle(const struct rtos *rtos, const char *name);
 
-/* The target is stopped. */
+/* For both, the target is stopped. */
 struct rtos_task rtos_read_task(const struct rtos *rtos, struct target *target, uint64_t address);
+
+/* False if the kernel does not run on that core, or not yet. */
+bool rtos_running_task(const struct rtos *rtos, struct target *target, unsigned core,
+                       struct rtos_task *task);
 
 #endif

@@ -14,6 +14,7 @@ enum {
     PROCESS_HZ = 1000,
     MACHINE_HZ = 2500,
     WEIGHT_SPREAD = 16, /* samples */
+    MADE_UP_IDS = 2,    /* OpenOCD's "Current Execution" is 1, and pyOCD's "Handler mode" 2 */
 };
 
 #define FLUSH_PERIOD_NS (200 * NS_PER_MS)
@@ -49,6 +50,8 @@ struct stub_sampler {
     /* For a machine. */
     struct rtos rtos;
     bool threads_are_cpus;
+    bool tells_halted; /* its description of a CPU says whether that waits for an interrupt */
+    bool has_skipped_core;
     GHashTable *tids;     /* by the task's address or the stub's id, and its name */
     struct idmap named;   /* the tid of each of the stub's threads */
     struct idmap checked; /* the sections that were compared, by address */
@@ -103,19 +106,29 @@ static int32_t tid_of(struct stub_sampler *self, const struct rtos_task *task, e
     return tid;
 }
 
-/* OpenOCD describes a thread as "Name: NAME, State: ...". */
+/* OpenOCD describes a thread as "Name: NAME, State: ...", and Zephyr's as "Name: NAME, prio:...".
+ */
+static char *name_in(char *description)
+{
+    static const char *const endings[] = {", State: ", ", state: ", ", prio:"};
+    char *name = description + (g_str_has_prefix(description, "Name: ") ? strlen("Name: ") : 0);
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        char *ending = g_strrstr(name, endings[i]);
+        if (ending)
+            *ending = '\0';
+    }
+    return name;
+}
+
 static int32_t tid_of_listed(struct stub_sampler *self, struct stub_thread thread)
 {
     int32_t known = GPOINTER_TO_INT(idmap_get(&self->named, thread.id));
     if (known)
         return known - 1;
     g_autofree char *text = target_describe(&self->target, thread);
-    const char *name = g_str_has_prefix(text, "Name: ") ? text + strlen("Name: ") : text;
+    const char *name = name_in(text);
     struct rtos_task task = {thread.id};
     g_strlcpy(task.name, *name || self->threads->len > 1 ? name : "main", sizeof task.name);
-    char *state = strstr(task.name, ", St");
-    if (state)
-        *state = '\0';
     task.is_idle = rtos_is_idle(&self->rtos, task.name);
     int32_t tid = tid_of(self, &task, POLICY_UNKNOWN);
     idmap_put(&self->named, thread.id, GINT_TO_POINTER(tid + 1));
@@ -141,17 +154,17 @@ static bool is_halted(struct stub_sampler *self, struct stub_thread thread)
 
 static int32_t tid_of_running(struct stub_sampler *self, struct stub_thread thread, int cpu)
 {
-    struct target *target = &self->target;
-    uint64_t address = 0;
-    if (self->rtos.current && self->threads->len <= 1)
-        target_read_number(target, self->rtos.current, target->abi.word_bytes, &address);
-    if (address) {
-        struct rtos_task task = rtos_read_task(&self->rtos, target, address);
+    struct rtos_task task;
+    /* A stub may name no thread when it stops, or one that it has made up for want of a task. */
+    bool is_listed = !self->threads_are_cpus && self->threads->len > 1;
+    if ((!is_listed || thread.id <= MADE_UP_IDS) &&
+        rtos_running_task(&self->rtos, &self->target, (unsigned)cpu, &task) &&
+        (!is_listed || task.is_idle || self->rtos.name.size))
         return tid_of(self, &task, self->rtos.priority.size ? self->rtos.policy : POLICY_UNKNOWN);
-    }
     if (!self->threads_are_cpus)
         return tid_of_listed(self, thread);
-    struct rtos_task task = {thread.id, "main", .is_idle = is_halted(self, thread)};
+    task = (struct rtos_task){thread.id, "main",
+                              .is_idle = self->tells_halted && is_halted(self, thread)};
     if (self->threads->len > 1)
         g_snprintf(task.name, sizeof task.name, "cpu %d", cpu);
     return tid_of(self, &task, POLICY_UNKNOWN);
@@ -187,20 +200,45 @@ static struct stub_thread listed(const struct stub_sampler *self, guint index)
     return g_array_index(self->threads, struct stub_thread, index);
 }
 
+/* OpenOCD 0.12 stops only one core of a Cortex-M, and has old registers for the others. */
+static bool has_stopped(struct stub_sampler *self, struct stub_thread core)
+{
+    if (self->tells_halted || self->threads->len == 1 || core.id == self->target.stopped.id)
+        return true;
+    g_autofree char *text = target_describe(&self->target, core);
+    if (!strstr(text, "state: target-not-halted") && !strstr(text, "state: undefined"))
+        return true;
+    if (!self->has_skipped_core)
+        put_plain(self, KIND_NOTICE,
+                  "the stub does not stop every core; those that run on are not sampled");
+    self->has_skipped_core = true;
+    return false;
+}
+
+static void sample_cpu(struct stub_sampler *self, struct stub_thread thread, int cpu)
+{
+    if (!stub_unwind(&self->walk, &self->target,
+                     self->threads->len > 1 ? thread : (struct stub_thread){0}, self->space))
+        return;
+    check_image(self);
+    if (!self->failed)
+        put_sample(self, tid_of_running(self, thread, cpu), cpu);
+}
+
 static void sample_machine(struct stub_sampler *self)
 {
-    struct target *target = &self->target;
-    if (!self->threads_are_cpus)
+    if (!self->threads_are_cpus) {
         list_threads(self);
-    guint cpus = self->threads_are_cpus ? MIN(self->threads->len, CPU_LIMIT) : 1;
-    for (guint cpu = 0; cpu < cpus; cpu++) {
-        struct stub_thread thread = self->threads_are_cpus ? listed(self, cpu) : target->stopped;
-        if (!stub_unwind(&self->walk, target,
-                         self->threads->len > 1 ? thread : (struct stub_thread){0}, self->space))
-            continue;
-        check_image(self);
-        if (!self->failed)
-            put_sample(self, tid_of_running(self, thread, (int)cpu), (int)cpu);
+        sample_cpu(self, self->target.stopped, 0);
+        return;
+    }
+    /* The one that stopped comes last, since OpenOCD interrupts whichever was last looked at. */
+    for (int is_last = 0; is_last <= 1; is_last++) {
+        for (guint cpu = 0; cpu < MIN(self->threads->len, CPU_LIMIT); cpu++) {
+            struct stub_thread core = listed(self, cpu);
+            if ((core.id == self->target.stopped.id) == is_last && has_stopped(self, core))
+                sample_cpu(self, core, (int)cpu);
+        }
     }
 }
 
@@ -336,6 +374,8 @@ static void look_around(struct stub_sampler *self)
     struct stub_session *session = self->session;
     struct target *target = &self->target;
     self->has_process = target->is_process && process_open(&self->process, session, target);
+    if (!target->is_process)
+        target_offer_symbols(target, session->elf);
     list_threads(self);
     put_plain(self, KIND_INFO, "source=gdb");
     put_plain(self, KIND_INFO, "events=stacks");
@@ -350,11 +390,11 @@ static void look_around(struct stub_sampler *self)
     target->is_non_stop = false;
     self->space = space_new();
     space_map_linked(self->space, session->elf, 0);
-    rtos_find(&self->rtos, session->elf);
-    /* QEMU's threads are its CPUs. */
+    /* QEMU's threads are its CPUs, and so are OpenOCD's with `-rtos hwthread`. */
     g_autofree char *text =
         self->threads->len ? target_describe(target, listed(self, 0)) : g_strdup("");
-    self->threads_are_cpus = strstr(text, "[running]") || strstr(text, "[halted ]");
+    self->tells_halted = strstr(text, "[running]") || strstr(text, "[halted ]");
+    self->threads_are_cpus = self->tells_halted || strstr(text, ", state: ");
     for (guint i = 0; !self->threads_are_cpus && self->threads->len > 1 && i < self->threads->len;
          i++)
         tid_of_listed(self, listed(self, i));
@@ -385,6 +425,8 @@ bool stub_sample(struct stub_session *session, struct error *error)
     g_autofree struct stub_sampler *self = g_new0(struct stub_sampler, 1);
     self->session = session;
     self->error = error;
+    /* Searching the debug data takes a while, and the target is halted from its first packet on. */
+    rtos_find(&self->rtos, session->elf);
     if (!target_open(&self->target, session->link, session->elf, error)) {
         target_close(&self->target);
         return false;

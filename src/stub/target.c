@@ -22,6 +22,7 @@ enum {
     DESCRIPTION_MOST = 4 << 20,
     THREADS_MOST = 1 << 16,
     DESCRIBED_MOST = 256,
+    SYMBOLS_MOST = 1024,
 };
 
 #define GREETING "qSupported:multiprocess+;xmlRegisters=i386"
@@ -189,10 +190,92 @@ void target_run_until(struct target *target, uint64_t until_ns)
     }
 }
 
+/* GDB also knows a static member of a class by its name in the source. */
+static bool find_symbol(struct module *elf, const char *name, uint64_t *address)
+{
+    g_auto(GStrv) parts = g_strsplit(name, "::", -1);
+    g_autoptr(GString) mangled = g_string_new("_ZN");
+    for (char **part = parts; *part; part++)
+        g_string_append_printf(mangled, "%zu%s", strlen(*part), *part);
+    return module_find_symbol(elf, strstr(name, "::") ? g_string_append_c(mangled, 'E')->str : name,
+                              address, NULL);
+}
+
+void target_offer_symbols(struct target *target, struct module *elf)
+{
+    const char *reply = packets_ask(&target->packets, "qSymbol::");
+    for (int i = 0; g_str_has_prefix(reply, "qSymbol:") && i < SYMBOLS_MOST; i++) {
+        char name[DESCRIBED_MOST + 1] = "";
+        uint64_t address;
+        const char *digits = reply + strlen("qSymbol:");
+        int length = 2 * (int)hex_decode(digits, (uint8_t *)name, DESCRIBED_MOST);
+        /* pyOCD takes no fewer than eight digits. */
+        if (find_symbol(elf, name, &address))
+            reply = packets_ask(&target->packets, "qSymbol:%08" PRIx64 ":%.*s", address, length,
+                                digits);
+        else
+            reply = packets_ask(&target->packets, "qSymbol::%.*s", length, digits);
+    }
+}
+
+/* Returns a text that the stub keeps, for g_free(), or NULL. */
+static char *read_object(struct target *target, const char *object, const char *name)
+{
+    const GString *reply = target->packets.reply;
+    g_autoptr(GString) text = g_string_new("");
+    do {
+        packets_ask(&target->packets, "qXfer:%s:read:%s:%zx,%zx", object, name, text->len,
+                    target->packet_size / 2);
+        if (reply->str[0] != 'm' && reply->str[0] != 'l')
+            return NULL;
+        g_string_append_len(text, reply->str + 1, (gssize)reply->len - 1);
+    } while (reply->str[0] == 'm' && reply->len > 1 && text->len < DESCRIPTION_MOST);
+    return g_string_free(g_steal_pointer(&text), false);
+}
+
+struct xml_listing {
+    GArray *threads;
+    GHashTable *names;
+};
+
+static void take_xml_thread(GMarkupParseContext *parser, const char *element, const char **names,
+                            const char **values, gpointer context, GError **error)
+{
+    const struct xml_listing *listing = context;
+    const char *id = xml_attribute(names, values, "id");
+    const char *name = xml_attribute(names, values, "name");
+    (void)parser;
+    (void)error;
+    if (strcmp(element, "thread") != 0 || !id || listing->threads->len >= THREADS_MOST)
+        return;
+    struct stub_thread thread = parse_thread(id);
+    g_array_append_val(listing->threads, thread);
+    if (name)
+        g_hash_table_insert(listing->names, g_memdup2(&thread.id, sizeof thread.id),
+                            g_strdup(name));
+}
+
+static void list_from_xml(struct target *target, GArray *threads)
+{
+    static const GMarkupParser handlers = {.start_element = take_xml_thread};
+    struct xml_listing listing = {threads, target->listed_names};
+    g_autofree char *text = read_object(target, "threads", "");
+    g_autoptr(GMarkupParseContext) parser =
+        g_markup_parse_context_new(&handlers, 0, &listing, NULL);
+    g_hash_table_remove_all(target->listed_names);
+    if (text)
+        g_markup_parse_context_parse(parser, text, -1, NULL);
+}
+
 GArray *target_threads(struct target *target)
 {
     GArray *threads = g_array_new(false, false, sizeof(struct stub_thread));
     const char *reply = packets_ask(&target->packets, "qfThreadInfo");
+    /* pyOCD has only the newer way, and others are slower at it. */
+    if (!*reply && target->lists_in_xml) {
+        list_from_xml(target, threads);
+        return threads;
+    }
     for (; *reply == 'm' && threads->len < THREADS_MOST;
          reply = packets_ask(&target->packets, "qsThreadInfo")) {
         for (; reply; reply = strchr(reply, ',')) {
@@ -205,6 +288,9 @@ GArray *target_threads(struct target *target)
 
 char *target_describe(struct target *target, struct stub_thread thread)
 {
+    const char *name = g_hash_table_lookup(target->listed_names, &thread.id);
+    if (name)
+        return g_strdup(name);
     char *text = g_malloc0(DESCRIBED_MOST + 1);
     const char *reply =
         packets_ask(&target->packets, "qThreadExtraInfo,%s", text_of(target, thread).text);
@@ -273,21 +359,9 @@ bool target_read_number(struct target *target, uint64_t address, size_t size, ui
     return true;
 }
 
-static char *read_description(void *context, const char *name)
+static char *read_description(void *target, const char *name)
 {
-    struct target *target = context;
-    const GString *reply = target->packets.reply;
-    g_autoptr(GString) text = g_string_new("");
-    if (name[strcspn(name, "$#}*:")])
-        return NULL;
-    do {
-        packets_ask(&target->packets, "qXfer:features:read:%s:%zx,%zx", name, text->len,
-                    target->packet_size / 2);
-        if (reply->str[0] != 'm' && reply->str[0] != 'l')
-            return NULL;
-        g_string_append_len(text, reply->str + 1, (gssize)reply->len - 1);
-    } while (reply->str[0] == 'm' && reply->len > 1 && text->len < DESCRIPTION_MOST);
-    return g_string_free(g_steal_pointer(&text), false);
+    return name[strcspn(name, "$#}*:")] ? NULL : read_object(target, "features", name);
 }
 
 /* Returns the stub's features. QEMU sends a stop before them, unasked; and a stub inside running
@@ -337,12 +411,14 @@ static void agree(struct target *target, const char *features)
     target->packet_size = CLAMP(packet_size, LEAST_PACKET_SIZE, MOST_PACKET_SIZE);
     target->has_pids = strstr(features, "multiprocess+");
     target->is_process = strstr(features, "QPassSignals+") || strstr(features, "qXfer:auxv:read+");
-    bool has_non_stop = target->is_process && strstr(features, "QNonStop+");
+    target->offers_non_stop = strstr(features, "QNonStop+");
+    target->lists_in_xml = strstr(features, "qXfer:threads:read+");
     /* On a serial line, acknowledgements are what repairs a damaged packet. */
     if (strstr(features, "QStartNoAckMode+") && !isatty(link_fd(packets->link)) &&
         is_ok(packets_ask(packets, "QStartNoAckMode")))
         packets->acknowledges = false;
-    target->is_non_stop = has_non_stop && is_ok(packets_ask(packets, "QNonStop:1"));
+    target->is_non_stop =
+        target->is_process && target->offers_non_stop && is_ok(packets_ask(packets, "QNonStop:1"));
     packets->has_notifications = target->is_non_stop;
     if (target->is_process)
         pass_signals(target);
@@ -353,6 +429,7 @@ bool target_open(struct target *target, struct link *link, struct module *elf, s
     struct packets *packets = &target->packets;
     *target = (struct target){.abi = module_abi(elf)};
     target->held = g_array_new(false, false, sizeof(struct stub_stop));
+    target->listed_names = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     packets_init(packets, link);
     g_autofree char *features = greet(target);
     agree(target, features);
@@ -375,7 +452,23 @@ bool target_open(struct target *target, struct link *link, struct module *elf, s
     return is_known && !packets->failed;
 }
 
-/* A machine is simply left running: OpenOCD would keep it halted after a detach. */
+/* After a plain continue, pyOCD waits for the next stop and for nothing else, even if the link is
+ * closed. In non-stop mode it goes on listening, and can be told that the session is over. */
+static bool detach_running(struct target *target)
+{
+    struct packets *packets = &target->packets;
+    if (!target->offers_non_stop || packets->failed || !target_stop(target) ||
+        !is_ok(packets_ask(packets, "QNonStop:1")))
+        return false;
+    packets->has_notifications = true;
+    if (!is_ok(packets_ask(packets, "vCont;c")))
+        return false;
+    packets_ask(packets, "D");
+    return true;
+}
+
+/* Any other machine is simply left running: after a detach, OpenOCD would keep it halted, and the
+ * stub of eCos would reset it. */
 void target_close(struct target *target)
 {
     struct packets *packets = &target->packets;
@@ -386,7 +479,7 @@ void target_close(struct target *target)
             packets_ask(packets, "D;%" PRIx64, target->stopped.pid);
         else
             packets_ask(packets, "D");
-    } else if (!target->is_running || packets->failed) {
+    } else if (!detach_running(target) && (!target->is_running || packets->failed)) {
         packets->failed = false; /* a stub that was only slow or noisy may still hear this */
         target_resume(target);
     }
@@ -396,4 +489,5 @@ void target_close(struct target *target)
     packets_settle(packets);
     packets_free(packets);
     g_array_unref(target->held);
+    g_hash_table_unref(target->listed_names);
 }

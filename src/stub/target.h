@@ -29,6 +29,9 @@ struct target {
     bool is_running;  /* in non-stop mode, all but those `held` */
     bool has_ended;   /* the program exited */
     bool has_pids;
+    bool offers_non_stop;
+    bool lists_in_xml;
+    GHashTable *listed_names; /* if it does: by thread id, from the last list */
     struct stub_thread stopped;
     unsigned signal; /* that it stopped with, and is to be given */
     GArray *held;    /* struct stub_stop, in non-stop mode */
@@ -51,6 +54,10 @@ void target_resume(struct target *target);
 
 /* Lets it run until `until_ns`, passing on the signals that it gets. */
 void target_run_until(struct target *target, uint64_t until_ns);
+
+/* Looks up the symbols that the stub asks for. OpenOCD and pyOCD know an RTOS's threads only after
+ * that. */
+void target_offer_symbols(struct target *target, struct module *elf);
 
 /* The threads that the stub lists, as struct stub_thread. */
 GArray *target_threads(struct target *target);

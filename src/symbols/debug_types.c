@@ -69,6 +69,16 @@ static bool find_in_type(struct query *query, Dwarf_Die *type, uint64_t base, in
     return false;
 }
 
+/* A type that is only declared has no size. */
+static bool measure_type(struct query *query, Dwarf_Die *type)
+{
+    Dwarf_Word size;
+    if (dwarf_aggregate_size(type, &size) != 0)
+        return false;
+    *query->layout = (struct member_layout){.size = size};
+    return true;
+}
+
 static bool find_in_scope(struct query *query, Dwarf_Die *scope, int depth)
 {
     Dwarf_Die child, type;
@@ -81,7 +91,8 @@ static bool find_in_scope(struct query *query, Dwarf_Die *scope, int depth)
         if ((tag == DW_TAG_structure_type || tag == DW_TAG_class_type || tag == DW_TAG_union_type ||
              tag == DW_TAG_typedef) &&
             g_strcmp0(dwarf_diename(&child), query->type) == 0 &&
-            dwarf_peel_type(&child, &type) == 0 && find_in_type(query, &type, 0, 0))
+            dwarf_peel_type(&child, &type) == 0 &&
+            (query->member ? find_in_type(query, &type, 0, 0) : measure_type(query, &type)))
             return true;
     }
     return false;

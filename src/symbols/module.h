@@ -67,7 +67,8 @@ struct member_layout {
     bool is_pointer;       /* tells `char *name` from `char name[16]` */
 };
 
-/* Finds a member, inherited or not, of the struct, class or typedef `type` in the debug data. */
+/* Finds a member, inherited or not, of the struct, class or typedef `type` in the debug data.
+ * A `member` of NULL stands for the whole. */
 bool module_find_member(struct module *module, const char *type, const char *member,
                         struct member_layout *layout);
 

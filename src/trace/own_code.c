@@ -8,8 +8,8 @@
 #define CALLERS_SHOWN 2
 
 /* In a static program only their names show that these are not its own: the calls of the C library
- * in which a thread waits or begins, and the run times of Go and Rust. */
-static bool is_linked_in(const char *function)
+ * in which a thread waits or begins, the run times of Go and Rust, and the kernels of firmware. */
+bool function_is_linked_in(const char *function)
 {
     /* clang-format off */
     static const char *const patterns[] = {
@@ -19,7 +19,8 @@ static bool is_linked_in(const char *function)
         "ppoll", "select", "pselect", "epoll_*wait", "read", "readv", "write", "writev", "recv",
         "recvfrom", "recvmsg", "send", "sendto", "sendmsg", "accept", "accept4", "flock", "ioctl",
         "fsync", "wait", "wait4", "waitpid", "system", "pause", "sigwait", "sigtimedwait",
-        "sigsuspend", "runtime.*", "syscall.*", "sync.*", "core::*", "alloc::*", NULL};
+        "sigsuspend", "runtime.*", "syscall.*", "sync.*", "core::*", "alloc::*",
+        "xQueue[A-Z]*", "xTaskDelay*", "vTaskDelay*", "Cyg_*::*", "cyg_*", "_tx_*", "_txe_*", NULL};
     /* clang-format on */
     for (const char *const *pattern = patterns; *pattern; pattern++)
         if (**pattern == *function && fnmatch(*pattern, function, 0) == 0)
@@ -31,7 +32,7 @@ enum code_owner frame_owner(const struct catalog *catalog, const struct frame *f
 {
     const char *path = catalog_string(catalog, frame->module);
     if (frame->flags & (FRAME_KERNEL | FRAME_CUT) || frame_is_of_system(catalog, frame) ||
-        is_linked_in(catalog_string(catalog, frame_source_name(frame))))
+        function_is_linked_in(catalog_string(catalog, frame_source_name(frame))))
         return CODE_OF_SYSTEM;
     bool is_installed = g_str_has_prefix(path, "/lib") || g_str_has_prefix(path, "/usr/lib");
     return is_installed && strstr(basename(path), ".so") ? CODE_OF_LIBRARY : CODE_OF_PROGRAM;

@@ -11,6 +11,9 @@ enum code_owner {
     CODE_OF_PROGRAM, /* the executable, or a library that lies elsewhere */
 };
 
+/* Whether its name alone shows a function to be CODE_OF_SYSTEM. */
+bool function_is_linked_in(const char *function);
+
 enum code_owner frame_owner(const struct catalog *catalog, const struct frame *frame);
 
 /* The stack without the frames inside the one that tells its user the most: the program's before a

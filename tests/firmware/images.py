@@ -1,12 +1,4 @@
-"""Builds the firmware that the tests run, and boots it in QEMU.
-
-The bare-metal example needs only arm-none-eabi-gcc. The real kernels come from your own trees:
-
-    FREERTOS=path   a FreeRTOS-Kernel checkout; its headers need libnewlib-dev
-    ECOS=path       an eCos checkout, with ecosconfig and i386-elf-gcc on PATH
-
-Run as a program, with both, this records the captures in recorded/ anew.
-"""
+"""Builds the bare-metal firmware that the tests run, and boots any in QEMU."""
 
 import contextlib
 import hashlib
@@ -23,8 +15,6 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 EXAMPLE = ROOT / "examples/firmware"
 PROBE = ROOT / "src/probe"
-FREERTOS = os.environ.get("FREERTOS")
-ECOS = os.environ.get("ECOS")
 
 CORTEX_M3 = ["arm-none-eabi-gcc", "-mcpu=cortex-m3", "-mthumb", "-Os", "-g", "-ffreestanding",
              "-ffunction-sections", "-fdata-sections", f"-I{ROOT}/include", f"-I{ROOT}/src",
@@ -65,67 +55,57 @@ def example(*flags, probe=True):
 
 def bare_metal(source, *flags):
     """A program of tests/firmware, on the example's board."""
-    port = PROBE / "ports/cortex-m"
+    port = PROBE / "ports/bare"
     return cached(Path(source).stem, (source, flags), lambda _, image: run(
         *CORTEX_M3, *WARNINGS, "-DSTINT_PROBE", f"-I{port}", *flags, HERE / source,
         EXAMPLE / "board.c", PROBE / "stint_probe.c", port / "stint_probe_port.c", *LINK,
         "-o", image))
 
 
-def freertos(*flags, probe=True):
-    tree = Path(FREERTOS)
-    cpu = tree / "portable/GCC/ARM_CM3"
-    port = PROBE / "ports/freertos"
-    return cached("freertos", (tree, flags, probe), lambda _, image: run(
-        *CORTEX_M3, "-Wall", "-fno-exceptions", *flags, *(["-DSTINT_PROBE"] if probe else []),
-        "-idirafter", "/usr/include/newlib", f"-I{HERE}/freertos", f"-I{port}",
-        f"-I{tree}/include", f"-I{cpu}", HERE / "load.cc", HERE / "freertos/kernel.c",
-        EXAMPLE / "board.c", PROBE / "stint_probe.c", port / "stint_probe_port.c",
-        *(tree / name for name in ("tasks.c", "queue.c", "list.c", "portable/MemMang/heap_4.c")),
-        cpu / "port.c", *LINK, "-o", image))
-
-
-ECOS_OPTIONS = {
-    "SERIAL": {"CYGPKG_IO_SERIAL_DEVICES": "1", "CYGPKG_IO_SERIAL_I386_PC_SERIAL1": "1",
-               "CYGNUM_IO_SERIAL_I386_PC_SERIAL1_BAUD": "115200"},
-    "TCP": {"CYGHWR_NET_DRIVER_ETH0_BOOTP": "0", "CYGHWR_NET_DRIVER_ETH0_ADDRS": "1",
-            "CYGHWR_NET_DRIVER_ETH0_ADDRS_IP": "10.0.2.15",
-            "CYGHWR_NET_DRIVER_ETH0_ADDRS_BROADCAST": "10.0.2.255",
-            "CYGHWR_NET_DRIVER_ETH0_ADDRS_GATEWAY": "10.0.2.2"},
-    "RING": {},
+QUIET = ["-audiodev", "none,id=none", "-global", "pl041.audiodev=none"]
+# By the name of the image. Any other runs on the example's board.
+MACHINES = {
+    "arm7-thumb": ["qemu-system-arm", "-M", "versatilepb", *QUIET],
+    "arm9": ["qemu-system-arm", "-M", "versatilepb", *QUIET],
+    "i386": ["qemu-system-i386", "-M", "pc", "-vga", "none"],
+    "powerpc": ["qemu-system-ppc", "-M", "ppce500"],
+    "rv32": ["qemu-system-riscv32", "-M", "virt", "-bios", "none", "-rtc", "clock=vm"],
+    "ecos-arm9": ["qemu-system-arm", "-M", "integratorcp", *QUIET],
+    "ecos-cortex-m3": ["qemu-system-arm", "-M", "lm3s6965evb"],
+    "ecos-i386": ["qemu-system-i386", "-M", "pc", "-vga", "none", "-rtc", "clock=vm", "-serial",
+                  "null"],
+    "ecos-powerpc": ["qemu-system-ppc", "-M", "ref405ep"],
 }
+CPUS = {
+    "arm7-thumb": ["arm-none-eabi-gcc", "-mcpu=arm7tdmi", "-mthumb", "-Wl,-Ttext=0x10000"],
+    "arm9": ["arm-none-eabi-gcc", "-mcpu=arm926ej-s", "-marm", "-Wl,-Ttext=0x10000"],
+    "i386": ["i686-linux-gnu-gcc", "-march=i486", "-Wl,-Ttext=0x100000"],
+    "powerpc": ["powerpc-linux-gnu-gcc", "-msoft-float", "-msdata=none", "-Wl,-Ttext=0x100000"],
+    "rv32": ["riscv64-linux-gnu-gcc", "-march=rv32imac_zicsr", "-mabi=ilp32", "-mno-relax",
+             "-mcmodel=medany", "-Wl,-Ttext=0x80000000,-Tdata=0x80100000"],
+}
+FREESTANDING = ["-g", "-ffreestanding", "-fno-pic", "-fno-stack-protector", "-static", "-nostdlib",
+                "-fno-reorder-functions",
+                "-Wl,-n,--build-id=none,--no-warn-rwx-segments", "-DSTINT_PROBE",
+                f"-I{ROOT}/include", f"-I{ROOT}/src", f"-I{PROBE}", f"-I{HERE}"]
 
 
-def ecos(link):
-    """eCos for QEMU's pc with the probe's package; `link` is SERIAL, TCP or RING."""
-    def build(folder, image):
-        run(ROOT / "tools/ecos-package", f"{ECOS}/packages", folder / "package")
-        options = {"CYG_HAL_STARTUP": "GRUB", "CYGDAT_STINT_LINK": link, **ECOS_OPTIONS[link]}
-        (folder / "options.ecm").write_text("".join(
-            f"cdl_option {name} {{ user_value {value} }};\n" for name, value in options.items()))
-        place = {"cwd": folder, "env": {
-            **os.environ, "ECOS_REPOSITORY": f"{folder}/package:{ECOS}/packages"}}
-        for step in (["new", "pc_rltk8139", "net" if link == "TCP" else "kernel"],
-                     ["add", "stint"], ["import", "options.ecm"], ["resolve"], ["tree"]):
-            run("ecosconfig", *step, **place)
-        run("make", "-s", **place)
-        run("i386-elf-gcc", "-std=gnu++11", "-O2", "-g", "-fno-exceptions", "-fno-rtti",
-            "-fno-threadsafe-statics", "-ffunction-sections", "-Iinstall/include",
-            "-Iinstall/include/cyg/stint", "-DSTINT_PROBE=1", f"-I{HERE}", HERE / "load.cc",
-            HERE / "ecos/kernel.cc", "-nostdlib", "-Linstall/lib", "-Ttarget.ld",
-            "-Wl,--gc-sections,-static,--wrap=cyg_instrument,--wrap=interrupt_end", "-o", image,
-            **place)
-    return cached("ecos", (ECOS, link), build)
+def any_cpu(cpu, *flags):
+    port = PROBE / "ports/bare"
+    return cached(cpu, flags, lambda _, image: run(
+        *CPUS[cpu], *FREESTANDING, *WARNINGS, *flags, f"-I{port}", HERE / "any_cpu.c",
+        PROBE / "stint_probe.c", port / "stint_probe_port.c", "-lgcc", "-o", image))
 
 
 def qemu(image, *options, counted=True):
     """The command that boots an image. If its time is `counted` in instructions, of 32 ns each, it
     does the same however busy the host is."""
-    machine = (["qemu-system-i386", "-M", "pc", "-vga", "none", "-rtc", "clock=vm",
-                "-serial", "null"] if image.stem == "ecos" else
-               ["qemu-system-arm", "-M", "mps2-an385"])
+    machine = MACHINES.get(image.stem, ["qemu-system-arm", "-M", "mps2-an385"])
+    # This HAL takes the CPU's clock for 250 MHz, where QEMU's has 33.
+    shift = 8 if image.stem == "ecos-powerpc" else 5
     return ["timeout", "300", *machine, "-display", "none", "-monitor", "none", "-nic", "none",
-            *(["-icount", "shift=5,sleep=off"] if counted else []), "-kernel", str(image), *options]
+            *(["-icount", f"shift={shift},sleep=off"] if counted else []), "-kernel", str(image),
+            *options]
 
 
 def over_serial(image):
@@ -134,12 +114,14 @@ def over_serial(image):
 
 
 TRIALS = ["costs", "narrow clock", "long time", "full ring", "nesting", "slow line",
-          "samples alone", "names"]
+          "samples alone", "names", "stacks on a line", "too many stacks", "big frame",
+          "systick clock", "stopping clock"]
+NO_STACKS = "-DSTINT_PROBE_STACK_WORDS=0"
 
 
-def trial(name, path):
+def trial(name, path, *flags):
     """Saves what a trial of trials.c sends, and returns its image."""
-    image = bare_metal("trials.c")
+    image = bare_metal("trials.c", *flags)
     run(*qemu(image, "-no-reboot", "-serial", f"file:{path}", "-device",
               f"loader,addr=0x20200000,data={TRIALS.index(name)},data-len=4"))
     return image
@@ -169,6 +151,7 @@ def footprint(image):
 def listening(path):
     """A Unix socket for QEMU to inherit, so that it can be called before QEMU is up."""
     with socket.socket(socket.AF_UNIX) as server:
+        Path(path).unlink(missing_ok=True)
         server.bind(path)
         server.listen()
         yield server.fileno()
@@ -192,7 +175,7 @@ def with_stub(image, *options, counted=True):
                  "-chardev", f"socket,id=monitor,fd={monitor},server=on,wait=off",
                  "-gdb", "chardev:stub", "-mon", "monitor,mode=control", *options, counted=counted),
             pass_fds=[stub, monitor], stderr=subprocess.DEVNULL):
-        assert is_running()
+        assert is_running() != ("-S" in options)
         yield "./stub"
 
 
@@ -217,8 +200,3 @@ def address_of(image, name):
 def instructions(ticks):
     """A counter of the trial "costs", as instructions for each of its 200 events."""
     return ticks * 40 / 32 / 200
-
-
-if __name__ == "__main__":
-    (HERE / "recorded/freertos.probe").write_bytes(capture(freertos(), 48_000))
-    (HERE / "recorded/ecos.probe").write_bytes(capture(ecos("SERIAL"), 32_000))

@@ -1,6 +1,7 @@
 // The load for real kernels. Every 20 ms three tasks share 10 ms of work 70/20/10. Each second,
 // `alarm` waits for a lock that `logger` holds while `indexer` computes: first for one without
-// priority inheritance, which is an inversion, and half a second later for one with.
+// priority inheritance, which is an inversion, and half a second later for one with. Twice a
+// second, remember() leaks 40 bytes.
 #include "load.h"
 #include "stint.h"
 
@@ -90,9 +91,16 @@ static void raise_alarm(uint32_t round)
     kernel_unlock(round % 2);
 }
 
+APART void remember()
+{
+    result = (uintptr_t)kernel_allocate(40);
+}
+
 static void keep_house(uint32_t round)
 {
-    kernel_count_switches();
+    kernel_count();
+    kernel_free(kernel_allocate(100));
+    remember();
     kernel_run_briefly(round % 2 ? "odd job" : "even job", 7, [] { SPIN(1); });
 }
 

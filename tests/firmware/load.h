@@ -18,8 +18,14 @@ void kernel_sleep_until(uint32_t time_ms);
 /* A lock without priority inheritance, and one with. */
 void kernel_lock(int inherits);
 void kernel_unlock(int inherits);
-/* Sends the kernel's own count of switches as the counter "switches". */
-void kernel_count_switches(void);
+/* Sends the kernel's own count of switches as the counter "switches", and its own measure of the
+ * first task's stack as "stack". */
+void kernel_count(void);
+void *kernel_allocate(unsigned size);
+void kernel_free(void *block);
+
+/* After a call, so that it is not made a jump, and its caller can be told. */
+#define STAY_ON_STACK() __asm__ volatile("")
 
 /* Rounds of the load's loop that take about a millisecond. */
 extern const uint32_t kernel_rounds_per_ms;

@@ -10,6 +10,8 @@ runs, and stops in filter_block() or, every fourth time, in update_pid(). Its ha
     freezes   answers nothing from the 50th stop on
     garbles   does without acknowledgements, and damages the registers of the 50th stop
     mute      never answers
+    cores     lists two cores, and stops both, like OpenOCD with -rtos hwthread
+    pyocd     lists threads only in XML, once it has a symbol, and stays deaf after a plain continue
 """
 
 import os
@@ -22,18 +24,25 @@ elf, habit = sys.argv[1:]
 subprocess.run(["arm-none-eabi-objcopy", "-Obinary", "-j.vectors", "-j.text", elf, f"{habit}.bin"],
                check=True)
 memory = Path(f"{habit}.bin").read_bytes()
+subprocess.run(["arm-none-eabi-objcopy", "-Obinary", "-j.ramcode", "-j.data", elf, f"{habit}.bin"],
+               check=True)
+variables = Path(f"{habit}.bin").read_bytes() if habit == "cores" else b""
 symbols = {name: int(address, 16) for address, name in re.findall(
     r"(\w+) t (\w+)", subprocess.check_output(["arm-none-eabi-nm", elf], text=True))}
 THREADS = {"a0001000": ("audio", "filter_block"), "a0002000": ("control", "update_pid"),
            "a0003000": ("asleep", None)}
+if habit == "cores":
+    THREADS = {"1": ("chip.cpu0", "filter_block"), "2": ("chip.cpu1", "update_pid")}
+RAM = 0x20000000
 stops = packets = 0
+heard = set()
 running = habit == "deaf"
 acknowledges = True
 last = b""
 
 
 def current():
-    return "a0002000" if stops % 4 == 3 else "a0001000"
+    return list(THREADS)[stops % 4 == 3]
 
 
 def send(text, is_garbled=False):
@@ -44,6 +53,21 @@ def send(text, is_garbled=False):
     os.write(1, b"100% busy\n" + last.replace(b"$", b"$!") if damaged else last)
 
 
+def answer_as_pyocd(request):
+    if request.startswith("qSupported"):
+        return "qXfer:threads:read+;QNonStop+;PacketSize=800"
+    if request == "qSymbol::":
+        return "qSymbol:" + b"update_pid".hex()
+    if request.startswith("qXfer:threads:read::0,"):
+        has_symbol = f"qSymbol:{symbols['update_pid']:08x}:{b'update_pid'.hex()}" in heard
+        return 'l<?xml version="1.0"?><!DOCTYPE feature SYSTEM "threads.dtd"><threads>' + "".join(
+            f'<thread id="{key}" name="{name}">Ready; Priority 1</thread>'
+            for key, (name, _) in THREADS.items() if has_symbol) + "</threads>"
+    if request.startswith("qSymbol") or request in ("QNonStop:1", "vCont;c", "D"):
+        return "OK"
+    return "" if request[0] == "q" else answer(request)
+
+
 def answer(request):
     if request.startswith("qSupported"):
         return "PacketSize=200" + (";QStartNoAckMode+" if habit == "garbles" else "")
@@ -52,13 +76,14 @@ def answer(request):
     if request in ("qfThreadInfo", "qsThreadInfo"):
         return "m" + ",".join(THREADS) if request[1] == "f" else "l"
     if request.startswith("qThreadExtraInfo,"):
-        return f"Name: {THREADS[request[17:]][0]}, State: Running".encode().hex()
+        state = "state: debug-request" if habit == "cores" else "State: Running"
+        return f"Name: {THREADS[request[17:]][0]}, {state}".encode().hex()
     if request == "g":
         registers = [0] * 13 + [0x20001000, 0, symbols[THREADS[current()][1]]]
         return "".join(value.to_bytes(4, "little").hex() for value in registers)
     if request[0] == "m":
         start, size = (int(number, 16) for number in request[1:].split(","))
-        return memory[start:start + size].hex() or "E01"
+        return (variables[start - RAM:] if start >= RAM else memory[start:])[:size].hex() or "E01"
     return "OK" if request[0] == "H" or request == "QStartNoAckMode" else ""
 
 
@@ -86,9 +111,12 @@ while more := os.read(0, 4096):
                 os.write(1, b"+")
             acknowledges &= item[1] != b"QStartNoAckMode"
             running = item[1] == b"c"
+            heard.add(item[1].decode())
             if not running:
-                send(answer(item[1].decode()),
+                send((answer_as_pyocd if habit == "pyocd" else answer)(item[1].decode()),
                      is_garbled=habit == "garbles" and stops == 50 and item[1] == b"g")
             elif acknowledges:  # else stint need not wait, and may have hung up
                 send("O" + b"console\n".hex())
-Path(f"{habit}.left").write_text("running" if running else "halted")
+Path(f"{habit}.left").write_text(
+    ("running" if running or {"QNonStop:1", "vCont;c"} < heard else "halted")
+    + (", detached" if "D" in heard else ""))

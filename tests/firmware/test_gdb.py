@@ -14,6 +14,10 @@ import pytest
 from firmware import images
 from support import STINT, events, named, program, refusal, stint, stint_json, wait_until
 
+# Of lookalike.c.
+LOADS = ["filter_block", "update_pid", "rest"]
+TASKS = {("audio", "filter_block"), ("control", "update_pid"), ("idle", "rest")}
+
 
 @pytest.fixture(scope="module")
 def elf():
@@ -53,6 +57,13 @@ def record_until(samples, *arguments):
 
 def stacks():
     return [tuple(event["stack"]) for event in events("trace.stint", "SAMPLE")]
+
+
+def samples():
+    """The CPU, the thread's name and the function of each."""
+    names = {event["tid"]: event["data"] for event in events("trace.stint", "THREAD")}
+    return [(event["cpu"], names.get(event["tid"], "idle"), event["stack"][-1])
+            for event in events("trace.stint", "SAMPLE")]
 
 
 @contextlib.contextmanager
@@ -116,6 +127,29 @@ def test_qemu_gives_whole_stacks_and_is_left_running(elf):
     for leaf in ("filter_block", "update_pid"):
         assert {stack for stack in stacks() if stack[-1] == leaf} == {
             ("Reset_Handler", "main", "run_frame", leaf)}
+
+
+@pytest.mark.parametrize("flags, priority", [
+    ([], 2), (["-DZEPHYR"], -2), (["-DZEPHYR", "-DNAMELESS"], -2)],
+    ids=["threadx", "zephyr", "zephyr without names"])
+def test_tasks_are_known_from_the_elfs_types(flags, priority):
+    image = images.bare_metal("lookalike.c", *flags)
+    with images.with_stub(image) as address:
+        record_until(100, "--gdb", address, "--elf", image)
+    assert {sample[1:] for sample in samples() if sample[2] in LOADS} == TASKS
+    assert named(stint_json("report")["threads"], "audio")["prio"] == priority
+
+
+def test_each_of_several_cores_has_its_own_task():
+    image = images.bare_metal("lookalike.c", "-DZEPHYR")
+    record_until(20, "--gdb", mock(image, "cores"), "--elf", image)
+    assert {sample[:2] for sample in samples()} == {(0, "audio"), (1, "radio")}
+
+
+def test_pyocd_is_asked_for_threads_in_its_way_and_left_listening(elf):
+    record_until(20, "--gdb", mock(elf, "pyocd"), "--elf", elf)
+    assert {sample[1:] for sample in samples()} == TASKS - {("idle", "rest")}
+    assert Path("pyocd.left").read_text() == "running, detached"
 
 
 @pytest.mark.parametrize("is_halted", [True, False], ids=["halted", "running"])

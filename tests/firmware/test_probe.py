@@ -36,9 +36,9 @@ def record(data, elf, *options, status=0):
     return stint("record", "--probe", "capture", "--elf", elf, *options, status=status)
 
 
-def tried(name):
+def tried(name, *flags):
     """Records a trial, and gives its counters."""
-    elf = images.trial(name, "capture")
+    elf = images.trial(name, "capture", *flags)
     stint("record", "--probe", "capture", "--elf", elf)
     counters = {}
     for event in events("trace.stint", "COUNTER"):
@@ -87,8 +87,26 @@ def test_the_example_reads_70_20_10_by_task_and_function(elf):
         assert abs(threads[name]["switches"] - report["duration_ns"] / 1e7) <= 1
 
 
-def test_a_caller_is_given_only_where_the_link_register_holds_it(elf, sent):
+@pytest.mark.parametrize("flags", [[], ["-O0"], ["-O2", "-mcpu=cortex-m0"],
+                                   ["-fno-omit-frame-pointer", "-g0"]], ids=str)
+def test_stacks_reach_the_entry(flags):
+    elf = images.example(*flags)
+    record(images.capture(elf, 8000), elf)
+    assert stint_json("report")["cut_percent"] < 5
+    stacks = {tuple(event["stack"]) for event in events("trace.stint", "SAMPLE")}
+    for leaf in ("filter_block", "draw_digits"):
+        assert {stack for stack in stacks if stack[-1] == leaf} == {
+            ("Reset_Handler", "main", "run_frame", leaf)}
+
+
+def test_the_example_fits_115200_baud(elf, sent):
     record(sent, elf)
+    assert len(sent) / stint_json("report")["duration_ns"] * 1e9 < 11520
+
+
+def test_without_stacks_a_caller_is_given_only_where_the_link_register_holds_it():
+    elf = images.example(images.NO_STACKS)
+    record(images.capture(elf, 8000), elf)
     stacks = {tuple(event["stack"]) for event in events("trace.stint", "SAMPLE")}
     assert {stack for stack in stacks if stack[-1] == "filter_block"} == {
         ("[cut]", "run_frame", "filter_block")}
@@ -97,12 +115,14 @@ def test_a_caller_is_given_only_where_the_link_register_holds_it(elf, sent):
 
 def test_spans_counters_and_interrupts_have_names_and_times(elf, sent):
     record(sent, elf)
-    begin, end = events("trace.stint", "SPAN_BEGIN", "SPAN_END")[:2]
+    begin, end = events("trace.stint", "SPAN_BEGIN", "SPAN_END")[2:4]
     assert (begin["data"], begin["deadline_ns"]) == ("filter", 8_000_000)
     assert 4.0e6 < end["time_ns"] - begin["time_ns"] < 4.1e6
     assert [event["value"] for event in events("trace.stint", "COUNTER")[:3]] == [0, 5, 10]
     ticks = [event["time_ns"] for event in events("trace.stint", "IRQ_ENTER")]
-    assert all(abs(b - a - 10_000_000) < 10_000 for a, b in zip(ticks, ticks[1:]))
+    # A sample holds a tick off while it looks at the stack.
+    delays = sorted(time_ns - number * 10_000_000 for number, time_ns in enumerate(ticks))
+    assert delays[len(delays) * 9 // 10] - delays[0] < 1000 and delays[-1] - delays[0] < 120_000
     assert "SysTick_Handler" in stint("report").stdout
 
 
@@ -148,7 +168,7 @@ def flip(chunk):
 
 @pytest.mark.parametrize("damage", [flip, lambda chunk: chunk[:30] + chunk[31:], lambda _: b""],
                          ids=["flipped", "dropped", "missing"])
-def test_damage_costs_only_its_chunk(elf, sent, damage):
+def test_damage_costs_only_its_chunk_and_a_second_of_outer_frames(elf, sent, damage):
     parts = list(chunks(sent))
     record(sent, elf)
     whole = events("trace.stint", "SAMPLE")
@@ -158,9 +178,13 @@ def test_damage_costs_only_its_chunk(elf, sent, damage):
         assert f"skipped {len(damage(parts[victim]))} damaged" in done.stderr
     [loss] = events("trace.stint", "LOSS")
     assert 20 < loss["count"] < 200 and loss["gap_ns"] < 60e6
-    assert events("trace.stint", "SAMPLE") == [
-        event for event in whole
-        if not loss["time_ns"] - loss["gap_ns"] < event["time_ns"] < loss["time_ns"]]
+    kept = [event for event in whole
+            if not loss["time_ns"] - loss["gap_ns"] < event["time_ns"] < loss["time_ns"]]
+    # Until the probe next starts its stacks afresh, they may be cut, but never wrong.
+    for seen, true in zip(events("trace.stint", "SAMPLE"), kept, strict=True):
+        if 0 <= seen["time_ns"] - loss["time_ns"] < 1.1e9 and seen["stack"][0] == "[cut]":
+            true = {**true, "stack": ["[cut]", *true["stack"][1 - len(seen["stack"]):]]}
+        assert seen == true
     report = stint_json("report")
     assert not report["exact"] and named(report["threads"], "unknown")["run_ns"] == loss["gap_ns"]
 
@@ -180,10 +204,14 @@ def test_foreign_bytes_between_chunks_cost_nothing(elf, sent):
 
 
 def test_a_reset_is_a_marked_gap_and_time_goes_on(elf, sent):
+    parts_ns = 0
+    for part in (sent[:10_000], sent):
+        record(part, elf)
+        parts_ns += stint_json("report")["duration_ns"]
     done = record(sent[:10_000] + sent, elf)
     assert "reset" in done.stderr
     report = stint_json("report")
-    assert len(events("trace.stint", "LOSS")) == 1 and report["duration_ns"] > 3.3e9
+    assert len(events("trace.stint", "LOSS")) == 1 and abs(report["duration_ns"] - parts_ns) < 1e6
     assert [thread["name"] for thread in report["threads"]].count("audio") == 2
 
 
@@ -208,8 +236,9 @@ def test_a_full_ring_counts_what_it_loses():
     assert unknown["run_ns"] == sum(loss["gap_ns"] for loss in losses)
 
 
-def test_nested_interrupts_lose_and_disorder_nothing():
-    counters = tried("nesting")
+@pytest.mark.parametrize("flags", [[], [images.NO_STACKS]], ids=str)
+def test_nested_interrupts_lose_and_disorder_nothing(flags):
+    counters = tried("nesting", *flags)
     assert events("trace.stint", "LOSS") == []
     assert counters["loop"] == list(range(3000))
     assert counters["tick"] == list(range(1, counters["ticks"][0] + 1))
@@ -228,6 +257,47 @@ def test_115200_baud_carries_samples_and_switches_and_sheds_interrupts():
     assert [len(events("trace.stint", "IRQ_ENTER")) + shed] == counters["ticks"]
 
 
+def changing_stacks(trial):
+    """The share of whole stacks, after checking that nothing else is missing."""
+    counters = tried(trial)
+    stacks = [event["stack"] for event in events("trace.stint", "SAMPLE")]
+    assert [len(stacks)] == counters["samples"] and events("trace.stint", "LOSS") == []
+    assert len(events("trace.stint", "SWITCH")) > 1450
+    for stack in stacks:
+        # SysTick's handler ends with a jump into the probe.
+        assert re.match(r"\[cut\]|start_task|Reset_Handler|SysTick|stint_probe_", stack[0])
+    return sum("[cut]" not in stack for stack in stacks) / len(stacks), stacks
+
+
+def test_115200_baud_carries_200_whole_stacks_and_500_switches_a_second():
+    whole, stacks = changing_stacks("stacks on a line")
+    assert whole > 0.99 and len(stacks) > 570 and len(set(map(tuple, stacks))) > 15
+    assert os.path.getsize("capture") / 3 < 11520
+
+
+def test_stacks_are_shed_before_samples_and_switches():
+    assert 0.05 < changing_stacks("too many stacks")[0] < 0.95
+    assert "cut stacks to keep the switches" in str(stint_json("report")["notices"])
+
+
+def test_a_stack_deeper_than_the_table_is_cut_and_says_why():
+    tried("big frame")
+    stacks = [event["stack"] for event in events("trace.stint", "SAMPLE")]
+    assert len(stacks) > 30 and {tuple(stack[:3]) for stack in stacks} == {
+        ("[cut]", "wait_in_big_frame", "wait_us")}
+    assert "STINT_PROBE_STACK_WORDS" in str(stint_json("report")["notices"])
+
+
+def test_the_systick_clock_keeps_to_a_free_running_timer():
+    counters = tried("systick clock")
+    assert counters["ticks"][0] > 400 and counters["worst"][0] < 25  # a microsecond
+
+
+def test_a_clock_that_stops_is_noticed():
+    tried("stopping clock")
+    assert "stops while the CPU sleeps" in str(stint_json("report")["notices"])
+
+
 def test_awkward_names_and_a_reused_address():
     tried("names")
     names = [thread["name"] for thread in stint_json("report")["threads"]]
@@ -242,9 +312,20 @@ def test_an_event_costs_at_most_100_instructions():
         assert 20 < images.instructions(counters[event][0]) <= 100
 
 
-def test_the_probe_fits_2_kb_of_code_and_128_bytes_of_ram(elf):
-    sizes = images.footprint(elf)
-    assert 1000 < sizes["code"] <= 2048 and 100 < sizes["ram"] <= 128
+def test_without_stacks_the_probe_fits_1801_bytes_of_code_and_128_of_ram():
+    sizes = images.footprint(images.example(images.NO_STACKS, "-DCLOCK=board_clock"))
+    assert 1000 < sizes["code"] <= 1801 and 100 < sizes["ram"] <= 128
+
+
+def test_with_everything_the_probe_fits_4_kb_of_code():
+    elf = images.example("-DSTINT_PROBE_RTT=4096", "-Wl,--no-gc-sections")
+    assert 3000 < images.footprint(elf)["code"] <= 4096
+
+
+def test_the_folder_of_the_first_release_still_builds():
+    images.run("make", "-C", images.EXAMPLE, f"OUT={Path.cwd()}",
+               f"PORT={images.PROBE}/ports/cortex-m")
+    assert images.footprint("example.elf") == images.footprint(images.example())
 
 
 def test_a_sample_takes_at_most_7_bytes_with_framing():

@@ -1,6 +1,7 @@
 #include "resolve/probe/notes.h"
 
 #include "base/clock.h"
+#include "resolve/probe/stacks.h"
 #include "resolve/spaces.h"
 
 #include <elf.h>
@@ -22,12 +23,14 @@ struct probe_task {
     bool is_asleep, has_exited;
     bool is_waiting;
     struct event wait_end; /* while it is waiting */
+    uint64_t blocked_at;   /* and the id of that wait's stack, or 0 */
     unsigned open_spans;
     GArray *open_calls; /* uint32_t: their functions */
 };
 
 struct lock {
     int32_t taker_tid;   /* who took it last, or 0 if it has been released since */
+    uint64_t taken_at;   /* a return address, or 0 */
     bool serves_as_lock; /* its last release was by its taker: not so for a signal */
 };
 
@@ -35,11 +38,12 @@ struct expansion {
     struct stage *stage;
     const struct probe_settings *settings;
     struct module *firmware; /* or NULL */
-    struct address_space *space;
-    struct raw_stacks stacks;
+    struct probe_stacks stacks;
+    struct raw_stacks stack_ids;
     struct idmap tasks, locks; /* by address */
     struct probe_task idle, unknown, *running;
     int32_t last_tid;
+    int32_t no_task_tid; /* 0 until the heap is used outside every task */
     uint64_t now_ns;
     uint32_t open_irqs[IRQS_OPEN_MOST];
     unsigned irq_depth;
@@ -47,6 +51,7 @@ struct expansion {
     char name[NAME_SIZE];
     unsigned name_pieces;
     uint32_t high_half;
+    uint32_t probe_pc; /* of a NOTE_HERE, or 0 */
 };
 
 static struct event event_now(const struct expansion *self, enum kind kind,
@@ -203,6 +208,11 @@ static void take_switch(struct expansion *self, const struct unpacked_note *note
     event.as.sched_switch.prev_prio = prio_of(self, note->b >> 1);
     event.as.sched_switch.next_prio = prio_of(self, note->small);
     pass(self, &event);
+    if (left->is_waiting && left->is_asleep && left->blocked_at) {
+        event = event_now(self, KIND_BLOCKED_AT, left);
+        event.as.blocked_at.stack = left->blocked_at;
+        pass(self, &event);
+    }
     self->running = next;
     next->is_asleep = false;
     end_wait(self, next);
@@ -252,6 +262,33 @@ static struct lock *lock_at(struct expansion *self, uint32_t address, const char
     return lock;
 }
 
+/* The id of a RAW_STACK for `event`, or 0 if there are no frames. */
+static uint64_t stack_id(struct expansion *self, struct probe_stack stack,
+                         const struct event *event)
+{
+    struct event sample = event_make(KIND_SAMPLE, event->time_ns, event->cpu, event->tid);
+    if (stack.result.count)
+        raw_stacks_name(&self->stack_ids, stack.frames, stack.result, &sample,
+                        (struct event_sink){self, pass_copy});
+    if (stack.result.end == UNWIND_COMPLETE)
+        return sample.as.sample.stack;
+    if (self->stacks.end == NOTE_STACK_SHED)
+        resolver_notice(self->stage->resolver,
+                        "the probe cut stacks to keep the switches: give it a larger buffer, a "
+                        "faster link or fewer samples, or its sender a higher priority");
+    else if (self->stacks.end == NOTE_STACK_TOO_DEEP && stack.result.end == UNWIND_NO_MEMORY)
+        resolver_notice(self->stage->resolver,
+                        "the probe cut stacks that are deeper than STINT_PROBE_STACK_WORDS");
+    return sample.as.sample.stack;
+}
+
+/* Where the note was made, if the probe has said. */
+static struct probe_stack stack_of_note(struct expansion *self)
+{
+    return self->probe_pc ? probe_stacks_of_call(&self->stacks, self->probe_pc)
+                          : (struct probe_stack){0};
+}
+
 static void take_wait(struct expansion *self, const struct unpacked_note *note, const char *name)
 {
     struct probe_task *task = self->running;
@@ -265,7 +302,13 @@ static void take_wait(struct expansion *self, const struct unpacked_note *note, 
     event.as.wait_begin.holder_tid = MAX(task_at(self, note->b)->tid, 0);
     if (note->small == NOTE_SEMAPHORE && lock->serves_as_lock && lock->taker_tid != task->tid)
         event.as.wait_begin.holder_tid = lock->taker_tid;
+    if (event.as.wait_begin.holder_tid == lock->taker_tid)
+        event.as.wait_begin.holder_site = lock->taken_at;
+    if (event.as.wait_begin.holder_tid && !event.as.wait_begin.holder_site)
+        event.as.wait_begin.holder_site = probe_stacks_own_site(&self->stacks, self->high_half);
+    event.as.wait_begin.stack = stack_id(self, stack_of_note(self), &event);
     event.as.wait_begin.flags = note->small == NOTE_INHERITING_MUTEX ? LOCK_INHERITS : 0;
+    task->blocked_at = event.as.wait_begin.stack;
     pass(self, &event);
     task->is_waiting = true;
     task->wait_end = event_now(self, KIND_WAIT_END, task);
@@ -279,6 +322,7 @@ static void take_hold(struct expansion *self, const struct unpacked_note *note)
     struct event event =
         event_now(self, acquires ? KIND_LOCK_ACQUIRE : KIND_LOCK_RELEASE, self->running);
     event.as.lock_acquire.lock = note->a;
+    lock->taken_at = event.as.lock_acquire.site = probe_stack_call_site(stack_of_note(self));
     if (acquires && note->small == NOTE_INHERITING_MUTEX)
         event.as.lock_acquire.flags = LOCK_INHERITS;
     /* FreeRTOS makes a mutex by releasing it. */
@@ -292,26 +336,55 @@ static void take_hold(struct expansion *self, const struct unpacked_note *note)
     lock->taker_tid = acquires ? tid : 0;
 }
 
-/* The link register is the caller only where the function has not yet put it to other use. The
- * unwinder knows where that is: elsewhere it asks for the stack, of which there is none. */
 static void take_sample(struct expansion *self, const struct unpacked_note *note)
 {
-    struct unwound_frame frames[2] = {{.pc = note->a}};
-    struct unwind_result result = {1, UNWIND_NO_MEMORY};
-    struct abi abi = self->firmware ? module_abi(self->firmware) : (struct abi){0};
-    if (note->b && abi_can_unwind(abi)) {
-        static const struct target_memory no_memory;
-        struct registers registers = {0};
-        int link = MAX(abi_register_named(abi, "lr"), abi_register_named(abi, "ra"));
-        registers_set(&registers, REGISTER_PC, note->a);
-        registers_set(&registers, (unsigned)abi_stack_pointer(abi), 0x10000);
-        if (link >= 0)
-            registers_set(&registers, (unsigned)link, note->b);
-        result.count = unwind(abi, self->space, &registers, &no_memory, frames, 2).count;
-    }
     struct event event = event_now(self, KIND_SAMPLE, self->running);
     event.as.sample.weight = NS_PER_S / MAX(self->settings->sample_hz, 1);
-    raw_stacks_name(&self->stacks, frames, result, &event, (struct event_sink){self, pass_copy});
+    event.as.sample.stack =
+        stack_id(self, probe_stacks_of_sample(&self->stacks, note->a, note->b), &event);
+    pass(self, &event);
+}
+
+/* A heap belongs to a process, and idle has none. Yet firmware allocates before its first task
+ * runs, and FreeRTOS frees a deleted task in idle. */
+static int32_t tid_for_heap(struct expansion *self)
+{
+    if (is_real(self->running))
+        return self->running->tid;
+    if (!self->no_task_tid) {
+        struct probe_task stand_in = {.tid = self->no_task_tid = ++self->last_tid};
+        describe(self, &stand_in, "no task", PRIO_UNKNOWN);
+    }
+    return self->no_task_tid;
+}
+
+static void take_heap(struct expansion *self, const struct unpacked_note *note)
+{
+    bool allocates = note->type == NOTE_ALLOC;
+    struct event event =
+        event_make(allocates ? KIND_ALLOC : KIND_FREE, self->now_ns, 0, tid_for_heap(self));
+    uint64_t stack = stack_id(self, stack_of_note(self), &event);
+    if (allocates) {
+        event.as.alloc.address = note->a;
+        event.as.alloc.size = note->b;
+        event.as.alloc.stack = stack;
+    } else {
+        event.as.free.address = note->a;
+        event.as.free.stack = stack;
+    }
+    pass(self, &event);
+}
+
+/* The task may have ended while its stack was being measured. */
+static void take_stack_use(struct expansion *self, const struct unpacked_note *note)
+{
+    const struct probe_task *task =
+        note->a == self->settings->idle_task ? &self->idle : idmap_get(&self->tasks, note->a);
+    if (!task || !self->high_half || note->b > self->high_half)
+        return;
+    struct event event = event_now(self, KIND_STACK_USE, task);
+    event.as.stack_use.used = note->b;
+    event.as.stack_use.size = self->high_half;
     pass(self, &event);
 }
 
@@ -422,6 +495,22 @@ void expansion_take(struct expansion *self, uint64_t time_ns, const struct unpac
     case NOTE_WIDE:
         self->high_half = note->a;
         return;
+    case NOTE_HERE:
+        self->probe_pc = note->a;
+        return;
+    case NOTE_STACK:
+    case NOTE_STACK_TABLE:
+    case NOTE_STACK_CODE:
+    case NOTE_STACK_DATA:
+        probe_stacks_take(&self->stacks, note);
+        break;
+    case NOTE_STACK_USE:
+        take_stack_use(self, note);
+        break;
+    case NOTE_ALLOC:
+    case NOTE_FREE:
+        take_heap(self, note);
+        break;
     case NOTE_IRQ_ENTER:
         begin_irq(self, note->a);
         break;
@@ -468,7 +557,7 @@ void expansion_take(struct expansion *self, uint64_t time_ns, const struct unpac
         take_annotation(self, note);
         break;
     }
-    self->name_pieces = self->high_half = 0;
+    self->name_pieces = self->high_half = self->probe_pc = 0;
 }
 
 static void drop_what_is_open(struct probe_task *task)
@@ -488,9 +577,10 @@ void expansion_resume(struct expansion *self, uint64_t time_ns, uint32_t address
     drop_what_is_open(&self->unknown);
     struct lock *lock;
     IDMAP_EACH (&self->locks, lock)
-        lock->taker_tid = 0;
+        *lock = (struct lock){.serves_as_lock = lock->serves_as_lock};
     self->now_ns = time_ns;
-    self->irq_depth = self->name_pieces = self->high_half = 0;
+    self->irq_depth = self->name_pieces = self->high_half = self->probe_pc = 0;
+    probe_stacks_forget(&self->stacks);
     self->running = task_at(self, address);
     struct event event = event_now(self, KIND_THREAD_STATE, self->running);
     event.as.thread_state.state = STATE_RUNNING;
@@ -517,9 +607,7 @@ struct expansion *expansion_new(struct stage *stage, const struct probe_settings
     self->stage = stage;
     self->settings = settings;
     self->firmware = spaces_firmware(spaces_of(stage->resolver));
-    self->space = space_new();
-    if (self->firmware)
-        space_map_linked(self->space, self->firmware, 0);
+    probe_stacks_init(&self->stacks, self->firmware);
     self->idle.tid = TID_IDLE;
     self->unknown.tid = TID_UNKNOWN;
     self->running = &self->unknown;
@@ -533,7 +621,7 @@ void expansion_free(struct expansion *self)
     drop_what_is_open(&self->unknown);
     idmap_free(&self->tasks, free_task);
     idmap_free(&self->locks, g_free);
-    raw_stacks_free(&self->stacks);
-    space_free(self->space);
+    raw_stacks_free(&self->stack_ids);
+    probe_stacks_free(&self->stacks);
     g_free(self);
 }

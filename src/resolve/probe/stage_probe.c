@@ -14,6 +14,11 @@ enum {
     EARLY_BATCHES_MOST = 1 << 16
 };
 
+/* Enough to judge their rate by. */
+enum {
+    STEADY_SAMPLES = 500
+};
+
 struct probe_stage {
     struct stage stage;
     struct probe_settings settings;
@@ -23,7 +28,9 @@ struct probe_stage {
     bool is_broken; /* the last batch could not be read to its end */
     uint32_t expected, shed_irqs, shed_samples;
     uint64_t ticks, now_ns;
-    uint64_t start_ns; /* of the probe's clock: not 0 after a reset */
+    uint64_t start_ns;  /* of the probe's clock: not 0 after a reset */
+    uint64_t unseen_ns; /* before the first batch, and in gaps */
+    uint64_t samples;
 };
 
 static uint64_t time_of(const struct probe_stage *self, uint64_t ticks)
@@ -67,8 +74,7 @@ static bool unpack(struct note_packer *packer, struct cursor *cursor, struct unp
     *note = (struct unpacked_note){head & NOTE_TYPE_MASK};
     packer->ticks += (uint32_t)cursor_uleb(cursor);
     if (note->type >= NOTE_FIRST_WITH_DATA)
-        note->a =
-            get_address(cursor, note->type < NOTE_FIRST_WITH_CODE ? &packer->data : &packer->code);
+        note->a = get_address(cursor, NOTE_HAS_DATA(note->type) ? &packer->data : &packer->code);
     else if (note->type >= NOTE_FIRST_WITH_NUMBER)
         note->a = (uint32_t)cursor_uleb(cursor);
     note->b = head & NOTE_HAS_B ? (uint32_t)cursor_uleb(cursor) : 0;
@@ -96,6 +102,7 @@ static void join(struct probe_stage *self, const struct event *batch)
         pass_loss(self, EVENTS_ALL, was_reset ? 0 : missing, before_ns);
     else
         return;
+    self->unseen_ns += self->now_ns - before_ns;
     if (was_reset || !self->has_begun) {
         bool is_whole = batch->as.probe_batch.first == 0;
         self->shed_irqs = is_whole ? 0 : (uint32_t)batch->as.probe_batch.shed_irqs;
@@ -131,6 +138,7 @@ static void take_batch(struct probe_stage *self, const struct event *batch)
     self->ticks = probe_batch_ticks(batch);
     for (struct unpacked_note note; cursor_left(&cursor) && unpack(&packer, &cursor, &note);) {
         self->expected++;
+        self->samples += note.type == NOTE_SAMPLE;
         self->ticks += packer.ticks - (uint32_t)self->ticks;
         self->now_ns = MAX(self->now_ns, time_of(self, self->ticks));
         expansion_take(self->expansion, self->now_ns, &note);
@@ -195,11 +203,24 @@ static void push(struct stage *stage, struct event *event)
         stage_pass(stage, event); /* in a probe's stream, join() says more exactly what is lost */
 }
 
+/* The sampler has a timer of its own, so it shows a clock that stands still at times. */
+static void check_clock(const struct probe_stage *self)
+{
+    double hz = (double)self->samples * NS_PER_S / (double)MAX(self->now_ns - self->unseen_ns, 1);
+    if (self->samples >= STEADY_SAMPLES && self->settings.sample_hz &&
+        hz > 1.25 * self->settings.sample_hz)
+        resolver_notice(self->stage.resolver,
+                        "by the probe's clock, %.0f samples came a second and not %u: the clock "
+                        "stops while the CPU sleeps, or clock_hz or sample_hz is wrong",
+                        hz, self->settings.sample_hz);
+}
+
 static void finish(struct stage *stage)
 {
     struct probe_stage *self = (struct probe_stage *)stage;
     if (!self->has_begun)
         return;
+    check_clock(self);
     expansion_end_tasks(self->expansion, self->now_ns);
     pass_plain(self, KIND_END);
 }

@@ -1,7 +1,9 @@
 // load.h on eCos.
+#include <cyg/hal/hal_arch.h>
 #include <cyg/kernel/kapi.h>
 #include <cyg/stint/stint_ecos.h>
 #include <pkgconf/stint.h>
+#include <stdlib.h>
 #ifdef CYGDAT_STINT_LINK_TCP
 #include <network.h>
 #endif
@@ -11,12 +13,10 @@
 // Cyg_Scheduler_Base::thread_switches, which the kernel keeps to itself.
 extern volatile cyg_ucount32 kernel_switches __asm__("_ZN18Cyg_Scheduler_Base15thread_switchesE");
 
-const uint32_t kernel_rounds_per_ms = 6250;
-
 struct Task {
     cyg_thread thread;
     cyg_handle_t handle;
-    uint64_t stack[2048];
+    uint64_t stack[CYGNUM_HAL_STACK_SIZE_TYPICAL / 8];
 
     void start(const char *name, int urgency, void (*entry)(void))
     {
@@ -52,6 +52,7 @@ void kernel_sleep_until(uint32_t time_ms)
 void kernel_lock(int inherits)
 {
     cyg_mutex_lock(inherits ? &inheriting_lock : &config_lock);
+    STAY_ON_STACK();
 }
 
 void kernel_unlock(int inherits)
@@ -59,21 +60,35 @@ void kernel_unlock(int inherits)
     cyg_mutex_unlock(inherits ? &inheriting_lock : &config_lock);
 }
 
-void kernel_count_switches(void)
+void kernel_count(void)
 {
     cyg_scheduler_lock();
     stint_counter("switches", kernel_switches);
     cyg_scheduler_unlock();
+    stint_counter("stack", cyg_thread_measure_stack_usage(tasks[0].handle));
 }
+
+void *kernel_allocate(unsigned size)
+{
+    return malloc(size);
+}
+
+void kernel_free(void *block)
+{
+    free(block);
+}
+
+void board_start_sampler();
 
 extern "C" void cyg_user_start(void)
 {
     stint_ecos_start();
+    board_start_sampler();
     cyg_mutex_init(&config_lock);
     cyg_mutex_set_protocol(&config_lock, CYG_MUTEX_NONE);
     cyg_mutex_init(&inheriting_lock);
+    load_start();
 #ifdef CYGDAT_STINT_LINK_TCP
     kernel_spawn("network", 7, init_all_network_interfaces);
 #endif
-    load_start();
 }

@@ -1,4 +1,4 @@
-/* load.h on FreeRTOS, on the example's board. */
+/* load.h on FreeRTOS, on the example's board or on virt.c's. */
 #include "FreeRTOS.h"
 #include "board.h"
 #include "load.h"
@@ -9,24 +9,36 @@
 #ifndef WRITE
 #define WRITE board_write
 #endif
+#if defined(__riscv) || configUSE_TICKLESS_IDLE
+#define CLOCK board_clock
+#elif !defined(CLOCK)
+#define CLOCK stint_systick_clock
+#endif
+#define STACK_WORDS 256
 
 const uint32_t kernel_rounds_per_ms = 5200;
 
 static SemaphoreHandle_t locks[2];
+static TaskHandle_t first_task;
 static uint32_t switches;
 
-void kernel_note_choice(const void *task)
+extern void *volatile pxCurrentTCB;
+void __real_vTaskSwitchContext(void);
+
+/* FreeRTOS counts no switches. This does, apart from the trace macros that the probe uses. */
+void __wrap_vTaskSwitchContext(void)
 {
-    static const void *last;
-    switches += task != last;
-    last = task;
+    const void *before = pxCurrentTCB;
+    __real_vTaskSwitchContext();
+    switches += pxCurrentTCB != before;
 }
 
-void kernel_count_switches(void)
+void kernel_count(void)
 {
     taskENTER_CRITICAL();
     stint_counter("switches", switches);
     taskEXIT_CRITICAL();
+    stint_counter("stack", 4 * (STACK_WORDS - uxTaskGetStackHighWaterMark(first_task)));
 }
 
 static void run_task(void *entry)
@@ -37,7 +49,8 @@ static void run_task(void *entry)
 
 void kernel_spawn(const char *name, int urgency, void (*entry)(void))
 {
-    xTaskCreate(run_task, name, 256, (void *)entry, 1 + urgency, NULL);
+    xTaskCreate(run_task, name, STACK_WORDS, (void *)entry, 1 + urgency,
+                first_task ? NULL : &first_task);
 }
 
 void kernel_run_briefly(const char *name, int urgency, void (*entry)(void))
@@ -48,13 +61,14 @@ void kernel_run_briefly(const char *name, int urgency, void (*entry)(void))
 void kernel_sleep_until(uint32_t time_ms)
 {
     TickType_t zero = 0;
-    xTaskDelayUntil(&zero, time_ms);
+    vTaskDelayUntil(&zero, time_ms);
 }
 
 /* FreeRTOS's mutexes always inherit; a binary semaphore used as a lock does not. */
 void kernel_lock(int inherits)
 {
     xSemaphoreTake(locks[inherits], portMAX_DELAY);
+    STAY_ON_STACK();
 }
 
 void kernel_unlock(int inherits)
@@ -62,18 +76,37 @@ void kernel_unlock(int inherits)
     xSemaphoreGive(locks[inherits]);
 }
 
-static void arm_sampler(void)
+void *kernel_allocate(unsigned size)
 {
-    board_arm_timer(stint_probe_jitter(BOARD_HZ / 1000));
+    return pvPortMalloc(size);
 }
 
+void kernel_free(void *block)
+{
+    vPortFree(block);
+}
+
+static void arm_sampler(void)
+{
+    board_arm_timer(stint_probe_jitter(configCPU_CLOCK_HZ / 1000));
+}
+
+#ifdef __riscv
+void Timer1_Handler(void)
+{
+    arm_sampler();
+    stint_freertos_sample();
+}
+#else
 STINT_PROBE_SAMPLER(Timer1_Handler, arm_sampler)
+#endif
 
 int main(void)
 {
-    static uint32_t buffer[STINT_PROBE_WORDS(1024)];
+    static uint32_t buffer[STINT_PROBE_WORDS(2048)];
     static const struct stint_probe_config config = {
-        board_clock, BOARD_HZ, 32, 1000, STINT_PROBE_DEFAULT, WRITE, buffer, sizeof buffer};
+        CLOCK,  configCPU_CLOCK_HZ, 32, 1000, STINT_PROBE_DEFAULT | STINT_PROBE_HEAP, WRITE,
+        buffer, sizeof buffer};
     board_start();
     stint_freertos_start(&config, 1);
     if (STINT_PROBE_ON)
@@ -86,20 +119,4 @@ int main(void)
     load_start();
     vTaskStartScheduler();
     return 1;
-}
-
-/* The kernel needs these two of a C library. */
-void *memset(void *to, int byte, size_t size)
-{
-    for (volatile char *at = to; size--;)
-        *at++ = (char)byte;
-    return to;
-}
-
-void *memcpy(void *to, const void *from, size_t size)
-{
-    const char *next = from;
-    for (volatile char *at = to; size--;)
-        *at++ = *next++;
-    return to;
 }

@@ -1,5 +1,5 @@
-/* Feeds the probe from the kernel's instrumentation. The linker's --wrap leads two of the kernel's
- * calls here, so none of its source changes. */
+/* Feeds the probe from the kernel's instrumentation. The linker's --wrap leads a few of the
+ * kernel's calls here, so none of its source changes. */
 #include <pkgconf/kernel.h>
 #include <pkgconf/stint.h>
 
@@ -9,13 +9,20 @@
 
 #include "probe_state.h"
 
+#ifdef CYGFUN_STINT_STACK_USE
+#define HAS_FILLED_STACKS 1
+#else
+#define HAS_FILLED_STACKS 0
+#endif
+#define STACK_FILL 0xdeadbeefU
+
 enum {
     THREAD_IS_READY = 0,
     THREAD_HAS_EXITED = 16,
 };
 
 /* Only these HALs give INTR RAISE the interrupt's number; others give the CPU's exception. */
-#if defined(CYGPKG_HAL_I386) || defined(CYGPKG_HAL_ARM)
+#if defined(CYGPKG_HAL_I386) || defined(CYGPKG_HAL_ARM) || defined(CYGPKG_HAL_CORTEXM)
 #define RAISE_HAS_VECTOR 1
 #else
 #define RAISE_HAS_VECTOR 0
@@ -62,6 +69,32 @@ static int is_in_interrupt(void)
     return stint_probe.shared.task && (CYG_ADDRESS)&self - self->stack_base >= self->stack_size;
 }
 
+#if STINT_PROBE_STACK_WORDS
+/* Where DSRs run, in the HALs that say so. */
+extern const char interrupt_stack[] __asm__("cyg_interrupt_stack_base") __attribute__((weak));
+extern const char interrupt_stack_top[] __asm__("cyg_interrupt_stack") __attribute__((weak));
+
+static uint32_t top_of(const cyg_thread *thread)
+{
+    CYG_WORD *top = (CYG_WORD *)(thread->stack_base + thread->stack_size);
+#ifdef CYGPKG_HAL_I386
+    CYG_WORD *floats = NULL; /* they have 448 bytes there, which need not be looked at */
+    HAL_THREAD_INIT_FPU_CONTEXT_SPACE(top, floats);
+    (void)floats;
+#endif
+    return (uint32_t)top;
+}
+
+uint32_t stint_port_stack_top(uint32_t sp)
+{
+    const cyg_thread *self = stint_probe_running();
+    if (self && sp - self->stack_base < self->stack_size)
+        return top_of(self);
+    uint32_t top = probe_address(interrupt_stack_top);
+    return sp >= probe_address(interrupt_stack) && sp < top ? top : 0;
+}
+#endif
+
 static unsigned type_of(const cyg_mutex_t *mutex)
 {
 #if defined(CYGSEM_KERNEL_SYNCH_MUTEX_PRIORITY_INVERSION_PROTOCOL_DYNAMIC)
@@ -75,6 +108,10 @@ static unsigned type_of(const cyg_mutex_t *mutex)
 
 static void take_raise(uint32_t vector)
 {
+#ifdef CYGPKG_HAL_ARM
+    if (vector == (uint32_t)CYGNUM_HAL_INTERRUPT_NONE) /* spurious, and never ended */
+        return;
+#endif
     uint32_t lock = stint_port_lock();
     if (RAISE_HAS_VECTOR && vector == CYGNUM_HAL_INTERRUPT_RTC)
         tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
@@ -147,20 +184,73 @@ void __wrap_cyg_instrument(cyg_uint32 type, CYG_ADDRWORD first, CYG_ADDRWORD sec
     }
 }
 
+/* Interrupts are off. */
+static void end_interrupt(void)
+{
+    if (!(sampling_levels & 1))
+        stint_probe_irq_exit();
+    sampling_levels >>= 1;
+}
+
+#if STINT_CPU_CORTEX_M
+
+void __real_hal_deliver_interrupt(cyg_uint32 vector);
+
+/* The HAL calls interrupt_end() only for DSRs, and without registers. `handler_sp` is where its
+ * entry to every interrupt has pushed a spare word and the return code. */
+__attribute__((used)) void stint_ecos_deliver(cyg_uint32 vector, const uint32_t *handler_sp,
+                                              uint32_t r7)
+{
+    const uint32_t is_from_thread = 1U << 2;
+    const uint32_t *pushed = handler_sp + 2;
+    if (handler_sp[1] & is_from_thread)
+        __asm__ volatile("mrs %0, psp" : "=r"(pushed));
+    __real_hal_deliver_interrupt(vector);
+    uint32_t lock = stint_port_lock();
+    end_interrupt();
+    if (vector == SAMPLE_VECTOR)
+        stint_cortex_m_sample(pushed, handler_sp[1], r7);
+    stint_port_unlock(lock);
+}
+
+__attribute__((naked)) void __wrap_hal_deliver_interrupt(void)
+{
+    __asm__ volatile("mov r1, sp\n mov r2, r7\n b stint_ecos_deliver");
+}
+
+#else
+
+static struct stint_probe_registers registers_of(const HAL_SavedRegisters *saved)
+{
+#if defined(CYGPKG_HAL_I386)
+    return (struct stint_probe_registers){saved->pc, 0, saved->esp, saved->ebp};
+#elif defined(CYGPKG_HAL_ARM)
+    uint32_t is_thumb = (saved->cpsr & CPSR_THUMB_ENABLE) != 0;
+    return (struct stint_probe_registers){saved->pc | is_thumb, saved->lr, saved->sp,
+                                          is_thumb ? saved->d[7] : saved->fp};
+#elif defined(CYGPKG_HAL_POWERPC)
+    return (struct stint_probe_registers){saved->pc, saved->lr, saved->d[1], saved->d[31]};
+#else
+    return (struct stint_probe_registers){saved->pc, 0, 0, 0};
+#endif
+}
+
 void __real_interrupt_end(cyg_uint32 result, cyg_interrupt *interrupt, HAL_SavedRegisters *saved);
 
 /* Every handler returns through here, with the registers of what it interrupted. */
 void __wrap_interrupt_end(cyg_uint32 result, cyg_interrupt *interrupt, HAL_SavedRegisters *saved)
 {
     uint32_t lock = stint_port_lock();
-    if (!(sampling_levels & 1))
-        stint_probe_irq_exit();
-    sampling_levels >>= 1;
-    if (interrupt && saved && interrupt->vector == SAMPLE_VECTOR)
-        stint_probe_sample(saved->pc, 0);
+    end_interrupt();
+    if (interrupt && saved && interrupt->vector == SAMPLE_VECTOR) {
+        const struct stint_probe_registers registers = registers_of(saved);
+        stint_probe_sample_stack(&registers);
+    }
     stint_port_unlock(lock);
     __real_interrupt_end(result, interrupt, saved);
 }
+
+#endif
 
 int stint_port_describe(unsigned index)
 {
@@ -170,9 +260,21 @@ int stint_port_describe(unsigned index)
     cyg_scheduler_lock();
     while ((is_thread = cyg_thread_get_next(&thread, &id)) && index)
         index--;
-    if (is_thread && !(((const cyg_thread *)thread)->state & THREAD_HAS_EXITED))
-        describe_now((const cyg_thread *)thread);
+    const cyg_thread *found = (const cyg_thread *)thread;
+    CYG_ADDRESS lowest = 0;
+    cyg_uint32 size = 0;
+    if (is_thread && !(found->state & THREAD_HAS_EXITED)) {
+        describe_now(found);
+#ifdef CYGFUN_KERNEL_THREADS_STACK_LIMIT
+        lowest = found->stack_limit; /* below it, the thread keeps data of its own */
+#else
+        lowest = found->stack_base;
+#endif
+        size = found->stack_base + found->stack_size - lowest;
+    }
     cyg_scheduler_unlock();
+    if (HAS_FILLED_STACKS && size)
+        stint_probe_stack_use(found, (const void *)lowest, size, STACK_FILL);
     if (is_thread || !RAISE_HAS_VECTOR)
         return is_thread;
 

@@ -17,6 +17,12 @@
 #define SAMPLE_HZ TICK_HZ
 #endif
 
+#ifdef CYGFUN_STINT_HEAP
+#define EVENTS (CYGNUM_STINT_EVENTS | STINT_PROBE_HEAP)
+#else
+#define EVENTS (CYGNUM_STINT_EVENTS & ~STINT_PROBE_HEAP)
+#endif
+
 uint32_t stint_ecos_clock(void);
 
 #if defined(CYGDAT_STINT_LINK_TCP)
@@ -99,7 +105,13 @@ static int open_link(void)
 
 #else
 
+#ifdef CYGDAT_STINT_LINK_RTT
+#define write_link stint_rtt_write
+#elif defined(CYGDAT_STINT_LINK_OWN)
+#define write_link stint_ecos_write
+#else
 #define write_link NULL
+#endif
 #define open_link() 1
 #define tend_link() ((void)0)
 
@@ -183,7 +195,7 @@ int stint_ecos_start(void)
         .clock = stint_ecos_clock,
         .clock_hz = TICK_HZ * CYGNUM_KERNEL_COUNTERS_RTC_PERIOD,
         .sample_hz = SAMPLE_HZ,
-        .events = CYGNUM_STINT_EVENTS,
+        .events = EVENTS,
         .write = write_link,
         .buffer = buffer,
         .buffer_size = sizeof buffer,
