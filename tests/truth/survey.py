@@ -21,8 +21,6 @@ import guest  # noqa: E402
 from support import named, stint_json  # noqa: E402
 from truth import truth  # noqa: E402
 
-SETTLING_MS = 330  # a little more than the workload waits
-
 
 @dataclasses.dataclass
 class Survey:
@@ -44,8 +42,11 @@ class Survey:
 def survey(board, folder, source="poll", seed=11, milliseconds=3000, load="", options="", user=""):
     """`load` and `options` are further arguments of the workload and of the agent."""
     record = f"{user} stint-agent record -e -stacks,-waits --source {source} {options}"
-    run = board.run([f"workload {seed} {milliseconds} log --ready ready {load} &", "await ready",
-                     f"{record} -p $0 -d {milliseconds + SETTLING_MS}ms -o t.stint", "wait $0",
+    # The agent takes some short sleeps as it starts, and tick timers make each 10 or 20 ms long.
+    settling_ms = 700 if board.low_resolution else 300
+    run = board.run([f"workload {seed} {milliseconds} log --ready ready --settle {settling_ms} "
+                     f"{load} &", "await ready",
+                     f"{record} -p $0 -d {milliseconds + settling_ms + 30}ms -o t.stint", "wait $0",
                      # The same processes again, to measure the agent's start alone.
                      "workload 0 0 log2 --ready ready2 &", "await ready2",
                      f"{record} -p $4 -d 1ms -o t2.stint"],

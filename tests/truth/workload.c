@@ -1,11 +1,12 @@
 /* A seeded load whose threads log their own running time, as the truth to score a trace against.
  *
- *   workload SEED MILLISECONDS LOG [--cpu N] [--brief] [--ready FILE]
+ *   workload SEED MILLISECONDS LOG [--cpu N] [--brief] [--ready FILE] [--settle MS]
  *
  * Eight workers alternate sleeps with bursts of 100 us to 20 ms, and together want 58% of a CPU.
  * Four are threads of one process; three are real-time, if that is allowed. Seventy more processes
  * only sleep. --cpu pins all to one CPU, as the real-time workers always are. --brief adds threads
- * and processes that live for a few milliseconds. --ready creates FILE before the work begins.
+ * and processes that live for a few milliseconds. --ready creates FILE, --settle milliseconds
+ * before the work begins.
  *
  * A worker spins on the clock. When the clock jumps, the kernel's count of its switches tells
  * whether it lost the CPU or was only interrupted. truth.py reads the log. */
@@ -32,7 +33,6 @@
 #define MS INT64_C(1000000)
 #define MEAN_BURST_NS (3756 * US) /* of the log-uniform distribution */
 #define LOAD_PERCENT 58
-#define SETTLING_NS (300 * MS)
 
 enum {
     BYSTANDERS = 70,
@@ -337,19 +337,24 @@ static bool write_log(const char *path)
 int main(int argc, char **argv)
 {
     bool brief = false;
+    int64_t settling_ms = 300;
     const char *ready = NULL;
     for (int i = 4; i < argc; i++) {
         if (strcmp(argv[i], "--brief") == 0)
             brief = true;
         else if (strcmp(argv[i], "--cpu") == 0 && i + 1 < argc)
             pin(pinned_cpu = (int)strtol(argv[++i], NULL, 10));
+        else if (strcmp(argv[i], "--settle") == 0 && i + 1 < argc)
+            settling_ms = strtol(argv[++i], NULL, 10);
         else if (strcmp(argv[i], "--ready") == 0 && i + 1 < argc)
             ready = argv[++i];
         else
             argc = 0;
     }
     if (argc < 4) {
-        fputs("usage: workload SEED MILLISECONDS LOG [--cpu N] [--brief] [--ready FILE]\n", stderr);
+        fputs("usage: workload SEED MILLISECONDS LOG [--cpu N] [--brief] [--ready FILE] [--settle "
+              "MS]\n",
+              stderr);
         return 2;
     }
     int64_t length_ms = strtol(argv[2], NULL, 10);
@@ -359,7 +364,7 @@ int main(int argc, char **argv)
     for (int i = 0; i < BYSTANDERS; i++)
         bystanders[i] = spawn(stand_by, NULL);
     prepare((uint32_t)strtoul(argv[1], NULL, 10));
-    begin_ns = now_ns() + SETTLING_NS;
+    begin_ns = now_ns() + settling_ms * MS;
     end_ns = begin_ns + length_ms * MS;
     int running = 0;
     for (int i = SIBLINGS - 1; i < WORKERS + brief; i++, running++) {

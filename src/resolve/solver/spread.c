@@ -362,9 +362,12 @@ void spread_claims(struct poll_interval **intervals, guint count, guint at)
     if (spills && intervals[at + 1]->blur_ns > home->blur_ns)
         home->spilled_ns = intervals[at + 1]->blur_ns;
     g_array_sort(home->claims, by_length);
+    /* Spreading a claim changes what its turn goes by, and it must not get a second one. */
+    ARRAY_EACH (struct run_claim, claim, home->claims)
+        claim->turn = turn_of(claim, home);
     for (enum turn turn = 0; turn < TURNS && home->begin_ns < home->end_ns; turn++) {
         ARRAY_EACH (struct run_claim, claim, home->claims) {
-            if (turn_of(claim, home) != turn)
+            if (claim->turn != turn)
                 continue;
             struct spreading spreading = {.intervals = intervals,
                                           .first = first_reached(intervals, at, claim),

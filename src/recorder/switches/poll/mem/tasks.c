@@ -169,8 +169,11 @@ static bool is_believable(const struct mem_poller *mem, const struct task_slot *
     if (tid - 1 >= TID_LIMIT || copy->words[layout->tid + 1] - 1 >= TID_LIMIT ||
         idmap_get(&mem->living, tid))
         return false;
+    /* A list's pointer to a slot is passed over while the slot's last thread is thought to live. */
     if (!is_released(layout, copy))
-        return slot->is_listed;
+        return slot->is_listed ||
+               kernel_memory_word(&layout->memory, copy->words[layout->threads + 1]) ==
+                   slot->address + 4 * layout->threads;
     return switches && switches <= (uint32_t)mem->unexplained && mem->unexplained > 0 &&
            task_copy_ns(copy, layout->updated + 2) <=
                mem->poller->now_ns - slot->read_ns + mem->poller->abilities.accounting_step_ns;
@@ -272,9 +275,9 @@ static uint8_t state_of(const struct mem_poller *mem, const struct task_slot *sl
                         const struct task_copy *copy, const struct task_change *change)
 {
     uint32_t bits = copy->words[mem->layout->state];
-    bool was_interrupted =
-        change->preemptions &&
-        (!change->sleeps || change->updated_ns + SAME_SWITCH_NS > mem->arrived_ns);
+    bool left_just_now = change->updated_ns + SAME_SWITCH_NS > mem->arrived_ns &&
+                         !mem->poller->abilities.coarse_accounting;
+    bool was_interrupted = change->preemptions && (!change->sleeps || left_just_now);
     if (was_interrupted || (slot->thread.state == STATE_READY && !change->sleeps))
         return STATE_READY;
     if (is_released(mem->layout, copy) ||

@@ -145,24 +145,43 @@ static void detail_credited(struct proc_poller *proc)
     }
 }
 
+/* The threads of a process, from the likeliest to have run to the least. */
+enum suspects {
+    SEEN_AWAKE,
+    UNREAD_FOR_OLD_GROWTH, /* or else a poll that runs out of time would never get to the last */
+    DUE_TO_WAKE,
+    ALL_THE_REST,
+};
+
+static bool is_suspect(const struct proc_poller *proc, const struct polled_thread *thread,
+                       enum suspects suspects)
+{
+    uint64_t since_ns = thread->process->since_ns;
+    bool is_unread = thread->counted_ns <= since_ns;
+    if (thread->counted_poll == proc->poller->number ||
+        (!is_unread && !thread_is_active(proc, thread)))
+        return false;
+    return suspects == SEEN_AWAKE ? thread->watched.state == STATE_READY || thread->news.exists
+           : suspects == UNREAD_FOR_OLD_GROWTH ? is_unread && since_ns < proc->poller->last_ns
+           : suspects == DUE_TO_WAKE           ? thread_is_due(proc, thread)
+                                               : true;
+}
+
 /* Reads threads until they explain the process's growth. Returns false if time ran out first. */
 static bool time_threads(struct proc_poller *proc, struct polled_process *process)
 {
     const struct list *threads = &process->threads;
-    /* Those seen awake are the likeliest to have run, and then those that are due to. */
-    for (int pass = 0; pass < 3; pass++) {
+    unsigned searched = 0;
+    for (enum suspects suspects = 0; suspects <= ALL_THE_REST; suspects++) {
         for (unsigned i = 0; i < threads->count; i++) {
             struct polled_thread *thread = threads->items[i];
-            bool active = thread_is_active(proc, thread);
             /* The process's clock misses the last moments of a thread that ends. */
-            if (process->owed_ns <= 0 && !(active && process->changed_poll == proc->poller->number))
+            if (process->owed_ns <= 0 &&
+                !(thread_is_active(proc, thread) && process->changed_poll == proc->poller->number))
                 break;
-            bool is_likely = thread->watched.state == STATE_READY || thread->news.exists ||
-                             (pass == 1 && thread_is_due(proc, thread));
-            if (thread->counted_poll == proc->poller->number || (pass < 2 && !is_likely) ||
-                (!active && thread->counted_ns > process->since_ns))
+            if (!is_suspect(proc, thread, suspects))
                 continue;
-            if (pass && i > 1 && !proc_has_time(proc))
+            if (suspects != SEEN_AWAKE && searched++ && !proc_has_time(proc))
                 return false;
             process->owed_ns -= (int64_t)thread_time(proc, thread, process->since_ns);
         }

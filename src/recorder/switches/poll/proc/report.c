@@ -84,10 +84,12 @@ void report_news(struct proc_poller *proc)
             needs_describing(proc, thread))
             thread_news(proc, thread);
     }
+    /* Where every poll runs out of time, there must still be some for one name. */
+    unsigned described = 0;
     for (unsigned i = 0; i < proc->with_news.count; i++) {
         struct polled_thread *thread = proc->with_news.items[i];
         if (thread->watched.state != STATE_DEAD && thread->described_ns != proc->poller->now_ns &&
-            needs_describing(proc, thread) && proc_has_time(proc))
+            needs_describing(proc, thread) && (!described++ || proc_has_time(proc)))
             thread_describe(proc, thread);
         report_thread(proc, thread);
         bool is_untimed = proc->poller->abilities.coarse_accounting && !thread->is_kernel;
