@@ -210,6 +210,7 @@ struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, in
     const struct task parent = *tasks_get(recorder, parent_tid, when);
     struct task *task = add(recorder, tid, pid ? pid : proc_pid_of(tid));
     memcpy(task->name, parent.name, sizeof task->name);
+    memcpy(task->inherited_name, parent.name, sizeof task->name);
     task->parent_pid = task->pid == parent.pid ? parent.parent_pid : parent.pid;
     task->policy = parent.policy;
     task->prio = parent.prio;

@@ -21,7 +21,8 @@ struct task {
     int32_t parent_pid;
     int32_t program_pid; /* where LinuxThreads has made it a process; else 0 */
     char name[TASK_NAME_SIZE];
-    uint32_t given_name[4]; /* the bytes of the name in the last trace event */
+    char inherited_name[TASK_NAME_SIZE]; /* if it began during the recording */
+    uint32_t given_name[4];              /* the bytes of the name in the last trace event */
     unsigned policy;
     int prio;       /* as set, not as inherited */
     unsigned flags; /* enum thread_flag */

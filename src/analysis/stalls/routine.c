@@ -117,8 +117,13 @@ bool routine_idles_in(const struct routine *routine, const struct places *places
     /* An event loop is also woken early by others than its timer, and it idled until then. */
     bool is_cut_short = phase_ns(sleep) > routine->period_ns / 4 &&
                         phase_ns(sleep) < routine->period_ns + routine->period_ns / 4;
+    /* If the kernel's function is seldom known, having one sets no sleep apart that is as usual. */
+    bool is_as_usual =
+        routine->period_ns && !routine->idle[CLUE_KERNEL].count &&
+        is_near(phase_ns(sleep), routine->period_ns - MIN(routine->job_ns, routine->period_ns), 0);
     const struct logged_sleep judged = logged(sleep);
-    return use_of(routine, places, &judged, is_cut_short ? CLUE_WAKER : CLUE_COUNT) != USE_IN_JOB;
+    enum sleep_clue clues = is_as_usual ? CLUE_KERNEL : is_cut_short ? CLUE_WAKER : CLUE_COUNT;
+    return use_of(routine, places, &judged, clues) != USE_IN_JOB;
 }
 
 /* Learning where it idles. */

@@ -25,6 +25,16 @@ static struct newcomer *find(const struct newcomers *newcomers, int32_t tid)
     return place ? (struct newcomer *)newcomers->waiting.bytes + place - 1 : NULL;
 }
 
+/* The library tells a new process's inherited name, and another source may already have seen a
+ * later one. */
+static void rename_task(struct recorder *recorder, struct task *task, const char *name, size_t size,
+                        struct moment when)
+{
+    size_t length = strnlen(name, size);
+    if (length != strlen(task->inherited_name) || memcmp(name, task->inherited_name, length) != 0)
+        tasks_rename(recorder, task, name, size, when);
+}
+
 void newcomers_take(struct newcomers *newcomers, struct recorder *recorder,
                     const struct event *record)
 {
@@ -38,7 +48,7 @@ void newcomers_take(struct newcomers *newcomers, struct recorder *recorder,
                  (const char *)record->data);
         waiting->named = when;
     } else if (record->kind == KIND_THREAD && task) {
-        tasks_rename(recorder, task, (const char *)record->data, record->size, when);
+        rename_task(recorder, task, (const char *)record->data, record->size, when);
     } else if (record->kind == KIND_THREAD_START && !task && !waiting) {
         struct newcomer fresh = {record->tid, (int32_t)record->as.thread_start.pid,
                                  (int32_t)record->as.thread_start.parent_tid, when};
@@ -79,7 +89,7 @@ void newcomers_settle(struct newcomers *newcomers, struct recorder *recorder)
             idmap_put(&newcomers->listed, (uint32_t)one->tid, newcomers);
         }
         if (*one->name)
-            tasks_rename(recorder, task, one->name, sizeof one->name, one->named);
+            rename_task(recorder, task, one->name, sizeof one->name, one->named);
         if (one->has_ended)
             end_listed(newcomers, recorder, one->tid);
     }

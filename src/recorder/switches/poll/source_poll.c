@@ -268,6 +268,9 @@ static void share_out_cpu(struct polling *polling, uint64_t now_ns)
     if (polling->weighed_ns) {
         uint64_t permille = (used_ns - polling->used_ns) * 1000 / (now_ns - polling->weighed_ns);
         polling->used_permille = (polling->used_permille + (unsigned)permille) / 2;
+    } else {
+        /* A program's start is its busiest time, so the first guess leaves little. */
+        polling->used_permille = default_share_permille(polling) + OTHERS_PERMILLE / 2;
     }
     polling->weighed_ns = now_ns;
     polling->used_ns = used_ns;

@@ -72,7 +72,7 @@ static bool ran_out_of_turn(const struct proc_poller *proc, const struct polled_
 static bool needs_describing(const struct proc_poller *proc, const struct polled_thread *thread)
 {
     uint64_t age_ns = proc->poller->now_ns - thread->described_ns;
-    return age_ns >= DESCRIBING_NS || age_ns >= thread->described_ns - thread->born_ns ||
+    return age_ns >= DESCRIBING_NS || thread->described_ns <= thread->found_ns + age_ns ||
            (age_ns >= SUSPECT_DESCRIBING_NS && (thread->boosted || ran_out_of_turn(proc, thread)));
 }
 

@@ -106,7 +106,8 @@ static void add_newborn(struct proc_poller *proc, int32_t pid, int32_t tid)
     struct polled_thread *thread = add_thread(proc, pid, tid);
     const char *text = thread_files_read(&thread->watched.files, FILE_STAT);
     struct proc_stat stat;
-    thread->born_ns = thread->counted_ns = proc->census.greeted_ns;
+    uint64_t born_ns = thread->counted_ns = proc->census.greeted_ns;
+    thread->found_ns = poller->now_ns;
     if (!text || !proc_parse_stat(text, &stat)) {
         proc->flags |= POLL_STRANGERS;
         roster_remove(proc, thread);
@@ -117,8 +118,8 @@ static void add_newborn(struct proc_poller *proc, int32_t pid, int32_t tid)
 
     thread->watched.is_traced = parent && parent->watched.is_traced;
     thread->process->changed_poll = poller->number;
-    poller_send_birth(poller, &thread->watched.files, parent_tid, thread->born_ns);
-    thread_take_stat(proc, thread, &stat, thread->born_ns);
+    poller_send_birth(poller, &thread->watched.files, parent_tid, born_ns);
+    thread_take_stat(proc, thread, &stat, born_ns);
     roster_activate_thread(proc, thread);
 }
 
