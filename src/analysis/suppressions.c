@@ -226,7 +226,9 @@ static void append_pattern(GString *line, const char *name)
     bool is_text = g_utf8_validate(name, -1, NULL);
     for (const char *at = name; *at; at++) {
         bool is_edge = at == name || !at[1];
-        if (g_ascii_iscntrl(*at) || *at == ';' || (*at == ' ' && (is_edge || at[1] == '<')))
+        bool would_part = (*at == ' ' && (is_edge || at[1] == '<')) ||
+                          (at == name && *at == '<' && (!at[1] || at[1] == ' '));
+        if (g_ascii_iscntrl(*at) || *at == ';' || would_part)
             g_string_append_c(line, '?');
         else
             g_string_append_c(line, is_text || !(*at & 0x80) ? *at : '*');
