@@ -119,8 +119,9 @@ bool routine_idles_in(const struct routine *routine, const struct places *places
                         phase_ns(sleep) < routine->period_ns + routine->period_ns / 4;
     /* If the kernel's function is seldom known, having one sets no sleep apart that is as usual. */
     bool is_as_usual =
-        routine->period_ns && !routine->idle[CLUE_KERNEL].count &&
-        is_near(phase_ns(sleep), routine->period_ns - MIN(routine->job_ns, routine->period_ns), 0);
+        !routine->idle[CLUE_KERNEL].count && place_at(places, sleep->place)->kind != PLACE_KERNEL &&
+        phase_ns(sleep) <= (routine->is_strict ? routine->period_ns + routine->period_ns / 4
+                                               : 2 * routine->gap_ns);
     const struct logged_sleep judged = logged(sleep);
     enum sleep_clue clues = is_as_usual ? CLUE_KERNEL : is_cut_short ? CLUE_WAKER : CLUE_COUNT;
     return use_of(routine, places, &judged, clues) != USE_IN_JOB;

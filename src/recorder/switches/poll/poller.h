@@ -37,6 +37,7 @@ struct watched_thread {
     uint32_t channel; /* a hash of `wchan` in this sleep, or 0 if that has not been read */
     uint32_t reported_channel;
     bool wants_channel; /* in this look at it */
+    bool is_astray; /* its channel is new, and readers take it for that of each later sleep too */
     uint64_t asleep_ns, reported_ns;
     uint64_t due_ns; /* when to look at this sleep; 0 if it is not on the poller's list */
     struct watched_thread *sooner, *later;

@@ -2,7 +2,8 @@
  *
  * That takes two files in /proc, and opening them costs as much as several polls. So a thread's
  * first sleep is looked at only if it lasts, which passes over the commands of a shell script. The
- * readings keep to a share of the CPU, which only threads blocked in the kernel may overdraw. */
+ * readings keep to a share of the CPU, which only a thread that is blocked in the kernel, or has
+ * just slept in a new place, may overdraw. */
 #include "linux/syscall_abi.h"
 #include "recorder/switches/poll/poller.h"
 
@@ -70,8 +71,11 @@ void waits_forget(struct poller *poller, struct watched_thread *thread)
 static void report_channel(struct poller *poller, struct watched_thread *thread, uint64_t time_ns)
 {
     const char *name = thread_files_read(&thread->files, FILE_WCHAN);
-    if (!name || !*name || strcmp(name, "0") == 0 ||
-        (thread->channel = channel_of(name)) == thread->reported_channel)
+    if (!name || !*name || strcmp(name, "0") == 0)
+        return;
+    thread->channel = channel_of(name);
+    thread->is_astray = thread->channel != thread->reported_channel && !thread->is_astray;
+    if (thread->channel == thread->reported_channel)
         return;
     struct event record = event_make(KIND_WAIT_CHANNEL, time_ns, CPU_NONE, thread->files.tid);
     record.as.wait_channel.state = thread->state;
@@ -121,9 +125,10 @@ static bool report_some(struct poller *poller, struct watched_thread *thread)
 void waits_report_due(struct poller *poller)
 {
     struct watched_thread *first = poller->first_due;
+    bool may_overdraw = first->state == STATE_BLOCKED || (first->is_astray && first->wants_channel);
     /* A glance that has been long leaves it to the next, unless they all are. */
     if (first->due_ns + (poller->is_hurried ? LASTING_NS : 0) > poller->now_ns ||
-        poller->waits_paid_ns > poller->now_ns + (first->state == STATE_BLOCKED ? SAVING_NS : 0))
+        poller->waits_paid_ns > poller->now_ns + (may_overdraw ? SAVING_NS : 0))
         return;
     uint64_t began_ns = clock_now_ns();
     if (report_some(poller, first)) {

@@ -36,7 +36,9 @@ struct polled_thread {
     bool has_no_times; /* the kernel forgets when it left, as 2.6 does for real-time threads */
     int prio, cpu;
     unsigned state_poll, counted_poll; /* the polls in which they were last read */
-    uint64_t active_ns, found_ns, described_ns, checked_ns;
+    uint64_t active_ns, described_ns, checked_ns;
+    uint64_t began_ns; /* about when it first ran; 0 if that was before the recording */
+    bool is_yet_to_run;
     uint64_t usual_sleep_ns;
     uint32_t description; /* a hash of what the recorder was last told */
 

@@ -72,7 +72,7 @@ static bool ran_out_of_turn(const struct proc_poller *proc, const struct polled_
 static bool needs_describing(const struct proc_poller *proc, const struct polled_thread *thread)
 {
     uint64_t age_ns = proc->poller->now_ns - thread->described_ns;
-    return age_ns >= DESCRIBING_NS || thread->described_ns <= thread->found_ns + age_ns ||
+    return age_ns >= DESCRIBING_NS || thread->described_ns <= thread->began_ns + age_ns ||
            (age_ns >= SUSPECT_DESCRIBING_NS && (thread->boosted || ran_out_of_turn(proc, thread)));
 }
 
@@ -88,6 +88,10 @@ void report_news(struct proc_poller *proc)
     unsigned described = 0;
     for (unsigned i = 0; i < proc->with_news.count; i++) {
         struct polled_thread *thread = proc->with_news.items[i];
+        if (thread->is_yet_to_run && thread->news.flags & POLL_RAN) {
+            thread->is_yet_to_run = false;
+            thread->began_ns = proc->poller->now_ns;
+        }
         if (thread->watched.state != STATE_DEAD && thread->described_ns != proc->poller->now_ns &&
             needs_describing(proc, thread) && (!described++ || proc_has_time(proc)))
             thread_describe(proc, thread);
@@ -125,7 +129,7 @@ void report_news(struct proc_poller *proc)
             /* So that this sleep is not taken for a missed one when the counts are next read. */
             thread->counters.sleeps += thread->counted_poll != proc->poller->number;
         }
-        if (was_awake || thread->watched.state == STATE_READY)
+        if (was_awake || thread->watched.state != STATE_SLEEPING || news->moved_ns)
             waits_note(proc->poller, &thread->watched);
         memset(&thread->news, 0, sizeof thread->news);
     }

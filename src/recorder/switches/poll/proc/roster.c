@@ -107,7 +107,8 @@ static void add_newborn(struct proc_poller *proc, int32_t pid, int32_t tid)
     const char *text = thread_files_read(&thread->watched.files, FILE_STAT);
     struct proc_stat stat;
     uint64_t born_ns = thread->counted_ns = proc->census.greeted_ns;
-    thread->found_ns = poller->now_ns;
+    thread->began_ns = poller->now_ns;
+    thread->is_yet_to_run = true;
     if (!text || !proc_parse_stat(text, &stat)) {
         proc->flags |= POLL_STRANGERS;
         roster_remove(proc, thread);
