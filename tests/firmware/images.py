@@ -101,10 +101,8 @@ def qemu(image, *options, counted=True):
     """The command that boots an image. If its time is `counted` in instructions, of 32 ns each, it
     does the same however busy the host is."""
     machine = MACHINES.get(image.stem, ["qemu-system-arm", "-M", "mps2-an385"])
-    # This HAL takes the CPU's clock for 250 MHz, where QEMU's has 33.
-    shift = 8 if image.stem == "ecos-powerpc" else 5
     return ["timeout", "300", *machine, "-display", "none", "-monitor", "none", "-nic", "none",
-            *(["-icount", f"shift={shift},sleep=off"] if counted else []), "-kernel", str(image),
+            *(["-icount", "shift=5,sleep=off"] if counted else []), "-kernel", str(image),
             *options]
 
 
@@ -142,7 +140,7 @@ def footprint(image):
     sizes = {"code": 0, "ram": 0}
     for line in run("arm-none-eabi-nm", "--print-size", "--line-numbers", image).splitlines():
         fields = line.split()
-        if len(fields) > 4 and (f"{ROOT}/src/" in os.path.normpath(fields[4])):
+        if len(fields) > 4 and re.search("/src/(probe|format)/", os.path.normpath(fields[4])):
             sizes["ram" if fields[2] in "bBdD" else "code"] += int(fields[1], 16)
     return sizes
 

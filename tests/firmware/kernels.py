@@ -78,8 +78,7 @@ ECOS_TARGETS = {
                                  "CYGNUM_STINT_SAMPLE_VECTOR": "1 6"}),
     "cortex-m3": ("ek-lm3s811", {**OWN_LINE, "CYGNUM_STINT_BUFFER_EVENTS": "1024",
                                  "CYGNUM_STINT_SAMPLE_VECTOR": "1 20"}),
-    "powerpc": ("moab", {**OWN_LINE, "CYGNUM_STINT_SAMPLE_VECTOR": "1 35",
-                         "CYGNUM_STINT_SAMPLE_HZ": "1907", "CYGHWR_HAL_POWERPC_CPU_SPEED": "250",
+    "powerpc": ("moab", {**OWN_LINE, "CYGHWR_HAL_POWERPC_CPU_SPEED": "333",
                          "CYGSEM_HAL_POWERPC_COPY_VECTORS": "1"}),
 }
 ECOS_LINKS = {
@@ -108,19 +107,19 @@ def ecos(tree, cpu, link=None):
         for step in (["new", target, "net" if link == "TCP" else "kernel"],
                      ["add", "stint"], ["import", "options.ecm"], ["resolve"], ["tree"]):
             run("ecosconfig", *step, **place)
+        run("make", "-s", "headers", **place)
+        for layout in folder.glob("install/include/pkgconf/mlt_cortexm_lm3s*"):
+            layout.chmod(0o644)  # QEMU's part has eight times the RAM
+            layout.write_text(re.sub(r"0x0*2000\b|1024\*8", "0x10000", layout.read_text()))
         run("make", "-s", **place)
-        if cpu == "cortex-m3":  # QEMU's part has eight times the RAM
-            script = folder / "install/lib/target.ld"
-            script.write_text(script.read_text().replace("0x00002000", "0x10000")
-                              .replace("1024*8", "0x10000"))
         made = dict(re.findall(r"ECOS_(\w+) = (.*)",
                                (folder / "install/include/pkgconf/ecos.mak").read_text()))
         run(made["COMMAND_PREFIX"] + "gcc", *shlex.split(made["GLOBAL_CFLAGS"]), "-std=gnu++11",
             "-fno-threadsafe-statics", "-Iinstall/include", "-Iinstall/include/cyg/stint",
             "-DSTINT_PROBE=1", f"-I{HERE}", HERE / "load.cc", *(HERE / "ecos").glob("*.cc"),
             *shlex.split(made["GLOBAL_LDFLAGS"]), "-Linstall/lib", "-Ttarget.ld",
-            *(f"-Wl,--wrap=hal_{name}_init" for name in ("platform", "variant", "if_diag")
-              if cpu == "powerpc"), "-o", image, **place)
+            *(f"-Wl,--wrap={name}_init" for name in ("hal_platform", "hal_variant", "hal_if_diag",
+                                                     "cyg_io") if cpu == "powerpc"), "-o", image, **place)
     return cached(f"ecos-{cpu}", (tree, link), build)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 from firmware import images, kernels
 from firmware.kernels import BUILDS, trees
+from firmware.test_gdb import samples
 from support import events, named, stint, stint_json
 
 FUNCTIONS = {"audio": "dsp::Filter<16>::run(unsigned int)",
@@ -33,9 +34,11 @@ def trace(request, tmp_path_factory):
 
 def pytest_generate_tests(metafunc):
     if "trace" in metafunc.fixturenames:
-        needs_stacks = re.search("stack|site", metafunc.function.__name__)
-        metafunc.parametrize("trace", WITH_STACKS + ([] if needs_stacks else RECORDED),
-                             indirect=True, scope="module")
+        test = metafunc.function.__name__
+        names = WITH_STACKS + ([] if re.search("stack|site", test) else RECORDED)
+        # On PowerPC the tick samples, and the load keeps step with it.
+        names = [name for name in names if not ("samples" in test and "powerpc" in name)]
+        metafunc.parametrize("trace", names, indirect=True, scope="module")
 
 
 def assert_functions(trace):
@@ -51,9 +54,12 @@ def assert_shares(trace, measure, points=2):
         assert abs(100 * values[name] / sum(values.values()) - share) < points, values
 
 
-@pytest.mark.parametrize("measure", ["run_ns", "samples"])
-def test_the_load_reads_within_2_points(trace, measure):
-    assert_shares(trace, measure)
+def test_the_load_reads_within_2_points_by_time(trace):
+    assert_shares(trace, "run_ns")
+
+
+def test_the_load_reads_within_2_points_by_samples(trace):
+    assert_shares(trace, "samples")
 
 
 def test_switches_equal_the_kernels_own_count(trace):
@@ -74,6 +80,11 @@ def test_why_explains_the_inversion(trace):
     assert inversions and all("inversion" in stall["cause"] for stall in inversions)
     assert {stall["culprit"]["name"] for stall in inversions} == {"indexer"}
     assert "held by logger" in stint("why", trace, "--thread", "alarm").stdout
+
+
+def test_no_interrupt_seems_to_last_a_tick(trace):
+    irqs = stint_json("report", trace)["irqs"]
+    assert all((irq["worst_ns"] or 0) < 500_000 for irq in irqs)
 
 
 def test_inheritance_shows_in_the_holders_priority(trace):
@@ -111,8 +122,9 @@ def test_the_deepest_stack_is_what_the_kernel_measures(trace):
     depths = [(event["kind"], event.get("used", event.get("value")))
               for event in events(trace, "COUNTER", "STACK_USE")
               if event["data"] == "stack" or event["tid"] == audio["tid"]]
-    # Both only ever grow, so each must lie between its neighbours. A guard word or two may differ.
-    assert len(depths) > 9 and all(b >= a - 8 for (_, a), (_, b) in zip(depths, depths[1:]))
+    # Both only ever grow, so each must lie between its neighbours. The kernel's also counts what
+    # aligning the stack's top takes, which is less than 16 bytes.
+    assert len(depths) > 9 and all(b > a - 16 for (_, a), (_, b) in zip(depths, depths[1:]))
     last = [depth for kind, depth in depths if kind == "STACK_USE"][-1]
     assert 100 < last == audio["used_bytes"] < audio["size_bytes"] / 2
     assert re.search(r"STACK OF .*\n(.*\n)*audio ", stint("report", trace).stdout)
@@ -140,7 +152,9 @@ def test_a_stub_finds_the_task_through_the_elfs_types(build):
     elf = build()
     with images.with_stub(elf) as address:
         stint("record", "--gdb", address, "--elf", elf, "-d", "5s")
-        assert_functions("trace.stint")
+        # QEMU stops at devices far more often than their share, so only who runs what is known.
+        assert {sample[1:] for sample in samples() if sample[2] in FUNCTIONS.values()} == set(
+            FUNCTIONS.items())
         stint("record", "--gdb", address, "--elf", elf, "--ring", "-d", "2s")
     assert_functions("trace.stint")
     assert_shares("trace.stint", "run_ns")

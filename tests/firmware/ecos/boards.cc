@@ -57,20 +57,8 @@ static void arm_timer()
 
 #else
 
-const uint32_t kernel_rounds_per_ms = 5860;
+const uint32_t kernel_rounds_per_ms = 7350;
 #define UART_DATA (*(volatile uint8_t *)0xef600300)
-
-// The fixed interval timer's period becomes 2^17 cycles, and then it runs by itself.
-static void set_up_timers()
-{
-    uint32_t control;
-    __asm__ volatile("mftcr %0" : "=r"(control));
-    __asm__ volatile("mttcr %0" ::"r"(control | 2 << 24));
-}
-
-static void arm_timer()
-{
-}
 
 // QEMU has the CPU, but not the rest of the board.
 extern "C" void __wrap_hal_platform_init()
@@ -78,6 +66,10 @@ extern "C" void __wrap_hal_platform_init()
 }
 
 extern "C" void __wrap_hal_if_diag_init()
+{
+}
+
+extern "C" void __wrap_cyg_io_init()
 {
 }
 
@@ -92,6 +84,8 @@ void stint_ecos_write(const uint8_t *bytes, size_t size)
     while (size--)
         UART_DATA = *bytes++;
 }
+
+#ifdef CYGNUM_STINT_SAMPLE_VECTOR
 
 static cyg_uint32 take_interrupt(cyg_vector_t vector, cyg_addrword_t)
 {
@@ -112,4 +106,12 @@ void board_start_sampler()
     cyg_interrupt_unmask(CYGNUM_STINT_SAMPLE_VECTOR);
 }
 
+#else
+
+// QEMU never starts the 405's second timer, so the tick samples.
+void board_start_sampler()
+{
+}
+
+#endif
 #endif

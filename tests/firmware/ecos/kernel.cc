@@ -16,7 +16,7 @@ extern volatile cyg_ucount32 kernel_switches __asm__("_ZN18Cyg_Scheduler_Base15t
 struct Task {
     cyg_thread thread;
     cyg_handle_t handle;
-    uint64_t stack[CYGNUM_HAL_STACK_SIZE_TYPICAL / 8];
+    uint64_t stack[(CYGNUM_HAL_STACK_SIZE_MINIMUM + 1024) / 8];
 
     void start(const char *name, int urgency, void (*entry)(void))
     {

@@ -32,12 +32,13 @@ static void waking_handler(void)
 {
     BaseType_t has_woken = pdFALSE;
     stint_mark("waking");
-    if (way == 0)
+    if (way == 0) {
         xSemaphoreGiveFromISR(bell, &has_woken);
-    else if (way == 1)
+    } else if (way == 1) {
         vTaskNotifyGiveFromISR(listener, &has_woken);
-    else
+    } else {
         has_woken = xTaskResumeFromISR(listener);
+    }
     portYIELD_FROM_ISR(has_woken);
 }
 

@@ -28,6 +28,13 @@ void _tx_thread_stack_analyze(TX_THREAD *thread);
 void _tx_execution_isr_enter(void);
 void _tx_execution_isr_exit(void);
 
+/* Version 6.1 checks stacks without having this. */
+__attribute__((weak)) void _tx_thread_stack_error_handler(TX_THREAD *thread)
+{
+    (void)thread;
+    board_reset();
+}
+
 static void run_task(ULONG entry)
 {
     ((void (*)(void))entry)();

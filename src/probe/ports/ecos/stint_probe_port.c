@@ -28,6 +28,16 @@ enum {
 #define RAISE_HAS_VECTOR 0
 #endif
 
+/* Until the tick is counted the clock may be a whole period behind. So where an exception may be
+ * the tick, it is noted only once the kernel says that it is. */
+#if defined(CYGPKG_HAL_POWERPC) && defined(CYGNUM_HAL_VECTOR_TIMERS)
+#define MAY_BE_TICK(exception) ((exception) == CYGNUM_HAL_VECTOR_TIMERS)
+#elif defined(CYGPKG_HAL_POWERPC)
+#define MAY_BE_TICK(exception) ((exception) == CYGNUM_HAL_VECTOR_DECREMENTER)
+#else
+#define MAY_BE_TICK(exception) 0
+#endif
+
 #ifdef CYGNUM_STINT_SAMPLE_VECTOR
 #define SAMPLE_VECTOR CYGNUM_STINT_SAMPLE_VECTOR
 #else
@@ -36,8 +46,9 @@ enum {
 
 static uint32_t tick_start; /* the clock at the latest tick */
 static uint32_t last_reading;
-/* A bit for each open interrupt, innermost lowest: set if it only takes samples. */
-static uint32_t sampling_levels;
+static uint8_t is_in_tick;
+/* A bit for each open interrupt, innermost lowest: set if it has not been noted. */
+static uint32_t unnoted_levels;
 
 /* The kernel's own timer, which starts again at each tick. */
 uint32_t stint_ecos_clock(void)
@@ -45,11 +56,19 @@ uint32_t stint_ecos_clock(void)
     cyg_uint32 since_tick;
     HAL_CLOCK_READ(&since_tick);
     uint32_t reading = tick_start + since_tick % CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
-    if ((int32_t)(reading - last_reading) < 0)
+    if ((int32_t)(reading - last_reading) < 0 && is_in_tick)
+        tick_start += last_reading - reading; /* some HALs restart the timer in their handler */
+    else if ((int32_t)(reading - last_reading) < 0)
         reading += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD; /* the tick is due, but held off */
     if ((int32_t)(reading - last_reading) > 0)
         last_reading = reading;
     return last_reading;
+}
+
+static void count_tick(void)
+{
+    tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
+    is_in_tick = 1;
 }
 
 static void describe(const cyg_thread *thread, cyg_priority_t priority)
@@ -114,12 +133,23 @@ static void take_raise(uint32_t vector)
 #endif
     uint32_t lock = stint_port_lock();
     if (RAISE_HAS_VECTOR && vector == CYGNUM_HAL_INTERRUPT_RTC)
-        tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
-    sampling_levels <<= 1;
-    if (RAISE_HAS_VECTOR && vector == SAMPLE_VECTOR && vector != CYGNUM_HAL_INTERRUPT_RTC)
-        sampling_levels |= 1;
+        count_tick();
+    unnoted_levels <<= 1;
+    if (RAISE_HAS_VECTOR ? vector == SAMPLE_VECTOR && vector != CYGNUM_HAL_INTERRUPT_RTC
+                         : MAY_BE_TICK(vector))
+        unnoted_levels |= 1;
     else
         stint_probe_irq_enter(vector);
+    stint_port_unlock(lock);
+}
+
+static void take_tick(void)
+{
+    uint32_t lock = stint_port_lock();
+    count_tick();
+    if (unnoted_levels & 1)
+        stint_probe_irq_enter(CYGNUM_HAL_INTERRUPT_RTC);
+    unnoted_levels &= ~1U;
     stint_port_unlock(lock);
 }
 
@@ -158,7 +188,7 @@ void __wrap_cyg_instrument(cyg_uint32 type, CYG_ADDRWORD first, CYG_ADDRWORD sec
         break;
     case CYGINST_EVENT(CLOCK, ISR):
         if (!RAISE_HAS_VECTOR)
-            tick_start += CYGNUM_KERNEL_COUNTERS_RTC_PERIOD;
+            take_tick();
         break;
     case CYGINST_EVENT(MLQ, ADD):
     case CYGINST_EVENT(BITMAP, ADD):
@@ -187,9 +217,12 @@ void __wrap_cyg_instrument(cyg_uint32 type, CYG_ADDRWORD first, CYG_ADDRWORD sec
 /* Interrupts are off. */
 static void end_interrupt(void)
 {
-    if (!(sampling_levels & 1))
+    if (!(unnoted_levels & 1))
         stint_probe_irq_exit();
-    sampling_levels >>= 1;
+    unnoted_levels >>= 1;
+    if (is_in_tick)
+        stint_ecos_clock();
+    is_in_tick = 0;
 }
 
 #if STINT_CPU_CORTEX_M
