@@ -52,13 +52,16 @@ void explain_stretch(struct finder *finder, const struct thread *thread, struct 
     watch->explained_ns = MAX(watch->explained_ns, until_ns);
 }
 
-/* How much of a stretch counts. Its sleeps do only if they have made the job late, and then only
- * beyond the waits that its jobs usually have. */
-static uint64_t held_ns_of(const struct routine *routine, const struct thread_watch *watch)
+/* How much of a stretch counts. Its sleeps do only if they have made the job late, or cost a
+ * real-time thread half its period; and then only beyond the waits that its jobs usually have. */
+static uint64_t held_ns_of(const struct routine *routine, const struct thread_watch *watch,
+                           bool is_real_time)
 {
     const struct stretch *stretch = &watch->stretch;
     uint64_t usual_ns = routine->job_ns - MIN(routine->run_ns, routine->job_ns);
-    bool is_late = stretch->end_ns - watch->job.begin_ns + routine->run_ns >= watch->late_job_ns;
+    bool is_late = stretch->end_ns - watch->job.begin_ns + routine->run_ns >= watch->late_job_ns ||
+                   (is_real_time && routine->period_ns &&
+                    stretch->asleep_ns >= usual_ns + routine->period_ns / 2);
     return MIN(stretch->held_ns -
                    (is_late ? MIN(usual_ns, stretch->asleep_ns) : stretch->asleep_ns),
                stretch->end_ns - stretch->begin_ns);
@@ -69,7 +72,7 @@ void judge_stretch(struct finder *finder, const struct thread *thread, struct th
     const struct habits *habits = habits_of(finder->survey, thread);
     const struct stretch *stretch = &watch->stretch;
     struct stall stall = stall_of_stretch(thread, stretch);
-    uint64_t held_ns = held_ns_of(&habits->routine, watch);
+    uint64_t held_ns = held_ns_of(&habits->routine, watch, prio_is_real_time(thread, stall.prio));
     /* A real-time thread starts out as an ordinary one. */
     if (!habits->threshold_is_given && !prio_is_real_time(thread, stall.prio) &&
         held_ns < ORDINARY_NS)
