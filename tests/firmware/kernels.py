@@ -81,6 +81,8 @@ ECOS_TARGETS = {
     "powerpc": ("moab", {**OWN_LINE, "CYGHWR_HAL_POWERPC_CPU_SPEED": "333",
                          "CYGSEM_HAL_POWERPC_COPY_VECTORS": "1"}),
 }
+POWERPC_WRAPS = [f"-Wl,--wrap={name}_init"
+                 for name in ("hal_platform", "hal_variant", "hal_if_diag", "cyg_io")]
 ECOS_LINKS = {
     "SERIAL": {"CYGPKG_IO_SERIAL_DEVICES": "1", "CYGPKG_IO_SERIAL_I386_PC_SERIAL1": "1",
                "CYGNUM_IO_SERIAL_I386_PC_SERIAL1_BAUD": "115200"},
@@ -118,8 +120,7 @@ def ecos(tree, cpu, link=None):
             "-fno-threadsafe-statics", "-Iinstall/include", "-Iinstall/include/cyg/stint",
             "-DSTINT_PROBE=1", f"-I{HERE}", HERE / "load.cc", *(HERE / "ecos").glob("*.cc"),
             *shlex.split(made["GLOBAL_LDFLAGS"]), "-Linstall/lib", "-Ttarget.ld",
-            *(f"-Wl,--wrap={name}_init" for name in ("hal_platform", "hal_variant", "hal_if_diag",
-                                                     "cyg_io") if cpu == "powerpc"), "-o", image, **place)
+            *(POWERPC_WRAPS if cpu == "powerpc" else []), "-o", image, **place)
     return cached(f"ecos-{cpu}", (tree, link), build)
 
 
