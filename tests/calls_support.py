@@ -5,6 +5,7 @@ import re
 
 UNAWARE = "tests/programs/calls/unaware.c"
 PLUGIN = "tests/programs/calls/plugin.c"
+CHORES = "tests/programs/calls/chores.c"
 SHAPES = "tests/programs/calls/shapes.cc"
 PLUGIN_FLAGS = ["-shared", "-fPIC"]
 # backtrace() and cancellation need these tables on ARM, MIPS and RISC-V.
@@ -29,7 +30,9 @@ def check_unaware(alone, traced, report, more=UNCOUNTED):
     def steady(text):
         return re.sub(r"called (ticked|on_tick|in_tick) .*", "", text)
 
-    assert steady(traced) == steady(alone)
+    assert steady(traced) == steady(alone), set(traced.split("\n")) ^ set(alone.split("\n"))
     own = {name: int(count) for name, count in re.findall(r"^called (\w+) (\d+)", traced, re.M)}
     counts = counts_in(report)
-    assert own and {name: counts[name] for name in {**own, **more}} == {**own, **more}
+    wrong = {name: (counts[name], count) for name, count in {**own, **more}.items()
+             if counts[name] != count}
+    assert own and not wrong, (wrong, report["untraced_functions"][:20])

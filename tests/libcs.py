@@ -118,6 +118,17 @@ def build(libc, source, *flags):
     return support.program(source, *flags, *own_flags, compiler=compiler)
 
 
+EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
+    "aarch64": ("aarch64", ["aarch64-linux-gnu-gcc"], "/usr/aarch64-linux-gnu"),
+    "riscv64": ("riscv64", ["riscv64-linux-gnu-gcc", "-fasynchronous-unwind-tables"],
+                "/usr/riscv64-linux-gnu"),
+    "mips": ("mips", ["mips-linux-gnu-gcc"], "/usr/mips-linux-gnu"),
+    "arm-tables": ("armv5", ["arm-linux-gnueabi-gcc", "-funwind-tables"], "/usr/arm-linux-gnueabi"),
+    "thumb-2-hard-float": ("armv5", ["arm-linux-gnueabihf-gcc", "-funwind-tables"],
+                           "/usr/arm-linux-gnueabihf"),
+}
+
+
 def record_emulated(arch, root, events, *command, options=(), **run_options):
     """Records a dynamic program of another CPU under qemu-user, and returns the trace's name."""
     agent = shutil.copy(cross.agent(arch), ".")

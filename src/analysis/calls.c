@@ -61,9 +61,16 @@ struct call_tally {
     GHashTable *told;       /* the PATCHED and UNPATCHED records so far, by place and kind */
 };
 
-static struct thread_calls *calls_of(struct call_tally *counting, const struct thread *thread)
+/* Each CPU has an idle thread of its own, which interrupt handlers come on top of. */
+static struct thread_calls *calls_of(struct call_tally *counting, const struct thread *thread,
+                                     int cpu)
 {
-    struct thread_calls *own = thread_item(counting->threads, thread, sizeof *own);
+    const guint count = counting->calls.catalog->threads->len;
+    const guint index =
+        thread->index == THREAD_INDEX_IDLE && cpu > 0 ? count + (guint)cpu : thread->index;
+    if (index >= counting->threads->len)
+        g_array_set_size(counting->threads, index + 1);
+    struct thread_calls *own = &g_array_index(counting->threads, struct thread_calls, index);
     if (!own->thread) {
         own->thread = thread;
         own->open = g_array_new(false, false, sizeof(struct pending_call));
@@ -82,7 +89,7 @@ static void take_interval(void *self, const struct interval *interval)
     struct call_tally *counting = self;
     if (!is_wait(counting, interval->state))
         return;
-    struct thread_calls *own = calls_of(counting, interval->thread);
+    struct thread_calls *own = calls_of(counting, interval->thread, CPU_NONE);
     struct call_wait wait = {interval->begin_ns, interval->end_ns, own->waited_ns, own->ready_ns,
                              interval->state == STATE_READY};
     if (own->waits->len == 2 * WAITS_KEPT)
@@ -325,7 +332,7 @@ static void take_event(void *self, const struct event *event, const struct threa
     } else if (event->kind == KIND_PATCHED || event->kind == KIND_UNPATCHED) {
         take_patch(counting, event);
     } else if (selection_has_thread(counting->pass->selection, thread)) {
-        struct thread_calls *own = calls_of(counting, thread);
+        struct thread_calls *own = calls_of(counting, thread, event->cpu);
         if (event->kind == KIND_CALL_ENTER)
             enter(counting, own, event, selected);
         else if (event->kind == KIND_CALL_EXIT)

@@ -130,6 +130,7 @@ static void begin_slice(struct slices *slices, const struct event *event,
     while (kept && g_array_index(open, struct slice, kept - 1).key >= slice.key)
         kept--;
     end_down_to(slices, open, kept, begin_ns);
+    slice.is_of_kernel = type == SLICE_CALL && slice.key >= CALL_FIRST_KERNEL_DEPTH;
     if (type == SLICE_SPAN)
         slice.deadline_ns = event->as.span_begin.deadline_ns;
     if (type == SLICE_WAIT) {

@@ -21,6 +21,7 @@ struct slice {
     uint32_t name_id; /* small, and equal for equal names */
     uint32_t stack;   /* of a wait */
     uint8_t lock_type;
+    bool is_of_kernel;                   /* a call of one of its functions */
     const struct thread *holder, *waker; /* of a wait; or NULL */
     uint64_t deadline_ns;                /* of a span; or 0 */
     uint64_t key;

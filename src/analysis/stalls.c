@@ -2,6 +2,7 @@
 
 #include "analysis/stalls/finder.h"
 #include "analysis/stalls/fold.h"
+#include "analysis/stalls/traced_calls.h"
 #include "trace/own_code.h"
 
 #include <inttypes.h>
@@ -258,6 +259,7 @@ struct stalls *stalls_find(const struct selection *selection, uint64_t threshold
     stalls_fold(stalls->list);
     stalls_sort(stalls->list);
     group_stalls(stalls);
+    stalls_name_traced_calls(stalls, &everyone);
     stalls->shared_names = shared_names_in(stalls);
     if (threshold_ns)
         doubt_whole_trace(stalls, threshold_ns);

@@ -105,6 +105,7 @@ struct stall_link {
     uint32_t other_stack;        /* where `other` ran, or took the lock */
     enum place_kind place_kind;  /* of its wait */
     const char *kernel_function; /* in which `thread` waited, or NULL */
+    const char *traced_call;     /* that whoever ran or waited was in for most of it; or NULL */
     uint64_t lock;               /* its address */
     const char *lock_name;       /* or NULL */
     uint8_t lock_type, lock_flags;

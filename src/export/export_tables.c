@@ -1,6 +1,7 @@
 /* A folder of CSV files for DuckDB, ClickHouse or a spreadsheet; docs/exports.md has the schema.
  * Every row begins with the device and the trace, so that the files of a fleet can be read as one.
  */
+#include "analysis/calls.h"
 #include "analysis/functions.h"
 #include "analysis/slices.h"
 #include "analysis/stalls/background.h"
@@ -21,12 +22,13 @@ enum table {
     SAMPLES,
     STACKS,
     STALLS,
+    FUNCTIONS,
     TABLES,
 };
 
 static const char *const files[TABLES + 1] = {"traces.csv", "threads.csv", "states.csv",
                                               "irqs.csv",   "slices.csv",  "samples.csv",
-                                              "stacks.csv", "stalls.csv"};
+                                              "stacks.csv", "stalls.csv",  "functions.csv"};
 
 static const char *const headings[TABLES] = {
     "source,exact,system,machine,cpus,begin_ns,duration_ns,lost",
@@ -37,6 +39,8 @@ static const char *const headings[TABLES] = {
     "thread,time_ns,stack,weight,counter",
     "stack,caller,function,module,file,line",
     "thread,begin_ns,duration_ns,cause,culprit,confident",
+    ("function,module,calls,self_ns,total_ns,median_ns,p99_ns,worst_ns,worst_begin_ns,worst_thread,"
+     "worst_running_ns,worst_ready_ns"),
 };
 
 struct tables {
@@ -210,6 +214,31 @@ static void put_stalls(struct tables *tables, const struct stalls *stalls)
     }
 }
 
+static void put_functions(struct tables *tables, const struct calls *calls)
+{
+    static const struct call_times none;
+    g_autoptr(GArray) functions = functions_of(calls_part(calls), BY_FUNCTION);
+    for (guint i = 0; i < functions->len; i++) {
+        const struct function_cost *cost = &g_array_index(functions, struct function_cost, i);
+        const struct call_times *found = calls_times_of(calls, cost->frame);
+        const struct call_times *times = found ? found : &none;
+        struct printer *out = begin_row(tables, FUNCTIONS);
+        cell_text(out, function_name(calls->catalog, cost->frame));
+        cell_text(out, function_module(calls->catalog, cost->frame));
+        cell_number(out, (int64_t)cost->self.samples);
+        cell_number(out, (int64_t)cost->self.weight);
+        cell_number(out, (int64_t)cost->total.weight);
+        cell_number_if(out, (int64_t)histogram_percentile(&times->durations, 0.5), found);
+        cell_number_if(out, (int64_t)histogram_percentile(&times->durations, 0.99), found);
+        cell_number_if(out, (int64_t)times->durations.most, found);
+        cell_number_if(out, (int64_t)times->worst.begin_ns, found);
+        cell_thread(out, times->worst.thread);
+        cell_number_if(out, (int64_t)times->worst.running_ns, found && calls->is_cpu_time);
+        cell_number_if(out, (int64_t)times->worst.ready_ns, found && calls->is_cpu_time);
+        print_char(out, '\n');
+    }
+}
+
 static void write_tables(struct export_job *job)
 {
     static const uint8_t kinds[] = {KIND_SAMPLE, 0};
@@ -224,6 +253,7 @@ static void write_tables(struct export_job *job)
     }
     struct background_stalls *stalls = background_stalls_begin(job->pass->selection);
     struct usage *usage = usage_new(job->pass);
+    struct calls *calls = calls_new(job->pass);
     struct slices *slices =
         slices_new(job->pass, (struct slice_observer){&tables, NULL, put_slice});
     pass_add(job->pass, (struct visitor){&tables, kinds, put_sample, put_interval, put_irq, NULL});
@@ -231,6 +261,8 @@ static void write_tables(struct export_job *job)
     put_trace(&tables);
     put_threads(&tables, usage);
     put_stacks(&tables);
+    put_functions(&tables, calls);
+    calls_free(calls);
     put_stalls(&tables, background_stalls_result(stalls));
     background_stalls_free(stalls);
     usage_free(usage);

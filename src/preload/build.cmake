@@ -58,10 +58,12 @@ stint_preload_library(stint-preload)
 # The same with the hooks of calls and the patching of functions, loaded in its place. Those come
 # between a function and its caller, and so must leave the floating-point registers alone.
 stint_preload_library(stint-preload-calls src/preload/calls/*.[cS] src/base/names.c
-  src/base/x86_encoding.c src/format/crc.c src/format/trace_plan.c)
+  src/base/x86_encoding.c src/format/crc.c src/base/trace_plan.c)
 target_compile_definitions(stint-preload-calls PRIVATE PRELOAD_CALLS)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|i.86|aarch64)")
-  target_compile_options(stint-preload-calls PRIVATE -mgeneral-regs-only)
+  # zig puts its own list of the CPU's features after -mgeneral-regs-only.
+  target_compile_options(stint-preload-calls PRIVATE
+    $<IF:$<BOOL:${STINT_ZIG}>,-mno-implicit-float,-mgeneral-regs-only>)
 endif()
 set_source_files_properties("${PROJECT_SOURCE_DIR}/src/preload/calls/glue.S" PROPERTIES LANGUAGE C
   COMPILE_OPTIONS "-xassembler-with-cpp;-g0")

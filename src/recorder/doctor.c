@@ -3,6 +3,7 @@
 #include "linux/cpus.h"
 #include "recorder/recorder.h"
 #include "recorder/switches/poll/abilities.h"
+#include "recorder/traps/kernel_calls.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -105,6 +106,21 @@ static void describe_the_rest(struct findings *findings, const struct recorder *
             add(findings, "note", "%s", notices + at);
 }
 
+static void describe_tracing(struct findings *findings)
+{
+    static const char *const kernel_ways[] = {("needs " KERNEL_CALLS_OPTIONS), "by kprobes",
+                                              "by the function-graph tracer",
+                                              "by kprobes, or the function-graph tracer"};
+    struct error error;
+    const int tracefs = tracefs_open(&error);
+    const unsigned ways = kernel_calls_ways(tracefs);
+    add(findings, "functions", "--trace by patching a dynamic command; %s",
+        ways & BY_UPROBES ? "else by uprobes" : "no uprobes for -p or a static one");
+    add(findings, "functions", "--trace-kernel %s",
+        geteuid() ? "needs root" : kernel_ways[ways & (BY_KPROBES | BY_GRAPH)]);
+    close(tracefs);
+}
+
 static void try_recording(struct findings *findings, const struct record_settings *settings)
 {
     struct recorder recorder;
@@ -191,6 +207,10 @@ bool doctor_examine(struct buffer *text)
     struct findings findings = {.text = text, .label = "", .source = ""};
     describe_system(&findings);
     try_recording(&findings, &settings);
+    if (HAS_TRAPS)
+        describe_tracing(&findings);
+    else
+        add(&findings, "functions", WITHOUT_TRAPS_TEXT);
     explain_choice(&findings, &settings);
     suggest(&findings);
     return *findings.source;

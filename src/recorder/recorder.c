@@ -157,6 +157,8 @@ bool recorder_open(struct recorder *recorder, struct error *error)
     tasks_scan(recorder);
     if (!open_sources(recorder, false, error) || !check_classes(recorder, error))
         return false;
+    /* Only now, since the kernel's calls must not pass for the program's. */
+    recorder->claimed |= recorder->traces_kernel ? EVENTS_CALLS : 0;
     note_facts(recorder);
     return true;
 }

@@ -31,6 +31,7 @@ struct recorder {
     int cpus; /* one more than the highest that is present; some may be offline */
     uint64_t kernel_clock_offset_ns; /* to add to the kernel's own CLOCK_MONOTONIC, to have ours */
     unsigned claimed;                /* the classes being recorded */
+    bool traces_kernel;              /* a source has taken --trace-kernel */
     const char *switch_source;       /* its name, or NULL */
     uint64_t begin_ns;
     uint64_t now_ns;  /* when the loop last woke */

@@ -4,6 +4,7 @@
 #include "format/classes.h"
 #include "recorder/preload/plan.h"
 #include "recorder/source.h"
+#include "recorder/traps/traps.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -44,6 +45,8 @@ void record_options_add(struct option_tables *options, struct record_settings *s
          "Poll no more often than this"},
         {"trace", 0, OPTION_LIST, &settings->trace, "PATTERN[@DEADLINE]",
          "time every call of these functions, such as 'encode_*,libz:deflate@20ms'"},
+        {"trace-kernel", 0, OPTION_LIST, &settings->trace_kernel, "PATTERN[@DEADLINE]",
+         "the same for the kernel's functions, in every thread"},
         {"trace-found", 0, OPTION_LIST, &settings->trace_found, "LINES", NULL},
         {"call-depth", 0, OPTION_NUMBER, &settings->call_depth, "N",
          "with -e calls, only the outer N levels"},
@@ -203,12 +206,15 @@ static bool check_flight(const struct record_settings *settings, struct error *e
 static bool finish_tracing(struct record_settings *settings, struct error *error)
 {
     struct buffer plan = {0};
+    if (!HAS_TRAPS && settings->trace_kernel.count)
+        return error_set(error, WITHOUT_TRAPS_TEXT);
     settings->traces_own = settings->classes & EVENTS_CALLS;
     if (settings->trace.count) {
         settings->classes |= EVENTS_CALLS;
         settings->named_classes |= EVENTS_CALLS;
     }
-    bool is_sound = plan_make(settings, &plan, error);
+    bool is_sound = plan_add_patterns(&settings->trace, &plan, error) &&
+                    plan_add_patterns(&settings->trace_kernel, &plan, error);
     buffer_free(&plan);
     return is_sound;
 }

@@ -41,8 +41,9 @@ struct record_settings {
     unsigned named_classes; /* those that the user asked for by name */
     unsigned call_depth;    /* this and the next limit `-e calls`, unless 0 */
     uint64_t call_least_ns;
-    struct option_list trace;       /* patterns */
-    struct option_list trace_found; /* the host's part of format/trace_plan.h, an item a line */
+    struct option_list trace; /* patterns */
+    struct option_list trace_kernel;
+    struct option_list trace_found; /* the host's part of base/trace_plan.h, an item a line */
     bool traces_own;                /* all of the program's own functions */
     const char *cache;        /* as format/cache_shape.h reads it; or NULL for the target's own */
     unsigned check_memory_mb; /* 0: it follows the machine's */

@@ -24,7 +24,7 @@
     /* An address is named by the mappings that its process had at that moment. */ \
     S(spaces) S(stacks) \
     /* These need the catalog's stacks. */ \
-    S(futexes) S(lock_names) S(variables) S(repeated_waits) S(patches)
+    S(futexes) S(lock_names) S(variables) S(repeated_waits) S(patches) S(traps)
 /* clang-format on */
 
 #define DECLARE(name) extern const struct stage_type stage_##name;

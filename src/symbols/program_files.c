@@ -1,7 +1,7 @@
 #include "symbols/program_files.h"
 
 #include "base/names.h"
-#include "format/trace_plan.h"
+#include "base/trace_plan.h"
 #include "symbols/module_private.h"
 
 #include <glob.h>

@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "recorder/preload/plan.h"
+#include "recorder/program.h"
 #include "symbols/module_private.h"
 
 #include <inttypes.h>
@@ -275,6 +276,19 @@ static struct option_list as_arguments(const GString *text)
     return (struct option_list){(const char **)pieces->pdata, pieces->len};
 }
 
+/* A board's running process can only be looked for by the name that the user gave. */
+static char *program_of(const struct record_settings *settings, const struct program_places *places)
+{
+    struct program running = {0};
+    struct error error;
+    if (settings->command || !settings->process || !places->is_local)
+        return g_strdup(settings->command ? settings->command[0] : settings->process);
+    if (!settings->trace.count || !program_find(&running, settings->process, &error))
+        return NULL;
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", running.pid);
+    return g_file_read_link(link, NULL);
+}
+
 bool trace_lists_find(struct record_settings *settings, const struct program_places *places,
                       void (*warn)(const char *text), struct error *error)
 {
@@ -282,7 +296,8 @@ bool trace_lists_find(struct record_settings *settings, const struct program_pla
     g_autoptr(GArray) patterns = g_array_new(false, false, sizeof(struct wanted));
     g_autoptr(GPtrArray) modules = g_ptr_array_new();
     g_autoptr(GString) text = g_string_new(NULL);
-    if (!settings->command || !plan_make(settings, &plan, error) || !plan.size)
+    g_autofree char *program = program_of(settings, places);
+    if (!program || !plan_make(settings, &plan, error) || !plan.size)
         return true;
     struct wanted wanted = {0};
     for (char *item = (char *)plan.bytes; plan_take_pattern(&item, &wanted.pattern);) {
@@ -292,7 +307,7 @@ bool trace_lists_find(struct record_settings *settings, const struct program_pla
     }
     struct symbol_store *store =
         store_new(&(struct store_options){places->sysroot, places->debug_dirs});
-    struct program_files found = program_files_find(store, places, settings->command[0], modules);
+    struct program_files found = program_files_find(store, places, program, modules);
     struct listing listing = {patterns, settings->traces_own, text};
     for (guint i = 0; i < found.files->len; i++)
         add_module(&listing, &g_array_index(found.files, struct program_file, i));

@@ -89,6 +89,7 @@ static json_t *link_json(const struct stalls *stalls, const struct stall_link *l
         "other_text", json_taken(link_lead_text(stalls, link)));
     json_object_set_new(object, "stack", stack_json(catalog, link->stack));
     json_object_set_new(object, "other_stack", stack_json(catalog, link->other_stack));
+    json_object_set_new(object, "traced_call", json_text_or_null(link->traced_call));
     json_put_number_if(object, "lock_address", link->lock, link->lock);
     json_put_number(object, "begin_ns", link->begin_ns);
     json_put_number(object, "end_ns", link->end_ns);

@@ -220,6 +220,8 @@ char *link_text(const struct stalls *stalls, const struct stall_link *link)
     default:
         add_ready(text, stalls, link);
     }
+    if (link->traced_call && !strstr(text->str, link->traced_call))
+        g_string_append_printf(text, ", during %s", link->traced_call);
     return g_string_free(text, false);
 }
 

@@ -1,3 +1,4 @@
+import csv
 import re
 import subprocess
 
@@ -98,6 +99,12 @@ def test_exact_times():
     assert {row["name"]: [int(row[key]) for key in ("calls", "self_ns", "total_ns")]
             for row in rows} == {"main": [1, 150, 600], "walk": [2, 200, 200],
                                  "told_late": [1, 250, 250]}
+    worst = ("worst_ns", "worst_begin_ns", "worst_running_ns", "worst_ready_ns")
+    stint("export", "--format", "tables", "-o", "tables")
+    exported = {row["function"]: row for row in csv.DictReader(open("tables/functions.csv"))}
+    for name, times in {"walk": [5200, 200, 200, 0], "main": [5900, 100, 600, 300]}.items():
+        for row in named(rows, name), exported[name]:
+            assert [int(row[key]) for key in worst] == times
     assert call_counts(stint_json("report", "--called-by", "walk")) == {"walk": 2, "main": 0}
 
 

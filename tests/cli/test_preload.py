@@ -285,25 +285,14 @@ def test_debian_6_on_i386_by_copying_one_file():
     assert Path("page.html").stat().st_size > 10_000
 
 
-EMULATED = {  # the CPUs that no guest has: agent, compiler and its flags, libc
-    "aarch64": ("aarch64", ["aarch64-linux-gnu-gcc"], "/usr/aarch64-linux-gnu"),
-    "riscv64": ("riscv64", ["riscv64-linux-gnu-gcc", "-fasynchronous-unwind-tables"],
-                "/usr/riscv64-linux-gnu"),
-    "mips": ("mips", ["mips-linux-gnu-gcc"], "/usr/mips-linux-gnu"),
-    "arm-tables": ("armv5", ["arm-linux-gnueabi-gcc", "-funwind-tables"], "/usr/arm-linux-gnueabi"),
-    "thumb-2-hard-float": ("armv5", ["arm-linux-gnueabihf-gcc", "-funwind-tables"],
-                           "/usr/arm-linux-gnueabihf"),
-}
-
-
 def record_emulated(name, events, source, *arguments, flags=()):
-    arch, (compiler, *own_flags), root = EMULATED[name]
+    arch, (compiler, *own_flags), root = libcs.EMULATED[name]
     built = program(source, *own_flags, *flags, compiler=compiler)
     return libcs.record_emulated(arch, root, events, built, *arguments)
 
 
 @pytest.mark.other_cpus
-@pytest.mark.parametrize("name", EMULATED)
+@pytest.mark.parametrize("name", libcs.EMULATED)
 def test_other_cpus(name):
     # QEMU has no robust futexes, and those that inherit priority only in the host's byte order.
     cases = [case for case in CASES if case not in ("robust", "inheriting")]

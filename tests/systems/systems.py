@@ -85,9 +85,9 @@ class System(guest.Board):
         """The program, then its flags."""
         raise NotImplementedError
 
-    def build(self, source, flags=()):
+    def build(self, source, flags=(), last_flags=()):
         compiler, *own_flags = self.compiler()
-        return support.program(source, *flags, *own_flags, compiler=compiler)
+        return support.program(source, *flags, *own_flags, *last_flags, compiler=compiler)
 
     def names(self, *programs):
         """The options with which stint finds the names in this system and those programs."""

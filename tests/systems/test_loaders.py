@@ -78,6 +78,16 @@ def instructions(*command):
                       re.MULTILINE)
 
 
+@pytest.mark.parametrize("arch, registers", [
+    ("x86_64", r", %[xy]mm"), ("aarch64", r"\t(?!st)\w+\t[vqds]\d+[.,]"),
+    ("riscv64", r"\t(?!fs[dw])[\w.]+\tf[tsa]\d+,")])
+def test_the_hooks_of_calls_leave_floating_point_arguments_alone(arch, registers):
+    """No instruction writes to such a register. Variadic functions store them."""
+    code = output("llvm-objdump", "-d", "--no-show-raw-insn",
+                  library(arch).with_name("stint-preload-calls.so"))
+    assert code.count("\n") > 10_000 and not re.findall(registers, code)
+
+
 def board_files(arch):
     return cross.agent(arch), library(arch)
 

@@ -28,8 +28,27 @@
     /* The function was to be traced, and was left alone: `refusal` is an enum patch_refusal. */ \
     K(UNPATCHED, unpatched, 72, CALLS, NONE, P(function) U(refusal)) \
     /* So many functions are traced in the module of this one. */ \
-    K(PATCHED, patched, 73, CALLS, NONE, P(function) U(count))
+    K(PATCHED, patched, 73, CALLS, NONE, P(function) U(count)) \
+    /* The kernel has seen a function entered or left: one of the program, or else one of its own, \
+     * which a KERNEL_SYMBOL names. */ \
+    K(TRAP, trap, 74, CALLS, RAW, U(flags) U(kernel_function) P(function))
 /* clang-format on */
+
+/* A function's place, from its address. The host names a place by the byte before it, once it has
+ * cleared ARM's mark for Thumb; and on x86 a function may have only one. */
+#ifdef __arm__
+#define PLACE_OF(function) ((function) + 2)
+#else
+#define PLACE_OF(function) ((function) + 1)
+#endif
+
+/* The kernel's calls have this depth or more, and so lie inside any of the program's. */
+#define CALL_FIRST_KERNEL_DEPTH 65536
+
+enum trap_flag {
+    TRAP_RETURNS = 1 << 0,
+    TRAP_ALONE = 1 << 1, /* an entry whose return will not be seen */
+};
 
 enum patch_refusal {
     PATCH_POSSIBLE,

@@ -129,9 +129,6 @@ static inline bool call_is_ended_by(const struct call *call, const struct call *
            returning->sp - call->sp <= POPPED_BYTES_MOST;
 }
 
-/* The host names a place by the byte before it, as it does a return address. */
-#define PLACE_OF(function) ((function) + 2)
-
 /* For a call that has no deadline or family to mind, and lies inside the innermost one. False if
  * it is a case for calls_begin_slowly() after all. */
 static inline __attribute__((always_inline)) bool

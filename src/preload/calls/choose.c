@@ -1,11 +1,11 @@
-/* Which of an object's functions the plan (format/trace_plan.h) asks for: those that the host has
+/* Which of an object's functions the plan (base/trace_plan.h) asks for: those that the host has
  * listed for it, or else those that its own symbols show. */
 #include "preload/calls/cpu.h"
 #include "preload/calls/symbols.h"
 
 #include "base/names.h"
+#include "base/trace_plan.h"
 #include "format/chunk.h"
-#include "format/trace_plan.h"
 #include "stint.h"
 
 #include <string.h>
@@ -15,7 +15,7 @@
 #define NOTE_GO_BUILD_ID 4
 #define NAME_BYTES 256
 
-static char *patterns, *module_lists;
+static char *patterns;
 static bool wants_own;
 bool patch_has_patterns;
 
@@ -35,9 +35,10 @@ bool choose_read_plan(void)
     if (patterns || !area->plan_bytes ||
         !(patterns = area_map(area->plan_offset, area->plan_bytes)))
         return patterns != NULL;
-    for (module_lists = patterns; plan_take_pattern(&module_lists, &pattern);)
+    char *item = patterns;
+    while (plan_take_pattern(&item, &pattern))
         patch_has_patterns = true;
-    wants_own = *module_lists == PLAN_OWN;
+    wants_own = *item == PLAN_OWN;
     return true;
 }
 
@@ -94,63 +95,49 @@ static void read_notes(struct choice *choice, const ElfW(Phdr) * segment)
 /* The host's lists. */
 
 /* As module_identity.code_crc. */
-static bool has_code(const struct object *object, uint64_t size, uint32_t crc)
+static uint32_t crc_of_code(const struct object *object)
 {
     const ElfW(Phdr) *code = object->segments, *end = code + object->segment_count;
     while (code < end && (code->p_type != PT_LOAD || !(code->p_flags & PF_X)))
         code++;
-    if (code == end || code->p_filesz != size || size < ELF_HEADER_BYTES)
-        return false;
+    if (code == end || code->p_filesz < ELF_HEADER_BYTES)
+        return 0;
     const size_t skipped =
         code->p_offset < ELF_HEADER_BYTES ? ELF_HEADER_BYTES - code->p_offset : 0;
     return format_crc32((const uint8_t *)(object->bias + code->p_vaddr) + skipped,
-                        code->p_filesz - skipped) == crc;
+                        code->p_filesz - skipped);
 }
 
-static bool is_list_for(char *at, const struct choice *choice)
+/* To read all of a library's code takes long, so its size is compared first. */
+static bool is_list_for(char *item, const struct choice *choice)
 {
-    static const char digits[] = "0123456789abcdef";
-    const uint64_t code_bytes = plan_take_number(&at), crc = plan_take_number(&at);
-    if (!*at)
-        return has_code(choice->object, code_bytes, (uint32_t)crc);
-    size_t same = 0;
-    for (const uint8_t *id = choice->build_id; same < choice->build_id_size; same++, at += 2)
-        if (at[0] != digits[id[same] >> 4] || at[1] != digits[id[same] & 15])
-            return false;
-    return !*at;
-}
-
-static void mark_matched(uint64_t index)
-{
-    struct trace_pattern pattern;
-    for (char *item = patterns; plan_take_pattern(&item, &pattern);)
-        if (index-- == 0)
-            *pattern.letter = PLAN_MATCHED_PATTERN;
+    const struct object *object = choice->object;
+    char *size = item + 1;
+    const uint64_t code_bytes = plan_take_number(&size);
+    uint32_t crc = 0;
+    for (unsigned i = 0; !choice->build_id_size && i < object->segment_count; i++)
+        if (object->segments[i].p_type == PT_LOAD && object->segments[i].p_filesz == code_bytes)
+            crc = crc_of_code(object);
+    return plan_module_is(item, choice->build_id, choice->build_id_size, crc);
 }
 
 static bool take_hosts_list(const struct choice *choice)
 {
-    char *item = module_lists;
-    while (*item && (*item != PLAN_MODULE || !is_list_for(item + 1, choice)))
-        item = plan_next_item(item);
-    if (!*item)
-        return false;
-    while (*(item = plan_next_item(item)) && *item != PLAN_MODULE) {
-        char *at = item + 1;
-        const uintptr_t first = (uintptr_t)plan_take_number(&at);
-        if (*item == PLAN_MATCH) {
-            mark_matched(first);
-            continue;
-        }
-        struct candidate function = {.size = (uint32_t)plan_take_number(&at)};
-        function.family = (uint32_t)plan_take_number(&at);
-        function.refusal = (uint8_t)plan_take_number(&at);
-        function.deadline_ns = plan_take_number(&at);
-        function.name = at;
-        if (*item == PLAN_FUNCTION || choice->takes_all)
-            add(choice, first, function);
-    }
-    return true;
+    struct planned_function listed;
+    char *item = patterns;
+    do
+        item = plan_next_module(item);
+    while (item && !is_list_for(item, choice));
+    const bool is_listed = item != NULL;
+    while (item && plan_take_function(patterns, &item, &listed))
+        if (listed.is_named || choice->takes_all)
+            add(choice, (uintptr_t)listed.address,
+                (struct candidate){.size = listed.size,
+                                   .family = listed.family,
+                                   .refusal = listed.refusal,
+                                   .deadline_ns = listed.deadline_ns,
+                                   .name = listed.name});
+    return is_listed;
 }
 
 /* The object's own symbols. */
@@ -168,20 +155,12 @@ static void take_symbol(void *context, const ElfW(Sym) * symbol, const char *lin
     if ((type != STT_FUNC && type != STT_GNU_IFUNC) || symbol->st_shndx == SHN_UNDEF)
         return;
     struct candidate function = {.size = (uint32_t)symbol->st_size};
-    struct trace_pattern pattern;
-    bool is_chosen = choice->takes_all;
-    char name[NAME_BYTES];
+    char name[NAME_BYTES] = "";
     if (patch_has_patterns)
         symbols_plain_name(linked_name, name, sizeof name);
-    for (char *item = patterns; plan_take_pattern(&item, &pattern);) {
-        if ((!name_matches(pattern.name, name) && !name_matches(pattern.name, linked_name)) ||
-            !module_matches(pattern.module, choice->path) || !plan_is_entry(linked_name))
-            continue;
-        is_chosen = true;
-        *pattern.letter = PLAN_MATCHED_PATTERN;
-        function.deadline_ns = pattern.deadline_ns ? pattern.deadline_ns : function.deadline_ns;
-    }
-    if (!is_chosen || !plan_is_entry(linked_name))
+    if (!plan_is_entry(linked_name) ||
+        (!plan_matches(patterns, choice->path, linked_name, name, &function.deadline_ns) &&
+         !choice->takes_all))
         return;
     function.name = function.deadline_ns ? keep_name(name) : NULL;
     function.family = plan_family(linked_name);

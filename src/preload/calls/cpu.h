@@ -12,6 +12,12 @@
 #pragma GCC visibility push(hidden)
 
 #define JUMP_BYTES_MOST 8
+/* No jump leads from one aligned region of this size to another; 0 where there is no such rule. */
+#ifdef __mips__
+#define JUMP_REGION_BYTES ((uintptr_t)1 << 28)
+#else
+#define JUMP_REGION_BYTES ((uintptr_t)0)
+#endif
 /* A `struct patched`, the lead, and the longest that the first instructions can become. */
 #define SLOT_BYTES_MOST 256
 

@@ -1,7 +1,7 @@
 /* All that happens to a thread's open calls but a plain call and its return. */
 #include "preload/calls/calls.h"
 
-#include "format/trace_plan.h"
+#include "base/trace_plan.h"
 #include "stint.h"
 
 #include <string.h>

@@ -154,11 +154,12 @@ static char *map_slots(const struct object *object, const struct candidates *can
             bottom = (object->bias + object->segments[i].p_vaddr) & -page;
     const uintptr_t reach = cpu_reach_bytes(has_thumb), step = reach / PLACE_TRIES & -page;
     const uintptr_t last = candidates->items[candidates->count - 1].start;
-    const uintptr_t lowest = last > reach + LOWEST_ADDRESS ? last - reach : LOWEST_ADDRESS;
+    const uintptr_t region = first & -JUMP_REGION_BYTES;
+    const uintptr_t floor = region > LOWEST_ADDRESS ? region : LOWEST_ADDRESS;
+    const uintptr_t lowest = last > reach + floor ? last - reach : floor;
     const uintptr_t highest = (first + reach - size) & -page;
-    for (uintptr_t below = size;
-         !slots && below < bottom - LOWEST_ADDRESS && bottom > LOWEST_ADDRESS &&
-         (below == size || bottom - below >= lowest);
+    for (uintptr_t below = size; !slots && bottom > floor && below < bottom - floor &&
+                                 (below == size || bottom - below >= lowest);
          below += step ? step : reach)
         slots = map_within(bottom - below, size, below == size ? bottom - below : lowest, bottom);
     for (uintptr_t hint = highest; !slots && hint > last; hint -= step ? step : reach)

@@ -2,7 +2,7 @@
 #include "preload/calls/calls.h"
 #include "preload/calls/cpu.h"
 
-#include "format/trace_plan.h"
+#include "base/trace_plan.h"
 
 #define STUBS_IN_GROUP (STUB_GROUP_BYTES / STUB_BYTES)
 #define PROBES_MOST 256

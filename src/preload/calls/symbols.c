@@ -1,6 +1,6 @@
 #include "preload/calls/symbols.h"
 
-#include "format/trace_plan.h"
+#include "base/trace_plan.h"
 
 #include <string.h>
 

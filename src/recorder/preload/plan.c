@@ -30,7 +30,7 @@ static bool add_pattern(struct buffer *plan, char *text, struct error *error)
     char *name = find_outside(text, ':');
     name = *name ? name + 1 : text;
     if (!*name || (deadline && !(duration_parse(deadline, &deadline_ns, error) && deadline_ns)))
-        return error_set(error, "--trace takes [MODULE:]FUNCTION[@TIME], such as encode_*@20ms");
+        return error_set(error, "a pattern is [MODULE:]FUNCTION[@TIME], such as encode_*@20ms");
     buffer_append(plan, head,
                   (size_t)snprintf(head, sizeof head, "%c%" PRIx64 " ", PLAN_PATTERN, deadline_ns));
     buffer_append(plan, text, name > text ? (size_t)(name - text) - 1 : 0);
@@ -39,13 +39,13 @@ static bool add_pattern(struct buffer *plan, char *text, struct error *error)
     return true;
 }
 
-bool plan_make(const struct record_settings *settings, struct buffer *plan, struct error *error)
+bool plan_add_patterns(const struct option_list *patterns, struct buffer *plan, struct error *error)
 {
     struct buffer list = {0};
     bool is_sound = true;
-    for (size_t i = 0; i < settings->trace.count; i++) {
+    for (size_t i = 0; i < patterns->count; i++) {
         list.size = 0;
-        buffer_append(&list, settings->trace.items[i], strlen(settings->trace.items[i]) + 1);
+        buffer_append(&list, patterns->items[i], strlen(patterns->items[i]) + 1);
         for (char *at = (char *)list.bytes; is_sound && at < (char *)list.bytes + list.size;) {
             char *end = find_outside(at, ',');
             *end = '\0';
@@ -54,6 +54,12 @@ bool plan_make(const struct record_settings *settings, struct buffer *plan, stru
         }
     }
     buffer_free(&list);
+    return is_sound;
+}
+
+bool plan_make(const struct record_settings *settings, struct buffer *plan, struct error *error)
+{
+    bool is_sound = plan_add_patterns(&settings->trace, plan, error);
     if (settings->traces_own)
         buffer_append(plan, (char[]){PLAN_OWN, '\0'}, 2);
     /* An argument cannot hold a NUL, so there each item is a line. */

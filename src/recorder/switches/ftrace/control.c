@@ -26,8 +26,7 @@ static struct text get(const struct ftrace_control *control, const char *file)
     return value;
 }
 
-/* Truncating `trace` or `set_event` empties it. */
-static bool set(const struct ftrace_control *control, const char *file, const char *text)
+bool ftrace_control_set(const struct ftrace_control *control, const char *file, const char *text)
 {
     int fd = openat(control->directory, file, O_WRONLY | O_TRUNC | O_CLOEXEC);
     if (fd < 0)
@@ -60,26 +59,31 @@ static void save(struct ftrace_control *control, const char *file)
              (int)strcspn(word, "]) \n"), word);
 }
 
-/* The restorer runs this after a fork from a threaded program, so it only makes system calls. */
+/* The restorer runs this after a fork from a threaded program, so it only makes system calls. A
+ * recorder that was killed may not have closed all of its files yet, so some steps are retried. */
 static void restore(const struct ftrace_control *control)
 {
     enum {
         ATTEMPTS = 100
     };
     const struct timespec pause = clock_timespec(10 * NS_PER_MS);
-    set(control, "set_event", "");
+    ftrace_control_set(control, "set_event", "");
     if (*control->instance) {
-        /* A recorder that was killed may not have closed all of its files yet. */
         close(control->directory);
         for (int i = 0; i < ATTEMPTS; i++, nanosleep(&pause, NULL))
             if (unlinkat(control->tracefs, control->instance, AT_REMOVEDIR) == 0 || errno != EBUSY)
                 break;
         return;
     }
-    set(control, "trace", "");
+    if (control->takes_functions) {
+        for (int i = 0; i < ATTEMPTS && !ftrace_control_set(control, "current_tracer", "nop"); i++)
+            nanosleep(&pause, NULL);
+        ftrace_control_set(control, "set_ftrace_filter", "");
+    }
+    ftrace_control_set(control, "trace", "");
     for (size_t i = 0; i < control->saved_count; i++)
         if (*control->saved[i].text)
-            set(control, control->saved[i].file, control->saved[i].text);
+            ftrace_control_set(control, control->saved[i].file, control->saved[i].text);
     close(control->directory);
 }
 
@@ -103,7 +107,9 @@ static bool is_in_use(const struct ftrace_control *control, int cpus)
         holds_records |= ftrace_control_count(control, cpu, "entries:") != 0;
     return holds_records || flock(control->directory, LOCK_EX | LOCK_NB) != 0 ||
            strcmp(get(control, "current_tracer").text, "nop\n") != 0 ||
-           *get(control, "set_event").text;
+           *get(control, "set_event").text ||
+           (control->takes_functions && (*get(control, "set_ftrace_filter").text != '#' ||
+                                         *get(control, "set_graph_function").text != '#'));
 }
 
 /* The restorer comes first, since making an instance is slow enough for a kill to fall into. */
@@ -154,31 +160,33 @@ static void spare_name_list(const struct ftrace_control *control)
     closedir(instances);
     if (entries == 3 && faccessat(control->directory, "options", F_OK, 0) == 0 &&
         tracefs_read(control->tracefs, "set_event", &events) && !events.size)
-        set(control, "trace_options", "norecord-cmd");
+        ftrace_control_set(control, "trace_options", "norecord-cmd");
     buffer_free(&events);
 }
 
 bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned ring_kb, int cpus,
-                         struct error *error)
+                         bool takes_functions, struct error *error)
 {
     char size[16];
     memset(control, 0, sizeof *control);
     control->tracefs = tracefs;
     control->directory = -1;
+    control->takes_functions = takes_functions;
     snprintf(size, sizeof size, "%u", ring_kb);
-    bool has_instances = faccessat(tracefs, "instances", F_OK, 0) == 0;
+    bool has_instances = !takes_functions && faccessat(tracefs, "instances", F_OK, 0) == 0;
     if (!(has_instances ? take_instance(control, error) : take_only_tracer(control, cpus, error)))
         return false;
-    if (!set(control, "buffer_size_kb", size) || !set(control, "tracing_on", "1")) {
+    if (!ftrace_control_set(control, "buffer_size_kb", size) ||
+        !ftrace_control_set(control, "tracing_on", "1")) {
         error_format_errno(error, "cannot set the kernel's tracer up");
         ftrace_control_give_back(control);
         return false;
     }
-    set(control, "tracing_enabled", "1"); /* a second switch, until Linux 3.8 */
+    ftrace_control_set(control, "tracing_enabled", "1"); /* a second switch, until Linux 3.8 */
     /* "mono" came in Linux 3.17. Of the older clocks, only "global" agrees between CPUs. */
-    control->clock_is_monotonic = set(control, "trace_clock", "mono");
+    control->clock_is_monotonic = ftrace_control_set(control, "trace_clock", "mono");
     if (!control->clock_is_monotonic)
-        set(control, "trace_clock", cpus > 1 ? "global" : "local");
+        ftrace_control_set(control, "trace_clock", cpus > 1 ? "global" : "local");
     if (*control->instance)
         spare_name_list(control);
     return true;
@@ -193,12 +201,13 @@ bool ftrace_control_enable(const struct ftrace_control *control, const struct tr
     if (*filter.text && strcmp(filter.text, "none\n") != 0)
         return error_set(error, "somebody has set a filter on %s", point->path);
     snprintf(file, sizeof file, "events/%s/enable", point->path);
-    return set(control, file, "1") || error_set_errno(error, "cannot enable %s", point->path);
+    return ftrace_control_set(control, file, "1") ||
+           error_set_errno(error, "cannot enable %s", point->path);
 }
 
 void ftrace_control_switch(const struct ftrace_control *control, bool on)
 {
-    set(control, "tracing_on", on ? "1" : "0");
+    ftrace_control_set(control, "tracing_on", on ? "1" : "0");
 }
 
 void ftrace_control_give_back(struct ftrace_control *control)

@@ -19,13 +19,17 @@ struct ftrace_control {
     } saved[4];
     size_t saved_count;
     struct helper restorer;
-    bool clock_is_monotonic;
+    bool clock_is_monotonic, takes_functions;
 };
 
 /* Takes the tracer, with empty rings of `ring_kb` on each CPU, switched on but with no events.
- * `tracefs` stays the caller's. On failure nothing has changed. */
+ * `tracefs` stays the caller's. On failure nothing has changed. With `takes_functions` it is the
+ * shared tracer on any kernel, and its filter of functions is the caller's too. */
 bool ftrace_control_take(struct ftrace_control *control, int tracefs, unsigned ring_kb, int cpus,
-                         struct error *error);
+                         bool takes_functions, struct error *error);
+
+/* Replaces what one of the tracer's files holds. That empties `trace` or `set_event`. */
+bool ftrace_control_set(const struct ftrace_control *control, const char *file, const char *text);
 
 bool ftrace_control_enable(const struct ftrace_control *control, const struct tracepoint *point,
                            struct error *error);

@@ -1,7 +1,9 @@
-/* Switches, wakeups and interrupts from the kernel's trace ring, for Linux 2.6.32 onward. */
+/* Switches, wakeups and interrupts from the kernel's trace ring, for Linux 2.6.32 onward; and
+ * the calls of the kernel's functions, with those or beside another source of switches. */
 #include "recorder/switches/ftrace/control.h"
 #include "recorder/switches/ftrace/reader.h"
 #include "recorder/switches/interrupts.h"
+#include "recorder/traps/kernel_calls.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +50,7 @@ struct ftrace {
     struct ftrace_control control;
     bool taken;
     struct tracepoints tracepoints;
+    struct kernel_calls calls;
     struct ftrace_reader reader;
     unsigned ring_kb;
     struct ftrace_cpu_ring *rings;
@@ -183,13 +186,16 @@ static uint64_t monotonic_ns(struct alignment *clock, uint64_t ticks)
 static void resume(struct ftrace *ftrace, struct ftrace_cpu_ring *ring, struct moment when)
 {
     if (ring->in_gap) {
-        recorder_emit_loss(ftrace->recorder, ring->cpu, ftrace->tracepoints.classes, ring->lost,
-                           when, when.time - ring->last_ns);
+        recorder_emit_loss(ftrace->recorder, ring->cpu,
+                           ftrace->tracepoints.classes |
+                               (ftrace->calls.traps.count ? EVENTS_CALLS : 0),
+                           ring->lost, when, when.time - ring->last_ns);
         ring->lost = ftrace->clock.marked_ns = 0;
     }
     /* A CPU may never switch, but every record says who was running. */
     const struct trace_entry *entry = trace_entry_of(ring->page.record, ring->page.size);
-    recorder_emit_running(ftrace->recorder, ring->cpu, entry ? entry->tid : TID_UNKNOWN, when);
+    if (ftrace->tracepoints.count)
+        recorder_emit_running(ftrace->recorder, ring->cpu, entry ? entry->tid : TID_UNKNOWN, when);
     ring->in_gap = false;
     ring->knows_thread = true;
 }
@@ -207,6 +213,8 @@ static void take_records(struct ftrace *ftrace, struct ftrace_cpu_ring *ring, ui
             resume(ftrace, ring, when);
         ring->last_ns = when.time;
         if (!tracepoints_emit(&ftrace->tracepoints, page->record, page->size, ring->cpu, when) &&
+            !(HAS_TRAPS &&
+              kernel_calls_take(&ftrace->calls, page->record, page->size, ring->cpu, when)) &&
             clock->marked_ns && is_marker(ftrace, page))
             clock->target_ns = (int64_t)(clock->marked_ns - page->ticks);
     } while (ftrace_page_next(page) && page->ticks <= last_ticks);
@@ -304,19 +312,22 @@ static void try_events(struct ftrace *ftrace)
             tracepoints_learn(&ftrace->tracepoints, ring->page.record, ring->page.size);
 }
 
-static bool set_up(struct ftrace *ftrace, struct error *error)
+static bool set_up(struct ftrace *ftrace, bool has_switches, struct error *error)
 {
     struct recorder *recorder = ftrace->recorder;
-    if (perf_is_better(recorder))
+    const bool has_calls = HAS_TRAPS && recorder->settings->trace_kernel.count;
+    if (has_switches && perf_is_better(recorder))
         return error_set(error, "left alone, since perf events give the same here");
     ftrace->tracefs = tracefs_open(error);
     if (ftrace->tracefs < 0 ||
-        !tracepoints_find(&ftrace->tracepoints, recorder, ftrace->tracefs, true, error))
+        (has_switches &&
+         !tracepoints_find(&ftrace->tracepoints, recorder, ftrace->tracefs, true, error)) ||
+        (has_calls && !kernel_calls_choose(&ftrace->calls, recorder, ftrace->tracefs, error)))
         return false;
     ftrace->ring_kb = recorder->settings->buffer_kb ? recorder->settings->buffer_kb
                                                     : default_ring_kb(recorder->cpus);
     ftrace->taken = ftrace_control_take(&ftrace->control, ftrace->tracefs, ftrace->ring_kb,
-                                        recorder->cpus, error);
+                                        recorder->cpus, ftrace->calls.by_graph, error);
     if (!ftrace->taken || !open_rings(ftrace, error) ||
         (!ftrace->control.clock_is_monotonic && !align_clock(ftrace, error)))
         return false;
@@ -329,7 +340,14 @@ static bool set_up(struct ftrace *ftrace, struct error *error)
             return false;
     if (ftrace->tracepoints.needs_trial)
         try_events(ftrace);
-    return true;
+    if (!has_calls)
+        return true;
+    /* The kernel does not change its tracer while the rings are being read. */
+    ftrace_reader_close(&ftrace->reader);
+    const bool is_enabled = kernel_calls_enable(&ftrace->calls, &ftrace->control, error);
+    return recorder->traces_kernel = ftrace_reader_open(&ftrace->reader, ftrace->control.directory,
+                                                        recorder->cpus, error) &&
+                                     is_enabled;
 }
 
 static void close_ftrace(void *self)
@@ -341,22 +359,45 @@ static void close_ftrace(void *self)
         ftrace_reader_close(&ftrace->reader);
         ftrace_control_give_back(&ftrace->control);
     }
+    if (HAS_TRAPS)
+        kernel_calls_free(&ftrace->calls);
     if (ftrace->tracefs >= 0)
         close(ftrace->tracefs);
     free(ftrace->rings);
     free(ftrace);
 }
 
-static void *open_ftrace(struct recorder *recorder, struct error *error)
+static struct ftrace *open_ring(struct recorder *recorder, bool has_switches, struct error *error)
 {
     struct ftrace *ftrace = memory_new(1, sizeof *ftrace);
     ftrace->recorder = recorder;
     ftrace->tracefs = -1;
     ftrace->period_ns = LONGEST_PERIOD_NS / 4;
-    if (!set_up(ftrace, error)) {
+    if (!set_up(ftrace, has_switches, error)) {
         close_ftrace(ftrace);
         return NULL;
     }
+    return ftrace;
+}
+
+static void *open_kernel_calls(struct recorder *recorder, struct error *error)
+{
+    struct ftrace *ftrace = open_ring(recorder, false, error);
+    if (!ftrace)
+        error_prefix(error, "--trace-kernel");
+    return ftrace;
+}
+
+static bool wants_kernel_calls(const struct recorder *recorder)
+{
+    return recorder->settings->trace_kernel.count && !recorder->traces_kernel;
+}
+
+static void *open_ftrace(struct recorder *recorder, struct error *error)
+{
+    struct ftrace *ftrace = open_ring(recorder, true, error);
+    if (!ftrace)
+        return NULL;
     recorder_claim(recorder, ftrace->tracepoints.classes);
     recorder_fact(recorder, "exact=1");
     tracepoints_set_uncertainty(&ftrace->tracepoints,
@@ -378,6 +419,8 @@ static void snapshot(void *self, uint64_t now_ns)
     (void)now_ns;
     if (ftrace->tracepoints.classes & EVENTS_IRQS)
         interrupts_emit_names(ftrace->recorder);
+    if (HAS_TRAPS)
+        kernel_calls_emit_names(&ftrace->calls);
 }
 
 static void stop(void *self)
@@ -392,6 +435,17 @@ const struct source source_ftrace = {
     .name = "ftrace",
     .provides = EVENTS_SWITCHES | EVENTS_WAKEUPS | EVENTS_IRQS,
     .open = open_ftrace,
+    .close = close_ftrace,
+    .start = start,
+    .step = step,
+    .snapshot = snapshot,
+    .stop = stop,
+};
+
+const struct source source_kernel_calls = {
+    .name = "kernel_calls",
+    .wanted = wants_kernel_calls,
+    .open = open_kernel_calls,
     .close = close_ftrace,
     .start = start,
     .step = step,

@@ -15,12 +15,13 @@
  *     n PATTERN               a pattern that matches in it
  *     f ADDRESS SIZE FAMILY REFUSAL DEADLINE_NS NAME    the name is there only with a deadline
  *     w ...                   the same, but only if the module is one of the program's own */
-#ifndef STINT_FORMAT_TRACE_PLAN_H
-#define STINT_FORMAT_TRACE_PLAN_H
+#ifndef STINT_BASE_TRACE_PLAN_H
+#define STINT_BASE_TRACE_PLAN_H
 
 #include "format/kinds.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum plan_letter {
@@ -46,6 +47,28 @@ char *plan_next_item(const char *item);
 uint64_t plan_take_number(char **at);
 /* False, with `*item` unchanged, if it is no pattern. Else `*item` moves to the next. */
 bool plan_take_pattern(char **item, struct trace_pattern *pattern);
+
+/* Whether any pattern names that function of the module at `path`, by either name. It marks those
+ * that do, and sets `*deadline_ns` if one has a deadline. */
+bool plan_matches(char *plan, const char *path, const char *linked_name, const char *plain_name,
+                  uint64_t *deadline_ns);
+
+/* The next PLAN_MODULE after `item`, or NULL. */
+char *plan_next_module(char *item);
+/* A module with a build-id is known by that alone. */
+bool plan_module_is(char *item, const uint8_t *build_id, size_t build_id_size, uint32_t code_crc);
+
+struct planned_function {
+    uint64_t address, deadline_ns;
+    uint32_t size, family;
+    uint8_t refusal;
+    bool is_named; /* by a pattern */
+    char *name;
+};
+
+/* Moves `*item`, which begins as a module's, to its next function. False at the module's end. It
+ * marks the patterns that match there. */
+bool plan_take_function(char *plan, char **item, struct planned_function *function);
 
 bool text_starts_with(const char *text, const char *start);
 

@@ -1,6 +1,6 @@
-#include "format/trace_plan.h"
+#include "base/trace_plan.h"
 
-#include <stddef.h>
+#include "base/names.h"
 
 char *plan_next_item(const char *item)
 {
@@ -29,6 +29,68 @@ bool plan_take_pattern(char **item, struct trace_pattern *pattern)
     pattern->name = plan_next_item(at);
     *item = plan_next_item(pattern->name);
     return true;
+}
+
+bool plan_matches(char *plan, const char *path, const char *linked_name, const char *plain_name,
+                  uint64_t *deadline_ns)
+{
+    struct trace_pattern pattern;
+    bool matches = false;
+    while (plan_take_pattern(&plan, &pattern)) {
+        if ((name_matches(pattern.name, plain_name) || name_matches(pattern.name, linked_name)) &&
+            module_matches(pattern.module, path)) {
+            matches = true;
+            *pattern.letter = PLAN_MATCHED_PATTERN;
+            *deadline_ns = pattern.deadline_ns ? pattern.deadline_ns : *deadline_ns;
+        }
+    }
+    return matches;
+}
+
+char *plan_next_module(char *item)
+{
+    struct trace_pattern pattern;
+    if (*item == PLAN_MODULE)
+        item = plan_next_item(item);
+    while (*item && *item != PLAN_MODULE)
+        if (!plan_take_pattern(&item, &pattern))
+            item = plan_next_item(item);
+    return *item ? item : NULL;
+}
+
+bool plan_module_is(char *item, const uint8_t *build_id, size_t build_id_size, uint32_t code_crc)
+{
+    static const char digits[] = "0123456789abcdef";
+    item++;
+    plan_take_number(&item); /* the size */
+    const uint64_t listed_crc = plan_take_number(&item);
+    for (size_t i = 0; i < build_id_size; i++, item += 2)
+        if (item[0] != digits[build_id[i] >> 4] || item[1] != digits[build_id[i] & 15])
+            return false;
+    return !*item && (build_id_size || listed_crc == code_crc);
+}
+
+bool plan_take_function(char *plan, char **item, struct planned_function *function)
+{
+    struct trace_pattern pattern;
+    while (*(*item = plan_next_item(*item)) && **item != PLAN_MODULE) {
+        char *at = *item + 1;
+        uint64_t first = plan_take_number(&at);
+        if (**item != PLAN_MATCH) {
+            function->address = first;
+            function->size = (uint32_t)plan_take_number(&at);
+            function->family = (uint32_t)plan_take_number(&at);
+            function->refusal = (uint8_t)plan_take_number(&at);
+            function->deadline_ns = plan_take_number(&at);
+            function->is_named = **item == PLAN_FUNCTION;
+            function->name = at;
+            return true;
+        }
+        for (at = plan; plan_take_pattern(&at, &pattern);)
+            if (first-- == 0)
+                *pattern.letter = PLAN_MATCHED_PATTERN;
+    }
+    return false;
 }
 
 bool text_starts_with(const char *text, const char *start)
@@ -74,7 +136,9 @@ bool plan_is_entry(const char *linked_name)
     static const char whole[] = "_start\0__start\0_start_c\0_init\0_fini\0__thread_start\0"
                                 "thread_start\0__start_context\0__startcontext\0__restore\0"
                                 "__restore_rt\0__default_sa_restorer\0__default_rt_sa_restorer\0"
-                                "call_weak_fn\0load_gp\0";
+                                "call_weak_fn\0load_gp\0call_gmon_start\0frame_dummy\0"
+                                "register_tm_clones\0deregister_tm_clones\0"
+                                "__do_global_ctors_aux\0__do_global_dtors_aux\0";
     static const char starts[] = "__x86.get_pc_thunk\0__i686.get_pc_thunk\0__x86_indirect_\0"
                                  "__x86_return_\0__llvm_retpoline\0OUTLINED_FUNCTION_\0_savegpr\0"
                                  "_restgpr\0_savefpr\0_restfpr\0_save32gpr\0_rest32gpr\0"
