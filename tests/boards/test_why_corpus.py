@@ -23,8 +23,9 @@ def scored(setting, names=None):
 
 
 @pytest.mark.parametrize("setting, names", [
-    ("pc", ["healthy", "timeout", "sem-sleep", "rpc-sleep", "serve-sleep", "frames-spawn"]),
-    ("ppc-attached", ["healthy", "sleep", "mutex-sleep", "serve-work"]),
+    ("pc", ["healthy", "timeout", "sem-sleep", "rpc-sleep", "serve-sleep", "frames-spawn",
+            "unseen-straggler"]),
+    ("ppc-attached", ["healthy", "sleep", "mutex-sleep", "serve-work", "rpc", "flock"]),
     ("pc-flight", ["healthy", "sleep", "serve-work"])])
 def test_some_problems(setting, names):
     assert scored(corpus.SETTINGS[setting], names) == 1

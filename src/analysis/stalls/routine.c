@@ -138,19 +138,14 @@ struct candidate {
 };
 
 #define CANDIDATES_MOST 32
-
-/* Which places to take for idle ones, in the order of trying. */
-enum strictness {
-    THOSE_NEAR_THE_BEST,
-    ONLY_A_TIMER, /* each of whose jobs may wait a good while for others, as at a barrier */
-    ANY_THAT_RECUR,
-};
+/* So many sleeps in one place are a habit. */
+#define RECURRING 8
 
 struct learner {
     struct routine *routine;
     const struct sleep_logs *logs;
     const struct places *places;
-    enum strictness strictness;
+    bool is_lenient;
     double total_ns;
     struct candidate candidates[CANDIDATES_MOST];
     unsigned count;
@@ -201,9 +196,6 @@ static double habit_score(const struct candidate *candidate)
  * since otherwise they may be just the brief ones, which no look happened to find. */
 static void elect(struct learner *learner, struct idle_values *idle)
 {
-    enum {
-        RECURRING = 8
-    };
     const struct candidate *end = learner->candidates + learner->count;
     struct candidate best = {0};
     for (const struct candidate *candidate = learner->candidates; candidate < end; candidate++)
@@ -212,20 +204,29 @@ static void elect(struct learner *learner, struct idle_values *idle)
             best = *candidate;
     if (best.value && !learner->routine->idle_kind)
         learner->routine->idle_kind = best.kind;
-    for (const struct candidate *candidate = learner->candidates; candidate < end; candidate++) {
-        if (learner->strictness == ONLY_A_TIMER && best.kind == PLACE_TIMER &&
-            candidate->kind != PLACE_TIMER && candidate->value)
-            continue;
+    for (const struct candidate *candidate = learner->candidates; candidate < end; candidate++)
         if (habit_score(candidate) >= habit_score(&best) / 2 ||
-            (learner->strictness == ANY_THAT_RECUR && candidate->count >= RECURRING &&
+            (learner->is_lenient && candidate->count >= RECURRING &&
              candidate->total_ns >= learner->total_ns / 4))
             add_idle_value(idle, candidate->value);
-    }
 }
 
 static unsigned length_class(const struct logged_sleep *sleep)
 {
     return g_bit_storage(length_ns(sleep));
+}
+
+static bool is_usual_for_length(const struct learner *learner, const struct logged_sleep *sleep,
+                                enum sleep_clue clue)
+{
+    const struct sleep_log *stacks = &learner->logs->with_stack;
+    uint32_t value = value_of(learner->places, sleep, clue);
+    unsigned same = 0;
+    unsigned others = 0;
+    for (unsigned at = 0; at < stacks->count && same + others < 2 * RECURRING; at++)
+        if (length_class(&stacks->sleeps[at]) == length_class(sleep))
+            ++*(value_of(learner->places, &stacks->sleeps[at], clue) == value ? &same : &others);
+    return same >= RECURRING && same > others;
 }
 
 /* Looks from outside find long sleeps far more often than short ones. So each sleep that has a
@@ -253,8 +254,9 @@ static void vote_on_stacks(struct learner *learner, enum sleep_clue clue)
         uint32_t value = value_of(learner->places, sleep, clue);
         double weight = (double)of_all[length_class(sleep)] / of_stacks[length_class(sleep)];
         /* The sampler goes out of its way for a long wait in a rare place, so there are no others.
-         */
-        if (value != commonest && length_ns(sleep) >= SOUGHT_OUT_NS)
+         * It is no rare place if most of the stacks of that length have it. */
+        if (value != commonest && length_ns(sleep) >= SOUGHT_OUT_NS &&
+            !is_usual_for_length(learner, sleep, clue))
             weight = MIN(weight, 1);
         if (value && use_of(learner->routine, learner->places, sleep, clue) != USE_IN_JOB)
             vote(learner, value, sleep, weight);
@@ -410,12 +412,11 @@ void routine_learn(struct routine *routine, struct sleep_logs *logs, const struc
     double total_ns = 0;
     for (unsigned at = 0; at < logs->all.count; at++)
         total_ns += (double)length_ns(&logs->all.sleeps[at]);
-    for (enum strictness strictness = 0;
-         strictness <= ANY_THAT_RECUR && logs->all.count && !routine->period_ns; strictness++) {
-        struct learner learner = {routine, logs, places, strictness, total_ns};
-        enum sleep_clue clues = strictness == ANY_THAT_RECUR ? CLUE_WAKER : CLUE_COUNT;
+    for (int is_lenient = 0; is_lenient <= 1 && logs->all.count && !routine->period_ns;
+         is_lenient++) {
+        struct learner learner = {routine, logs, places, is_lenient, total_ns};
         *routine = (struct routine){0};
-        for (enum sleep_clue clue = 0; clue < clues; clue++)
+        for (enum sleep_clue clue = 0; clue < (is_lenient ? CLUE_WAKER : CLUE_COUNT); clue++)
             learn_clue(&learner, clue);
         learn_idle_length(&learner);
         learn_jobs(&learner, blur_ns);
