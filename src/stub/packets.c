@@ -152,6 +152,9 @@ static bool take_frames(struct packets *packets)
             hex_decode(end + 1, &sum, 1) && sum == checksum(frame, (size_t)(end - frame));
         decode(packets->reply, frame, end);
         g_string_erase(packets->input, 0, (gssize)size);
+        /* A notification is never asked for again; and pyOCD's all have a wrong sum. */
+        if (!is_intact && is_notification)
+            continue;
         if (!is_intact) {
             retry(packets, "-", 1);
         } else if (!is_notification) {

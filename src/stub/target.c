@@ -26,6 +26,7 @@ enum {
 };
 
 #define GREETING "qSupported:multiprocess+;xmlRegisters=i386"
+#define ACK_PATIENCE_NS NS_PER_S
 #define NUDGE_NS (2 * NS_PER_S)
 /* A thread that has just exited never reports its stop. One that is merely slow is let go when it
  * does. */
@@ -150,8 +151,15 @@ bool target_stop(struct target *target)
     struct packets *packets = &target->packets;
     if (!target->is_running)
         return !target->has_ended;
+    /* A continue that is yet to be refused would be sent again after the stop. */
+    uint64_t until_ns = clock_now_ns() + ACK_PATIENCE_NS;
+    while (packets->awaits_ack && !packets->failed && !target->has_ended &&
+           clock_now_ns() < until_ns)
+        target_run_until(target, clock_now_ns() + NS_PER_MS / 10);
+    if (target->has_ended)
+        return false;
     packets_interrupt(packets);
-    uint64_t until_ns = clock_now_ns() + PACKET_PATIENCE_NS;
+    until_ns = clock_now_ns() + PACKET_PATIENCE_NS;
     while (await_stop(target, until_ns) && clock_now_ns() < until_ns) {
         if (!target->signal || target->signal == SIGNAL_INT) {
             target->signal = 0;

@@ -49,13 +49,16 @@ def send(text, is_garbled=False):
     global last
     text = re.sub("0{4}", "0* ", text)
     last = b"$%s#%02x" % (text.encode(), sum(text.encode()) & 255)
-    damaged = habit == "noisy" and packets % 7 == 0 or is_garbled
+    # A stop can follow console text before that is acknowledged, and only the last is sent again.
+    damaged = habit == "noisy" and packets % 7 == 0 and not running or is_garbled
     os.write(1, b"100% busy\n" + last.replace(b"$", b"$!") if damaged else last)
 
 
 def answer_as_pyocd(request):
     if request.startswith("qSupported"):
-        return "qXfer:threads:read+;QNonStop+;PacketSize=800"
+        return "qXfer:threads:read+;QNonStop+;QStartNoAckMode+;PacketSize=800"
+    if request == "vCont;c":  # it leaves "Stop:" out of the sum
+        os.write(1, b"%Stop:T02#b6")
     if request == "qSymbol::":
         return "qSymbol:" + b"update_pid".hex()
     if request.startswith("qXfer:threads:read::0,"):
