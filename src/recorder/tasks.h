@@ -28,7 +28,6 @@ struct task {
     unsigned flags; /* enum thread_flag */
     uint8_t first_state;
     bool exited;
-    bool is_no_manager; /* of LinuxThreads, as found when it first had a child */
     struct moment described;
     int checked_prio;    /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */

@@ -10,6 +10,7 @@ The setting "given" is the system that KERNEL and ROOTFS give (see tests/systems
 
 import dataclasses
 import fnmatch
+import os
 import re
 import shlex
 import shutil
@@ -246,6 +247,7 @@ def main(folder, name, *patterns):
     chosen = [problem for problem in problems_of(setting)
               if any(fnmatch.fnmatch(problem.name, pattern) for pattern in patterns or ["*"])]
     folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)  # Go's programs are built there
     for found in scores(setting, chosen, folder):
         print(*found, sep=": ", flush=True)
 
