@@ -88,3 +88,7 @@ def run() -> Iterator[Figure]:
                      "DevTools' trace engine, only reading them", devtools_s(), target=2)
         if found := faults():
             raise RuntimeError(f"the page failed: {found}")
+    harness.run([STINT, "record", "-e", "heap", "-o", "hoard.stint", "--",
+                 harness.build("tests/programs/heap/hoard.c"), 10**7, "lost"])
+    yield Figure("Memory to make a page of 10 million live blocks", "MB",
+                 harness.run([STINT, "view", "hoard.stint"]).peak_mb, target=300)

@@ -77,8 +77,8 @@ void irqs_exit(struct state *state, struct cpu_now *cpu, const struct event *eve
 
 void state_cut_irqs(struct state *state, uint64_t end_ns)
 {
-    for (struct cpu_now *cpu = state->cpus; cpu < state->cpus + state->cpu_count; cpu++)
-        while (cpu->irq_depth) {
+    for (int index = 0; index < state->cpu_count; index++)
+        for (struct cpu_now *cpu = &state->cpus[index]; cpu->irq_depth;) {
             struct irq_span *span = &cpu->irqs[--cpu->irq_depth];
             if (!is_soft(span->irq) || !state->lacks_soft_exits)
                 report_irq(state, span, end_ns);

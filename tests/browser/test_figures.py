@@ -55,6 +55,7 @@ def test_every_figure_is_the_commands(page, name, seed, rounds):
 
 @pytest.mark.parametrize("options", [
     ["--called-by", "write_ledger"], ["--from", "200ms", "--to", "400ms", "--thread", "worker"]])
+@pytest.mark.sanitized
 def test_a_page_that_was_made_with_filters_has_their_figures(page, options):
     trace = TRACES / "workshop.stint"
     show(page, trace, *options, fragment="#tab=about")

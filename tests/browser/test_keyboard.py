@@ -85,7 +85,8 @@ def test_times_are_typed_and_shown_as_the_commands_take_them(page):
         assert left <= begin and end <= right and right - left < 200 * MS
         assert page.locator("#time").inputValue() == shown
     for text, fault in [("soon", "Write it like"), ("50ms", "runs from 0.1s to 1s"),
-                        ("9" * 400, "runs from"), ("0.5-0.4", "ends before"), ("-1", "Write it")]:
+                        ("9" * 400, "runs from"), ("0.5-0.4", "ends before"), ("-1", "Write it"),
+                        ("0,5s", "Write it"), ("0.2.5", "Write it")]:
         type_into(page, "g", text, "Enter")
         assert fault in texts(page, "#time-fault")[0] and span(page, "range")[0] == 800 * MS
         press(page, "Escape")
@@ -93,7 +94,6 @@ def test_times_are_typed_and_shown_as_the_commands_take_them(page):
     assert float(texts(page, "#pointer")[0].split()[2]) == pytest.approx(0.95, abs=0.0003)
 
 
-@pytest.mark.everywhere
 def test_tab_comes_to_each_part_once(page, crowd):
     stops = []
     while not stops or stops[-1] != "row":

@@ -197,6 +197,7 @@ def test_doubt_and_loss_do_not_look_like_facts(page):
 
 @pytest.mark.parametrize("name, seen", [
     ("exact", "every switch"), ("polled", "some switches inferred"), ("firmware", "every switch")])
+@pytest.mark.sanitized
 def test_real_traces_give_the_command_lines_stalls(page, name, seen):
     trace = Path(__file__).parent / f"traces/{name}.stint"
     show(page, trace)
@@ -221,6 +222,7 @@ def test_a_page_of_part_of_a_trace_has_that_part_alone(page):
     assert "At 0.548 000 000 s" in tooltip(page, "logger", 39 * MS)
 
 
+@pytest.mark.sanitized
 def test_two_thousand_threads(page):
     subprocess.run([tool("crowd"), "t.stint", "10000", "2000", "4"], check=True)
     show(page, "t.stint", fragment="#tab=about")
@@ -236,6 +238,7 @@ def test_two_thousand_threads(page):
     check_threads(page, "t.stint", "--thread", wanted)
 
 
+@pytest.mark.sanitized
 def test_names_stay_text(page):
     names = [*AWKWARD_NAMES, b"<img src=x onerror=alert(1)>", b"<!--"]
     story = stories.Story("switches,stacks", system="<script>alert(1)</script>")
@@ -254,6 +257,7 @@ def test_names_stay_text(page):
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.sanitized
 def test_events_that_contradict_each_other_still_give_a_page(page):
     shapes = ["SWITCH next_tid={tid} prev_state={few} uncertainty_ns={any}", "THREAD_EXIT",
               "WAKEUP woken_tid={tid}", "IRQ_ENTER irq={few}", "IRQ_EXIT irq={few}", "MARK :m",
@@ -292,6 +296,7 @@ def test_what_is_missing_is_said_with_how_to_record_it(page):
         assert f"stint record -e +{events}" in texts(page, "#panel")[0]
 
 
+@pytest.mark.sanitized
 def test_an_empty_trace_and_a_cut_page_say_so(page):
     show(page, make_trace("t.stint", ""))
     assert "nothing to draw" in texts(page, "#status")[0]
@@ -301,6 +306,7 @@ def test_an_empty_trace_and_a_cut_page_say_so(page):
     assert "cut short" in texts(page, "#status")[0]
 
 
+@pytest.mark.sanitized
 def test_a_link_of_pieces_frames_the_pieces(page):
     show(page, stories.interrupted_inversion("t.stint"))
     click(page, ".step", "40.0 ms in 2 pieces, over 55.0 ms")
@@ -311,6 +317,7 @@ def test_a_link_of_pieces_frames_the_pieces(page):
     assert bar_height(page, "logger", 38 * MS, "running") == 0  # faded, as not selected
 
 
+@pytest.mark.sanitized
 def test_a_page_of_one_thread_has_every_cpu_and_says_its_filters(page):
     show(page, make_trace("t.stint", [
         "fact events=switches", "0 0 7 THREAD pid=7 :it's me", "0 1 8 THREAD pid=8 :busy",

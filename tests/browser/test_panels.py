@@ -88,6 +88,7 @@ def test_a_click_on_a_row_empties_no_panel(page, inversion):
     assert [row["Function"] for row in table(page, "Functions")] == ["crunch", "main"]
 
 
+@pytest.mark.sanitized
 def test_the_heap_sums_processes_and_names_the_code(page):
     show(page, stories.heaps("t.stint"), fragment="#tab=heap")
     check_heap(page, "t.stint")
@@ -194,6 +195,7 @@ def test_no_option_is_advised_that_cannot_help(page, facts, tab, words):
     assert words in panel_text(page) and "stint record" not in panel_text(page)
 
 
+@pytest.mark.sanitized
 def test_the_checkers_findings_lead_to_their_moments(page):
     trace = WORKSHOP.with_name("checked.stint")
     origin = stint_json("report", trace)["begin_ns"]

@@ -17,9 +17,9 @@ const UNITS: Partial<Record<string, number>> = {
   h: 3.6e12,
 };
 /** The page writes a moment with spaces between its nine decimals. */
-const TIME = /(\d+\.\d{3} \d{3} \d{3}(?![\d.])|\d+\.?\d*|\.\d+) *(ns|[uµμm]?s|min|m|h)?/g;
+const TIME = /(\d+\.\d{3} \d{3} \d{3}(?![\d.])|\d+\.?\d*|\.\d+)(?: *(ns|[uµμm]?s|min|m|h))?/g;
 /** What may be left when each time is replaced by T. */
-const FORMS = /^(at )?T$|^T ?(-|–|\.\.|to|,| ) ?T$|^--from[ =]T( --to[ =]T)?$|^--to[ =]T$/;
+const FORMS = /^(at )?T$|^T ?(-|–|to| ) ?T$|^--from[ =]T( --to[ =]T)?$|^--to[ =]T$/;
 /** The window around a moment is at most so many times its last digit. */
 const WINDOW_DIGITS = 100;
 
@@ -31,7 +31,7 @@ interface Typed extends Range {
 /** In the trace's time. A bare number has the unit of the one after it, or else is seconds. */
 function parse(text: string, whole: Range): Typed | undefined {
   const plain = text.trim().toLowerCase().replace(/\s+/g, " ").replace("..", " - ");
-  const form = plain.replace(TIME, "T ").replace(/ +/g, " ").trim();
+  const form = plain.replace(TIME, "T").replace(/ +/g, " ");
   if (!FORMS.test(form)) return undefined;
   const found = [...plain.matchAll(TIME)];
   const usual = form.startsWith("--") ? undefined : found[found.length - 1][2];
