@@ -396,6 +396,14 @@ static void *guarded_memalign(size_t alignment, size_t size)
     return checker ? take(checker, alignment, size, false) : REAL_MEMALIGN(alignment, size);
 }
 
+/* musl's memalign() calls this one. */
+static void *guarded_aligned_alloc(size_t alignment, size_t size)
+{
+    struct checker *checker = guarding_thread_for(alignment);
+    return checker ? take(checker, alignment, size, false)
+                   : REAL(void *(*)(size_t, size_t), "aligned_alloc")(alignment, size);
+}
+
 static void *guarded_valloc(size_t size)
 {
     return guarded_memalign(system_page_size(), size);
@@ -470,7 +478,7 @@ void *checks_allocator(const char *name)
     } functions[] = {
         {"malloc", guarded_malloc},     {"calloc", guarded_calloc},
         {"realloc", guarded_realloc},   {"free", guarded_free},
-        {"memalign", guarded_memalign}, {"aligned_alloc", guarded_memalign},
+        {"memalign", guarded_memalign}, {"aligned_alloc", guarded_aligned_alloc},
         {"valloc", guarded_valloc},     {"posix_memalign", guarded_posix_memalign},
     };
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++)

@@ -23,9 +23,8 @@ static void *plain_memmove(void *to, const void *from, size_t size)
     return to;
 }
 
-/* A copy always goes by memmove(), so that after an overlap the program has what it meant. */
 #define ROUTINES(R) \
-    R(memmove) R(memset) R(memcmp) R(memchr) R(strncmp) R(strnlen) R(strlen) R(strchr)
+    R(memcpy) R(memmove) R(memset) R(memcmp) R(memchr) R(strncmp) R(strnlen) R(strlen) R(strchr)
 
 #define DEFINE(name) static __typeof__(&plain_##name) real_##name = plain_##name;
 ROUTINES(DEFINE)
@@ -39,6 +38,18 @@ __attribute__((constructor)) static void find_routines(void)
 {
     void *found;
     ROUTINES(FIND)
+}
+
+/* Every copy allows for an overlap, so that the program gets what it meant. Old glibc's memmove()
+ * for ARM leaves a copy that can go forwards to memcpy(), and would find ours. */
+static void *move_bytes(void *to, const void *from, size_t size)
+{
+#ifdef __arm__
+    if ((uintptr_t)to - (uintptr_t)from >= size || to == from)
+        return ((uintptr_t)from - (uintptr_t)to < size ? plain_memcpy : real_memcpy)(to, from,
+                                                                                     size);
+#endif
+    return real_memmove(to, from, size);
 }
 
 /* A call of the program's, or of the library's own if `site` is 0. */
@@ -70,7 +81,7 @@ static void *move(struct call call, void *to, const void *from, size_t size)
     check(call, to, size, USE_WRITE);
     if (call.site && checks_classes & EVENTS_ACCESSES)
         accesses_copy((uintptr_t)to, (uintptr_t)from, size);
-    return real_memmove(to, from, size);
+    return move_bytes(to, from, size);
 }
 
 /* Compilers copy a structure onto itself with memcpy(). */
@@ -192,7 +203,7 @@ static char *put_text(struct call call, char *to, size_t kept, const char *from,
     const size_t written = padded ? padded : length + 1;
     check_overlap(call, to, kept + written, from, length + (length < most));
     check(call, to + kept, written, USE_WRITE);
-    real_memmove(to + kept, from, length);
+    move_bytes(to + kept, from, length);
     real_memset(to + kept + length, 0, written - length);
     return to + kept + length;
 }
@@ -227,14 +238,16 @@ WRAPPER(char *, strncat, char *to, const char *from, size_t most)
     return to;
 }
 
-/* Printing text. The compiler makes puts() of the simplest printf(). */
+/* Others that read a whole text. The compiler makes puts() of the simplest printf(). */
 
-#define PRINTS_TEXT(name)                                \
+#define READS_TEXT(name)                                 \
     WRAPPER(long, name, WORDS)                           \
     {                                                    \
         measure(CALL(#name), (const char *)a, SIZE_MAX); \
         return CALL_WITH_WORDS(name);                    \
     }
 
-PRINTS_TEXT(puts)
-PRINTS_TEXT(fputs)
+READS_TEXT(puts)
+READS_TEXT(fputs)
+READS_TEXT(strdup)
+READS_TEXT(strrchr)
