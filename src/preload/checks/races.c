@@ -257,14 +257,33 @@ ALWAYS_INLINE uint64_t cell_for(const struct checker *checker, uint32_t detail, 
            detail;
 }
 
+NEVER_INLINE void check_granule(uintptr_t address, uintptr_t site, struct checker *checker,
+                                struct granule *granule, uint64_t mine)
+{
+    check(checker, granule, address, mine, site, true);
+}
+
+/* Most often a cell has just these bytes, from before, and the other has none of them. Which of the
+ * two it is cannot be foreseen, so that is found without a branch. */
 void races_check_granule(uintptr_t address, uintptr_t site, struct checker *checker,
                          struct granule *granule, size_t size, uint32_t kind)
 {
     const uint32_t bytes = ((1U << size) - 1) << address % GRANULE_BYTES;
-    if (UNLIKELY(bytes > CELL_BYTES))
+    if (UNLIKELY(bytes > CELL_BYTES || !checker->epoch)) {
         races_check_range(checker, address, size, kind, site);
-    else if (LIKELY(checker->epoch))
-        check(checker, granule, address, cell_for(checker, bytes | kind, site), site, true);
+        return;
+    }
+    const uint64_t mine = cell_for(checker, bytes | kind, site);
+    const unsigned index = (SHARED(granule->cells[1]) & bytes) != 0;
+    const uint64_t cell = SHARED(granule->cells[index]);
+    const uint64_t other = SHARED(granule->cells[!index]);
+    /* A read takes the place of a write only if the other cell has one too. */
+    const uint64_t objections = ((cell ^ mine) & (CELL_BYTES | CELL_ATOMIC)) | (other & bytes) |
+                                (cell & ~mine & ~other & CELL_WRITES);
+    if (!objections && clocks_know(checker->clocks, epoch_of(cell)))
+        store(&granule->cells[index], mine);
+    else
+        check_granule(address, site, checker, granule, mine);
 }
 
 ALWAYS_INLINE void check_range(struct checker *checker, uintptr_t address, size_t size,
