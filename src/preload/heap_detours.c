@@ -179,10 +179,10 @@ static bool is_operator(const char *name)
     return strncmp(name, "_Z", 2) == 0;
 }
 
-/* The checkers wrap some of its functions, which only sound like an allocator's. */
-static bool is_of_glib(const char *name)
+/* The checkers wrap strdup() and some of GLib's functions, which only sound like an allocator's. */
+static bool is_of_checkers(const char *name)
 {
-    return strncmp(name, "g_", 2) == 0;
+    return strncmp(name, "g_", 2) == 0 || contains(name, "strdup");
 }
 
 /*
@@ -219,7 +219,7 @@ bool heap_add_detours(bool records)
      */
     if (find_past_ours("gnu_get_libc_version"))
         EACH_OWN_SYMBOL (ours, symbol, name)
-            if (symbol->st_value && !is_of_glib(name) &&
+            if (symbol->st_value && !is_of_checkers(name) &&
                 (is_operator(name) ? !heap_own_allocators()
                                    : may_move_blocks(name) || contains(name, "memalign")))
                 add_detour(name, (void *)(ours->bias + symbol->st_value));
