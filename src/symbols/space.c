@@ -204,18 +204,23 @@ bool space_contains(struct address_space *space, uint64_t address)
     return mapping_at(space, address) != NULL;
 }
 
+static bool starts_file(const struct mapping *mapping)
+{
+    return mapping->file_start == mapping->range.start;
+}
+
 /* Before ARMv6 data is executable too, so a module comes as several mappings, which can share pages
- * of its file. Only the first, which starts the file, is then sure to give the right bias. */
+ * of its file, even its first page. Only the first mapping is then sure to give the right bias. */
 static struct module_address locate_data(struct address_space *space, guint index, uint64_t address)
 {
     struct mapping *mapping = &g_array_index(space->mappings, struct mapping, index);
     const struct mapping *first = mapping;
-    while (index-- > 0 && first->file_start != first->range.start &&
-           first[-1].module == mapping->module)
+    while (index-- > 0 && first[-1].module == mapping->module &&
+           (!starts_file(first) || starts_file(first - 1)))
         first--;
     const struct elf_file *file = mapping->module ? module_layout(mapping->module) : NULL;
     const GElf_Phdr *load = file ? elf_file_segment(file, PT_LOAD, 0) : NULL;
-    if (first != mapping && first->file_start == first->range.start && load && !load->p_offset)
+    if (first != mapping && starts_file(first) && load && !load->p_offset)
         return (struct module_address){mapping->module,
                                        address - first->range.start + load->p_vaddr};
     return locate_in(mapping, address);
