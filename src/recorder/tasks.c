@@ -187,6 +187,23 @@ struct task *tasks_get(struct recorder *recorder, int32_t tid, struct moment whe
     return task;
 }
 
+static int32_t read_linuxthreads_program(int32_t pid)
+{
+    struct proc_stat stat;
+    return proc_read_stat(pid, pid, &stat) ? proc_linuxthreads_program(&stat) : 0;
+}
+
+/* LinuxThreads has a manager make each thread. Asking that once of every parent costs much less
+ * than asking of every child, and a manager has its first child as soon as it exists. */
+static bool may_be_manager(struct recorder *recorder, struct task *parent, struct moment when)
+{
+    if (!parent->program_pid && !parent->is_no_manager && parent->tid == parent->pid &&
+        (parent->program_pid = read_linuxthreads_program(parent->pid)))
+        describe(recorder, parent, when);
+    parent->is_no_manager = !parent->program_pid;
+    return parent->program_pid;
+}
+
 struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, int32_t parent_tid,
                          struct moment when)
 {
@@ -198,9 +215,8 @@ struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, in
     task->policy = parent.policy;
     task->prio = parent.prio;
     task->flags |= parent.flags;
-    struct proc_stat stat;
-    if (task->pid == tid && proc_read_stat(tid, tid, &stat))
-        task->program_pid = proc_linuxthreads_program(&stat);
+    if (task->pid == tid && may_be_manager(recorder, tasks_find(recorder, parent_tid), when))
+        task->program_pid = read_linuxthreads_program(tid);
 
     struct event record = task_record(KIND_THREAD_START, tid, when);
     record.as.thread_start.pid = task->pid;
@@ -209,6 +225,16 @@ struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, in
     recorder_emit(recorder, &record);
     describe(recorder, task, when);
     return task;
+}
+
+void tasks_join_program(struct recorder *recorder, struct task *task, int32_t program_pid,
+                        struct moment when)
+{
+    struct proc_stat stat;
+    task->program_pid = program_pid;
+    describe(recorder, task, when);
+    if (proc_read_stat(task->pid, task->pid, &stat))
+        may_be_manager(recorder, tasks_get(recorder, stat.parent_pid, when), when);
 }
 
 void tasks_exit(struct recorder *recorder, int32_t tid, struct moment when)

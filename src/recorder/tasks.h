@@ -28,6 +28,7 @@ struct task {
     unsigned flags; /* enum thread_flag */
     uint8_t first_state;
     bool exited;
+    bool is_no_manager; /* of LinuxThreads, as found when it first had a child */
     struct moment described;
     int checked_prio;    /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */
@@ -61,6 +62,10 @@ struct task *tasks_get(struct recorder *recorder, int32_t tid, struct moment whe
  * does not know it. */
 struct task *tasks_start(struct recorder *recorder, int32_t tid, int32_t pid, int32_t parent_tid,
                          struct moment when);
+/* For a thread of LinuxThreads whose `parent_tid` was the one that asked for it, not the manager.
+ */
+void tasks_join_program(struct recorder *recorder, struct task *task, int32_t program_pid,
+                        struct moment when);
 void tasks_exit(struct recorder *recorder, int32_t tid, struct moment when);
 
 /* Each of these emits a THREAD if anything changed. `name` ends at a NUL or after `size` bytes. */

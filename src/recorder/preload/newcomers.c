@@ -6,7 +6,7 @@
 #include <string.h>
 
 struct newcomer {
-    int32_t tid, pid, parent_tid;
+    int32_t tid, pid, parent_tid, program_pid;
     struct moment started, named;
     char name[TASK_NAME_SIZE];
     bool has_ended;
@@ -51,7 +51,8 @@ void newcomers_take(struct newcomers *newcomers, struct recorder *recorder,
         rename_task(recorder, task, (const char *)record->data, record->size, when);
     } else if (record->kind == KIND_THREAD_START && !task && !waiting) {
         struct newcomer fresh = {record->tid, (int32_t)record->as.thread_start.pid,
-                                 (int32_t)record->as.thread_start.parent_tid, when};
+                                 (int32_t)record->as.thread_start.parent_tid,
+                                 (int32_t)record->as.thread_start.program_pid, when};
         buffer_append(&newcomers->waiting, &fresh, sizeof fresh);
         idmap_put(&newcomers->places, (uint32_t)record->tid,
                   (void *)(newcomers->waiting.size / sizeof fresh));
@@ -86,6 +87,8 @@ void newcomers_settle(struct newcomers *newcomers, struct recorder *recorder)
             int32_t parent_tid = one->parent_tid > 0 ? one->parent_tid : recorder->program.pid;
             task = tasks_start(recorder, one->tid, one->pid, parent_tid, one->started);
             task->flags |= THREAD_TRACED;
+            if (one->program_pid)
+                tasks_join_program(recorder, task, one->program_pid, one->started);
             idmap_put(&newcomers->listed, (uint32_t)one->tid, newcomers);
         }
         if (*one->name)
