@@ -13,10 +13,13 @@
 // Cyg_Scheduler_Base::thread_switches, which the kernel keeps to itself.
 extern volatile cyg_ucount32 kernel_switches __asm__("_ZN18Cyg_Scheduler_Base15thread_switchesE");
 
+// The Cortex-M has 64 KB in all.
+#define STACK_BYTES (STINT_CPU_CORTEX_M ? CYGNUM_HAL_STACK_SIZE_MINIMUM + 1024 : 16384)
+
 struct Task {
     cyg_thread thread;
     cyg_handle_t handle;
-    uint64_t stack[(CYGNUM_HAL_STACK_SIZE_MINIMUM + 1024) / 8];
+    uint64_t stack[STACK_BYTES / 8];
 
     void start(const char *name, int urgency, void (*entry)(void))
     {
