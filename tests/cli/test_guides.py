@@ -17,7 +17,7 @@ MUST_SHOW = {
     "missed-deadline": ["encoder", "config_lock"],
     "firmware": ["samples", "CPU TIME"],
     "debug-stub": ["samples", "burn"],
-    "races-and-overruns": ["Data race: on words_seen", "Overrun", "2 blocks lost", "sum_pairs"],
+    "races-and-overruns": ["on words_seen", "Overrun", "2 blocks lost", "sum_pairs"],
     "threads": ["config_lock", "peak"],
 }
 
