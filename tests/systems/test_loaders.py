@@ -82,7 +82,7 @@ def instructions(*command):
     ("x86_64", r", %[xy]mm"), ("aarch64", r"\t(?!st)\w+\t([vq]\d+|[ds][0-7])[.,]"),
     ("riscv64", r"\t(?!fs[dw])[\w.]+\tf[ta]\d+,")])
 def test_the_hooks_of_calls_leave_floating_point_arguments_alone(arch, registers):
-    """No instruction writes to one that a callee need not restore. Variadic functions store them."""
+    """No instruction writes to one that a callee need not restore."""
     code = output("llvm-objdump", "-d", "--no-show-raw-insn",
                   library(arch).with_name("stint-preload-calls.so"))
     assert code.count("\n") > 10_000 and not re.findall(registers, code)

@@ -125,13 +125,20 @@ PRELOAD_EXPORT int _Unwind_Backtrace(int (*take)(void *unwinder, void *context),
     return PRELOAD_REAL(_Unwind_Backtrace)(take_unless_ours, &taker);
 }
 
-/* What the program does not have as it starts, a plug-in may bring along, and each its own. Ours
- * could not tell whose to call, so it withdraws: loaders pass over a symbol without a value. */
-static void withdraw_if_alone(const char *name)
+/* Loaders pass over a symbol without a value. */
+static void withdraw(const char *name)
 {
-    const ElfW(Sym) *symbol = find_past_ours(name) ? NULL : find_symbol(objects_ours(), name);
+    const ElfW(Sym) *symbol = find_symbol(objects_ours(), name);
     if (symbol)
         object_overwrite(objects_ours(), (void *)&symbol->st_value, 0);
+}
+
+/* What the program does not have as it starts, a plug-in may bring along, and each its own. Ours
+ * could not tell whose to call, so it withdraws. */
+static void withdraw_if_alone(const char *name)
+{
+    if (!find_past_ours(name))
+        withdraw(name);
 }
 
 __attribute__((constructor)) static void start_detours(void)
@@ -140,6 +147,11 @@ __attribute__((constructor)) static void start_detours(void)
         if (detours[i].kind < LOADS)
             withdraw_if_alone(detours[i].name);
     withdraw_if_alone("backtrace");
+#ifdef __arm__
+    /* Before 2.11, which added execvpe(), glibc's follows frames of a kind that ours has not. */
+    if (find_past_ours("gnu_get_libc_version") && !find_past_ours("execvpe"))
+        withdraw("backtrace");
+#endif
     withdraw_if_alone("_Unwind_Backtrace");
     patch_new_objects();
 }

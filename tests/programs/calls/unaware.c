@@ -13,7 +13,9 @@
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#if defined(__GLIBC__) && !defined(__UCLIBC__)
+/* On ARM, old versions have no coroutines, and their backtrace() needs frames that GCC no longer
+ * makes. */
+#if defined(__GLIBC__) && !defined(__UCLIBC__) && (!defined(__arm__) || __GLIBC_MINOR__ >= 11)
 #define HAS_GNU_EXTRAS
 #include <execinfo.h>
 #include <ucontext.h>
