@@ -83,8 +83,9 @@ def instructions(*command):
     ("riscv64", r"\t(?!fs[dw])[\w.]+\tf[ta]\d+,")])
 def test_the_hooks_of_calls_leave_floating_point_arguments_alone(arch, registers):
     """No instruction writes to one that a callee need not restore."""
-    code = output("llvm-objdump", "-d", "--no-show-raw-insn",
-                  library(arch).with_name("stint-preload-calls.so"))
+    # Only the C: the stubs have data among them, which could be read as anything.
+    objects = library(arch).parent.glob("CMakeFiles/stint-preload-calls.dir/**/*.c.o")
+    code = output("llvm-objdump", "-d", "--no-show-raw-insn", *objects)
     assert code.count("\n") > 10_000 and not re.findall(registers, code)
 
 

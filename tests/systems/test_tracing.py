@@ -22,7 +22,7 @@ RECORD = "stint-agent record"
 
 
 def killed(options):
-    return f"sh -c '(sleep 4; kill -9 $$) & exec {RECORD} -o /tmp/cut {options} -- chores 900'"
+    return f"sh -c '(sleep 4; kill -9 $$) & exec {RECORD} -o /tmp/cut {options} -- chores 9000'"
 
 
 COMMANDS = {
