@@ -155,7 +155,7 @@ static unsigned macro_number(const char *macros, const char *name)
 static bool identify(struct compiler *compiler, const struct request *request, struct error *error)
 {
     g_autoptr(GPtrArray) command = copy_words(request->compiler, request->compiler->len);
-    add_words(command, WORDS("-dM", "-E", "-x", "c", "/dev/null"));
+    add_words(command, WORDS("-dM", "-E", "-x", "c", "/dev/null", "-x", "none"));
     if (run_compiler(command, &compiler->macros, error) < 0)
         return false;
     const char *macros = compiler->macros;
@@ -194,7 +194,7 @@ static bool make_kit(const char *folder, const struct request *request, struct e
     g_autofree char *output = NULL;
     g_autoptr(GPtrArray) command = copy_words(request->compiler, request->compiler->len);
     add_words(command, WORDS("-O2", "-fPIC", "-w", "-fno-stack-protector", "-ffunction-sections",
-                             "-c", "-x", "c", source, "-o", object));
+                             "-c", "-x", "c", source, "-x", "none", "-o", object));
     return run_compiler(command, &output, error) == 0;
 }
 
