@@ -115,11 +115,13 @@ def test_the_library_saves_no_registers_that_a_board_may_lack(arch, objdump, sav
 
 @pytest.mark.parametrize("arch", ["mips", "mipsel"])
 def test_mips_code_is_of_the_first_release(arch):
-    """The kernel stands in for rdhwr, with which musl finds its thread."""
+    """The kernel stands in for rdhwr, with which musl finds its thread. The linker pads with
+    0x4170001, and musl's _start has negative offsets among its code."""
     found = instructions("mips-linux-gnu-objdump", "-m", "mips:isa32r2", *board_files(arch))
     assert len(found) > 50_000
     assert not {text for text in found
-                if re.match(r"(ext|ins|se[bh]|wsbh|rorv?|rotrv?|synci|ehb|\w+\.hb|\.word)\s", text)}
+                if re.match(r"(ext|ins|se[bh]|wsbh|rorv?|rotrv?|synci|ehb|\w+\.hb)\s|"
+                            r"\.word\s0x(?!4170001|fff)", text)}
 
 
 def test_i386_code_suits_a_486():

@@ -66,7 +66,7 @@ struct run_claim {
     bool has_stayed; /* on one CPU, for certain */
     bool is_sole;    /* no other thread of its process has missed runs */
     unsigned missed; /* runs of unknown length, in place of run_ns */
-    uint8_t turn; /* in which spread.c places it */
+    uint8_t turn;    /* in which spread.c places it */
 };
 
 struct poll_interval {

@@ -354,8 +354,8 @@ static bool find_with_helper(struct specimens *specimens, struct error *error)
     struct kernel_layout *layout = specimens->layout;
     bool found = false;
     await_helper_asleep(specimens);
-    /* In the ring of threads the newest is one step from the first. Other lists reach it too, by way
-     * of a head that is no task: up to Linux 2.6.32, that of the parent's children. */
+    /* In the ring of threads the newest is one step from the first. Other lists reach it too, by
+     * way of a head that is no task: up to Linux 2.6.32, that of the parent's children. */
     specimens->helper_task =
         follow_lists(layout, specimens->own_task, helper_name, 1, &layout->threads);
     for (int tries = 0; specimens->helper_task && !found && tries < 8; tries++)
