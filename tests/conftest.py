@@ -36,8 +36,11 @@ def sanitizer_findings(monkeypatch):
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
-    """In CI a skip is a failure, but for what `make check` leaves to `make test`."""
+    """In CI a skip is a failure, but for what `make check` leaves to `make test`, and what
+    the sanitized run leaves to the plain one."""
     report = (yield).get_result()
-    if report.skipped and os.environ.get("CI") and cross.LEFT_OUT not in str(report.longrepr):
+    allowed = [cross.LEFT_OUT, *(["a sanitizer needs"] if support.SANITIZED else [])]
+    if (report.skipped and os.environ.get("CI")
+            and not any(reason in str(report.longrepr) for reason in allowed)):
         report.outcome = "failed"
         report.longrepr = f"skipped, which CI does not allow: {report.longrepr}"

@@ -204,6 +204,8 @@ PRELOAD_EXPORT int fexecve(int fd, char *const *arguments, char *const *environm
     return environment ? follow(&launch) : start_by_descriptor(&launch, environment);
 }
 
+/* The analyser loses sight of the callers' va_start(). */
+/* NOLINTBEGIN(clang-analyzer-valist.Uninitialized) */
 static int exec_list(const char *path, const char *first, va_list rest, bool has_environment,
                      bool searches)
 {
@@ -219,6 +221,7 @@ static int exec_list(const char *path, const char *first, va_list rest, bool has
     return exec(path, (char *const *)arguments, has_environment ? va_arg(rest, char **) : environ,
                 searches);
 }
+/* NOLINTEND(clang-analyzer-valist.Uninitialized) */
 
 #define EXEC_LIST(name, has_environment, searches)                            \
     PRELOAD_EXPORT int name(const char *path, const char *first, ...)         \

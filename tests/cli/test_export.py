@@ -47,7 +47,8 @@ def story(seed=1, rounds=400):
     return lines
 
 
-@pytest.fixture(scope="module", params=["made up", "recorded"])
+@pytest.fixture(scope="module",
+                params=["made up", pytest.param("recorded", marks=pytest.mark.live)])
 def trace(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "trace.stint"
     if request.param == "made up":

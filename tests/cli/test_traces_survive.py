@@ -158,7 +158,7 @@ def test_with_few_addresses_a_recording_works_or_says_why(kilobytes):
 
 
 @needs_root
-@pytest.mark.skipif(SANITIZED, reason="the leak checker needs a thread of its own")
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs a thread of its own")
 def test_with_few_processes_a_recording_works_or_says_why():
     user = 70_000 + os.getpid() % 10_000  # who has no other processes
     with as_nobody() as (folder, _):

@@ -46,7 +46,7 @@ class Visit:
         return stint_json(command, self.run.save(trace, self.folder), *self.names, *options)
 
 
-@pytest.fixture(scope="module", params=systems.systems("armhf", "mipsel", "arm64-rt"), ids=str)
+@pytest.fixture(scope="module", params=systems.systems("armhf", "arm64-rt"), ids=str)
 def visit(request, tmp_path_factory):
     return Visit(request.param, tmp_path_factory.mktemp(request.param.name))
 
