@@ -80,7 +80,8 @@ void findings_add_stuck(struct findings *findings, const struct stuck_thread *th
     g_autoptr(GPtrArray) endings = g_ptr_array_new_with_free_func(free_ending);
     g_autofree bool *is_waiting = g_new0(bool, catalog->threads->len);
     struct idmap by_process = {0}; /* by the index of its main thread */
-    for (const struct stuck_thread *stuck = threads; stuck < threads + count; stuck++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct stuck_thread *stuck = &threads[i];
         uint32_t process = catalog_process_of(catalog, stuck->wait.thread)->index;
         struct ending *ending = idmap_get(&by_process, process);
         if (!ending) {
