@@ -40,6 +40,9 @@ endif()
 if(STINT_FUZZ)
   # Clang takes a variable that only holds a lock until the end of its scope for unused.
   target_compile_options(stint_host PUBLIC -fsanitize=fuzzer-no-link -Wno-unused-variable)
+  # Clang counts adding 0 to the null pointer of an empty array as an overflow. The sanitized tests,
+  # which GCC builds, check for real ones.
+  target_compile_options(stint_host PUBLIC -fno-sanitize=pointer-overflow)
 endif()
 
 add_executable(stint ${CLI_SOURCES})
