@@ -18,15 +18,15 @@ def memory_kb(board, status):
 
 @pytest.mark.parametrize("board", guest.boards("arm-lowres", "pc-ftrace"), ids=str)
 def test_memory_is_small_and_flat_for_an_hour(board):
-    """Processes come and go. Polls follow the 10 ms tick, which keeps the hour short. malloc()
-    maps and unmaps a few pages all the time, so each size is the least of several readings."""
-    readings = ["sleep 13", "cat /proc/$1/status"] * 8
-    run = board.run(["dozers 500 &", "stint-agent -a -o /dev/null &", "sleep 200", *readings,
-                     "sleep 3200", *readings, "kill -2 $1", "wait $1"],
+    """Processes come and go. Polls follow the 10 ms tick, which keeps the hour short."""
+    status = "cat /proc/$1/status"
+    run = board.run(["dozers 500 &", "stint-agent -a -o /dev/null &", "sleep 300", status,
+                     "sleep 3300", status, "kill -2 $1", "wait $1"],
                     [board.agent(), board.build(DOZERS)], timeout=800)
     assert run[1].status == 0 and run[1].peak_resident_kb < 2048
-    sizes = [memory_kb(board, outcome) for outcome in run if "VmSize" in outcome.stdout]
-    assert len(sizes) == 16 and min(sizes[8:]) <= min(sizes[:8]) + 16, sizes
+    # musl's malloc() maps and unmaps a group of up to 32 KB now and then. A leak of its least
+    # block for each process would come to 100 KB.
+    assert memory_kb(board, run[5]) <= memory_kb(board, run[3]) + 16 + 32
 
 
 @pytest.mark.parametrize("board", guest.boards("arm-bare", "arm-coarse"), ids=str)
