@@ -160,8 +160,10 @@ class Board:
 
         With `real_time`, idle time is not skipped, or an agent would think its host silent.
         """
-        with tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch:
-            ram, initrd, image = Path(scratch) / "ram", Path(scratch) / "initrd", self.image()
+        with (tempfile.TemporaryDirectory(prefix="stint-guest-") as scratch,
+              open(os.memfd_create("guest-ram"), "rb") as memory):
+            ram = Path(f"/proc/{os.getpid()}/fd/{memory.fileno()}")  # never written to a disk
+            initrd, image = Path(scratch) / "initrd", self.image()
             initrd.write_bytes(initramfs(self.start_files(), commands, files))
             machine, console, ram_mb = self.machine or MACHINES[self.arch]
             command = [

@@ -17,9 +17,10 @@ SOURCES = {"ftrace": "-e switches,wakeups", "perf": "-e switches,wakeups,stacks 
 def run():
     commands = [OFFLINE]
     for source, options in SOURCES.items():
+        reopening = ["sleep 0.4"] if source == "perf" else []  # the gap that the manual states
         commands += [f"stint-agent -a --source {source} {options} -o {source} &",
-                     f"await {source}", "sleep 0.03", ONLINE, *PINGPONG, *SUSPEND, *PINGPONG,
-                     OFFLINE, "sleep 0.2", "kill -2 $!", "wait"]
+                     f"await {source}", "sleep 0.03", ONLINE, *PINGPONG, *SUSPEND, *reopening,
+                     *PINGPONG, OFFLINE, "sleep 0.2", "kill -2 $!", "wait"]
     return BOARD.run(commands, [BOARD.agent(), BOARD.build("tests/programs/pingpong.c")])
 
 
