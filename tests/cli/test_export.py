@@ -96,7 +96,8 @@ def test_callgrind_annotate(trace):
         text = read("callgrind_annotate", "--threshold=100", "--show-percs=no", "--auto=no",
                     "--show=samples", *options, export(trace, "callgrind"))
         sums = collections.Counter()
-        for count, name in re.findall(r"^ *([\d,]+) +[^:\n]*:(.*?)(?: \[\S*\])?$", text, re.M):
+        module = r"(?: \[(?:\S*|\[tracing overhead\])\])?"
+        for count, name in re.findall(rf"^ *([\d,]+) +[^:\n]*:(.*?){module}$", text, re.M):
             # A function's own cost is at all its levels, and its inclusive cost at the outermost.
             sums[name if options else name.removesuffix("'2")] += int(count.replace(",", ""))
         return +sums
