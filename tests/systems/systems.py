@@ -156,7 +156,8 @@ def virt(qemu, cpu):
 # The self-tests of the kernel's ciphers are most of a boot.
 STOCK = "cryptomgr.notests"
 DEBIAN = {system.name: system for system in (
-    Debian("armel", "armv5", "ftrace", "rpi", STOCK,
+    # QEMU's Raspberry Pi lacks the power controller, whose driver would crash the kernel.
+    Debian("armel", "armv5", "ftrace", "rpi", f"{STOCK} initcall_blacklist=bcm2835_pm_driver_init",
            machine=guest.Machine("qemu-system-arm -M raspi0", "ttyAMA0", ram_mb=512),
            architecture="armel", triplet="arm-linux-gnueabi",
            device_tree="bcm2835-rpi-zero.dtb"),
