@@ -78,10 +78,10 @@ static inline int is_asleep(int tid)
     return strstr(text, ") S ") != NULL;
 }
 
-/* Returns once the helper has blocked. Twice, since it can also doze on its way there. */
+/* Returns once the helper has blocked. Several times, since it can also doze on its way there. */
 static inline void await_blocked(const struct helper *helper)
 {
-    for (int seen = 0; seen < 2; usleep(1000))
+    for (int seen = 0; seen < 5; usleep(1000))
         seen = helper->tid && is_asleep(helper->tid) ? seen + 1 : 0;
 }
 

@@ -51,7 +51,7 @@ static unsigned default_share_permille(const struct polling *polling)
         return 85;
     if (polling->reads_memory)
         return 32;
-    return abilities_time_threads(&polling->abilities) ? 50 : 78;
+    return abilities_time_threads(&polling->abilities) ? 46 : 78;
 }
 
 static void close_polling(void *self)
