@@ -137,11 +137,11 @@ def record_emulated(arch, root, events, *command, options=(), **run_options):
     shutil.copy(support.BUILD / name, ".")
     library = cross.agent(arch).with_name(name)
     # The agent sleeps meanwhile, or it would take the emulator's mappings for the program's.
-    script = 'kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
+    script = 'unset LD_PRELOAD; kill -STOP $PPID; "$@"; status=$?; kill -CONT $PPID; exit $status'
     # With a loader of its own, it is only linked in the library's trial. To be recorded there, it
     # would need the agent's byte order.
-    launcher = build("musl", "tests/programs/without_preload.c")
+    launcher = [build("musl", "tests/programs/without_preload.c")] if arch == "mips" else []
     subprocess.run([*cross.emulator(arch), agent, "record", "-e", events, "-o", "raw.stint",
-                    *options, "--", launcher, "sh", "-c", script, "sh", *cross.emulator(arch),
+                    *options, "--", *launcher, "sh", "-c", script, "sh", *cross.emulator(arch),
                     "-L", root, "-E", f"LD_PRELOAD={library}", *command], check=True, **run_options)
     return "raw.stint"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cross
 import pytest
-from support import stint_json
+from support import events, stint_json
 
 pytestmark = pytest.mark.other_cpus
 
@@ -38,10 +38,11 @@ def record(arch, model, *emulator_options):
     cpu = str(min(os.sched_getaffinity(0)))
     subprocess.run(["taskset", "-c", cpu, *cross.emulator(arch, model), *emulator_options,
                     cross.agent(arch), "--source", "poll", "-e", "switches", "-o", "t.stint", "--",
-                    "sleep", "0.05"], check=True)
+                    "sleep", "0.3"], check=True)
     report = stint_json("report", "t.stint")
-    assert report["source"] == "poll" and report["duration_ns"] >= 50_000_000
-    assert any(thread["name"] == "sleep" for thread in report["threads"])
+    assert report["source"] == "poll" and report["duration_ns"] >= 300_000_000
+    # The emulator can take longer to translate the first polls than the command takes to start.
+    assert any(thread["data"] == "sleep" for thread in events("t.stint", "THREAD"))
 
 
 @pytest.mark.parametrize("arch, model", [(arch, model) for arch in cross.CPUS

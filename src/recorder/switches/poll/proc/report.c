@@ -8,7 +8,7 @@
 #define BUSY_NS (600 * NS_PER_US)
 #define DESCRIBING_NS NS_PER_S
 #define SUSPECT_DESCRIBING_NS (4 * NS_PER_MS)
-#define FIRST_RUN_WITHIN_NS (200 * NS_PER_MS)
+#define YOUTH_NS (200 * NS_PER_MS)
 
 static uint64_t earlier_ns(const struct proc_poller *proc, uint64_t since_ns)
 {
@@ -73,9 +73,12 @@ static bool ran_out_of_turn(const struct proc_poller *proc, const struct polled_
 static bool needs_describing(const struct proc_poller *proc, const struct polled_thread *thread)
 {
     uint64_t age_ns = proc->poller->now_ns - thread->described_ns;
+    bool is_young = thread->began_ns && proc->poller->now_ns < thread->began_ns + YOUTH_NS;
+    /* A command may exec, sleep once and end. */
+    if (is_young && thread->news.flags & POLL_RAN && thread->watched.state != STATE_READY)
+        return true;
     /* It may have waited long for its first run, and a sibling's runs cannot be told from that. */
-    bool may_just_begin =
-        thread->is_yet_to_run && proc->poller->now_ns < thread->began_ns + FIRST_RUN_WITHIN_NS;
+    bool may_just_begin = is_young && thread->is_yet_to_run;
     return age_ns >= DESCRIBING_NS || thread->described_ns <= thread->began_ns + age_ns ||
            (age_ns >= SUSPECT_DESCRIBING_NS &&
             (may_just_begin || thread->boosted || ran_out_of_turn(proc, thread)));

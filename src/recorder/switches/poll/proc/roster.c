@@ -133,6 +133,9 @@ static void add_elder(struct proc_poller *proc, const struct task *task)
     thread->watched.is_traced = task->flags & THREAD_TRACED;
     thread->is_kernel = task->flags & THREAD_KERNEL;
     thread->prio = task->prio;
+    /* A command that the recorder starts has yet to exec. */
+    thread->is_yet_to_run = task->tid == proc->poller->recorder->program.pid;
+    thread->began_ns = thread->is_yet_to_run ? proc->poller->now_ns : 0;
     if (task->first_state > STATE_READY)
         thread->watched.state = task->first_state;
     if (thread->watched.state == STATE_BLOCKED)
