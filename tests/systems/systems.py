@@ -166,7 +166,8 @@ DEBIAN = {system.name: system for system in (
     Debian("i386", "i386", "ftrace", "686", STOCK, architecture="i386", triplet="i686-linux-gnu"),
     Debian("amd64", "x86_64", "ftrace", "amd64", STOCK, architecture="amd64",
            triplet="x86_64-linux-gnu"),
-    Debian("mipsel", "mipsel", "ftrace", "4kc-malta", STOCK,
+    # Under -icount, a MIPS CPU that idles in `wait` can miss its timer for good.
+    Debian("mipsel", "mipsel", "ftrace", "4kc-malta", f"{STOCK} nowait",
            machine=guest.Machine("qemu-system-mipsel -M malta -cpu 24Kf -vga none", "ttyS0"),
            architecture="mipsel", triplet="mipsel-linux-gnu"),
     Debian("arm64", "aarch64", "ftrace", "arm64", STOCK, machine=virt("aarch64", "cortex-a53"),
