@@ -27,7 +27,7 @@ enum request {
 struct shared {
     struct spool spool;
     struct capture_status status; /* exact only once the resolver has concluded */
-    _Atomic bool is_closing, has_failed;
+    _Atomic bool is_ready, is_closing, has_failed;
     bool finished; /* as given to capture_close() */
     bool has_concluded;
     struct error failure;
@@ -114,6 +114,7 @@ static void resolve_all(struct capture *capture, const struct resolve_options *o
 {
     struct resolver *resolver = resolver_new(capture->catalog, options, capture->sink);
     g_autofree uint8_t *piece = g_malloc(PIECE_BYTES);
+    capture->shared->is_ready = true;
     for (gint64 flush_us = g_get_monotonic_time() + FLUSH_PERIOD_US;;) {
         bool is_last = capture->shared->is_closing || capture->is_orphaned;
         size_t size = spool_take(&capture->shared->spool, piece, PIECE_BYTES);
@@ -228,6 +229,10 @@ static void start_thread(struct capture *capture, GThreadFunc run)
     if (!capture->thread)
         note_errno(capture, "start the resolver's thread");
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    /* The recorder is about to fork, and a child would inherit any lock that the thread holds as it
+     * sets itself up. Not every allocator guards against that. */
+    while (capture->thread && run == resolve_to_sink && !capture->shared->is_ready)
+        g_usleep(50);
 }
 
 static struct capture *capture_new(const char *path, const struct resolve_options *options)

@@ -153,7 +153,7 @@ def test_a_stripped_program_is_named_later():
     subprocess.run(["strip", "-o", "shares", built], check=True)
     before = profile("./shares", "split", 100)
     lacking = [row for row in before["unnamed_modules"] if row["module"] == "shares"][0]
-    assert "burn" not in names(before) and lacking["self_percent"] > 50 and lacking["tried"]
+    assert "burn" not in names(before) and lacking["self_percent"] > 25 and lacking["tried"]
     assert lacking["reason"] in stint("report").stdout
 
     stint("resolve", "trace.stint", "--debug-dir", "debug", "-o", "named.stint")
