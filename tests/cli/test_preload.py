@@ -232,7 +232,7 @@ def test_a_thread_in_another_pid_namespace_is_one_track(mount):
     stint("record", "--", "unshare", "--pid", "--fork", *mount, program(AWKWARD), "many-threads",
           env={**os.environ, "COUNT": "5"})
     briefs = {thread["tid"] for thread in stint_json("report")["threads"]
-              if thread["name"] == "brief" and thread["run_ns"]}
+              if thread["name"] == "brief" and thread["traced"] and thread["run_ns"]}
     assert len(briefs) == 5
     assert {event["tid"] for event in events("trace.stint", "LOCK_COUNT")
             if event["data"] == "plain_lock"} == briefs
