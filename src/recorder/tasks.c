@@ -32,10 +32,16 @@ static struct event task_record(enum kind kind, int32_t tid, struct moment when)
     return record;
 }
 
+/* The CPUs' rings are read one after another, so news of a thread that moved comes out of order. */
+static bool is_before(struct moment one, struct moment other)
+{
+    return one.clock == other.clock && one.time < other.time;
+}
+
 static void describe(struct recorder *recorder, struct task *task, struct moment when)
 {
-    /* Rings are read one after another, but the fullest description must stay the last. */
-    if (when.clock == task->described.clock && when.time < task->described.time)
+    /* The fullest description must stay the last. */
+    if (is_before(when, task->described))
         when = task->described;
     task->described = when;
     struct event record = task_record(KIND_THREAD, task->tid, when);
@@ -250,21 +256,25 @@ void tasks_rename(struct recorder *recorder, struct task *task, const char *name
                   struct moment when)
 {
     size_t length = strnlen(name, size < TASK_NAME_SIZE ? size : TASK_NAME_SIZE - 1);
-    if (task->tid <= 0 || (memcmp(task->name, name, length) == 0 && !task->name[length]))
+    if (task->tid <= 0 || (memcmp(task->name, name, length) == 0 && !task->name[length]) ||
+        is_before(when, task->renamed))
         return;
     /* The kernel's own field holds only the start of a kernel thread's long name. */
     if (task->flags & THREAD_KERNEL && length == 15 && memcmp(task->name, name, length) == 0)
         return;
     memcpy(task->name, name, length);
     task->name[length] = '\0';
+    task->renamed = when;
     describe(recorder, task, when);
 }
 
 void tasks_reschedule(struct recorder *recorder, struct task *task, unsigned policy, int prio,
                       struct moment when)
 {
-    if (task->tid <= 0 || (task->policy == policy && task->prio == prio))
+    if (task->tid <= 0 || (task->policy == policy && task->prio == prio) ||
+        is_before(when, task->rescheduled))
         return;
+    task->rescheduled = when;
     task->policy = policy;
     task->prio = prio;
     describe(recorder, task, when);

@@ -29,7 +29,7 @@ struct task {
     uint8_t first_state;
     bool exited;
     bool is_no_manager; /* of LinuxThreads, as found when it first had a child */
-    struct moment described;
+    struct moment described, renamed, rescheduled; /* when each last happened */
     int checked_prio;    /* the odd priority for which /proc was last read */
     uint64_t checked_ns; /* when /proc was last read for it, or it exited */
 };
@@ -68,7 +68,8 @@ void tasks_join_program(struct recorder *recorder, struct task *task, int32_t pr
                         struct moment when);
 void tasks_exit(struct recorder *recorder, int32_t tid, struct moment when);
 
-/* Each of these emits a THREAD if anything changed. `name` ends at a NUL or after `size` bytes. */
+/* Each of these emits a THREAD if anything changed, unless a later change is known already. `name`
+ * ends at a NUL or after `size` bytes. */
 void tasks_rename(struct recorder *recorder, struct task *task, const char *name, size_t size,
                   struct moment when);
 void tasks_reschedule(struct recorder *recorder, struct task *task, unsigned policy, int prio,

@@ -31,6 +31,7 @@ def start_recording(*arguments, **options):
     return recorder
 
 
+@pytest.mark.live
 @needs_root
 @EXACT
 def test_switch_count_is_the_kernels(source):
@@ -47,6 +48,16 @@ def test_switch_count_is_the_kernels(source):
     assert sum(row["run_ns"] for row in report["threads"]) == report["duration_ns"] * report["cpus"]
 
 
+@needs_root
+@EXACT
+@pytest.mark.parametrize("first, last", [(0, CPU), (CPU, 0)])
+def test_a_thread_that_moves_between_cpus_keeps_its_last_name_and_priority(source, first, last):
+    stint("record", "--source", source, *SCHEDULING, "--", "taskset", "-c", first, "sh", "-c",
+          f"sleep 0; exec taskset -c {last} nice -n 5 timeout 9 sleep 0.001")
+    assert named(traced_threads(), "timeout")["prio"] == min(139, 125 + os.nice(0))
+
+
+@pytest.mark.live
 @needs_root
 @EXACT
 def test_states_priorities_starts_and_exits(source):
