@@ -13,10 +13,13 @@ import struct
 
 FUNCTIONS = ("__switch_to", "alloc_pid", "wake_up_new_task", "setup_new_exec", "sys_getsid")
 ISYNC = bytes.fromhex("4c00012c")
+# QEMU says so if an interrupt came before the first instruction, and then logs the entry again.
+BROKEN_OFF = rb"Stopped execution of TB chain before \w+ \[0*(?P<undone>\w{8})\]|"
 ENTRIES = {
-    "ppc32": re.compile(rb"NIP (?P<pc>\w{8}) [^\n]*\n[^\n]*\nTB \d+ (?P<ticks>\d+)[^\n]*\n"
+    "ppc32": re.compile(BROKEN_OFF +
+                        rb"NIP (?P<pc>\w{8}) [^\n]*\n[^\n]*\nTB \d+ (?P<ticks>\d+)[^\n]*\n"
                         rb"GPR00 \w+ \w+ \w+ \w{8}(?P<argument>\w{8})"),
-    "armv5": re.compile(rb"addr 0x1000005c value 0x(?P<counter>\w+)|"
+    "armv5": re.compile(BROKEN_OFF + rb"addr 0x1000005c value 0x(?P<counter>\w+)|"
                         rb"R00=(?P<argument>\w{8})[^\n]*\n[^\n]*\n[^\n]*\n[^\n]*R15=(?P<pc>\w{8})"),
 }
 
@@ -60,7 +63,7 @@ def run(board, commands, files, folder):
 
     The first and the last command must be `shapes clock`.
     """
-    log, address_of, items = folder / "emulator.log", symbols(board), "cpu"
+    log, address_of, items = folder / "emulator.log", symbols(board), "cpu,exec"
     if board.arch == "ppc32":
         image = bytearray(board.image().read_bytes())
         logged = add_detours(image, address_of)
@@ -78,26 +81,25 @@ def run(board, commands, files, folder):
 
 
 def read_entries(board, log, names):
-    """Yields the time in ticks, the function and its first argument."""
-    ticks = 0
+    """The time in ticks, the function and its first argument, for each entry."""
+    ticks, entries = 0, []
     for entry in ENTRIES[board.arch].finditer(log.read_bytes()):
-        if not entry["pc"]:
+        if entry["undone"]:
+            assert entries.pop()[1] == names[int(entry["undone"], 16)]
+        elif not entry["pc"]:
             ticks += (int(entry["counter"], 16) - ticks) % 2**32
-            continue
-        if board.arch == "ppc32":
-            ticks = int(entry["ticks"])
-        yield ticks, names[int(entry["pc"], 16)], int(entry["argument"], 16)
+        else:
+            ticks = int(entry["ticks"]) if board.arch == "ppc32" else ticks
+            entries.append((ticks, names[int(entry["pc"], 16)], int(entry["argument"], 16)))
+    return entries
 
 
 def read_tasks(entries, clocks):
     tasks, at_address, forking, marks = [Task(0)], {}, {}, {}
-    pending, since, former = [], 0, None
+    pending, since = [], 0
     for entry in entries:
-        # QEMU logs an entry again if it had to break off before the first instruction.
-        if entry != former:
-            pending.append(entry)
-        is_new, former = entry != former, entry
-        if entry[1] != "__switch_to" or not is_new:
+        pending.append(entry)
+        if entry[1] != "__switch_to":
             continue
         # Only a switch tells who has been running: its first argument is the task that leaves.
         running = at_address.get(entry[2], tasks[0])
