@@ -49,3 +49,9 @@ uint32_t pace_rest_ns(struct pace *pace, uint64_t cost_ns, bool is_busy)
     return period_ns > 3 * last_cost_ns ? period_ns - at_most(planned_ns, last_cost_ns)
                                         : 2 * last_cost_ns;
 }
+
+uint32_t pace_least_rest_ns(const struct pace *pace, uint64_t cost_ns)
+{
+    uint32_t rest_ns = 2 * at_most(cost_ns, LONGEST_PERIOD_NS / 4);
+    return rest_ns > pace->shortest_period_ns ? rest_ns : pace->shortest_period_ns;
+}

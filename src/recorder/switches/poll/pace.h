@@ -26,5 +26,7 @@ struct pace {
 /* Takes in what the last poll cost, and returns how long to sleep. `is_busy`: this poll saw
  * something that more frequent polls would place better. */
 uint32_t pace_rest_ns(struct pace *pace, uint64_t cost_ns, bool is_busy);
+/* The shortest sleep that still leaves the board two thirds of the time. */
+uint32_t pace_least_rest_ns(const struct pace *pace, uint64_t cost_ns);
 
 #endif

@@ -9,6 +9,8 @@
 #define MOST_UNSENT_BYTES (512U * 1024)
 /* A write of this much takes about 50 us on a slow board. */
 #define MOST_WRITTEN_BYTES 4096
+/* A program's end can take hundreds of threads with it. So many more polls may look for them. */
+#define MOST_OVERTIME 64
 
 void poller_send(struct poller *poller, const struct event *record)
 {
@@ -124,6 +126,7 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
     void *self = method->prepare(poller, context);
 
     uint32_t rest_ns = poller->pace.shortest_period_ns;
+    unsigned overtime = 0;
     for (bool is_writing = false; !poller->is_last;) {
         const struct timespec rest = clock_timespec(rest_ns);
         nanosleep(&rest, NULL);
@@ -132,7 +135,8 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
         poller->number++;
         poller->slept_ns = rest_ns;
         poller->is_reporting = order != POLLER_REHEARSE;
-        poller->is_last = order == POLLER_STOP;
+        poller->is_last = order == POLLER_STOP &&
+                          (poller->settled_ns == poller->now_ns || ++overtime > MOST_OVERTIME);
         poller->begins_batch = !poller->batch.size;
         poller->is_busy = poller->is_hurried = false;
         method->glance(self, woke_ns);
@@ -146,6 +150,9 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
             waits_report_due(poller);
         priority_judge(&poller->priority, poller->now_ns);
         rest_ns = pace_rest_ns(&poller->pace, poller->cost_ns, poller->is_busy);
+        /* Each of a crowd must be read once anyway, so polling them sooner costs little more. */
+        if (poller->is_swamped && !poller->pace.share_is_strict)
+            rest_ns = pace_least_rest_ns(&poller->pace, poller->cost_ns);
         /* Fewer polls make fewer records for a link that is behind. */
         rest_ns *= order == POLLER_REPORT_LESS ? 4 : 1;
         if (method->needs_end_time || poller->abilities.coarse_accounting)

@@ -63,6 +63,7 @@ struct poller {
     uint64_t cost_ns;         /* of the poll before */
     uint64_t ended_ns;        /* when that went to sleep, if the method needs to know; at first 0 */
     bool is_busy;             /* as for pace_rest_ns() */
+    bool is_swamped;          /* so many threads ran that the next glance might not finish */
     bool is_hurried;          /* it has been long already, so chores must wait */
 
     bool is_reporting;

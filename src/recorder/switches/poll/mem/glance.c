@@ -56,8 +56,9 @@ static void *prepare(struct poller *poller, const void *context)
     mem->layout = layout;
     mem->explained_ns = poller->last_ns = poller->now_ns;
     poller->settled_ns = poller->now_ns;
-    mem->run_queue =
-        kernel_memory_view(&layout->memory, layout->runnable_count, 4 * (layout->switch_count + 1));
+    if (VIEWS_ARE_CURRENT)
+        mem->run_queue = kernel_memory_view(&layout->memory, layout->runnable_count,
+                                            4 * (layout->switch_count + 1));
     task_slots_begin(mem);
     read_run_queue(mem);
     mem->unexplained = 0;
@@ -143,20 +144,43 @@ static void read_unread(struct mem_poller *mem)
 
 static void probe_next_busy(struct mem_poller *mem, bool for_wakeups)
 {
-    struct task_slot *slot = mem->next_busy;
-    mem->next_busy = slot->later;
+    struct task_slot *slot = mem->next_probed;
+    mem->next_probed = slot->later;
     task_slot_probe(mem, slot, for_wakeups);
     if (slot->thread.state != STATE_READY && slot->active_ns + BUSY_WITHIN_NS < mem->poller->now_ns)
         task_slot_move(mem, slot, &mem->quiet);
 }
 
-/* Looks for this interval's switches, or its wakeups. */
-static void read_busy(struct mem_poller *mem, unsigned runnable, bool for_wakeups)
+/* Whether some of this interval's switches, or else its wakeups, are still to be found. */
+static bool lacks_news(const struct mem_poller *mem, unsigned runnable, bool of_wakeups)
 {
-    mem->next_busy = mem->busy.later;
-    while (mem->next_busy != &mem->busy && may_read(mem) &&
-           (for_wakeups ? mem->ready_count + mem->unfound_ready < runnable
-                        : mem->newly_unexplained > 0))
+    return of_wakeups ? mem->ready_count + mem->unfound_ready < runnable
+                      : mem->newly_unexplained > 0;
+}
+
+/* Views that may be stale prove nothing, but they usually spare a search its readings. An ARM926
+ * empties its cache at each change of process, so there they are nearly always current. */
+static void follow_hints(struct mem_poller *mem, const struct task_slot *ring, unsigned runnable,
+                         bool for_wakeups)
+{
+    mem->next_probed = ring->later;
+    while (!VIEWS_ARE_CURRENT && lacks_news(mem, runnable, for_wakeups) && may_read(mem)) {
+        struct task_slot *slot = task_slots_skip_unchanged(mem, mem->next_probed, for_wakeups);
+        if (slot == ring)
+            break;
+        mem->next_probed = slot->later;
+        if (slot->thread.state != STATE_DEAD)
+            task_slot_read(mem, slot);
+        read_unread(mem);
+    }
+}
+
+static void read_likely(struct mem_poller *mem, unsigned runnable, bool for_wakeups)
+{
+    follow_hints(mem, &mem->busy, runnable, for_wakeups);
+    follow_hints(mem, &mem->quiet, runnable, for_wakeups);
+    for (mem->next_probed = mem->busy.later;
+         mem->next_probed != &mem->busy && lacks_news(mem, runnable, for_wakeups) && may_read(mem);)
         probe_next_busy(mem, for_wakeups);
 }
 
@@ -169,14 +193,17 @@ static void search(struct mem_poller *mem, unsigned runnable)
         mem->least_unexplained = mem->unexplained;
         /* The poll that was puzzled may not have had time for all the busy ones. */
         if (mem->unexplained > mem->newly_unexplained)
-            for (mem->next_busy = mem->busy.later; mem->next_busy != &mem->busy && may_read(mem);)
+            for (mem->next_probed = mem->busy.later;
+                 mem->next_probed != &mem->busy && may_read(mem);)
                 probe_next_busy(mem, false);
     }
     uint32_t began_ns = mem->spent_ns;
     while (mem->next_quiet != &mem->quiet && !is_settled(mem, runnable) && may_read(mem) &&
            mem->spare_ns > (int32_t)(mem->spent_ns - began_ns)) {
-        struct task_slot *slot = mem->next_quiet =
-            task_slots_skip_unchanged(mem, mem->next_quiet, mem->unexplained <= 0);
+        if (VIEWS_ARE_CURRENT)
+            mem->next_quiet =
+                task_slots_skip_unchanged(mem, mem->next_quiet, mem->unexplained <= 0);
+        struct task_slot *slot = mem->next_quiet;
         if (slot == &mem->quiet)
             break;
         mem->next_quiet = slot->later;
@@ -217,11 +244,11 @@ static void read_tasks(struct mem_poller *mem, unsigned runnable)
     if (mem->newly_unexplained > 0 && mem->busy.later->thread.state == STATE_READY)
         task_slot_read(mem, mem->busy.later);
     /* The idle task's count must be of this interval alone, and it leads to new processes. */
-    if (mem->newly_unexplained > 0 || mem->ready_count + mem->unfound_ready < runnable)
+    if (lacks_news(mem, runnable, false) || lacks_news(mem, runnable, true))
         task_slot_read(mem, mem->idle);
-    read_busy(mem, runnable, false);
+    read_likely(mem, runnable, false);
     read_unread(mem);
-    read_busy(mem, runnable, true);
+    read_likely(mem, runnable, true);
     if (!is_settled(mem, runnable))
         search(mem, runnable);
 
@@ -240,6 +267,7 @@ static void read_tasks(struct mem_poller *mem, unsigned runnable)
                              ? mem->explained_ns
                              : poller->now_ns - LATEST_FIND_NS;
     poller->is_hurried = mem->spent_ns > GLANCE_NS / 4;
+    poller->is_swamped = mem->spent_ns > GLANCE_NS / 2 && mem->change_count > 3;
 }
 
 /* Gives the thread that the poller interrupted the latency that the kernel did not. Linux 2.6 also

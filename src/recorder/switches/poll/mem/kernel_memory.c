@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #define IMAGE_MOST_BYTES (UINT64_C(64) << 20)
@@ -79,15 +80,19 @@ bool kernel_memory_open(struct kernel_memory *memory, struct error *error)
     return memory->fd >= 0 || error_set_errno(error, "cannot read /dev/mem");
 }
 
-/* Where caches are indexed by virtual address, as on ARM926 and many MIPS, a second mapping can
- * show stale data. There only read() will do, which goes through the kernel's own mapping. */
+/* An ARMv6 or MIPS can keep a view's line in its cache, and serve it to the page's next owner. An
+ * older ARM empties its cache at each change of process, and a newer one has no such aliases. */
+static bool is_mapping_harmless(void)
+{
+    struct utsname system;
+    return VIEWS_ARE_CURRENT || (uname(&system) == 0 && strncmp(system.machine, "armv", 4) == 0 &&
+                                 system.machine[4] != '6');
+}
+
 void kernel_memory_use_mappings(struct kernel_memory *memory)
 {
-#if defined(__powerpc__) || defined(__i386__)
-    memory->mapped = memory_new(1U << (32 - MAPPING_SHIFT), sizeof *memory->mapped);
-#else
-    (void)memory;
-#endif
+    if (is_mapping_harmless())
+        memory->mapped = memory_new(1U << (32 - MAPPING_SHIFT), sizeof *memory->mapped);
 }
 
 static bool read_physical(const struct kernel_memory *memory, uint64_t physical, void *bytes,

@@ -27,6 +27,15 @@ struct kernel_memory {
  * where RAM ends. `fd` is -1 after a failure. */
 bool kernel_memory_open(struct kernel_memory *memory, struct error *error);
 
+/* Where caches are indexed by virtual address, as on an ARM926, a second mapping can show stale
+ * data. There a view is only a hint of what is worth a read(), which goes through the kernel's own
+ * mapping. */
+#if defined(__powerpc__) || defined(__i386__)
+#define VIEWS_ARE_CURRENT true
+#else
+#define VIEWS_ARE_CURRENT false
+#endif
+
 /* Allows kernel_memory_view(), on the CPUs where that is safe. It cannot be undone. */
 void kernel_memory_use_mappings(struct kernel_memory *memory);
 

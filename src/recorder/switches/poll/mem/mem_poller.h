@@ -78,7 +78,7 @@ struct mem_poller {
     uint64_t puzzled_ns;                    /* the last poll that added to them */
     unsigned was_runnable, unfound_ready;   /* at the last poll: in all, and of those not found */
     struct task_slot *next_quiet;           /* NULL unless a round is under way */
-    struct task_slot *next_busy;
+    struct task_slot *next_probed;
     int32_t spare_ns; /* that it may spend */
     uint32_t read_cost_ns, probe_cost_ns;
     const uint32_t *run_queue; /* its counts themselves, where they can be mapped */
@@ -97,7 +97,7 @@ static inline const struct task_copy *task_slot_look(const struct mem_poller *me
                                                      struct task_copy *room, uint32_t first,
                                                      uint32_t end)
 {
-    if (slot->view)
+    if (VIEWS_ARE_CURRENT && slot->view)
         return slot->view;
     return kernel_memory_read(&mem->layout->memory, slot->address + 4 * first, &room->words[first],
                               4 * (size_t)(end - first))
@@ -112,8 +112,7 @@ void task_slot_read(struct mem_poller *mem, struct task_slot *slot);
 /* The same, but only if a smaller and quicker reading shows that it has run or has new threads, or
  * with `for_wakeups`, that it wants to run. */
 void task_slot_probe(struct mem_poller *mem, struct task_slot *slot, bool for_wakeups);
-/* Returns the first slot of the ring, from `slot` on, that a mapping does not show to be unchanged.
- */
+/* Returns the first slot of the ring, from `slot` on, that a view does not show to be unchanged. */
 struct task_slot *task_slots_skip_unchanged(struct mem_poller *mem, struct task_slot *slot,
                                             bool for_wakeups);
 /* Takes it as read that the thread, or the idle task, ran for `run_ns` until this poll. */

@@ -32,8 +32,8 @@ static void unlink_slot(struct mem_poller *mem, struct task_slot *slot)
 {
     if (mem->next_quiet == slot)
         mem->next_quiet = slot->later;
-    if (mem->next_busy == slot)
-        mem->next_busy = slot->later;
+    if (mem->next_probed == slot)
+        mem->next_probed = slot->later;
     slot->earlier->later = slot->later;
     slot->later->earlier = slot->earlier;
 }
@@ -460,7 +460,7 @@ struct task_slot *task_slots_skip_unchanged(struct mem_poller *mem, struct task_
     for (; slot->view && count < MOST_SKIPPED && slot->thread.state != STATE_DEAD &&
            is_unchanged(layout, slot, slot->view, for_wakeups);
          slot = slot->later, count++)
-        if (!for_wakeups)
+        if (VIEWS_ARE_CURRENT && !for_wakeups)
             slot->read_ns = now_ns;
     mem->spent_ns += count * SKIP_COST_NS;
     return slot;
