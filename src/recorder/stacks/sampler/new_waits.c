@@ -20,11 +20,10 @@ bool waits_somewhere_new(struct thread_view *view, const struct proc_stat *stat,
                          struct recent_waits *recent)
 {
     uint32_t place = place_of(view, *stat);
-    bool is_new = true;
-    if (!place)
-        return false;
+    bool is_new = place != 0;
     for (unsigned i = 0; i < RECENT_WAITS; i++)
         is_new = is_new && recent->places[i] != place;
+    /* A glance that finds it running counts too, or a busy thread would never forget a place. */
     recent->places[recent->next++ % RECENT_WAITS] = place;
     return is_new;
 }

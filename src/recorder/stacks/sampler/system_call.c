@@ -23,6 +23,14 @@ static const struct known_call native[] = {
 #else
     {SYS_clock_nanosleep, CALL_RESUMED},
 #endif
+#ifdef SYS_fcntl64
+    {SYS_fcntl64, CALL_RESUMED},
+#else
+    {SYS_fcntl, CALL_RESUMED},
+#endif
+#ifdef SYS_waitpid
+    {SYS_waitpid, CALL_RESUMED},
+#endif
 #ifdef SYS_poll
     {SYS_poll, CALL_RESUMED}, {SYS_pause, CALL_RESUMED}, {SYS_epoll_wait, CALL_EPOLL},
 #endif

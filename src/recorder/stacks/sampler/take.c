@@ -137,7 +137,8 @@ static bool is_harmless_to_stop(const struct sampler *sampler, const struct watc
         return false;
     if (stat->state != STATE_SLEEPING)
         return stat->state == STATE_READY;
-    return !call || (call_survives_stop(call) && !transfer_is_from_terminal(&thread->view, call));
+    return !call || transfer_is_atomic(&thread->view, call) ||
+           (call_survives_stop(call) && !transfer_is_from_terminal(&thread->view, call));
 }
 
 /* The stack of a thread that sleeps holds still, so the stop need only be for its registers. */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
+#include <limits.h>
 #include <linux/net.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -264,6 +265,13 @@ void transfer_add(struct transfer *transfer, long result)
         transfer->call.result = result;
     else if (result > 0)
         transfer->done += (unsigned long)result;
+}
+
+bool transfer_is_atomic(const struct thread_view *view, const struct system_call *call)
+{
+    struct stat file;
+    return call_kind(call) == CALL_WRITE && call->arguments[2] <= PIPE_BUF &&
+           stat(descriptor_path(view, call->arguments[0]), &file) == 0 && S_ISFIFO(file.st_mode);
 }
 
 bool transfer_is_from_terminal(const struct thread_view *view, const struct system_call *call)

@@ -35,6 +35,9 @@ bool transfer_rest(struct transfer *transfer, unsigned long stack_pointer,
 /* Counts what that call returned. */
 void transfer_add(struct transfer *transfer, long result);
 
+/* Whether this is a write that a pipe takes whole or not at all, and so simply starts again. */
+bool transfer_is_atomic(const struct thread_view *view, const struct system_call *call);
+
 /* Whether a thread that sleeps in this call may have part of its data, which nothing here could
  * complete: a terminal gives what it has, however many bytes it was set to wait for. */
 bool transfer_is_from_terminal(const struct thread_view *view, const struct system_call *call);

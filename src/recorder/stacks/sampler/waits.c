@@ -121,6 +121,7 @@ void loop_check_waits(struct loop *loop, uint64_t now_ns)
 void loop_glance_at_waits(struct loop *loop, uint64_t now_ns)
 {
     struct watched_thread *thread;
+    bool has_found = false;
     IDMAP_EACH (&loop->sampler.threads, thread) {
         if (thread->settling || thread->stop.phase != STOP_NONE ||
             (thread->process->threads > THREADS_ALWAYS_GLANCED_AT && thread->is_dormant) ||
@@ -132,10 +133,16 @@ void loop_glance_at_waits(struct loop *loop, uint64_t now_ns)
             continue;
         loop_breathe(loop);
         if (waits_somewhere_new(&thread->view, &thread->sighting.stat, &thread->recent_waits) &&
-            thread->recent_waits.next > 1)
+            thread->recent_waits.next > 1) {
             check_wait(loop, thread, loop->sampler.plan.may_stop_for_waits, 0, now_ns);
+            has_found = true;
+        }
     }
     loop_beat(loop, &loop->glances, now_ns, GLANCE_PERIOD_NS);
+    /* A stack costs as much as ten glances, and the threads that a stall spreads to are still to be
+     * found. So the rounds pay for it, as far as they can. */
+    if (has_found && loop->wait_checks.spent_ns < (uint64_t)loop->wait_checks.spare_most_ns)
+        loop->charged = &loop->wait_checks;
     if (!loop->goes_on_checking)
         loop->glances.due_ns = NEVER_NS;
 }
