@@ -29,7 +29,7 @@ from support import ROOT, program, stint, stint_json  # noqa: E402
 
 PROGRAMS = ROOT / "tests/why/programs"
 DEADLINE = "40ms"  # every program logs only what is later than this
-PORTABLE_PROGRAMS = ("daemon", "appliance")
+PORTABLE_PROGRAMS = ("daemon", "dawdlers", "rivals", "holders", "peers", "detours")
 
 
 def installed(name, *more):
@@ -38,6 +38,10 @@ def installed(name, *more):
     for path in more:
         files.update(guest.host_program(path))
     return files
+
+
+def built(source):
+    return lambda: guest.host_program(program(PROGRAMS / source))
 
 
 def python():
@@ -79,14 +83,12 @@ def glib(source="frames.c"):
 
 # The files of each program for a PC. Any other is taken from this machine as it is.
 BUILDERS = {
-    "daemon": lambda: guest.host_program(program(PROGRAMS / "daemon.c")),
-    "pool": lambda: guest.host_program(program(PROGRAMS / "pool.cc")),
-    "redis_client": lambda: guest.host_program(program(PROGRAMS / "redis_client.c")),
+    **{name: built(f"{name}.c") for name in (*PORTABLE_PROGRAMS, "redis_client")},
+    "pool": built("pool.cc"),
     "frames": glib,
     "python3": python,
     "ticker": go,
-    "appliance": lambda: guest.host_program(program(PROGRAMS / "appliance.c")),
-    "studio": lambda: guest.host_program(program(PROGRAMS / "studio.cc")),
+    "studio": built("studio.cc"),
     "kiosk": lambda: glib("kiosk.c"),
     "spooler": lambda: go("spooler"),
     "perl": perl,
@@ -111,7 +113,7 @@ class Setting:
         files = {"stint-agent": agent, "stint-preload.so": agent.with_name("stint-preload.so")}
         if self.board.arch != "x86_64":
             return {**files, **{name: self.board.build(PROGRAMS / f"{name}.c", flags=["-lrt"])
-                                for name in PORTABLE_PROGRAMS}}
+                                for name in names}}
         for name in names:
             files.update(BUILDERS.get(name, lambda: installed(name))())
         lines = (f"{number * 7919 % 100003} {number:x}\n" for number in range(100_000))
@@ -143,7 +145,7 @@ class Setting:
                 assert f"{name}.stint" in run.files, list(run)
                 assert self.options or run[number].status in (0, 128 + signal.SIGTERM), run[number]
                 (folder / f"{name}.log").write_text(run[number].stdout + run[number].stderr)
-                where = (self.board.names(*(files[each] for each in PORTABLE_PROGRAMS))
+                where = (self.board.names(*(files[each] for each in names))
                          if isinstance(self.board, systems.System)
                          else ["--sysroot", folder / "root"])
                 stint("resolve", run.save(f"{name}.stint", folder), *where,
@@ -203,7 +205,8 @@ def score(problem, folder):
     if not problem.cause:
         sure = [stall for stall in stalls if stall["confident"]]
         return "confidently wrong" if sure else "right", "; ".join(map(sentences, sure or stalls))
-    assert lates, f"{problem.name} was never late: {log}"
+    if not lates:
+        return "never late", log
     if stint("why", trace, "--deadline", DEADLINE, "--check", status=None).returncode == 0:
         return "passed by --check", ""
     # The log is the victim's, and the culprit's long job may be a stall of its own at that time.
@@ -239,7 +242,8 @@ def scores(setting, chosen, folder):
 def problems_of(setting):
     on_pc = setting.board == PC and not setting.attaches
     only_on_pc = problems.ON_RUN_TIMES + unseen_problems.ON_RUN_TIMES + problems.HEALTHY
-    return problems.PORTABLE + unseen_problems.PORTABLE + (only_on_pc if on_pc else [])
+    portable = problems.PORTABLE + unseen_problems.PORTABLE + problems.DETOURS
+    return portable + (only_on_pc if on_pc else [])
 
 
 def main(folder, name, *patterns):

@@ -68,6 +68,18 @@ PORTABLE = [
     daemon("serve-mutex", "lock", "saver", "recalibrate"),
 ]
 
+# So do these, which were written last.
+DETOURS = [
+    scene("detours", "calm-batches"),
+    scene("detours", "joined", "peer", "resizer", "scale_image"),
+    scene("detours", "child-output", "peer", "checksum", "sum_firmware"),
+    scene("detours", "naps", "sleep", "gauge", "claim_bus"),
+    scene("detours", "two-hops", "peer", "modemd", "search_network"),
+    scene("detours", "call-under-lock", "peer", "modemd", "search_network"),
+    scene("detours", "handler", "overrun", "logger", "parse_settings"),
+    scene("detours", "unposted", "timeout", "printer", "await_transfer"),
+]
+
 # The loops, locks and queues of these are in code that others wrote. An interpreter's stack does
 # not have the script's functions.
 ON_RUN_TIMES = [

@@ -5,8 +5,8 @@
 from problems import Problem
 
 
-def appliance(scene, *truth):
-    return Problem(f"unseen-{scene}", f"appliance {scene}", *truth)
+def appliance(program, name, *truth):
+    return Problem(f"unseen-{name}", f"{program} {name}", *truth)
 
 
 def scene(program, name, *truth):
@@ -16,26 +16,26 @@ def scene(program, name, *truth):
 PYTHON, NODE, PERL = "python3 -S gateway.py", "node login.js", "perl collector.pl"
 
 PORTABLE = [
-    appliance("calm-reactor"),
-    appliance("calm-pool"),
-    appliance("calm-batch"),
-    appliance("report", "overrun", "reactor", "render_report"),
-    appliance("relay", "sleep", "commands", "settle_relay"),
-    appliance("vacuum", "lock", "vacuum", "compact_store"),
-    appliance("radio-scan", "preempted", "radio", "scan_channels"),
-    appliance("same-priority", "preempted", "updater", "verify_image"),
-    appliance("inversion", "priority-inversion", "vision", "match_features"),
-    appliance("writer-holds", "lock", "config", "reload_routes"),
-    appliance("reader-holds", "lock", "exporter", "upload_snapshot"),
-    appliance("nested-locks", "lock", "storage", "erase_sector"),
-    appliance("record-lock", "lock", "auditor", "audit_ledger"),
-    appliance("straggler", "peer", "tile-1", "trace_reflections"),
-    appliance("full-queue", "peer", "muxer", "finish_segment"),
-    appliance("full-socket", "peer", "uplink", "await_carrier"),
-    appliance("key-child", "peer", "keygen", "generate_key"),
-    appliance("lost-ack", "timeout", "valves", "await_ack"),
-    appliance("lost-datagram", "timeout", "heartbeat", "resolve_host"),
-    appliance("fresh-memory", "page-fault", "scope", "fill_fresh_buffers"),
+    appliance("dawdlers", "calm-reactor"),
+    appliance("holders", "calm-pool"),
+    appliance("rivals", "calm-batch"),
+    appliance("dawdlers", "report", "overrun", "reactor", "render_report"),
+    appliance("dawdlers", "relay", "sleep", "commands", "settle_relay"),
+    appliance("holders", "vacuum", "lock", "vacuum", "compact_store"),
+    appliance("rivals", "radio-scan", "preempted", "radio", "scan_channels"),
+    appliance("rivals", "same-priority", "preempted", "updater", "verify_image"),
+    appliance("rivals", "inversion", "priority-inversion", "vision", "match_features"),
+    appliance("holders", "writer-holds", "lock", "config", "reload_routes"),
+    appliance("holders", "reader-holds", "lock", "exporter", "upload_snapshot"),
+    appliance("holders", "nested-locks", "lock", "storage", "erase_sector"),
+    appliance("holders", "record-lock", "lock", "auditor", "audit_ledger"),
+    appliance("peers", "straggler", "peer", "tile-1", "trace_reflections"),
+    appliance("peers", "full-queue", "peer", "muxer", "finish_segment"),
+    appliance("peers", "full-socket", "peer", "uplink", "await_carrier"),
+    appliance("peers", "key-child", "peer", "keygen", "generate_key"),
+    appliance("peers", "lost-ack", "timeout", "valves", "await_ack"),
+    appliance("peers", "lost-datagram", "timeout", "heartbeat", "resolve_host"),
+    appliance("dawdlers", "fresh-memory", "page-fault", "scope", "fill_fresh_buffers"),
 ]
 
 ON_RUN_TIMES = [
