@@ -13,6 +13,8 @@ static bool next_ordinary(struct block_reader *reader, const uint8_t **at, const
     if (!coder_get(&reader->coder, &coded, event, 1))
         return false;
     *at = coded.records;
+    if (event->kind == KIND_SHORT_CALL)
+        event->kind = KIND_CALL_ENTER;
     if (event->kind == KIND_LOCK_ACQUIRE) {
         unsigned slot = block_slot(event->as.lock_acquire.lock, event->as.lock_acquire.site);
         reader->filled |= (uint64_t)1 << slot;

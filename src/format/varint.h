@@ -47,6 +47,31 @@ static inline __attribute__((always_inline)) bool varint_get(const uint8_t **at,
     return false;
 }
 
+/* The same two for the time between quick events. That takes one byte or two at random, and a
+ * branch on it would also spoil the prediction of all others. The first may change the byte after.
+ */
+static inline __attribute__((always_inline)) uint8_t *varint_put_step(uint8_t *out, uint64_t value)
+{
+    if (value >> 14)
+        return varint_put(out, value);
+    const uint32_t more = ((uint32_t)value + 0x3f80) >> 14;
+    out[0] = (uint8_t)(value | more << 7);
+    out[1] = (uint8_t)(value >> 7);
+    return out + 1 + more;
+}
+
+static inline __attribute__((always_inline)) bool
+varint_get_step(const uint8_t **at, const uint8_t *end, uint64_t *value)
+{
+    const uint8_t *next = *at;
+    if (end - next < 2 || next[0] & next[1] & 0x80)
+        return varint_get(at, end, value);
+    const uint32_t more = next[0] >> 7;
+    *value = (next[0] & 0x7fU) | (next[1] & -more) << 7;
+    *at = next + 1 + more;
+    return true;
+}
+
 /* Both work on two's complement values held in unsigned integers, where wrapping is defined. */
 static inline uint64_t zigzag(uint64_t value)
 {

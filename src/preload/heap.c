@@ -50,9 +50,11 @@ static inline __attribute__((always_inline)) void put(struct preload_thread *thr
                                                       uint32_t stack)
 {
     if (kind == KIND_ALLOC)
-        quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, size, stack, family);
+        quick_put(thread, kind, preload_now(thread), ADDRESS_FIRST, (uintptr_t)block, size, stack,
+                  family);
     else
-        quick_put(thread, kind, preload_now(thread), true, (uintptr_t)block, stack, family, 0);
+        quick_put(thread, kind, preload_now(thread), ADDRESS_FIRST, (uintptr_t)block, stack, family,
+                  0);
 }
 
 /* Keeps blocks.h up to date, and tells the checkers. */

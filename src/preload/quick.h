@@ -4,9 +4,16 @@
 
 #include "preload/preload.h"
 
-/* Writes a record of this thread whose fields are unsigned, but for an address in the first. */
+/* Which of a record's fields is of type A. */
+enum quick_address {
+    ADDRESS_NOWHERE,
+    ADDRESS_FIRST,
+    ADDRESS_SECOND,
+};
+
+/* Writes a record of this thread whose other fields are unsigned. */
 static inline __attribute__((always_inline)) void
-quick_put(struct preload_thread *thread, enum kind kind, uint64_t time, bool has_address,
+quick_put(struct preload_thread *thread, enum kind kind, uint64_t time, enum quick_address where,
           uint64_t first, uint64_t second, uint64_t third, uint64_t fourth)
 {
     struct coder *coder = &thread->coder;
@@ -21,16 +28,17 @@ quick_put(struct preload_thread *thread, enum kind kind, uint64_t time, bool has
         return;
     }
     uint8_t *head = thread->at;
-    uint64_t step = zigzag(time - coder->time_ns), address = first;
+    uint64_t step = zigzag(time - coder->time_ns);
     coder->time_ns = time;
-    if (has_address) {
-        first = zigzag(address - coder->address[kind / 16]);
+    if (where) {
+        const uint64_t address = where == ADDRESS_FIRST ? first : second;
+        *(where == ADDRESS_FIRST ? &first : &second) = zigzag(address - coder->address[kind / 16]);
         coder->address[kind / 16] = address;
     }
     head[0] = (uint8_t)kind;
     head[1] = PART_FIRST_FIELD *
               ((first ? 1 : 0) + (second ? 2 : 0) + (third ? 4 : 0) + (fourth ? 8 : 0));
-    uint8_t *at = varint_put(head + 2, step);
+    uint8_t *at = varint_put_step(head + 2, step);
     at = first ? varint_put(at, first) : at;
     at = second ? varint_put(at, second) : at;
     at = third ? varint_put(at, third) : at;

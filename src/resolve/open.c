@@ -31,9 +31,14 @@ static void put_to_writer(void *writer, const struct event *event)
     trace_writer_put(writer, event);
 }
 
+static void put_calls_to_writer(void *writer, const struct plain_call *calls, size_t count)
+{
+    trace_writer_put_calls(writer, calls, count);
+}
+
 struct event_sink sink_to_writer(struct trace_writer *writer)
 {
-    return (struct event_sink){writer, put_to_writer};
+    return (struct event_sink){writer, put_to_writer, put_calls_to_writer};
 }
 
 static bool resolve_rest(FILE *input, int output, const struct resolve_options *options,

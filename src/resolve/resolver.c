@@ -57,7 +57,28 @@ static void deliver(struct stage *stage, struct event *event)
         resolver->sink.put(resolver->sink.self, event);
 }
 
+static void deliver_calls(struct stage *stage, struct plain_call *calls, size_t count)
+{
+    struct resolver *resolver = stage->resolver;
+    resolver->counts.events += count;
+    resolver->sink.put_calls(resolver->sink.self, calls, count);
+}
+
 static const struct stage_type exit_type = {.push = deliver};
+static const struct stage_type bulk_exit_type = {.push = deliver, .push_calls = deliver_calls};
+
+void stage_pass_calls(struct stage *stage, struct plain_call *calls, size_t count)
+{
+    struct stage *next = stage->next[KIND_CALL_ENTER];
+    if (next->type->push_calls) {
+        next->type->push_calls(next, calls, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct event event = plain_call_event(&calls[i]);
+        stage_pass(stage, &event);
+    }
+}
 
 /* Lets each kind jump straight to the next stage that takes it. */
 static void route(struct resolver *resolver)
@@ -82,7 +103,7 @@ struct resolver *resolver_new(struct catalog *catalog, const struct resolve_opti
     resolver->catalog = catalog;
     resolver->options = *options;
     resolver->sink = sink;
-    resolver->exit.type = &exit_type;
+    resolver->exit.type = sink.put_calls ? &bulk_exit_type : &exit_type;
     resolver->exit.resolver = resolver;
     resolver->stages = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < COUNT_OF(stage_types); i++) {

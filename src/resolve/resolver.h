@@ -3,6 +3,7 @@
 #define STINT_RESOLVE_RESOLVER_H
 
 #include "base/error.h"
+#include "format/plain_call.h"
 #include "trace/catalog.h"
 
 struct resolve_options {
@@ -26,6 +27,8 @@ struct resolve_options {
 struct event_sink {
     void *self;
     void (*put)(void *self, const struct event *event);
+    /* The same for one or more calls. If it is NULL, `put` gets each. */
+    void (*put_calls)(void *self, const struct plain_call *calls, size_t count);
 };
 
 struct resolver_counts {

@@ -70,7 +70,9 @@ size_t spool_take(struct spool *spool, void *bytes, size_t size)
         return 0;
     if (pread(ring->fd, bytes, size, (off_t)offset) != (ssize_t)size)
         memset(bytes, 0, size); /* a gap, which the resolver reports */
-    fallocate(ring->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+    /* The pages in memory are soon used again, and new ones would cost more than the copying. */
+    if (ring == &spool->overflow)
+        fallocate(ring->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
     ring->read_bytes += size;
     return size;
 }

@@ -27,6 +27,8 @@ struct stage_type {
     void (*init)(struct stage *stage);
     void (*finish)(struct stage *stage);
     void (*free)(struct stage *stage);
+    /* Does the work of `push` for one or more calls. Without it, `push` gets each. */
+    void (*push_calls)(struct stage *stage, struct plain_call *calls, size_t count);
 };
 
 static inline void stage_pass(struct stage *stage, struct event *event)
@@ -34,6 +36,9 @@ static inline void stage_pass(struct stage *stage, struct event *event)
     struct stage *next = stage->next[event->kind];
     next->type->push(next, event);
 }
+
+/* They go the way of CALL_ENTER, so a stage that takes CALL_EXIT must take that too. */
+void stage_pass_calls(struct stage *stage, struct plain_call *calls, size_t count);
 
 struct catalog *resolver_catalog(const struct resolver *resolver);
 const struct resolve_options *resolver_options(const struct resolver *resolver);

@@ -56,11 +56,9 @@ static struct module_address locate(struct address_space *space, uint64_t addres
     return space_locate(space, address - is_return);
 }
 
-static uint32_t name_raw(struct stacks *stacks, const struct process_space *process,
-                         struct raw_stack *raw)
+static void name_anew(struct stacks *stacks, const struct process_space *process,
+                      struct raw_stack *raw)
 {
-    if (raw->generation == process->generation)
-        return raw->stack;
     raw->generation = process->generation;
     raw->stack = raw->flags & RAW_STACK_CUT ? namer_cut(stacks->namer) : 0;
     for (uint32_t i = raw->count; i-- > 0;) {
@@ -68,6 +66,13 @@ static uint32_t name_raw(struct stacks *stacks, const struct process_space *proc
         raw->stack = namer_add(stacks->namer, raw->stack, process->pid,
                                locate(process->space, raw->addresses[i], is_return));
     }
+}
+
+static inline uint32_t name_raw(struct stacks *stacks, const struct process_space *process,
+                                struct raw_stack *raw)
+{
+    if (raw->generation != process->generation)
+        name_anew(stacks, process, raw);
     return raw->stack;
 }
 
@@ -77,7 +82,8 @@ static uint32_t name_stack(struct stacks *stacks, struct process_space *process,
     return raw ? name_raw(stacks, process, raw) : 0;
 }
 
-static uint32_t name_place(struct stacks *stacks, struct process_space *process, uint64_t address)
+static inline uint32_t name_place(struct stacks *stacks, struct process_space *process,
+                                  uint64_t address)
 {
     struct raw_stack *raw = idmap_get(&process->places, address);
     if (!raw) {
@@ -131,6 +137,19 @@ static void push(struct stage *stage, struct event *event)
     }
 }
 
+static void push_calls(struct stage *stage, struct plain_call *calls, size_t count)
+{
+    struct stacks *stacks = (struct stacks *)stage;
+    struct process_space *process = NULL;
+    for (struct plain_call *call = calls; call < calls + count; call++) {
+        if (!process || call->tid != call[-1].tid)
+            process = spaces_process(stacks->spaces, call->tid);
+        if (call->function)
+            call->function = name_place(stacks, process, call->function);
+    }
+    stage_pass_calls(stage, calls, count);
+}
+
 static void init(struct stage *stage)
 {
     struct stacks *stacks = (struct stacks *)stage;
@@ -162,6 +181,7 @@ const struct stage_type stage_stacks = {
     .size = sizeof(struct stacks),
     .kinds = kinds,
     .push = push,
+    .push_calls = push_calls,
     .init = init,
     .finish = finish,
     .free = free_stacks,

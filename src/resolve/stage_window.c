@@ -18,19 +18,34 @@ static bool is_momentary(enum kind kind)
            kind == KIND_SPAN_BEGIN || kind == KIND_THREAD_STATE;
 }
 
-static void push(struct stage *stage, struct event *event)
+static uint64_t start_ns(struct stage *stage)
 {
     struct window *window = (struct window *)stage;
     if (!window->asked)
         window->from_ns = catalog_fact_number(resolver_catalog(stage->resolver), "window_from_ns");
     window->asked = true;
-    if (event->time_ns < window->from_ns && is_momentary(event->kind))
+    return window->from_ns;
+}
+
+static void push(struct stage *stage, struct event *event)
+{
+    const uint64_t from_ns = start_ns(stage);
+    if (event->time_ns < from_ns && is_momentary(event->kind))
         return;
-    event->time_ns = MAX(event->time_ns, window->from_ns);
+    event->time_ns = MAX(event->time_ns, from_ns);
     stage_pass(stage, event);
+}
+
+static void push_calls(struct stage *stage, struct plain_call *calls, size_t count)
+{
+    const uint64_t from_ns = start_ns(stage);
+    for (size_t i = 0; i < count && calls[i].time_ns < from_ns; i++)
+        calls[i].time_ns = from_ns;
+    stage_pass_calls(stage, calls, count);
 }
 
 const struct stage_type stage_window = {
     .size = sizeof(struct window),
     .push = push,
+    .push_calls = push_calls,
 };

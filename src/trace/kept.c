@@ -1,8 +1,9 @@
 #include "trace/kept.h"
 
-/* More open records than this in one thread means that their ends are not being recorded. */
 enum {
-    MOST_OPEN = 1024
+    /* More open records than this in one thread means that their ends are not being recorded. */
+    MOST_OPEN = 1024,
+    MOST_PENDING = 64,
 };
 
 struct kept_latest {
@@ -101,6 +102,35 @@ void kept_take(struct kept *kept, const struct event *event, const struct thread
     } else if (*open) {
         close_open(kept, *open, event);
     }
+}
+
+static void take_call(struct kept *kept, const struct plain_call *call, const struct thread *thread)
+{
+    const struct event event = plain_call_event(call);
+    kept_take(kept, &event, thread);
+}
+
+/* Most calls return at once, and need never be kept. */
+void kept_take_calls(struct kept *kept, const struct plain_call *calls, size_t count,
+                     const struct thread *thread)
+{
+    const struct plain_call *pending[MOST_PENDING];
+    size_t pending_count = 0;
+    for (const struct plain_call *call = calls; call < calls + count; call++) {
+        if (call->kind == KIND_CALL_ENTER && pending_count < MOST_PENDING) {
+            pending[pending_count++] = call;
+        } else if (call->kind == KIND_CALL_EXIT && pending_count &&
+                   pending[pending_count - 1]->depth == call->depth) {
+            pending_count--;
+        } else {
+            for (size_t i = 0; i < pending_count; i++)
+                take_call(kept, pending[i], thread);
+            pending_count = 0;
+            take_call(kept, call, thread);
+        }
+    }
+    for (size_t i = 0; i < pending_count; i++)
+        take_call(kept, pending[i], thread);
 }
 
 void kept_snapshot(const struct kept *kept, void (*put)(void *context, const struct event *),

@@ -3,6 +3,7 @@
 #ifndef STINT_TRACE_KEPT_H
 #define STINT_TRACE_KEPT_H
 
+#include "format/plain_call.h"
 #include "trace/catalog.h"
 
 /* Zeroed, it is empty. */
@@ -22,6 +23,10 @@ static inline void kept_apply(struct kept *kept, const struct event *event,
         kind_shapes[event->kind - 1].keep == KEEP_OPEN || event->kind == KIND_THREAD_EXIT)
         kept_take(kept, event, thread);
 }
+
+/* The same for calls, which are all of `thread`. */
+void kept_take_calls(struct kept *kept, const struct plain_call *calls, size_t count,
+                     const struct thread *thread);
 
 /* Passes each kept record, with its own time, to `put`. */
 void kept_snapshot(const struct kept *kept, void (*put)(void *context, const struct event *),

@@ -22,6 +22,22 @@ void packer_put(struct packer *packer, const struct event *event)
     packer->times.size = (size_t)(times - packer->times.bytes);
 }
 
+void packer_put_calls(struct packer *packer, const struct plain_call *calls, size_t count)
+{
+    /* After this the chunk has begun, and the coder has no CPU. */
+    const struct event first = plain_call_event(calls);
+    packer_put(packer, &first);
+    struct coder coder = packer->coder;
+    uint8_t *times = buffer_room(&packer->times, count * VARINT_MOST);
+    uint8_t *records = buffer_room(&packer->records, count * PLAIN_CALL_MOST);
+    for (size_t i = 1; i < count; i++)
+        records = plain_call_put(&coder, &calls[i], records, &times);
+    packer->coder = coder;
+    packer->last_ns = coder.time_ns;
+    packer->records.size = (size_t)(records - packer->records.bytes);
+    packer->times.size = (size_t)(times - packer->times.bytes);
+}
+
 static void compress_into(struct buffer *frame, ZSTD_CCtx *zstd, struct buffer *stream)
 {
     size_t most = ZSTD_compressBound(stream->size);

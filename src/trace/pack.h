@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "format/chunk.h"
-#include "format/coder.h"
+#include "format/plain_call.h"
 
 #include <zstd.h>
 
@@ -22,6 +22,8 @@ struct packer {
 };
 
 void packer_put(struct packer *packer, const struct event *event);
+/* The same for one or more calls. */
+void packer_put_calls(struct packer *packer, const struct plain_call *calls, size_t count);
 /* Replaces `frame` with the sealed chunk, and empties the packer. */
 void packer_seal(struct packer *packer, ZSTD_CCtx *zstd, enum chunk_type type, uint8_t sequence,
                  struct buffer *frame);

@@ -86,6 +86,15 @@ struct trace_writer *trace_writer_new(int fd, const char *name, struct catalog *
     return writer;
 }
 
+static void count_put(struct trace_writer *writer, size_t count)
+{
+    writer->since_snapshot += count;
+    if (writer->events.records.size >= PACK_RECORDS_FULL) {
+        write_events(writer);
+        write_snapshot_if_due(writer);
+    }
+}
+
 void trace_writer_put(struct trace_writer *writer, const struct event *event)
 {
     struct event delayed;
@@ -98,11 +107,28 @@ void trace_writer_put(struct trace_writer *writer, const struct event *event)
     }
     kept_apply(&writer->kept, event, state_apply(&writer->state, event));
     packer_put(&writer->events, event);
-    writer->since_snapshot++;
-    if (writer->events.records.size >= PACK_RECORDS_FULL) {
-        write_events(writer);
-        write_snapshot_if_due(writer);
+    count_put(writer, 1);
+}
+
+void trace_writer_put_calls(struct trace_writer *writer, const struct plain_call *calls,
+                            size_t count)
+{
+    for (; count && calls->time_ns < writer->state.now_ns; calls++, count--) {
+        const struct event late = plain_call_event(calls);
+        trace_writer_put(writer, &late);
     }
+    if (!count)
+        return;
+    for (size_t first = 0, end; first < count; first = end) {
+        for (end = first + 1; end < count && calls[end].tid == calls[first].tid;)
+            end++;
+        /* A call does nothing to the state but move its time, and make its thread known. */
+        const struct event last = plain_call_event(&calls[end - 1]);
+        kept_take_calls(&writer->kept, calls + first, end - first,
+                        state_apply(&writer->state, &last));
+    }
+    packer_put_calls(&writer->events, calls, count);
+    count_put(writer, count);
 }
 
 static bool has_not_failed(const struct trace_writer *writer, struct error *error)

@@ -31,7 +31,9 @@
     K(PATCHED, patched, 73, CALLS, NONE, P(function) U(count)) \
     /* The kernel has seen a function entered or left: one of the program, or else one of its own, \
      * which a KERNEL_SYMBOL names. */ \
-    K(TRAP, trap, 74, CALLS, RAW, U(flags) U(kernel_function) P(function))
+    K(TRAP, trap, 74, CALLS, RAW, U(flags) U(kernel_function) P(function)) \
+    /* Only in a block, where it stands for a CALL_ENTER in fewer bytes. */ \
+    K(SHORT_CALL, short_call, 75, CALLS, RAW, U(depth) A(function))
 /* clang-format on */
 
 /* A function's place, from its address. The host names a place by the byte before it, once it has

@@ -145,7 +145,8 @@ calls_begin(struct preload_thread *thread, const struct call *call, uint32_t fam
     opened->span_level = 0;
     opened->starts_stack = false;
     open->count = open->written = depth + 1;
-    quick_put(thread, KIND_CALL_ENTER, ticks, false, depth, PLACE_OF(call->function), 0, 0);
+    quick_put(thread, KIND_SHORT_CALL, ticks, ADDRESS_SECOND, depth, PLACE_OF(call->function), 0,
+              0);
     return true;
 }
 
@@ -159,7 +160,7 @@ calls_end(struct preload_thread *thread, const struct call *returning, uint64_t 
                !top->span_level && call_is_ended_by(&top->call, returning) &&
                (returning->hook_site || !depth || !call_is_ended_by(&top[-1].call, returning)))) {
         open->count = open->written = depth;
-        quick_put(thread, KIND_CALL_EXIT, ticks, false, depth, 0, 0, 0);
+        quick_put(thread, KIND_CALL_EXIT, ticks, ADDRESS_NOWHERE, depth, 0, 0, 0);
     } else {
         const struct call copy = *returning;
         calls_end_slowly(thread, &copy, ticks);

@@ -88,8 +88,12 @@ static void put_enter(struct preload_thread *thread, uint64_t ticks, uint64_t ag
 {
     const uint32_t depth = thread->calls->written++;
     const struct open_call *opened = &thread->calls->calls[depth];
-    quick_put(thread, KIND_CALL_ENTER, ticks, false, depth, PLACE_OF(opened->call.function), age_ns,
-              opened->is_resumed ? number_of(&opened->call) : 0);
+    const uintptr_t place = PLACE_OF(opened->call.function);
+    if (age_ns || opened->is_resumed)
+        quick_put(thread, KIND_CALL_ENTER, ticks, ADDRESS_NOWHERE, depth, place, age_ns,
+                  opened->is_resumed ? number_of(&opened->call) : 0);
+    else
+        quick_put(thread, KIND_SHORT_CALL, ticks, ADDRESS_SECOND, depth, place, 0, 0);
 }
 
 static void put_span(struct preload_thread *thread, const struct patched *begun, uint64_t ticks)
@@ -181,7 +185,7 @@ static void close_innermost(struct preload_thread *thread, bool suspends, uint64
         put_span(thread, NULL, ticks);
     }
     if (open->written > open->count)
-        quick_put(thread, KIND_CALL_EXIT, ticks, false, --open->written,
+        quick_put(thread, KIND_CALL_EXIT, ticks, ADDRESS_NOWHERE, --open->written,
                   suspends ? number_of(&closed->call) : 0, 0, 0);
 }
 
@@ -461,6 +465,6 @@ __attribute__((constructor)) static void close_calls_of_last_program(void)
     if (!thread)
         return;
     if (!thread->calls || !thread->calls->written)
-        quick_put(thread, KIND_CALL_EXIT, preload_now(thread), false, 0, 0, 0, 0);
+        quick_put(thread, KIND_CALL_EXIT, preload_now(thread), ADDRESS_NOWHERE, 0, 0, 0, 0);
     preload_leave(thread);
 }
