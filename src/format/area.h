@@ -13,15 +13,40 @@
 #include "format/block.h"
 #include "format/cache_shape.h"
 
-/* "DESCRIPTOR:PID:COOKIE", in decimal: the descriptor is inherited, and is also the recorder's,
- * which has that pid. preload/environment.c adds what one program tells the next. */
+/* "DESCRIPTOR:PID:COOKIE:FILTERS", in decimal: the descriptor is inherited, and is also the
+ * recorder's, which has that pid. FILTERS is area_filter_mark() for the seccomp filters that the
+ * library is known to live with. preload/environment.c adds what one program tells the next. */
 #define AREA_VARIABLE "STINT_AREA"
+
+/* Room for /proc/PID/status, unless the process is in many hundreds of groups. */
+#define AREA_STATUS_SIZE 4096
+
+/* One more than the number of seccomp filters that the text of /proc/PID/status shows; 0 if it says
+ * nothing of them, as before Linux 3.8. Before 5.9 it has only a mode, which counts as one. */
+static inline uint32_t area_filter_mark(const char *status)
+{
+    uint32_t mark = 0;
+    for (const char *at = status; *at; at++) {
+        const char *key = "\nSeccomp";
+        const char *value = at;
+        for (; *key && *key == *value; key++)
+            value++;
+        if (*key)
+            continue;
+        const int is_mode = *value == ':';
+        uint32_t number = 0;
+        for (; *value && *value != '\n'; value++)
+            number = *value >= '0' && *value <= '9' ? number * 10 + (uint32_t)(*value - '0') : 0;
+        mark = 1 + (is_mode ? number != 0 : number);
+    }
+    return mark;
+}
 
 /* In ASAN_OPTIONS. Without it, a program built with AddressSanitizer would refuse to start. */
 #define PRELOAD_SANITIZER_OPTION "verify_asan_link_order=0"
 
 /* Changes with the layout. */
-#define AREA_VERSION 3
+#define AREA_VERSION 4
 
 #define AREA_PAGE_BYTES 4096
 /* With so many, `struct area` is two pages long. */
@@ -46,7 +71,10 @@ struct area {
     char pid_namespace[AREA_NAMESPACE_SIZE]; /* the recorder's, as /proc/self/ns/pid reads */
     char cache[CACHE_TEXT_SIZE];             /* what --cache said; or empty */
     uint32_t check_memory_mb;                /* the most shadow memory for each process */
-    uint32_t check_padding[15];
+    /* An inherited descriptor of the link /proc/thread-self, unfollowed; or 0. It reads as the
+     * recorder's ids for whichever thread reads it, in any pid namespace. */
+    uint32_t thread_link;
+    uint32_t check_padding[14];
 
     /* What programs write starts a cache line of its own. */
     uint32_t sequence; /* the last given to a page */
@@ -66,7 +94,7 @@ struct area {
 enum page_use {
     PAGE_RECORDS,
     PAGE_COUNTS,
-    /* A thread in another pid namespace asks for its ids in the recorder's. */
+    /* A thread in another pid namespace, without `thread_link`, asks for the recorder's ids. */
     PAGE_QUESTION,
     /* Tells of a program that the process `pid` runs, so that one without the library is known. */
     PAGE_PROGRAM,
@@ -80,10 +108,11 @@ enum page_flag {
 };
 
 enum program_news {
-    PROGRAM_COMING,  /* by an exec that is about to be tried */
-    PROGRAM_FAILED,  /* that exec has returned */
-    PROGRAM_SPAWNED, /* told by the parent, perhaps after the program has begun */
-    PROGRAM_LEFT,    /* the library has stopped recording in it */
+    PROGRAM_COMING,   /* by an exec that is about to be tried */
+    PROGRAM_FAILED,   /* that exec has returned */
+    PROGRAM_SPAWNED,  /* told by the parent, perhaps after the program has begun */
+    PROGRAM_LEFT,     /* the library has stopped recording in it */
+    PROGRAM_KEPT_OUT, /* or cannot begin to. Only its name is told: getpid() may be forbidden */
 };
 
 /* The start of a fact's key, before the name of a program that ran without the library; the value
@@ -102,6 +131,7 @@ enum absence {
     ABSENCE_NO_AREA,
     ABSENCE_FORBIDDEN, /* by its seccomp filter */
     ABSENCE_PRIVILEGED,
+    ABSENCE_UNREAD_FILTER, /* it began under a seccomp filter that the library has not read */
     ABSENCE_COUNT,
 };
 

@@ -21,7 +21,7 @@ static void *map_through(long fd, size_t offset, size_t size)
     struct area *area = system_map_shared((int)fd, 0, sizeof *area);
     if (!area)
         return NULL;
-    bool is_ours = system_can_read((uintptr_t)area) && area->cookie == area_address.cookie &&
+    bool is_ours = !system_is_unreadable(area) && area->cookie == area_address.cookie &&
                    area->version == AREA_VERSION;
     if (is_ours && !offset)
         return area;

@@ -1,10 +1,10 @@
-/* After the recorder's three numbers, AREA_VARIABLE can have two more: the calls that a seccomp
+/* After the recorder's four numbers, AREA_VARIABLE can have two more: the calls that a seccomp
  * filter forbids, since that outlives an exec; and which variables the library has added to. */
 #include "preload/environment.h"
 
 #include <string.h>
 
-#define AREA_TEXT_SIZE (sizeof AREA_VARIABLE + 5 * sizeof "4294967295")
+#define AREA_TEXT_SIZE (sizeof AREA_VARIABLE + 6 * sizeof "4294967295")
 
 enum variable {
     VARIABLE_AREA,
@@ -37,14 +37,19 @@ char *text_put_number(char *at, uint32_t number)
     return at + 1;
 }
 
-/* Takes the next of the decimal numbers that colons separate; 0 if there is none. */
-static uint32_t take_number(const char **at)
+uint32_t text_take_number(const char **at, const char *separator)
 {
     uint32_t number = 0;
     for (; **at >= '0' && **at <= '9'; ++*at)
         number = number * 10 + (uint32_t)(**at - '0');
-    *at += **at == ':';
+    if (strncmp(*at, separator, strlen(separator)) == 0)
+        *at += strlen(separator);
     return number;
+}
+
+static uint32_t take_number(const char **at)
+{
+    return text_take_number(at, ":");
 }
 
 static struct area_address take_address(const char **at)
@@ -53,6 +58,7 @@ static struct area_address take_address(const char **at)
     address.fd = take_number(at);
     address.recorder_pid = take_number(at);
     address.cookie = take_number(at);
+    address.filter_mark = take_number(at);
     return address;
 }
 
@@ -109,9 +115,10 @@ bool environment_read(void)
 
 static char *put_area(char *at, uint32_t added_for_next)
 {
-    const uint32_t numbers[] = {area_address.fd, area_address.recorder_pid, area_address.cookie,
+    const uint32_t numbers[] = {area_address.fd,          area_address.recorder_pid,
+                                area_address.cookie,      SHARED(area_address.filter_mark),
                                 SHARED(system_forbidden), added_for_next};
-    unsigned count = added_for_next ? 5 : numbers[3] ? 4 : 3;
+    unsigned count = added_for_next ? 6 : numbers[4] ? 5 : 4;
     at = text_put(at, names[VARIABLE_AREA]);
     for (unsigned i = 0; i < count; i++) {
         at = text_put_number(at, numbers[i]);

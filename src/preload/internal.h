@@ -15,14 +15,17 @@
 /* What AREA_VARIABLE said as the program began. */
 extern struct area_address {
     uint32_t fd, recorder_pid, cookie;
+    uint32_t filter_mark; /* it rises with each filter that the library reads */
 } area_address;
 
 /* Fills that in, and `system_forbidden`. False if the program is not being recorded. */
 bool environment_read(void);
 /* Takes out of the environment what was put there only so that the library would be loaded. */
 void environment_restore(void);
-/* Tells what is in `system_forbidden` to the programs that libc starts, as in system(). */
+/* Tells `system_forbidden` and the filter mark to programs that libc starts, as in system(). */
 void environment_note_forbidden(void);
+/* Takes a number in decimal, 0 if there is none, and the `separator` that may follow it. */
+uint32_t text_take_number(const char **at, const char *separator);
 /* Writes a number in decimal, with no NUL, and returns its end. */
 char *text_put_number(char *at, uint32_t number);
 char *text_put(char *at, const char *text);
@@ -166,10 +169,20 @@ void threads_put_name(struct preload_thread *thread);
 
 /* sandbox.c */
 
+struct sandbox_change {
+    uint32_t newly_forbidden;
+    bool adds_filter;
+};
+
+/* For the start of a program, before any other system call: whether the library has read all of its
+ * filters. If not, every call is forbidden but those that tell the recorder so. */
+bool sandbox_knows_filters(void);
+/* For the end of the library's start, since a Go program may install a filter at any time. */
+void sandbox_allow_for_go(void);
 /* Call each before the program's own call of that name, and give the result to sandbox_settle(). */
-uint32_t sandbox_before_prctl(long option, long value, const void *filter);
-uint32_t sandbox_before_seccomp(long operation, const void *filter);
-void sandbox_settle(uint32_t newly_forbidden, bool has_succeeded);
+struct sandbox_change sandbox_before_prctl(long option, long value, const void *filter);
+struct sandbox_change sandbox_before_seccomp(long operation, const void *filter);
+void sandbox_settle(struct sandbox_change change, bool has_succeeded);
 /* Whether the library can still tell the time. */
 bool sandbox_leaves_clock(void);
 

@@ -122,7 +122,7 @@ static size_t path_of(const char *name, bool is_program, char *path)
     size_t length = strlen(name);
     long used = 0;
     if (is_program && *name != '/') {
-        used = system_call(CALL_READLINK, (long)"/proc/self/exe", (long)path, CODE_PATH_MOST);
+        used = system_read_link(-1, "/proc/self/exe", path, CODE_PATH_MOST);
         return used > 0 && used < CODE_PATH_MOST ? (size_t)used : 0;
     }
     if (!strchr(name, '/'))

@@ -131,7 +131,7 @@ void pages_tell_of_program(int32_t pid, enum program_news news, enum absence abs
                            const char *path)
 {
     /* The recorder would take the pid for one of its own namespace. It sees the program's name. */
-    if (preload_process.in_namespace && news != PROGRAM_LEFT)
+    if (preload_process.in_namespace && news != PROGRAM_LEFT && news != PROGRAM_KEPT_OUT)
         return;
     struct page *page = page_take(NULL, PAGE_PROGRAM);
     if (!page) {

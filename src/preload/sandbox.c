@@ -2,7 +2,11 @@
  *
  * A seccomp filter lists the calls that the program needs, and may kill it for any other. So before
  * one is installed it is run here on each call that the library makes, and those that it would not
- * allow are not made again. The library does without them where it can. */
+ * allow are not made again. The library does without them where it can.
+ *
+ * A static launcher, or Go, installs its filter out of the library's sight, and the kernel shows
+ * only how many there are. In a program that begins under such a one, the library stays idle. In a
+ * Go program it keeps to the calls that any filter must allow Go's own runtime. */
 #include "preload/internal.h"
 
 #include <elf.h>
@@ -145,40 +149,67 @@ static uint32_t forbid(uint32_t forbidden)
     return forbidden & ~shared_change_bits(&system_forbidden, 0, forbidden);
 }
 
-uint32_t sandbox_before_seccomp(long operation, const void *filter)
+bool sandbox_knows_filters(void)
+{
+    char status[AREA_STATUS_SIZE];
+    if (!area_address.filter_mark)
+        return true;
+    long size = system_read_as_loader("/proc/self/status", status, sizeof status - 1);
+    status[size > 0 ? size : 0] = '\0';
+    const uint32_t mark = area_filter_mark(status);
+    if (mark && mark <= area_address.filter_mark)
+        return true;
+    system_forbidden |= ~(1U << CALL_MAP_PRIVATE | 1U << CALL_MAP_SHARED);
+    return false;
+}
+
+void sandbox_allow_for_go(void)
+{
+    const uint32_t of_runtime = 1U << CALL_GETTID | 1U << CALL_GETPID | 1U << CALL_MAP_PRIVATE |
+                                1U << CALL_MAP_SHARED | 1U << CALL_MUNMAP | 1U << CALL_NANOSLEEP |
+                                1U << CALL_CLOCK | 1U << CALL_FUTEX_WAIT | 1U << CALL_COUNTER;
+    /* Patching functions and the checkers cannot do with so little. */
+    if (!(preload_process.classes & (EVENTS_CALLS | EVENTS_CHECKS)) && find_anywhere("crosscall2"))
+        forbid(~of_runtime);
+}
+
+struct sandbox_change sandbox_before_seccomp(long operation, const void *filter)
 {
     /* The strict mode leaves next to nothing, and takes the counter away too. */
     if (operation == SECCOMP_SET_STRICT)
-        return forbid((2U << CALL_COUNTER) - 1);
-    return operation == SECCOMP_SET_FILTER ? forbid(forbidden_by(filter)) : 0;
+        return (struct sandbox_change){forbid((2U << CALL_COUNTER) - 1), false};
+    const bool is_filter = operation == SECCOMP_SET_FILTER;
+    return (struct sandbox_change){is_filter ? forbid(forbidden_by(filter)) : 0, is_filter};
 }
 
-uint32_t sandbox_before_prctl(long option, long value, const void *filter)
+struct sandbox_change sandbox_before_prctl(long option, long value, const void *filter)
 {
     if ((int)option == PRCTL_SET_TSC && (int)value == TSC_SIGSEGV)
-        return forbid(1U << CALL_COUNTER);
+        return (struct sandbox_change){forbid(1U << CALL_COUNTER), false};
     if ((int)option == PRCTL_SET_SECCOMP)
         return sandbox_before_seccomp((int)value - PRCTL_MODE_STRICT + SECCOMP_SET_STRICT, filter);
     /* A forked child that only takes a name must not look as if it ran another program. */
     if ((int)option == PR_SET_NAME)
         preload_enter_slowly(0);
-    return 0;
+    return (struct sandbox_change){0, false};
 }
 
-void sandbox_settle(uint32_t newly_forbidden, bool has_succeeded)
+void sandbox_settle(struct sandbox_change change, bool has_succeeded)
 {
-    if (newly_forbidden && has_succeeded)
+    if (change.adds_filter && has_succeeded && area_address.filter_mark)
+        shared_add(&area_address.filter_mark, 1);
+    if ((change.newly_forbidden || change.adds_filter) && has_succeeded)
         environment_note_forbidden();
-    else if (newly_forbidden)
-        shared_change_bits(&system_forbidden, newly_forbidden, 0);
+    else if (change.newly_forbidden)
+        shared_change_bits(&system_forbidden, change.newly_forbidden, 0);
 }
 
 PRELOAD_EXPORT int own_prctl(long option, long a, long b, long c, long d) __asm__("prctl");
 
 int own_prctl(long option, long a, long b, long c, long d)
 {
-    uint32_t newly_forbidden = sandbox_before_prctl(option, a, (const void *)b);
+    struct sandbox_change change = sandbox_before_prctl(option, a, (const void *)b);
     int result = PRELOAD_REAL(prctl)((int)option, a, b, c, d);
-    sandbox_settle(newly_forbidden, result != -1);
+    sandbox_settle(change, result != -1);
     return result;
 }

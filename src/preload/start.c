@@ -63,10 +63,25 @@ static bool has_linuxthreads(void)
            (find_anywhere("__uClibc_main") && !find_anywhere("__tls_get_addr"));
 }
 
+static void tell_of_absence(enum absence absence)
+{
+    char *const *name = find_anywhere("program_invocation_name");
+    pages_tell_of_program(0, PROGRAM_KEPT_OUT, absence,
+                          name && *name && **name ? *name : "a program");
+}
+
 static bool start_program(void)
 {
-    if (!environment_read() || !area_attach())
+    if (!environment_read())
         return false;
+    const bool knows_filters = sandbox_knows_filters();
+    if (!area_attach())
+        return false;
+    if (!knows_filters) {
+        tell_of_absence(ABSENCE_UNREAD_FILTER);
+        preload_process.area = NULL;
+        return false;
+    }
     preload_process.classes = SHARED(preload_process.area->classes);
     bool has_cycles = CYCLES_KIND && preload_process.area->cycles == CYCLES_KIND;
     preload_process.clock =
@@ -92,8 +107,7 @@ static void learn_namespace(void)
     memset(own, 0, AREA_NAMESPACE_SIZE);
     if (!*recorders)
         return;
-    if (system_call(CALL_READLINK, (long)"/proc/self/ns/pid", (long)own, AREA_NAMESPACE_SIZE - 1) >
-        0)
+    if (system_read_link(-1, "/proc/self/ns/pid", own, AREA_NAMESPACE_SIZE - 1) > 0)
         preload_process.in_namespace = strncmp(own, recorders, AREA_NAMESPACE_SIZE) != 0;
     else
         preload_process.in_namespace = !start_sees_recorder();
@@ -111,7 +125,7 @@ static void start(void)
         return;
     learn_namespace();
     if (!sandbox_leaves_clock()) {
-        pages_tell_of_program(0, PROGRAM_LEFT, ABSENCE_FORBIDDEN, "");
+        tell_of_absence(ABSENCE_FORBIDDEN);
         return;
     }
     preload_process.own_epoch++;
@@ -172,6 +186,8 @@ __attribute__((constructor)) static void start_with_program(void)
 {
     preload_enter_slowly(0);
     environment_restore();
+    if (preload_process.area)
+        sandbox_allow_for_go();
     /* Being the first, it runs after the program's own handlers, and with glibc its destructors. */
     if (preload_process.classes & EVENTS_OF_BLOCKS)
         PRELOAD_REAL_NAMED(int (*)(void (*)(void *), void *, void *), "__cxa_atexit")

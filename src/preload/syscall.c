@@ -85,11 +85,11 @@ static long order_futex(uintptr_t site, PARAMETERS)
 
 static long call_that_limits(PARAMETERS)
 {
-    uint32_t newly_forbidden = number == SYS_prctl
-                                   ? sandbox_before_prctl(a, b, (const void *)c)
-                                   : sandbox_before_seccomp((int)a, (const void *)c);
+    struct sandbox_change change = number == SYS_prctl
+                                       ? sandbox_before_prctl(a, b, (const void *)c)
+                                       : sandbox_before_seccomp((int)a, (const void *)c);
     long result = CALL_REAL();
-    sandbox_settle(newly_forbidden, result != -1);
+    sandbox_settle(change, result != -1);
     return result;
 }
 

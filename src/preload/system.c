@@ -78,7 +78,7 @@ const struct system_form system_forms[CALL_COUNT] = {
     [CALL_CLOSE] = {SYS_close, {ANY}},
     [CALL_DUPLICATE] = {SYSCALL_FCNTL, {ANY, F_DUPFD, ANY}},
     [CALL_ACCESS] = {SYS_faccessat, {AT_FDCWD, ANY, ANY}},
-    [CALL_READLINK] = {SYS_readlinkat, {AT_FDCWD, ANY, ANY, ANY}},
+    [CALL_READLINK] = {SYS_readlinkat, {ANY, ANY, ANY, ANY}},
     [CALL_GETCWD] = {SYS_getcwd, {ANY, ANY}},
     [CALL_NANOSLEEP] = {SYS_nanosleep, {ANY}},
     [CALL_CLOCK] = {SYSCALL_CLOCK, {CLOCK_MONOTONIC, ANY}},
@@ -187,16 +187,26 @@ static long enter_kernel(long number, const long with[SYSTEM_ARGUMENTS])
 #endif
 }
 
-long system_call(enum system_call call, long a, long b, long c)
+static long call_with(enum system_call call, const long varying[SYSTEM_ARGUMENTS])
 {
     const struct system_form *form = &system_forms[call];
-    const long varying[SYSTEM_ARGUMENTS] = {a, b, c};
     long with[SYSTEM_ARGUMENTS];
     if (!system_allows(call))
         return -EPERM;
     for (unsigned i = 0, used = 0; i < SYSTEM_ARGUMENTS; i++)
         with[i] = form->arguments[i] == ANY ? varying[used++] : form->arguments[i];
     return enter_kernel(form->number, with);
+}
+
+long system_call(enum system_call call, long a, long b, long c)
+{
+    return call_with(call, (const long[SYSTEM_ARGUMENTS]){a, b, c});
+}
+
+long system_read_link(int fd, const char *path, char *text, size_t size)
+{
+    return call_with(CALL_READLINK, (const long[SYSTEM_ARGUMENTS]){
+                                        *path ? AT_FDCWD : fd, (long)path, (long)text, (long)size});
 }
 
 static void *as_address(long result)
@@ -252,6 +262,28 @@ long system_read_start(const char *path, void *bytes, size_t size)
         return fd;
     long result = system_call(CALL_READ, fd, (long)bytes, (long)size);
     system_call(CALL_CLOSE, fd, 0, 0);
+    return result;
+}
+
+static long open_as_loader(const char *path)
+{
+#ifdef SYS_open
+    /* Only Android's loader, and glibc's from 2.26, which added preadv2(), use openat(). */
+    if (!find_anywhere("__errno") && !(find_anywhere("_rtld_global") && find_anywhere("preadv2")))
+        return enter_kernel(SYS_open, (const long[SYSTEM_ARGUMENTS]){(long)path, O_CLOEXEC});
+#endif
+    return enter_kernel(SYS_openat,
+                        (const long[SYSTEM_ARGUMENTS]){AT_FDCWD, (long)path, O_CLOEXEC});
+}
+
+long system_read_as_loader(const char *path, void *bytes, size_t size)
+{
+    const long fd = open_as_loader(path);
+    if (fd < 0)
+        return fd;
+    const long with[SYSTEM_ARGUMENTS] = {fd, (long)bytes, (long)size};
+    long result = enter_kernel(SYS_read, with);
+    enter_kernel(SYS_close, with);
     return result;
 }
 

@@ -85,6 +85,10 @@ void system_unmap(void *address, size_t size);
 /* Each returns a failure as its negative. */
 long system_open_to_read(const char *path);
 long system_read_start(const char *path, void *bytes, size_t size);
+/* The same by the very calls with which the loader read this library, which no filter forbids. */
+long system_read_as_loader(const char *path, void *bytes, size_t size);
+/* `path` is absolute; or empty, and then `fd` is of the link itself. It writes no NUL. */
+long system_read_link(int fd, const char *path, char *text, size_t size);
 /* Whether the word at `address` can be read. False also if there is no way to tell. */
 bool system_can_read(uintptr_t address);
 /* For a pointer that the program gave: whether it is certain that the kernel would refuse it. */

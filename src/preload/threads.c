@@ -268,6 +268,21 @@ static void watch_for_end(void)
         set_round(1);
 }
 
+/* The link reads "PID/task/TID". The program may have closed it. */
+static bool read_ids(struct preload_thread *thread)
+{
+    char text[32] = "";
+    const char *at = text;
+    const int link = (int)preload_process.area->thread_link;
+    if (!link || system_read_link(link, "", text, sizeof text - 1) <= 0)
+        return false;
+    const int32_t pid = (int32_t)text_take_number(&at, "/task/");
+    thread->tid = (int32_t)text_take_number(&at, "");
+    if (thread->tid)
+        preload_process.pid = pid;
+    return thread->tid != 0;
+}
+
 static bool ask_for_ids(struct preload_thread *thread)
 {
     struct page *page = page_take(thread, PAGE_QUESTION);
@@ -301,7 +316,8 @@ static bool begin(struct preload_thread *thread, unsigned page_flags)
     thread->tid = preload_process.in_namespace ? 0 : thread->own_tid;
     shared_publish(&thread->life, LIFE_RUNNING);
     set_handle(thread, threads_own_handle());
-    if (!thread->own_tid || (preload_process.in_namespace && !ask_for_ids(thread))) {
+    if (!thread->own_tid ||
+        (preload_process.in_namespace && !read_ids(thread) && !ask_for_ids(thread))) {
         pages_note_loss(0);
         return false;
     }

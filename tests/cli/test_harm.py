@@ -1,6 +1,7 @@
 """A program that limits itself, or is large, runs under stint as it does alone."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,9 +10,10 @@ import pytest
 
 import libcs
 from planted_locks import FAULTS, function
-from support import STINT, events, named, program, stint, stint_json
+from support import ROOT, STINT, events, named, needs_root, program, stint, stint_json
 
 CONFINED = "tests/programs/locks/confined.c"
+FUTEX = {"x86_64": 202, "aarch64": 98}[os.uname().machine]
 
 
 def record(*command, count=1, level="waits", options=(), **more):
@@ -25,6 +27,17 @@ def taken(name):
     return named(result["locks"], name)["acquisitions"]
 
 
+def sleeps_while_stopped(recorder):
+    """Stops the recorder between its program's two pauses, and returns what that prints there."""
+    assert recorder.stdout.readline() == b"paused\n"
+    recorder.send_signal(signal.SIGSTOP)
+    recorder.stdin.write(b"g")
+    sleeps = int(recorder.stdout.readline())
+    recorder.send_signal(signal.SIGCONT)
+    recorder.stdin.write(b"g")
+    return sleeps
+
+
 @pytest.mark.parametrize("level", ["waits", "locks,waits,heap"])
 def test_a_seccomp_filter_that_allows_only_what_threads_need(level):
     record(program(CONFINED), "allow-threads", "threads", "work", count=2000, level=level)
@@ -36,6 +49,48 @@ def test_a_seccomp_filter_that_allows_only_what_threads_need(level):
 def test_a_filter_that_outlives_an_exec():
     record(program(CONFINED), "allow-loading", "exec", "--", program(CONFINED), "threads", count=5)
     assert taken("inner_lock") == 5
+
+
+@pytest.mark.parametrize("libc", ["glibc", "glibc-2.12", "musl"])
+@pytest.mark.parametrize("level", ["waits", "locks,waits,heap,calls"])
+def test_a_static_launchers_filter_of_only_what_the_program_needs(libc, level, monkeypatch):
+    launcher = shutil.copy(program(CONFINED, "-static"), "./launcher")
+    command = [libcs.build(libc, "tests/programs/locks/counted.c"), "mutexes"]
+    # A preloaded library of any kind has the loader open a file.
+    plugin = libcs.build(libc, "tests/programs/locks/plugin.c", "-shared", "-fPIC")
+    calls = subprocess.run(["strace", "-fn", "-E", f"LD_PRELOAD={plugin}", *command], check=True,
+                           capture_output=True, text=True).stderr
+    # Whether a thread has to wait for another differs from run to run.
+    numbers = {*re.findall(r"\[ *(\d+)\] \w+\(", calls), str(FUTEX)}
+    monkeypatch.setenv("CALLS", " ".join(numbers))
+    record("env", launcher, "allow-listed", "exec", "--", *command, level=level)
+    reasons = {one["name"]: one["reason"]
+               for one in stint_json("locks", "--check", status=1)["unseen"]}
+    assert "seccomp filter that the library has not read" in reasons["counted"]
+
+
+def test_a_filter_that_a_go_program_installs_itself():
+    subprocess.run(["go", "build", "-o", "confined", ROOT / "tests/programs/locks/confined.go"],
+                   check=True)
+    for level in "waits", "locks,waits,heap":
+        record("./confined", level=level)
+        assert taken("inner_lock") == 200
+
+
+def test_filters_that_the_recorder_is_under_or_the_library_has_read_keep_it_in():
+    launch = [program(CONFINED), "allow-all", "exec", "--"]
+    subprocess.run([*launch, STINT, "record", "--", *launch, *launch, program(CONFINED), "work"],
+                   check=True)
+    assert taken("inner_lock") == 1
+
+
+@needs_root
+def test_a_thread_in_another_pid_namespace_does_not_wait_for_the_recorder():
+    with subprocess.Popen([STINT, "record", "-e", "waits", "--", "unshare", "--pid", "--fork",
+                           "--mount-proc", program(CONFINED), "pause", "thread-sleeps", "pause"],
+                          bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as recorder:
+        assert sleeps_while_stopped(recorder) < 100
+    assert taken("inner_lock") == 1
 
 
 def test_the_strict_mode_ends_the_recording_of_a_program_and_not_the_program():
@@ -80,12 +135,7 @@ def test_default_events_are_lost_sooner_than_make_a_program_wait():
                            program(CONFINED), "pause", "count-sleeps", "pause"], bufsize=0,
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           env={**os.environ, "COUNT": "100000"}) as recorder:
-        assert recorder.stdout.readline() == b"paused\n"
-        recorder.send_signal(signal.SIGSTOP)
-        recorder.stdin.write(b"g")
-        sleeps = int(recorder.stdout.readline())
-        recorder.send_signal(signal.SIGCONT)
-        recorder.stdin.write(b"g")
+        sleeps = sleeps_while_stopped(recorder)
     assert sleeps < 100  # for page faults; a wait for the recorder would be thousands
     done = stint("locks", "--check", status=1)
     assert "events were lost" in done.stderr and "No lock was used" not in done.stdout

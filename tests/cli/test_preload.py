@@ -227,7 +227,8 @@ def test_a_program_with_address_sanitizer_starts():
 
 
 @needs_root
-@pytest.mark.parametrize("mount", [["--mount-proc"], []], ids=["own-proc", "our-proc"])
+@pytest.mark.parametrize("mount", [["--mount-proc"], [], ["bash", "-c", 'exec "$@" 501<&-', "-"]],
+                         ids=["own-proc", "our-proc", "link-closed"])
 def test_a_thread_in_another_pid_namespace_is_one_track(mount):
     stint("record", "--", "unshare", "--pid", "--fork", *mount, program(AWKWARD), "many-threads",
           env={**os.environ, "COUNT": "5"})

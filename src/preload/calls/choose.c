@@ -196,7 +196,7 @@ void choose_functions(const struct object *object, bool is_program, struct candi
     if (is_off_limits(object))
         return;
     if (is_program)
-        system_call(CALL_READLINK, (long)own_file, (long)choice.path, CODE_PATH_MOST - 1);
+        system_read_link(-1, own_file, choice.path, CODE_PATH_MOST - 1);
     else
         memcpy(choice.path, object->name, strnlen(object->name, CODE_PATH_MOST - 1));
     const bool has_hooks = wants_own && symbols_imports(object, "__cyg_profile_func_enter");

@@ -92,6 +92,7 @@ static void report(struct absences *absences, const struct process *process, enu
         [ABSENCE_NO_AREA] = "its descriptors were closed, and it may not open the recorder's",
         [ABSENCE_FORBIDDEN] = "its seccomp filter leaves the library no clock",
         [ABSENCE_PRIVILEGED] = "it is setuid or setgid, or has file capabilities",
+        [ABSENCE_UNREAD_FILTER] = "it may be under a seccomp filter that the library has not read",
     };
     const char *slash = process->path ? strrchr(process->path, '/') : NULL;
     const char *reason = reasons[absence];
@@ -117,7 +118,9 @@ static void report(struct absences *absences, const struct process *process, enu
 void absences_take_news(struct absences *absences, int32_t pid, enum program_news news,
                         enum absence absence, const char *path)
 {
-    if (pid <= 0)
+    if (news == PROGRAM_KEPT_OUT)
+        report(absences, &(struct process){.path = (char *)path}, absence);
+    if (news == PROGRAM_KEPT_OUT || pid <= 0)
         return;
     struct process *process = process_of(absences, pid);
     if (news == PROGRAM_LEFT) {

@@ -86,6 +86,15 @@ static int move_high(int fd)
     return high;
 }
 
+/* 0 before Linux 3.17. Unlike a descriptor of /proc itself, this is no way out of a sandbox. */
+static int open_thread_link(void)
+{
+    int fd = open("/proc/thread-self", O_PATH | O_NOFOLLOW);
+    int high = fcntl(fd, F_DUPFD, HIGH_DESCRIPTOR);
+    close(fd);
+    return high < 0 ? 0 : high;
+}
+
 static bool has_steady_cycles(void)
 {
 #ifdef CYCLES_CLOCK_SOURCE
@@ -102,6 +111,7 @@ static void fill_header(struct preload_area *area, struct program *program)
 {
     struct area *shared = area->shared;
     char value[64];
+    char status[AREA_STATUS_SIZE] = "";
     shared->cookie = (uint32_t)clock_now_ns() | 1;
     shared->version = AREA_VERSION;
     shared->page_count = area->page_count;
@@ -121,8 +131,10 @@ static void fill_header(struct preload_area *area, struct program *program)
         settings->check_memory_mb ? settings->check_memory_mb : (uint32_t)(memory_bytes() / MB) / 3;
     if (readlink("/proc/self/ns/pid", shared->pid_namespace, AREA_NAMESPACE_SIZE - 1) < 0)
         shared->pid_namespace[0] = '\0';
-    snprintf(value, sizeof value, "%d:%d:%lu", area->fd, (int)area->recorder->own_pid,
-             (unsigned long)shared->cookie);
+    shared->thread_link = (uint32_t)(area->thread_link = open_thread_link());
+    file_read_text("/proc/self/status", status, sizeof status);
+    snprintf(value, sizeof value, "%d:%d:%u:%u", area->fd, (int)area->recorder->own_pid,
+             (unsigned)shared->cookie, (unsigned)area_filter_mark(status));
     program_setenv(program, AREA_VARIABLE, value);
 }
 
@@ -163,6 +175,8 @@ void preload_area_free(struct preload_area *area)
     shared_publish(&area->shared->classes, 0);
     munmap(area->shared, area->bytes);
     close(area->fd);
+    if (area->thread_link)
+        close(area->thread_link);
     for (uint32_t i = 0; i < area->page_count; i++)
         free(area->states[i].reader);
     free(area->states);

@@ -25,6 +25,7 @@ struct preload_area {
     struct recorder *recorder;
     struct area *shared;
     int fd;
+    int thread_link; /* as in `shared`, which the programs can write to */
     size_t bytes;
     uint32_t page_count, pages_ever_used;
     uint32_t buffer_pages;  /* so many full ones may wait for the recorder */

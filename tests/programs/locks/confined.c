@@ -93,6 +93,26 @@ static void allow_loading(void)
     allow_only(calls, COUNT_OF(calls), 1);
 }
 
+static void allow_all(void)
+{
+    struct sock_filter step = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+    struct sock_fprog filter = {1, &step};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+/* The calls whose numbers are in CALLS. */
+static void allow_listed(void)
+{
+    int calls[38];
+    size_t call_count = 0;
+    for (char *at = getenv("CALLS"); *at; call_count++) {
+        CHECK(call_count < COUNT_OF(calls));
+        calls[call_count] = (int)strtol(at, &at, 10);
+    }
+    allow_only(calls, call_count, 1);
+}
+
 static void be_strict(void)
 {
     work(NULL);
@@ -156,6 +176,22 @@ static void count_sleeps(void)
     fflush(stdout);
 }
 
+static void *print_sleeps(void *unused)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    printf("%ld\n", usage.ru_nvcsw);
+    return work(unused);
+}
+
+static void count_sleeps_of_new_thread(void)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, print_sleeps, NULL) == 0);
+    CHECK(pthread_join(thread, NULL) == 0);
+    fflush(stdout);
+}
+
 /* Two orders. Unless COUNT is 0, the lock is made anew between them as a std::shared_mutex is. */
 static void renew_rwlock(void)
 {
@@ -210,6 +246,8 @@ int main(int argc, char **argv)
         {"threads", work_in_threads},
         {"allow-threads", allow_threads},
         {"allow-loading", allow_loading},
+        {"allow-all", allow_all},
+        {"allow-listed", allow_listed},
         {"strict", be_strict},
         {"forbid-counter", forbid_counter},
         {"idlers", start_idlers},
@@ -217,6 +255,7 @@ int main(int argc, char **argv)
         {"pause", pause_for_input},
         {"count-sleeps", count_sleeps},
         {"renew-rwlock", renew_rwlock},
+        {"thread-sleeps", count_sleeps_of_new_thread},
         {"close", close_descriptors},
         {"give-up-root", give_up_root},
         {"exec", exec_rest},
