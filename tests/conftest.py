@@ -8,8 +8,11 @@ import pytest
 import cross
 import support
 
-# A shell's background job ignores SIGINT, and would pass that on to every program tested.
+# A shell's background job ignores the first two, and nohup the third. Every program tested would
+# inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
