@@ -270,19 +270,43 @@ static void read_tasks(struct mem_poller *mem, unsigned runnable)
     poller->is_swamped = mem->spent_ns > GLANCE_NS / 2 && mem->change_count > 3;
 }
 
+/* An ordinary thread that lost the CPU while a real-time one of its process went to sleep may have
+ * inherited that one's priority and given it back, all between two polls. */
+static bool may_have_inherited(const struct mem_poller *mem, const struct task_change *change)
+{
+    for (const struct task_change *other = mem->changes; other < mem->changes + mem->change_count;
+         other++)
+        if (other->pid == change->pid && other->prio < PRIO_FIRST_NICE && other->sleeps &&
+            !other->updated_ns)
+            return change->prio >= PRIO_FIRST_NICE && change->preemptions;
+    return false;
+}
+
+/* The thread that has had time which the kernel did not count; or NULL. */
+static struct task_change *find_boosted(struct mem_poller *mem, uint64_t uncounted_ns)
+{
+    struct task_change *likeliest = NULL;
+    for (struct task_change *change = mem->changes; change < mem->changes + mem->change_count;
+         change++) {
+        if (change->is_boosted && change->sleeps + change->preemptions)
+            return change;
+        if (uncounted_ns > MOST_UNSEEN_NS && may_have_inherited(mem, change) &&
+            (!likeliest || change->run_ns < likeliest->run_ns))
+            likeliest = change;
+    }
+    return likeliest;
+}
+
 /* Gives the thread that the poller interrupted the latency that the kernel did not. Linux 2.6 also
  * fails to count the time of an ordinary thread while it has inherited a real-time priority. */
 static void mend_times(struct mem_poller *mem, bool is_all_work)
 {
     const struct poller *poller = mem->poller;
     struct task_change *interrupted = NULL;
-    struct task_change *boosted = NULL;
     uint64_t counted_ns = poller->cost_ns + mem->latency_ns;
     for (struct task_change *change = mem->changes; change < mem->changes + mem->change_count;
          change++) {
         counted_ns += change->run_ns;
-        if (change->is_boosted && change->sleeps + change->preemptions)
-            boosted = change;
         if (change->updated_ns ? change->updated_ns + SAME_SWITCH_NS > mem->arrived_ns
                                : change->preemptions && change->state == STATE_READY &&
                                      (!interrupted || (!interrupted->updated_ns &&
@@ -294,8 +318,12 @@ static void mend_times(struct mem_poller *mem, bool is_all_work)
         interrupted->last_stint_ns += interrupted->last_stint_ns ? mem->latency_ns : 0;
         interrupted->updated_ns = interrupted->updated_ns ? mem->arrived_ns + mem->latency_ns : 0;
     }
-    if (boosted && is_all_work && poller->last_ns + counted_ns < poller->now_ns)
-        boosted->run_ns += poller->now_ns - poller->last_ns - counted_ns;
+    if (!is_all_work || poller->last_ns + counted_ns >= poller->now_ns)
+        return;
+    const uint64_t uncounted_ns = poller->now_ns - poller->last_ns - counted_ns;
+    struct task_change *boosted = find_boosted(mem, uncounted_ns);
+    if (boosted)
+        boosted->run_ns += uncounted_ns;
 }
 
 /* The sampler's readings of the clock leave out its ways into and out of the kernel. Those are
