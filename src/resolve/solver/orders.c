@@ -80,15 +80,26 @@ static void widen_errors(const struct order_search *search)
     }
 }
 
+/* Whether a stint begins when its thread is due, or as soon after as more urgent ones allow. */
+static bool is_in_rhythm(const struct plan_problem *problem, const struct plan *plan, int at)
+{
+    const struct contender *contender = &problem->contenders[plan->stints[at].contender];
+    uint64_t begin_ns = plan->stints[at].begin_ns;
+    if (!contender->due_ns || contender->due_ns >= begin_ns + SNAP_NS)
+        return false;
+    while (at-- > 0 && problem->contenders[plan->stints[at].contender].rank < contender->rank)
+        begin_ns = plan->stints[at].begin_ns;
+    return begin_ns < contender->due_ns + SNAP_NS;
+}
+
 static int count_out_of_rhythm(const struct plan_problem *problem, const struct plan *plan)
 {
     uint32_t missed = 0;
     for (int i = 0; i < problem->contender_count; i++)
         missed |= (uint32_t)(problem->contenders[i].due_ns != 0) << i;
-    for (const struct planned_stint *stint = plan->stints; stint < plan->stints + plan->count;
-         stint++)
-        if (distance_ns(stint->begin_ns, problem->contenders[stint->contender].due_ns) < SNAP_NS)
-            missed &= ~(1U << stint->contender);
+    for (int at = 0; at < plan->count; at++)
+        if (is_in_rhythm(problem, plan, at))
+            missed &= ~(1U << plan->stints[at].contender);
     return __builtin_popcount(missed);
 }
 
@@ -172,6 +183,8 @@ static int oddity_of_next(const struct order_search *search, const struct partia
         bool has_slept = former->share && !order->contenders[before].is_awake;
         return oddity + (has_slept && contender->rank < former->rank ? ODD_WAKES_AS_ONE_SLEEPS : 0);
     }
+    if (contender->due_ns && contender->due_ns < problem->windows[0].begin_ns + CRUMB_NS)
+        return 0;
     /* Where timers are coarse, those of other threads expire with the poller's. */
     if (!contender->was_ready && !(problem->interval->flags & POLL_AT_TICK))
         return ODD_AT_POLL;

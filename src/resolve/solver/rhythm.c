@@ -45,7 +45,7 @@ void rhythms_predict(GHashTable *rhythms, struct poll_interval *interval)
         uint64_t periods = periods_until(rhythm, interval->begin_ns / 2 + interval->end_ns / 2);
         uint64_t due_ns = due_after(rhythm, periods);
         if (periods <= MOST_PERIODS && due_ns > interval->begin_ns && due_ns < interval->end_ns)
-            share->due_ns = due_ns;
+            share->due_ns = MAX(due_ns, interval_opens_ns(interval, share->cpu));
     }
 }
 
@@ -54,6 +54,9 @@ static void note_known_wakeup(struct rhythm *rhythm, uint64_t time_ns)
     uint64_t periods = rhythm->periods ? periods_until(rhythm, time_ns) : 0;
     if (periods && periods <= MOST_PERIODS &&
         distance_ns(due_after(rhythm, periods), time_ns) < IN_STEP_NS) {
+        /* A wakeup can be late but never early, so a late one says less of the timer. */
+        uint64_t due_ns = due_after(rhythm, periods);
+        time_ns = time_ns > due_ns ? due_ns + (time_ns - due_ns) / 4 : time_ns;
         if (rhythm->periods > 2 * MOST_PERIODS) {
             rhythm->first_ns =
                 rhythm->last_ns - (due_after(rhythm, MOST_PERIODS) - rhythm->last_ns);
