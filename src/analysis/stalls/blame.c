@@ -171,6 +171,25 @@ static bool is_woken_by_device(const struct cause_tree *tree, const struct phase
     return lower && phase->other < IRQ_VECTOR && !strstr(lower, "timer") && !strstr(lower, "tick");
 }
 
+/* Whatever is built on a bare futex and goes by no other name is most often a lock. */
+static bool is_for_lock(struct cause_tree *tree, const struct trail *trail,
+                        const struct phase *part, const struct phase *whole)
+{
+    const struct places *places = &tree->survey->places;
+    const struct wait_place *place = place_at(places, part->place);
+    const struct lock_wait *wait =
+        history_wait(tree->history, trail->thread, part->begin_ns, part->end_ns);
+    /* A stack that was taken late in a wait holds for all of it. */
+    if (part->flags & PHASE_WOKEN_BY_IRQ ||
+        (wait && !place->stack && places_kind_of_stack(places, wait->stack) == PLACE_CONDITION))
+        return false;
+    if (place->has_time_limit && !phase_waker(part) &&
+        !(wait && (wait->holder || wait->releaser)) && !guess_waker(tree, trail, whole))
+        return false;
+    return place->kind == PLACE_SEMAPHORE || place->kind == PLACE_FUTEX ||
+           (place->kind <= PLACE_OTHER && part->object && wait);
+}
+
 /* It slept with something still to do: within a job, holding a lock, or with a deadline running. */
 static void blame_wait(struct cause_tree *tree, const struct trail *trail,
                        struct sleep_in_walk *sleep)
@@ -195,11 +214,7 @@ static void blame_wait(struct cause_tree *tree, const struct trail *trail,
         part.other = sleep->tries_waker;
         waker = waker_of(tree, &part);
     }
-    /* Whatever is built on a bare futex and goes by no other name is most often a lock. */
-    bool is_lock = kind == PLACE_SEMAPHORE || kind == PLACE_FUTEX ||
-                   (kind <= PLACE_OTHER && part.object &&
-                    history_wait(tree->history, trail->thread, part.begin_ns, part.end_ns));
-    if (is_lock && !(part.flags & PHASE_WOKEN_BY_IRQ)) {
+    if (is_for_lock(tree, trail, &part, whole)) {
         blame_lock(tree, trail, &part, whole);
         return;
     }

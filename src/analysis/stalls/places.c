@@ -150,9 +150,21 @@ static enum place_kind add_kernel_function(const struct places *places, struct w
     return kind;
 }
 
+static bool has_time_limit(const struct places *places, uint32_t stack)
+{
+    static const char *const timed[] = {"sem_timedwait*", "sem_clockwait*", NULL};
+    for (; stack && owner_of_leaf(places, stack) != CODE_OF_PROGRAM;
+         stack = catalog_stack(places->catalog, stack)->caller)
+        if (matches_any(timed, catalog_string(places->catalog,
+                                              catalog_leaf(places->catalog, stack)->function)))
+            return true;
+    return false;
+}
+
 static struct wait_place describe(const struct places *places, uint32_t stack, const char *channel)
 {
-    struct wait_place place = {stack, places_kind_of_stack(places, stack)};
+    struct wait_place place = {stack, places_kind_of_stack(places, stack),
+                               has_time_limit(places, stack)};
     enum place_kind in_kernel = add_kernel_function(places, &place);
     /* A stack that has the kernel's frames was taken in this very wait, and a channel may not be.
      */

@@ -7,6 +7,7 @@
 struct wait_place {
     uint32_t stack;       /* or 0 */
     enum place_kind kind; /* the most telling that any of its functions has */
+    bool has_time_limit;  /* as sem_timedwait() does, by its name */
     /* The innermost in the kernel that is not just the mechanics of waiting, or NULL. */
     const char *kernel_function;
     /* Numbers that are equal for equal places however each was seen, and 0 where unknown: of the

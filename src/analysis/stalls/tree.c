@@ -81,9 +81,11 @@ unsigned tree_child(struct cause_tree *tree, unsigned parent, const struct stall
         idmap_put(&tree->by_key, key, GUINT_TO_POINTER(child));
     }
     struct cause_node *node = tree_node(tree, child);
-    if (link->end_ns - link->begin_ns >= node->longest_ns) {
+    /* Of a series of like waits, only some may have been seen with a stack. */
+    const uint64_t weight_ns = (link->end_ns - link->begin_ns) * (link->stack ? 2 : 1);
+    if (weight_ns >= node->heaviest_ns) {
         const struct stall_link so_far = node->link;
-        node->longest_ns = link->end_ns - link->begin_ns;
+        node->heaviest_ns = weight_ns;
         node->link = *link;
         node->link.begin_ns = so_far.begin_ns;
         node->link.end_ns = so_far.end_ns;

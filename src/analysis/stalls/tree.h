@@ -15,7 +15,7 @@
 struct cause_node {
     struct stall_link link;
     unsigned parent;
-    uint64_t longest_ns; /* of the parts that it was given; its details are that one's */
+    uint64_t heaviest_ns; /* of the parts that it was given; its details are that one's */
 };
 
 /* A time that was given to a leaf. */

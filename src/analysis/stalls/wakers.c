@@ -34,8 +34,11 @@ static uint64_t weight_ns(const struct cause_tree *tree, const struct phase_walk
                           const struct phase *phase, const struct phase *wait, bool is_new)
 {
     const struct habit_survey *survey = tree->survey;
-    /* One that was kept from the CPU had the more reason to be late than the one that kept it. */
-    if (phase->doing == DOING_READY)
+    /* One that was kept from a CPU or a lock had more reason to be late than the one that kept it.
+     */
+    if (phase->doing == DOING_READY ||
+        (phase->doing == DOING_LOCK &&
+         place_at(&survey->places, wait->place)->kind == PLACE_CONDITION))
         return phase_ns(phase) / 4 * 5;
     if (phase->doing == DOING_UNKNOWN || phase->doing == DOING_DEAD)
         return 0;
