@@ -36,6 +36,8 @@ bool heap_allocator_is_libc(void);
 void leaks_seek(uintptr_t sp);
 /* Meanwhile, no block may be given back to the allocator. */
 extern uint32_t leaks_are_sought;
+/* For the stack of an ended thread, as its place in the library's list goes to another. */
+void leaks_note_old_stack(uintptr_t top);
 
 struct preload_thread *heap_meet_thread(void);
 

@@ -18,6 +18,7 @@
 /* As the `reach` of memory that is neither a root nor the program's block. */
 #define NOT_A_BLOCK REACH_COUNT
 #define LIST_END UINT32_MAX
+#define OLD_STACK_BITS 10
 
 struct item {
     uintptr_t start;
@@ -41,6 +42,18 @@ struct search {
 };
 
 uint32_t leaks_are_sought;
+
+/* libc keeps the stacks of ended threads for new ones. These are the tops of those whose threads
+ * the library has forgotten. One that loses its place here passes for a root. */
+static uintptr_t *old_stacks;
+
+void leaks_note_old_stack(uintptr_t top)
+{
+    if (top && preload_process.classes & EVENTS_HEAP &&
+        memory_take_once(&old_stacks, sizeof top << OLD_STACK_BITS))
+        SHARED(old_stacks[(uint32_t)(top / PAGE_BYTES) * 0x9e3779b1U >> (32 - OLD_STACK_BITS)]) =
+            top;
+}
 
 /* The items. */
 
@@ -196,6 +209,9 @@ static uintptr_t live_start(const struct search *search, const struct code_mappi
     const bool is_stack = mapping->start == search->guard_end || *mapping->path == '[';
     if (is_stack && search->own_sp - start < mapping->end - start)
         return search->own_sp;
+    for (uint32_t i = 0; is_stack && !*mapping->path && old_stacks && i < 1U << OLD_STACK_BITS; i++)
+        if (old_stacks[i] - mapping->start < mapping->end - mapping->start)
+            start = old_stacks[i] & -WORD;
     for (uint32_t i = 0; is_stack && i < threads_count(); i++) {
         const struct preload_thread *thread = threads_at(i);
         if (!thread || thread->stack_top - mapping->start >= mapping->end - mapping->start)

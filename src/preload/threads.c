@@ -1,5 +1,6 @@
 /* The library's list of threads, and following each from its creation to its end. */
 #include "preload/checks.h"
+#include "preload/heap.h"
 #include "preload/internal.h"
 
 #include <errno.h>
@@ -197,6 +198,7 @@ static struct preload_thread *reserve(void)
         thread->held_count = thread->held_beyond = thread->span_depth = thread->walks = 0;
         thread->heap_nesting = 0;
         thread->waits_for = NULL;
+        leaks_note_old_stack(thread->stack_top);
         thread->stack_top = thread->readable_low = thread->readable_high = 0;
     } else if ((thread = shelf_add(&threads, sizeof *thread, &index))) {
         thread->index = index;

@@ -235,6 +235,11 @@ def test_lost_blocks_are_told_from_reachable_ones_with_the_heap_alone():
     assert "At exit: 8 B in 1 block lost, 8 B in 1 block still reachable" in stint("heap").stdout
 
 
+def test_the_stack_of_a_thread_that_ended_before_another_began_keeps_no_block():
+    record("heap", program("tests/programs/heap/ended_threads.c"))
+    assert stint_json("heap")["lost_blocks"] == 4
+
+
 def test_a_process_that_is_killed_is_not_said_to_have_lost_nothing():
     stint("record", "-e", "heap", "--", "sh", "-c", "kill -9 $$", status=None)
     assert stint_json("heap")["lost_blocks"] is None
