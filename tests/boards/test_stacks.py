@@ -80,6 +80,13 @@ def test_stops_do_not_disturb(board):
 
 
 @pytest.mark.parametrize("board", BARE, ids=str)
+def test_a_fifo_thread_keeps_its_turn(board):
+    run = board.run(["stint-agent record -o t.stint -- fifo_turns"],
+                    files=[board.agent(), board.build("tests/programs/fifo_turns.c")])
+    assert run[0].stdout == "0 turns were lost\n"
+
+
+@pytest.mark.parametrize("board", BARE, ids=str)
 def test_a_killed_recorder_leaves_the_program_running(board):
     commands = ["undisturbed 0 ready &", "await ready"]
     for round in range(12):

@@ -3,6 +3,7 @@
 #include "recorder/stacks/sampler/loop.h"
 
 #include <limits.h>
+#include <sched.h>
 #include <stdlib.h>
 
 /* A process that has used less than this has only been forked. Most then sleep or soon end, and
@@ -55,6 +56,29 @@ static bool is_ready(struct loop *loop, struct watched_thread *thread, uint64_t 
     return stat && stat->state == STATE_READY && !thread->settling;
 }
 
+/* A stop sends a FIFO thread to the back of its queue, and its program may count on its equals'
+ * not running until it sleeps. */
+static bool would_lose_turn(struct loop *loop, const struct watched_thread *thread)
+{
+    const struct proc_stat *own = &thread->sighting.stat;
+    struct watched_thread *other;
+    struct load load;
+    /* Two are runnable if only it and the sampler are. */
+    if (own->policy != SCHED_FIFO || (load_read(loop->load_fd, &load) && load.runnable == 2))
+        return false;
+    /* New threads inherit the priority, and word of them comes late. */
+    if (own->threads > thread->process->threads)
+        return true;
+    IDMAP_EACH (&loop->sampler.threads, other) {
+        const struct proc_stat *last = &other->sighting.stat;
+        bool may_be_equal = last->threads ? last->prio == own->prio && last->cpu == own->cpu
+                                          : other->process == thread->process;
+        if (other != thread && may_be_equal && !thread_view_is_waiting(&other->view))
+            return true;
+    }
+    return false;
+}
+
 /* /proc shows the same state for a thread that runs and one that only wants to. So no more are
  * sampled than there are CPUs, and none more often than its CPU time has paid for. The kernel's
  * count of such threads says when all have been found, which spares those that only sleep. */
@@ -99,6 +123,7 @@ void loop_sample_running(struct loop *loop, uint64_t now_ns)
         if (!stat || stat->state != STATE_READY)
             continue;
         ready[i]->credit_ns -= (int64_t)period_ns;
-        sampler_take(sampler, ready[i], SIGHTING_RUNNING, sampler->plan.may_stop, period_ns);
+        bool may_stop = sampler->plan.may_stop && !would_lose_turn(loop, ready[i]);
+        sampler_take(sampler, ready[i], SIGHTING_RUNNING, may_stop, period_ns);
     }
 }
