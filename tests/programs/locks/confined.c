@@ -106,7 +106,7 @@ static void allow_listed(void)
 {
     int calls[38];
     size_t call_count = 0;
-    for (char *at = getenv("CALLS"); *at; call_count++) {
+    for (char *at = getenv("CALLS"); at && *at; call_count++) {
         CHECK(call_count < COUNT_OF(calls));
         calls[call_count] = (int)strtol(at, &at, 10);
     }
