@@ -13,6 +13,9 @@
 #define FIRST_COST_NS 30000
 /* The period is at most this many times what plain polls alone would call for. */
 #define MOST_STRETCH 4
+/* Enough for hurried polls through 300 forks at 250 MIPS. It comes back at 1 part in so many. */
+#define MOST_OVERDRAWN_NS 20000000
+#define OVERDRAFT_PARTS 128
 
 static uint32_t at_most(uint64_t value, uint32_t most)
 {
@@ -45,13 +48,18 @@ uint32_t pace_rest_ns(struct pace *pace, uint64_t cost_ns, bool is_busy)
     if (period_ns < CALM_PERIOD_NS)
         period_ns = at_most(period_ns * (1 + pace->calm_ns / CALM_STEP_NS), CALM_PERIOD_NS);
     pace->period_ns = period_ns;
+    pace->overdrawn_ns -= at_most(period_ns / OVERDRAFT_PARTS, pace->overdrawn_ns);
     /* However long polls become, the board has two thirds of the time. */
     return period_ns > 3 * last_cost_ns ? period_ns - at_most(planned_ns, last_cost_ns)
                                         : 2 * last_cost_ns;
 }
 
-uint32_t pace_least_rest_ns(const struct pace *pace, uint64_t cost_ns)
+uint32_t pace_hurry(struct pace *pace, uint64_t cost_ns, uint32_t rest_ns)
 {
-    uint32_t rest_ns = 2 * at_most(cost_ns, LONGEST_PERIOD_NS / 4);
-    return rest_ns > pace->shortest_period_ns ? rest_ns : pace->shortest_period_ns;
+    uint32_t last_cost_ns = at_most(cost_ns, LONGEST_PERIOD_NS / 4);
+    if (pace->share_is_strict || pace->overdrawn_ns > MOST_OVERDRAWN_NS)
+        return rest_ns;
+    pace->overdrawn_ns += last_cost_ns;
+    return 2 * last_cost_ns > pace->shortest_period_ns ? 2 * last_cost_ns
+                                                       : pace->shortest_period_ns;
 }

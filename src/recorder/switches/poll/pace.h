@@ -21,12 +21,14 @@ struct pace {
     uint32_t mean_cost_ns;
     uint32_t plain_cost_ns; /* of a poll that finds little: the lower quartile */
     uint32_t calm_ns;       /* since the last poll that called for more polls */
+    uint32_t overdrawn_ns;  /* by hurried polls */
 };
 
 /* Takes in what the last poll cost, and returns how long to sleep. `is_busy`: this poll saw
  * something that more frequent polls would place better. */
 uint32_t pace_rest_ns(struct pace *pace, uint64_t cost_ns, bool is_busy);
-/* The shortest sleep that still leaves the board two thirds of the time. */
-uint32_t pace_least_rest_ns(const struct pace *pace, uint64_t cost_ns);
+/* In place of that sleep, the shortest that leaves the board two thirds of the time; but only for
+ * a burst. */
+uint32_t pace_hurry(struct pace *pace, uint64_t cost_ns, uint32_t rest_ns);
 
 #endif

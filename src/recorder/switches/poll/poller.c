@@ -151,8 +151,8 @@ void poller_run(struct poller *poller, const struct poll_method *method, const v
         priority_judge(&poller->priority, poller->now_ns);
         rest_ns = pace_rest_ns(&poller->pace, poller->cost_ns, poller->is_busy);
         /* Each of a crowd must be read once anyway, so polling them sooner costs little more. */
-        if (poller->is_swamped && !poller->pace.share_is_strict)
-            rest_ns = pace_least_rest_ns(&poller->pace, poller->cost_ns);
+        if (poller->is_swamped)
+            rest_ns = pace_hurry(&poller->pace, poller->cost_ns, rest_ns);
         /* Fewer polls make fewer records for a link that is behind. */
         rest_ns *= order == POLLER_REPORT_LESS ? 4 : 1;
         if (method->needs_end_time || poller->abilities.coarse_accounting)
