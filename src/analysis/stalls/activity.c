@@ -393,6 +393,12 @@ static void end_earlier_sleep(struct activity *activity, const struct thread *th
     own->blocked_at = 0;
 }
 
+static uint32_t kernel_key_of(const struct activity *activity, uint32_t channel)
+{
+    const uint32_t place = places_find(activity->places, 0, channel);
+    return place_at(activity->places, place)->kernel_key;
+}
+
 static void take_channel(struct activity *activity, const struct thread *thread,
                          struct thread_activity *own, const struct event *event)
 {
@@ -401,6 +407,11 @@ static void take_channel(struct activity *activity, const struct thread *thread,
     uint32_t channel = places_channel(activity->places, name);
     if (!channel)
         return;
+    /* A run that passed for the sampler's doing was the thread's own, if it sleeps elsewhere now.
+     */
+    if (own->disturbed && own->channel && !own->unplaced_runs &&
+        kernel_key_of(activity, channel) != kernel_key_of(activity, own->channel))
+        own->unplaced_runs = 1;
     if (channel != own->channel)
         end_earlier_sleep(activity, thread, own);
     own->channel = channel;
