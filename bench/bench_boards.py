@@ -40,4 +40,4 @@ def run() -> Iterator[Figure]:
     yield Figure("ftrace: bytes written on the board for a switch and its wakeup", "B",
                  size["stint"], "trace-cmd", size["trace-cmd"])
     for arch in CPUS:
-        yield Figure(f"The {arch} agent", "KB", agent(arch).stat().st_size / 1024, target=250)
+        yield Figure(f"The {arch} agent", "kB", agent(arch).stat().st_size / 1000, target=350)

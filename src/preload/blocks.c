@@ -31,12 +31,12 @@ static inline unsigned low_digit(size_t size, unsigned bits)
     return (size & ((1U << bits) - 1)) | (size >> bits ? 1U << bits : 0);
 }
 
-bool blocks_add(struct block block)
+bool blocks_add(const struct block *block)
 {
-    uintptr_t at = block.start;
+    uintptr_t at = block->start;
     uint8_t *first = at % BLOCK_ALIGNMENT ? NULL : make_byte(at);
     uint8_t *byte = first;
-    for (size_t rest = block.size >> FIRST_BITS; byte && rest; rest >>= LATER_BITS) {
+    for (size_t rest = block->size >> FIRST_BITS; byte && rest; rest >>= LATER_BITS) {
         at += BLOCK_ALIGNMENT;
         if ((byte = SPAN_OFFSET(at) ? byte + 1 : make_byte(at)))
             *byte = (uint8_t)(CONTINUES | low_digit(rest, LATER_BITS));
@@ -45,22 +45,22 @@ bool blocks_add(struct block block)
         blocks_are_missing = true;
         return false;
     }
-    SHARED(*first) = (uint8_t)(STARTS | block.flags | low_digit(block.size, FIRST_BITS));
+    SHARED(*first) = (uint8_t)(STARTS | block->flags | low_digit(block->size, FIRST_BITS));
     return true;
 }
 
-void blocks_remove(struct block block)
+void blocks_remove(const struct block *block)
 {
-    uint8_t *first = blocks_byte(block.start);
-    const unsigned digit = low_digit(block.size, FIRST_BITS);
-    if (block.size >= BLOCK_LARGE_BYTES) {
+    uint8_t *first = blocks_byte(block->start);
+    const unsigned digit = low_digit(block->size, FIRST_BITS);
+    if (block->size >= BLOCK_LARGE_BYTES) {
         *first = (uint8_t)digit;
         return;
     }
     *first = (uint8_t)(TOMBSTONE | digit);
-    for (size_t at = PAGE_BYTES; at < block.size + PAGE_BYTES && block.size > SIZE_REACH;
+    for (size_t at = PAGE_BYTES; at < block->size + PAGE_BYTES && block->size > SIZE_REACH;
          at += PAGE_BYTES) {
-        uint8_t *byte = make_byte(block.start + (at < block.size ? at : block.size - 1));
+        uint8_t *byte = make_byte(block->start + (at < block->size ? at : block->size - 1));
         if (byte)
             *byte = TOMBSTONE;
     }

@@ -42,8 +42,8 @@ static inline uint8_t *blocks_byte(uintptr_t address)
     return chunk ? &chunk[SPAN_OFFSET(address) / BLOCK_ALIGNMENT] : NULL;
 }
 
-bool blocks_add(struct block block);
-void blocks_remove(struct block block);
+bool blocks_add(const struct block *block);
+void blocks_remove(const struct block *block);
 /* For a realloc() that has failed. */
 void blocks_undo_remove(uintptr_t start);
 

@@ -64,14 +64,14 @@ follow(enum kind kind, uintptr_t start, size_t size, uint32_t stack, uintptr_t s
     struct block block;
     if (kind == KIND_ALLOC) {
         if (!PRELOAD_CHECKED || !blocks_at(start, &block) || !(block.flags & BLOCK_GUARDED))
-            blocks_add((struct block){start, size, 0});
+            blocks_add(&(struct block){start, size, 0});
         checks_after_alloc(start, size, stack);
     } else if (kind == KIND_FREE_UNDONE) {
         blocks_undo_remove(start);
     } else if (blocks_at(start, &block) && !(block.flags & BLOCK_FREED)) {
         checks_before_free(start, block.size, stack, site);
         if (!(block.flags & BLOCK_GUARDED))
-            blocks_remove(block);
+            blocks_remove(&block);
         while (UNLIKELY(SHARED(leaks_are_sought)) && system_wait_a_little(&(uint64_t){0}))
             ;
     }

@@ -66,7 +66,7 @@ static void add_item(struct search *search, uintptr_t start, size_t size, unsign
 
 static void add_own_memory(uintptr_t start, size_t size)
 {
-    blocks_add((struct block){start, size, BLOCK_GUARDED | BLOCK_FREED});
+    blocks_add(&(struct block){start, size, BLOCK_GUARDED | BLOCK_FREED});
 }
 
 static bool can_read(uintptr_t address, uintptr_t *last_page)

@@ -253,7 +253,7 @@ static bool dress(uintptr_t base, size_t padding, size_t size, bool is_zeroed)
     fill(first, block.start + (filled & -sizeof accesses_pattern));
     fill(filled == size ? end & -sizeof accesses_pattern : end, guard_end(&block));
     *label_of(&block) = (struct label){0, accesses_pattern.word};
-    if (!blocks_add(block))
+    if (!blocks_add(&block))
         return false;
     accesses_set(first, block.start - first, BYTE_FORBIDDEN);
     accesses_set(block.start, filled, BYTE_UNWRITTEN);
@@ -292,7 +292,7 @@ static size_t weight_of(const struct block *block)
 static void forbid(struct block *block)
 {
     block->flags |= BLOCK_FREED;
-    blocks_add(*block);
+    blocks_add(block);
     IS_EXCUSED(block->start) = false;
     accesses_set(block->start, least(block->size, FORBIDDEN_MOST), BYTE_FORBIDDEN);
     if (block->size >= BLOCK_LARGE_BYTES) {
@@ -318,7 +318,7 @@ static void release_oldest(void)
     const uintptr_t first = (uintptr_t)label_of(&block);
     const uintptr_t base = block.start - ((uintptr_t)1 << PADDING_BITS(block.start));
     accesses_set(first, guard_end(&block) - first, BYTE_PLAIN);
-    blocks_remove(block);
+    blocks_remove(&block);
     REAL_FREE((void *)base);
 }
 
