@@ -243,10 +243,13 @@ static bool search_opened(struct preload_thread *thread, uint32_t epoch, uintptr
                           struct code_mapping *code)
 {
     struct object object;
-    const struct link_map *link = search_links(SHARED(search_start), address);
-    if (link || (link = search_links(objects_first_opened(), address)))
-        if (note_link(thread, epoch, link, address, code))
+    /* The first can lead to the loader itself, in whose gaps the kernel may put other objects. */
+    const struct link_map *const starts[] = {SHARED(search_start), objects_first_opened()};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
+        const struct link_map *link = search_links(starts[i], address);
+        if (link && note_link(thread, epoch, link, address, code))
             return true;
+    }
     if (!maps_find_code(address, code))
         return false;
     note(thread, epoch, code, object_at_header(code->header, address, &object) ? &object : NULL);
