@@ -285,6 +285,28 @@ def test_a_cache_that_cannot_be_is_refused(shape):
     assert "arm926" in refusal("record", "-e", "cache", "--cache", shape, "true", status=2)
 
 
+IN_STEP = """#include <pthread.h>
+#include <sched.h>
+static int arrivals;
+static void meet(int round) {
+    __atomic_fetch_add(&arrivals, 1, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&arrivals, __ATOMIC_RELAXED) < 2 * (round + 1)) sched_yield();
+}
+%s
+static void *run(void *unused) {\n%s return unused; }
+int main(void) { pthread_t t; pthread_create(&t, 0, run, 0); run(0); return pthread_join(t, 0); }
+"""
+
+
+def test_races_on_memory_that_two_threads_first_touch_at_once():
+    names = [f"page_{number}" for number in range(64)]
+    Path("in_step.c").write_text(IN_STEP % (
+        "".join(f"int {name}[1024];" for name in names),
+        "".join(f"meet({number}); {name}[0]++;\n" for number, name in enumerate(names))))
+    record("races", rebuilt(Path("in_step.c").absolute()))
+    assert {race["variable"] for race in stint_json("races")["findings"]} == set(names)
+
+
 def test_all_three_checks_at_once():
     record("races,accesses,cache", rebuilt("races.c"), "free_after_use")
     [race] = stint_json("races")["findings"]

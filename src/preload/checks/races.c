@@ -231,6 +231,10 @@ ALWAYS_INLINE void make_room(struct granule *granule, const uint64_t cells[2],
 ALWAYS_INLINE void check(struct checker *checker, struct granule *granule, uintptr_t address,
                          uint64_t mine, uintptr_t site, bool remembers)
 {
+    /* The first write to a page of cells faults. Were that to come between reading the cells and
+     * writing one, it would wipe out whatever another thread had put there meanwhile. */
+    if (remembers && !SHARED(granule->cells[0]))
+        store(&granule->cells[1], 0);
     const uint64_t cells[2] = {SHARED(granule->cells[0]), SHARED(granule->cells[1])};
     const bool is_known[2] = {clocks_know(checker->clocks, epoch_of(cells[0])),
                               clocks_know(checker->clocks, epoch_of(cells[1]))};
