@@ -274,6 +274,7 @@ static void apply_thread_state(struct state *state, const struct event *event,
     uint64_t since_ns = time_before(event, event->as.thread_state.age_ns);
     uint64_t uncertainty_ns = event->as.thread_state.uncertainty_ns;
     int prio = (int16_t)event->as.thread_state.prio;
+    struct thread_now *now = state_of(state, thread);
     if (stated == STATE_RUNNING) {
         struct cpu_now *cpu = cpu_of(state, event);
         if (explain_by_hotplug(state, cpu, thread) ||
@@ -284,10 +285,12 @@ static void apply_thread_state(struct state *state, const struct event *event,
         else
             cpu->stint.begin_ns = MIN(cpu->stint.begin_ns, since_ns);
         cpu->stint.begin_uncertainty_ns = uncertainty_ns;
+        /* The stint may reach back past what was last stated of the thread, and overrules that. */
+        if (is_reported(now->open.state) && now->open.begin_ns > cpu->stint.begin_ns)
+            now->open.state = STATE_UNKNOWN;
         begin_stint(state, cpu, thread, prio);
         return;
     }
-    struct thread_now *now = state_of(state, thread);
     if (!is_real(thread) || now->open.state == STATE_RUNNING || now->open.state == stated)
         return;
     enter(state, now, stated, MAX(since_ns, now->open.begin_ns), uncertainty_ns);

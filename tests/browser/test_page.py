@@ -214,6 +214,16 @@ def test_a_recording_of_this_machine(page):
     check_threads(page, "t.stint")
 
 
+def test_a_first_stint_overrules_what_was_stated_of_its_thread(page):
+    story = stories.Story("switches")
+    story.add(1, f"THREAD_STATE state={stories.SLEEPING}", 11)
+    story.add(2, f"THREAD_STATE state={stories.RUNNING}", 11)
+    story.running = 11
+    story.switch(2, 0, stories.SLEEPING)
+    show(page, story.write("t.stint", 10))
+    assert check_threads(page, "t.stint") == 1
+
+
 def test_a_page_of_part_of_a_trace_has_that_part_alone(page):
     part = "--from", "510ms", "--to", "700ms", "--thread", "logger"
     show(page, stories.inversion("t.stint"), *part, fragment="#tab=threads")
