@@ -198,6 +198,20 @@ def perf(*arguments):
                           errors="replace").stdout
 
 
+def stints_of(tid):
+    """For each time that it left a CPU: how long ago that CPU's last switch was, and whether it was
+    to this thread. Some virtual machines' kernels leave out the switches from their own agents.
+    perf gives an agent's time to whoever is seen next, and stint calls it unknown."""
+    last, stints = {}, []
+    for line in stint_csv("switches"):
+        if line["prev_tid"] == str(tid):
+            before = last[line["cpu"]]
+            stints.append((int(line["time_ns"]) - int(before["time_ns"]),
+                           before["next_tid"] == str(tid)))
+        last[line["cpu"]] = line
+    return stints
+
+
 @needs_root
 def test_run_times_are_those_of_perf_sched_timehist():
     perf("record", "-qo", "perf.data", "-a", "-k", "mono", "-N", "--no-bpf-event", "-m", "16M",
@@ -216,12 +230,11 @@ def test_run_times_are_those_of_perf_sched_timehist():
         row = named(threads, name)
         count, milliseconds = re.search(rf"\[{row['tid']}\] +\S+ +(\d+) +([\d.]+)",
                                         summary).groups()
+        stints = stints_of(row["tid"])
+        assert sum(length for length, is_whole in stints if is_whole) == row["run_ns"]
         # perf cannot tell whose the last stint is, once the thread has been reaped.
-        stints = stint_csv("switches", "--thread", row["tid"])
-        begins = [int(line["time_ns"]) for line in stints if line["next_tid"] == str(row["tid"])]
-        ends = [int(line["time_ns"]) for line in stints if line["prev_tid"] == str(row["tid"])]
-        lengths = [end - begin for begin, end in zip(begins, ends)]
-        assert sum(lengths) == row["run_ns"] and len(lengths) - int(count) in (0, 1)
+        lengths = [length for length, _ in stints]
+        assert len(lengths) - int(count) in (0, 1)
         assert sum(lengths[:int(count)]) / 1e6 == pytest.approx(float(milliseconds), abs=0.002)
 
 
