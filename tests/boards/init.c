@@ -310,7 +310,10 @@ static void send_bytes(const char *bytes, size_t size)
                 mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
             if (page == MAP_FAILED)
                 die("mmap");
-            snprintf(page, PAGE_HEADER_BYTES, "stint-%s-page %010u", "result", page_count++);
+            /* In two parts, so that the whole mark is nowhere else in memory. snprintf leaves a
+             * copy on the stack, which now and then lies at the start of a page. */
+            char *rest = stpcpy(page, "stint-");
+            sprintf(rest, "result-page %010u", page_count++);
             used = PAGE_HEADER_BYTES;
         }
         size_t part = size < PAGE_BYTES - used ? size : PAGE_BYTES - used;
