@@ -122,6 +122,15 @@ static bool report_some(struct poller *poller, struct watched_thread *thread)
     return true;
 }
 
+/* Those that were due as soon as they slept are at the head of the list, the latest first. Taken in
+ * that order, a thread that naps often would get every reading, and a long sleep none. */
+static struct watched_thread *longest_asleep(struct watched_thread *thread)
+{
+    while (thread->later && thread->later->due_ns == thread->later->asleep_ns)
+        thread = thread->later;
+    return thread;
+}
+
 void waits_report_due(struct poller *poller)
 {
     struct watched_thread *first = poller->first_due;
@@ -130,6 +139,8 @@ void waits_report_due(struct poller *poller)
     if (first->due_ns + (poller->is_hurried ? LASTING_NS : 0) > poller->now_ns ||
         poller->waits_paid_ns > poller->now_ns + (may_overdraw ? SAVING_NS : 0))
         return;
+    if (!may_overdraw)
+        first = longest_asleep(first);
     uint64_t began_ns = clock_now_ns();
     if (report_some(poller, first)) {
         unlist(poller, first);
