@@ -16,8 +16,9 @@ PYTHON = ["/usr/bin/python3", "-m", "test", "-v"]
 LOOPBACK_SOCKET_TESTS = ["Basic[TU][CD]PTest*", "BasicSocketPairTest", "NonBlockingTCPTests",
                          "*msg*TCPTest", "*msg*UnixStreamTest", "Interrupted*", "TCPTimeoutTest",
                          "*FileObjectClassTestCase"]
-STRESSORS = {"pthread": 500, "fork": 200, "vfork": 200, "futex": 2000, "mutex": 2000, "sem": 2000,
-             "wait": 200, "dynlib": 20, "sigsuspend": 500}
+# "mutex" fails by itself if its first thread has done all the work before the second is made.
+STRESSORS = {"pthread": 500, "fork": 200, "vfork": 200, "futex": 2000, "mutex": 200000,
+             "sem": 2000, "wait": 200, "dynlib": 20, "sigsuspend": 500}
 
 WAYS = {f"{sampler}{events}": ["--sampler", sampler, *(["-e", events] if events else [])]
         for sampler in ("perf", "ptrace") for events in ("", "+locks,+heap")}
