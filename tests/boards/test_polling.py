@@ -86,7 +86,7 @@ def test_two_cpus(board, tmp_path):
 @on("pc-dual-nodebug")
 def test_two_cpus_without_sched_debug(board, tmp_path):
     result = survey(board, tmp_path, seed=110)
-    check_honest(result, 0.98)  # siblings that take turns at each poll can pass for one
+    check_honest(result, 0.98)  # runs of a guest with two CPUs differ by most of a percent
     assert result.score.time_right >= 0.90 and result.cpu <= 0.10, result
 
 
