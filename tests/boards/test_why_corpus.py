@@ -26,7 +26,8 @@ def scored(setting, names=None):
     ("pc", ["healthy", "timeout", "sem-sleep", "rpc-sleep", "serve-sleep", "frames-spawn",
             "unseen-straggler"]),
     ("ppc-attached", ["healthy", "sleep", "mutex-sleep", "serve-work", "rpc", "flock"]),
-    ("pc-flight", ["healthy", "sleep", "serve-work"])])
+    ("pc-flight", ["healthy", "sleep", "serve-work"]),
+    ("ppc-flight", ["healthy", "work"])])
 def test_some_problems(setting, names):
     assert scored(corpus.SETTINGS[setting], names) == 1
 

@@ -16,9 +16,11 @@
 #define BACKLOG_LEAST_NS (200 * NS_PER_MS)
 
 enum sign_kind {
-    SIGN_STATE, /* `value` is the state that it entered */
-    SIGN_WOKEN, /* it is ready, unless it was running; `detail` is the waker's tid, or 0 */
-    SIGN_RAN,   /* a poll found that it had run */
+    SIGN_STATE,  /* `value` is the state that it entered */
+    SIGN_WOKEN,  /* it is ready, unless it was running; `detail` is the waker's tid, or 0 */
+    SIGN_RAN,    /* a poll found that it had run */
+    SIGN_NAPPED, /* it has slept and woken since the last poll: once, or more often if `value` */
+    SIGN_SAMPLED,
     SIGN_PROCESS_RAN,
     SIGN_PLACE, /* `detail` stands for where it sleeps, by the clue `value` */
     SIGN_LOCK_BEGIN,
@@ -47,6 +49,7 @@ struct watched {
     int32_t tid, pid;
     bool wanted; /* if not, only its waits for locks are followed */
     char name[16];
+    bool was_sampled; /* since it last slept */
     uint8_t state;
     uint64_t since_ns;      /* in that state */
     uint64_t lock_since_ns; /* 0 unless it waits for a lock */
@@ -156,10 +159,12 @@ static void observe_own(struct trigger *trigger, struct watched *watched,
         add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_CHANNEL)->detail =
             format_crc32(record->data, record->size);
         break;
+    case KIND_SAMPLE:
+        add_sign(trigger, record, tid, SIGN_SAMPLED, 0);
+        break;
     case KIND_POLL_THREAD:
-        /* It has been to sleep and woken again since the last poll. */
         if (record->as.poll_thread.sleeps && record->as.poll_thread.state == STATE_READY)
-            add_sign(trigger, record, tid, SIGN_STATE, STATE_SLEEPING);
+            add_sign(trigger, record, tid, SIGN_NAPPED, record->as.poll_thread.sleeps > 1);
         if (record->as.poll_thread.flags & POLL_RAN)
             add_sign(trigger, record, tid, SIGN_RAN, 0);
         add_sign(trigger, record, tid, SIGN_STATE, record->as.poll_thread.state);
@@ -315,8 +320,18 @@ static void enter(struct watched *watched, uint8_t state, uint64_t now_ns)
     /* A stack is also taken when a thread is preempted. */
     if (state == STATE_RUNNING)
         watched->job.place[PLACE_BY_STACK_POINTER] = 0;
+    if (state == STATE_SLEEPING)
+        watched->was_sampled = false;
     watched->state = state;
     watched->since_ns = now_ns;
+}
+
+/* The kernel counts the sampler's stop as a sleep, which would cut a long job into short ones. */
+static void take_nap(struct watched *watched, const struct sign *sign)
+{
+    if (sign->value || !watched->was_sampled)
+        enter(watched, STATE_SLEEPING, sign->time_ns);
+    watched->was_sampled = false;
 }
 
 static void take_wakeup(struct watched *watched, const struct sign *sign)
@@ -371,6 +386,10 @@ static void take(struct trigger *trigger, const struct sign *sign)
         enter(watched, sign->value, sign->time_ns);
     else if (sign->kind == SIGN_RAN)
         enter(watched, STATE_RUNNING, sign->time_ns);
+    else if (sign->kind == SIGN_NAPPED)
+        take_nap(watched, sign);
+    else if (sign->kind == SIGN_SAMPLED)
+        watched->was_sampled = true;
     else if (sign->kind == SIGN_WOKEN && watched->state != STATE_RUNNING)
         take_wakeup(watched, sign);
     else if (sign->kind == SIGN_PLACE)
