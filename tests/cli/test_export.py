@@ -164,12 +164,17 @@ def test_vite_draws_the_lock_arrows():
 
 def test_babeltrace(trace):
     text = read("babeltrace2", "--clock-cycles", "--no-delta", export(trace, "ctf"))
-    switches = re.findall(r"^\[(\d+)\] \S+ sched_switch: .* prev_tid = (\d+), .* next_tid = (\d+),",
-                          text, re.M)
-    for name, row in awkward_rows(trace):
-        ends = [int(time) for time, prev, _ in switches if int(prev) == row["tid"]]
-        begins = [int(time) for time, _, coming in switches if int(coming) == row["tid"]]
-        assert (len(ends), sum(ends) - sum(begins)) == (row["switches"], row["run_ns"])
+    switches, run_ns, last = collections.Counter(), collections.Counter(), {}
+    for found in re.findall(r"^\[(\d+)\] \S+ sched_switch: \{ cpu_id = (\d+) .* prev_tid = (\d+), "
+                            r".* next_tid = (\d+),", text, re.M):
+        now, cpu, leaving, coming = map(int, found)
+        since, running = last.get(cpu, (now, None))
+        switches[leaving] += 1
+        # Where the kernel has left out a switch, nobody knows when the stint began.
+        run_ns[leaving] += now - since if running == leaving else 0
+        last[cpu] = now, coming
+    for _, row in awkward_rows(trace):
+        assert (switches[row["tid"]], run_ns[row["tid"]]) == (row["switches"], row["run_ns"])
     assert r'prev_comm = "a \"quote\", too"' in text and r'prev_comm = "new\nline"' in text
 
 
