@@ -138,7 +138,7 @@ static bool may_hide_run(const struct poll_interval *interval, const struct proc
     int blocking_rank = PRIO_FIRST_NICE;
     int hidden_rank = G_MAXINT;
     /* With no run times at all, even a change of places at a tick goes unseen. With several CPUs
-     * so does one at a poll, since the kernel's count of switches is for all of them together. */
+     * so does one at a poll, after which the kernel chooses afresh among equals. */
     bool has_change = interval->flags & POLL_UNTIMED || interval->cpus > 1;
     ARRAY_EACH (struct thread_share, share, interval->shares) {
         if (share->cpu != pool->cpu)
