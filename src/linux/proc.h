@@ -47,7 +47,8 @@ int32_t proc_linuxthreads_program(const struct proc_stat *stat);
 /* The pid by which users know the program that has this thread, or 0 if it is gone. */
 int32_t proc_program_of(int32_t tid);
 
-/* Calls `take` with each thread of `pid`; or with each process, if `pid` is 0. */
+/* Calls `take` with each thread of `pid`; or with each process, if `pid` is 0. The kernel ends a
+ * list of threads early if the one that it has come to exits just then. */
 void proc_each(int32_t pid, void (*take)(void *context, int32_t id), void *context);
 
 /* The kernel's count of context switches since boot. */

@@ -130,8 +130,10 @@ void pages_forget(struct preload_thread *thread)
 void pages_tell_of_program(int32_t pid, enum program_news news, enum absence absence,
                            const char *path)
 {
-    /* The recorder would take the pid for one of its own namespace. It sees the program's name. */
-    if (preload_process.in_namespace && news != PROGRAM_LEFT && news != PROGRAM_KEPT_OUT)
+    /* The recorder would take the pid for one of its own namespace. It sees the program's name. A
+     * child that goes straight to exec has not learnt yet that it is in another namespace. */
+    if (news != PROGRAM_LEFT && news != PROGRAM_KEPT_OUT &&
+        (preload_process.in_namespace || !start_sees_recorder()))
         return;
     struct page *page = page_take(NULL, PAGE_PROGRAM);
     if (!page) {

@@ -226,17 +226,35 @@ def test_a_program_with_address_sanitizer_starts():
     assert taken(result, "plain_lock") == 2
 
 
+NEW_PIDS = ["unshare", "--pid", "--fork"]
+LINK_CLOSED = ["bash", "-c", 'exec "$@" 501<&-', "-"]
+
+
 @needs_root
-@pytest.mark.parametrize("mount", [["--mount-proc"], [], ["bash", "-c", 'exec "$@" 501<&-', "-"]],
+@pytest.mark.parametrize("mount", [["--mount-proc"], [], LINK_CLOSED],
                          ids=["own-proc", "our-proc", "link-closed"])
 def test_a_thread_in_another_pid_namespace_is_one_track(mount):
-    stint("record", "--", "unshare", "--pid", "--fork", *mount, program(AWKWARD), "many-threads",
+    stint("record", "--", *NEW_PIDS, *mount, program(AWKWARD), "many-threads",
           env={**os.environ, "COUNT": "5"})
-    briefs = {thread["tid"] for thread in stint_json("report")["threads"]
-              if thread["name"] == "brief" and thread["traced"] and thread["run_ns"]}
+    report = stint_json("report")
+    briefs = [thread for thread in report["threads"] if thread["name"] == "brief" and thread["traced"]]
     assert len(briefs) == 5
     assert {event["tid"] for event in events("trace.stint", "LOCK_COUNT")
-            if event["data"] == "plain_lock"} == briefs
+            if event["data"] == "plain_lock"} == {thread["tid"] for thread in briefs}
+    # A switch that the kernel leaves out can take the whole run of so brief a thread with it.
+    assert sum(not thread["run_ns"] for thread in briefs) <= report["missed_switches"]
+
+
+@needs_root
+def test_a_thread_in_another_pid_namespace_is_found_while_others_exit():
+    stint("record", "-e", "waits", "--", *NEW_PIDS, *LINK_CLOSED, program(AWKWARD),
+          "threads-come-and-go", env={**os.environ, "COUNT": "300"})
+    assert taken(stint_json("locks"), "plain_lock") == 16 * 300
+
+
+@needs_root
+def test_the_first_program_of_a_pid_namespace_is_not_said_to_lack_the_library():
+    assert "preload library" not in stint("record", "--", *NEW_PIDS, "sleep", "2.5").stderr
 
 
 def test_a_static_program_is_told_of_in_one_line():

@@ -14,6 +14,7 @@
 
 #define MB ((uint64_t)1 << 20)
 #define LEAST_PAGES 32
+#define MOST_THREAD_LISTS 8
 /* Out of the way of the descriptors that programs and shells pick by number. */
 #define HIGH_DESCRIPTOR 500
 #define MEMFD_ALLOW_SEALING 2
@@ -261,7 +262,9 @@ static void inquire_of_process(void *context, int32_t pid)
         innermost_id(pid, pid) != inquiry->page->as.question.pid)
         return;
     inquiry->pid = pid;
-    proc_each(pid, inquire_of_thread, inquiry);
+    /* The thread is waiting, so a list without it was cut short. */
+    for (int lists = 0; lists < MOST_THREAD_LISTS && !inquiry->page->tid; lists++)
+        proc_each(pid, inquire_of_thread, inquiry);
 }
 
 void preload_area_answer(struct page *page)

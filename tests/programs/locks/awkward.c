@@ -69,6 +69,27 @@ static void many_threads(void)
         run_alone("brief", take_once);
 }
 
+static void take_and_linger(void)
+{
+    take_once();
+    usleep((useconds_t)syscall(SYS_gettid) * 7919 % 3000);
+}
+
+static void start_lingerers(void)
+{
+    for (long i = 0; i < count; i++)
+        run_alone("brief", take_and_linger);
+}
+
+static void threads_come_and_go(void)
+{
+    struct helper starters[16];
+    for (int i = 0; i < 16; i++)
+        start(&starters[i], "starter", start_lingerers);
+    for (int i = 0; i < 16; i++)
+        finish(&starters[i]);
+}
+
 static pthread_barrier_t everyone;
 
 static void *meet_everyone(void *unused)
@@ -286,6 +307,7 @@ int main(int argc, char **argv)
         {"crash", crash},
         {"pause", pause_for_test},
         {"many-threads", many_threads},
+        {"threads-come-and-go", threads_come_and_go},
         {"threads-at-once", threads_at_once},
         {"many-mutexes", many_mutexes},
         {"fork-and-exec", fork_and_exec},
