@@ -2,14 +2,18 @@
 
 All times are CPU times, the tools' own processes included."""
 
-import os
 import re
 import resource
+import sys
 from pathlib import Path
 from typing import Iterator
 
 import harness
-from harness import STINT, Command, Figure, build, medians
+from harness import ROOT, STINT, Command, Figure, build, medians
+
+sys.path += [str(ROOT / "tests"), str(ROOT / "tests/systems")]
+import cross  # noqa: E402
+import systems  # noqa: E402
 
 COUNT = 2_000_000
 FUNCTIONS = 10_000
@@ -35,15 +39,20 @@ def run_calls() -> Iterator[Figure]:
     program: Command = [build("bench/calls.c"), COUNT]
     seen = medians({"alone": lambda: each_ns(program), "ours": lambda: each_ns(OURS, program),
                     "theirs": lambda: each_ns(UFTRACE, program)}, rounds=3)
-    added_ns = seen["ours"] - seen["alone"]
-    yield Figure("Added to a patched call", "ns", added_ns, "`uftrace -P`",
+    yield Figure("Added to a patched call", "ns", seen["ours"] - seen["alone"], "`uftrace -P`",
                  seen["theirs"] - seen["alone"], 2)
-    # This one sets probes in the machine's own kernel, so it has to be asked for.
-    if os.environ.get("UPROBES"):
-        static: Command = [build("bench/calls.c", "-static"), COUNT // 100]
-        yield Figure("The same, beside a uprobe and its return probe", "ns", added_ns, "uprobes",
-                     each_ns([STINT, "record", "-e", "switches", "--trace", "leaf,branch", "--"],
-                             static) - seen["alone"], 20)
+
+
+def run_uprobes() -> Iterator[Figure]:
+    """In a guest, so that no probe is set in this machine's own kernel."""
+    system = systems.DEBIAN["amd64"]
+    files = [*system.stint_files(calls=True), system.build("bench/calls.c"),
+             cross.build(system.arch, "bench/calls.c", name="static")]
+    record = "stint-agent record -o t.stint -e switches --trace leaf,branch --"
+    done = system.run(["calls 20000", f"{record} calls 20000", f"{record} static 20000"], files)
+    alone, ours, theirs = (float(outcome.stdout.split()[1]) for outcome in done)
+    yield Figure("Added to a patched call, at 250 MIPS", "ns", ours - alone,
+                 "A uprobe and its return probe", theirs - alone, 20)
 
 
 def run_program() -> Iterator[Figure]:
@@ -73,5 +82,6 @@ def run_patching() -> Iterator[Figure]:
 
 def run() -> Iterator[Figure]:
     yield from run_calls()
+    yield from run_uprobes()
     yield from run_program()
     yield from run_patching()

@@ -3,10 +3,12 @@
 import collections
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import cross
+import debian
 import libcs
 from calls_support import (CHORES, PLUGIN, PLUGIN_FLAGS, SHAPES, UNAWARE, UNAWARE_FLAGS, UNCOUNTED,
                            check_unaware, counts_in)
@@ -127,6 +129,23 @@ def test_real_programs_count_as_callgrind_does(name):
     assert sum(map(bool, wanted.values())) > 50
     assert {name: (ours.get(name, 0), count) for name, count in wanted.items()
             if ours.get(name, 0) != count} == {}
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("name, architecture", [
+    ("aarch64", "arm64"), ("arm-tables", "armel"), ("thumb-2-hard-float", "armhf"), ("mipsel", "mipsel")])
+def test_real_programs_on_other_cpus(name, architecture):
+    arch, (compiler, *flags), root = OTHER_CPUS[name]
+    usr = debian.cached(architecture, "libraries", lambda: ["libsqlite3-dev", "libbz2-dev", "zlib1g-dev"],
+                        r".*\.[ah]$") / "usr"
+    command = [program(*REAL["libraries"], *flags, f"-I{usr}/include", f"-L{usr}/lib/{Path(root).name}",
+                       compiler=compiler), "500"]
+    with open("traced", "w") as traced:
+        report = stint_json("report", libcs.record_emulated(
+            arch, root, "calls", *command, options=["--buffer", "65536"], stdout=traced))
+    assert open("traced").read() == output(*cross.emulator(arch), "-L", root, *command)
+    assert len(report["untraced_functions"]) <= 0.02 * report["traced_functions"]
+    assert (counts_in(report)["sqlite3_open"], report["lost"]) == (1, 0)
 
 
 def traced_names(*patterns):
