@@ -283,12 +283,20 @@ void history_free(struct history *history)
     g_free(history->cpus);
 }
 
+uint64_t history_stints_on(const struct history *history, int cpu, uint64_t begin_ns,
+                           uint64_t end_ns)
+{
+    if (cpu < 0 || cpu >= history->state->cpu_count)
+        return 0;
+    return ring_seek(&history->cpus[cpu].stints, end_ns) -
+           ring_seek(&history->cpus[cpu].stints, begin_ns);
+}
+
 uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uint64_t end_ns)
 {
     uint64_t count = 0;
     for (int cpu = 0; cpu < history->state->cpu_count; cpu++)
-        count += ring_seek(&history->cpus[cpu].stints, end_ns) -
-                 ring_seek(&history->cpus[cpu].stints, begin_ns);
+        count += history_stints_on(history, cpu, begin_ns, end_ns);
     return count / (uint64_t)MAX(history->state->cpu_count, 1);
 }
 

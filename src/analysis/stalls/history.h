@@ -78,8 +78,10 @@ static inline const struct thread_history *history_of(const struct history *hist
     return &history->threads[thread->index < history->thread_count ? thread->index : 0];
 }
 
-/* How many stints a CPU had in a window, on average. */
+/* How many stints a CPU had in a window: on average, or one of them. */
 uint64_t history_stints_in(const struct history *history, uint64_t begin_ns, uint64_t end_ns);
+uint64_t history_stints_on(const struct history *history, int cpu, uint64_t begin_ns,
+                           uint64_t end_ns);
 
 /* Goes through the phases of a thread or CPU, cut to a window and leaving no gap in it. */
 struct phase_walk {

@@ -226,9 +226,14 @@ void blame_ready(struct cause_tree *tree, const struct trail *trail, const struc
                  int next_cpu)
 {
     struct phase part = *phase;
-    struct time_samples samples =
-        time_samples_of(tree, phase->begin_ns, phase->end_ns,
-                        history_stints_in(tree->history, phase->begin_ns, phase->end_ns));
+    /* The CPU that it waited for is one of these two, or the only one. */
+    const int cpu = MAX(phase->cpu, MAX(next_cpu, 0));
+    const int other_cpu = MIN(phase->cpu, next_cpu);
+    uint64_t stints = history_stints_on(tree->history, cpu, phase->begin_ns, phase->end_ns);
+    if (other_cpu != cpu)
+        stints = MAX(stints,
+                     history_stints_on(tree->history, other_cpu, phase->begin_ns, phase->end_ns));
+    struct time_samples samples = time_samples_of(tree, phase->begin_ns, phase->end_ns, stints);
     while (time_samples_next(&samples, &part.begin_ns, &part.end_ns))
         blame_stints(tree, trail, &part, next_cpu);
 }
