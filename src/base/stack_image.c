@@ -1,7 +1,5 @@
 #include "base/stack_image.h"
 
-#include "base/cursor.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -150,17 +148,23 @@ void stack_image_encode(struct stack_image *image, const struct thread_stack *st
     last->size = words * width;
 }
 
+/* One copy of the varint reader, since agents have this code too. */
+static __attribute__((noinline)) uint64_t get_number(struct cursor *data)
+{
+    return cursor_uleb(data);
+}
+
 static void get_registers(struct cursor *data, struct thread_stack *stack)
 {
-    uint64_t changed = cursor_uleb(data);
+    uint64_t changed = get_number(data);
     for (unsigned i = 0; i < COPIED_REGISTERS; i++)
         if (changed >> i & 1)
-            stack->registers[i] += unzigzag(cursor_uleb(data));
+            stack->registers[i] += unzigzag(get_number(data));
 }
 
 static void get_kernel(struct cursor *data, struct thread_stack *stack, uint64_t frames)
 {
-    uint64_t same = cursor_uleb(data);
+    uint64_t same = get_number(data);
     if (frames > KERNEL_FRAMES_MOST || same > frames || same > stack->kernel_frames) {
         cursor_fail(data);
         return;
@@ -168,7 +172,7 @@ static void get_kernel(struct cursor *data, struct thread_stack *stack, uint64_t
     memmove(stack->kernel + frames - same, stack->kernel + stack->kernel_frames - same,
             (size_t)same * sizeof stack->kernel[0]);
     for (size_t i = 0; i < frames - same; i++)
-        stack->kernel[i] = unzigzag(cursor_uleb(data)) + (i ? stack->kernel[i - 1] : 0);
+        stack->kernel[i] = unzigzag(get_number(data)) + (i ? stack->kernel[i - 1] : 0);
     stack->kernel_frames = (uint32_t)frames;
 }
 
@@ -196,24 +200,32 @@ static void get_words(struct cursor *data, uint8_t *bytes, size_t words, uint32_
     }
 }
 
-static bool apply(struct stack_image *image, const struct event *delta)
+struct cursor stack_delta_apply_head(struct thread_stack *stack, const struct event *delta)
 {
     struct cursor data = cursor_over(delta->data, delta->size, false);
-    struct thread_stack *stack = &image->last;
-    uint64_t words = delta->as.stack_delta.words;
+    if (!delta->as.stack_delta.serial)
+        memset(stack, 0, sizeof *stack);
     stack->tid = delta->tid;
     stack->pid ^= (int32_t)delta->as.stack_delta.pid_change;
     stack->abi ^= (uint32_t)delta->as.stack_delta.abi_change;
     stack->valid ^= delta->as.stack_delta.registers_change;
     stack->address += (uint64_t)delta->as.stack_delta.address_change;
+    get_registers(&data, stack);
+    get_kernel(&data, stack, delta->as.stack_delta.kernel_frames);
+    return data;
+}
+
+static bool apply(struct stack_image *image, const struct event *delta)
+{
+    struct thread_stack *stack = &image->last;
+    struct cursor data = stack_delta_apply_head(stack, delta);
+    uint64_t words = delta->as.stack_delta.words;
     if (words > STACK_COPY_MOST / word_bytes(stack->abi) ||
         stack->address > UINT64_MAX - STACK_COPY_MOST)
         return false;
     stack->size = (size_t)words * word_bytes(stack->abi);
     uint8_t *bytes = cover(image, stack->address, stack->size);
     stack->bytes = bytes;
-    get_registers(&data, stack);
-    get_kernel(&data, stack, delta->as.stack_delta.kernel_frames);
     get_words(&data, bytes, (size_t)words, stack->abi);
     return !data.failed;
 }

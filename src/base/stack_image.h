@@ -11,6 +11,7 @@
 #ifndef STINT_BASE_STACK_IMAGE_H
 #define STINT_BASE_STACK_IMAGE_H
 
+#include "base/cursor.h"
 #include "base/memory.h"
 #include "format/event.h"
 
@@ -44,6 +45,9 @@ void stack_image_encode(struct stack_image *image, const struct thread_stack *st
 /* Brings `image->last` up to date. False if the record is malformed or an earlier one is missing;
  * the image then waits for a serial of 0. */
 bool stack_image_decode(struct stack_image *image, const struct event *delta);
+
+/* Brings all of a stack but its bytes up to date. Returns the rest of the record's data. */
+struct cursor stack_delta_apply_head(struct thread_stack *stack, const struct event *delta);
 
 /* Back to zeros. */
 void stack_image_clear(struct stack_image *image);

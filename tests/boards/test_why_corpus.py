@@ -26,7 +26,7 @@ def scored(setting, names=None):
     ("pc", ["healthy", "timeout", "sem-sleep", "rpc-sleep", "serve-sleep", "frames-spawn",
             "unseen-straggler"]),
     ("ppc-attached", ["healthy", "sleep", "mutex-sleep", "serve-work", "rpc", "flock"]),
-    ("pc-flight", ["healthy", "sleep", "serve-work"]),
+    ("pc-flight", ["healthy", "sleep", "serve-work", "unseen-key-child", "detours-child-output"]),
     ("ppc-flight", ["healthy", "work"])])
 def test_some_problems(setting, names):
     assert scored(corpus.SETTINGS[setting], names) == 1

@@ -232,6 +232,15 @@ def test_a_long_cycle(minor, cause):
     assert verdict(stall) == ("victim", cause, "victim", 55) and stall["symptom"] == "long-cycle"
 
 
+@pytest.mark.parametrize("system_ms, cause", [(20, "overrun"), (50, "page-fault")])
+def test_faults_between_samples_took_no_more_than_the_kernel_had(system_ms, cause):
+    story = between_cycles(lambda story: story.cycles(100, 1, work_ms=55))
+    for ms in 110, 130, 150:
+        story.say(ms, VICTIM, "SAMPLE stack=main;fill weight=1000000")
+    story.say(190, VICTIM, f"FAULTS minor=9000 system_ns={system_ms * MS} interval_ns={100 * MS}")
+    assert verdict(story.only()) == ("victim", cause, "victim", 55)
+
+
 def test_catching_up_after_a_stall_is_no_second_stall():
     def mishap(story):
         story.start(99, HOG)

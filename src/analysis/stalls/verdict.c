@@ -116,7 +116,12 @@ static uint64_t faulting_ns(const struct cause_tree *tree, const struct stall_li
                    tally.system_ns >= link->total_ns / FAULTING_SYSTEM_SHARE;
     if (in_faults && !counted)
         return link->total_ns / sampled.count * in_faults;
-    return counted && (in_faults || !in_kernel || !tree->survey->exact) ? link->total_ns : 0;
+    if (!counted || in_faults || !tree->survey->exact)
+        return counted ? link->total_ns : 0;
+    /* Samples in user code show that there was other work too. */
+    return in_kernel           ? 0
+           : sampled.count > 1 ? MIN(link->total_ns, tally.system_ns)
+                               : link->total_ns;
 }
 
 static void split_off_faults(struct cause_tree *tree, unsigned leaf, uint64_t excused_ns)

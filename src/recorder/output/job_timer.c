@@ -8,12 +8,22 @@
 #define IDLE_SLEEPS_LEAST 3
 #define LEAD_MOST 100000
 
+static bool has_clue(const struct job_timer *timer, enum place_clue clue)
+{
+    return timer->place[clue] && timer->idle[clue].sleeps >= IDLE_SLEEPS_LEAST;
+}
+
+static bool is_elsewhere_by(const struct job_timer *timer, enum place_clue clue)
+{
+    return has_clue(timer, clue) && timer->place[clue] != timer->idle[clue].place;
+}
+
+/* A channel may be that of an earlier sleep, so it counts only for want of a stack. */
 static bool sleeps_elsewhere(const struct job_timer *timer)
 {
-    for (int clue = 0; clue < PLACE_CLUES; clue++)
-        if (timer->place[clue] && timer->idle[clue].sleeps >= IDLE_SLEEPS_LEAST)
-            return timer->place[clue] != timer->idle[clue].place;
-    return false;
+    return is_elsewhere_by(timer, PLACE_BY_KERNEL_STACK) ||
+           is_elsewhere_by(timer, has_clue(timer, PLACE_BY_STACK_POINTER) ? PLACE_BY_STACK_POINTER
+                                                                          : PLACE_BY_CHANNEL);
 }
 
 /* Boyer and Moore's majority vote. As on the host, a sleep weighs about the root of its length. */
@@ -51,7 +61,7 @@ bool job_timer_wake(struct job_timer *timer, uint64_t slept_ns, uint64_t now_ns)
     for (int clue = 0; clue < PLACE_CLUES; clue++)
         if (timer->place[clue])
             vote(timer, clue, now_ns - slept_ns);
-    timer->place[PLACE_BY_STACK_POINTER] = 0; /* a channel holds until the next is reported */
+    job_timer_forget_stack(timer);
     if (idled && timer->begin_ns)
         note_job(timer, slept_ns - timer->begin_ns);
     if (idled)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/names.h"
+#include "base/stack_image.h"
 #include "format/chunk.h"
 #include "recorder/output/job_timer.h"
 
@@ -9,6 +10,8 @@
 #include <string.h>
 
 #define DEADLINES_MOST 8
+/* Beside the scheduler's own, these reach the function that waits. */
+#define TELLING_KERNEL_FRAMES 3
 /* A thread's silence counts once it has lately woken evenly this often. */
 #define EVEN_WAKEUPS 8
 /* A thread has a backlog once the one that woke it has had so many more cycles, as in `why`. */
@@ -49,7 +52,7 @@ struct watched {
     int32_t tid, pid;
     bool wanted; /* if not, only its waits for locks are followed */
     char name[16];
-    bool was_sampled; /* since it last slept */
+    bool was_sampled, was_stopped; /* since it last slept */
     uint8_t state;
     uint64_t since_ns;      /* in that state */
     uint64_t lock_since_ns; /* 0 unless it waits for a lock */
@@ -57,8 +60,8 @@ struct watched {
     uint64_t woken_ns, period_ns;
     unsigned even_wakeups;
     struct job_timer job;
-    int32_t waker_tid;      /* for the present job, or 0 */
-    uint64_t stack_pointer; /* of its last stack, since each is sent as a difference */
+    int32_t waker_tid;         /* for the present job, or 0 */
+    struct thread_stack stack; /* its last, without bytes, since each is sent as a difference */
     struct deadline deadlines[DEADLINES_MOST];
     unsigned deadline_count;
 };
@@ -148,12 +151,16 @@ static void observe_own(struct trigger *trigger, struct watched *watched,
                      : record->as.sched_switch.prev_state);
         break;
     case KIND_STACK_DELTA:
-        watched->stack_pointer = (record->as.stack_delta.serial ? watched->stack_pointer : 0) +
-                                 (uint64_t)record->as.stack_delta.address_change;
+        stack_delta_apply_head(&watched->stack, record);
         break;
     case KIND_BLOCKED_AT:
         add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_STACK_POINTER)->detail =
-            watched->stack_pointer;
+            watched->stack.address;
+        /* Only those that were taken at a switch are alike from one sleep to the next. */
+        if (record->cpu != CPU_NONE && watched->stack.kernel_frames >= TELLING_KERNEL_FRAMES)
+            add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_KERNEL_STACK)->detail =
+                format_crc32((const uint8_t *)watched->stack.kernel,
+                             sizeof(uint64_t[TELLING_KERNEL_FRAMES]));
         break;
     case KIND_WAIT_CHANNEL:
         add_sign(trigger, record, tid, SIGN_PLACE, PLACE_BY_CHANNEL)->detail =
@@ -314,12 +321,15 @@ static void enter(struct watched *watched, uint8_t state, uint64_t now_ns)
 {
     if (state == watched->state)
         return;
+    if (watched->state == STATE_SLEEPING)
+        watched->was_stopped = false;
+    watched->was_stopped |= state == STATE_STOPPED;
     if (watched->state == STATE_SLEEPING && !watched->lock_since_ns &&
         job_timer_wake(&watched->job, watched->since_ns, now_ns))
         note_wakeup(watched, now_ns);
     /* A stack is also taken when a thread is preempted. */
     if (state == STATE_RUNNING)
-        watched->job.place[PLACE_BY_STACK_POINTER] = 0;
+        job_timer_forget_stack(&watched->job);
     if (state == STATE_SLEEPING)
         watched->was_sampled = false;
     watched->state = state;
@@ -338,6 +348,13 @@ static void take_wakeup(struct watched *watched, const struct sign *sign)
 {
     watched->waker_tid = (int32_t)sign->detail;
     enter(watched, STATE_READY, sign->time_ns);
+}
+
+/* A wait that a stop has cut short is taken up again by other functions of the kernel. */
+static void take_place(struct watched *watched, const struct sign *sign)
+{
+    if (sign->value != PLACE_BY_KERNEL_STACK || !watched->was_stopped)
+        watched->job.place[sign->value] = (uint32_t)sign->detail;
 }
 
 static void take_span(struct watched *watched, const struct sign *sign)
@@ -393,7 +410,7 @@ static void take(struct trigger *trigger, const struct sign *sign)
     else if (sign->kind == SIGN_WOKEN && watched->state != STATE_RUNNING)
         take_wakeup(watched, sign);
     else if (sign->kind == SIGN_PLACE)
-        watched->job.place[sign->value] = (uint32_t)sign->detail;
+        take_place(watched, sign);
     else if (sign->kind == SIGN_LOCK_BEGIN || sign->kind == SIGN_LOCK_END)
         watched->lock_since_ns = sign->kind == SIGN_LOCK_BEGIN ? sign->time_ns : 0;
     else if (sign->kind == SIGN_SPAN_BEGIN || sign->kind == SIGN_SPAN_END)
