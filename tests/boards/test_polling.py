@@ -180,3 +180,11 @@ def test_memory_is_flat_as_threads_come_and_go(board):
     run = board.run(["churn 400 quiet &", f"{record} 30s", f"{record} 5min"],
                     files=[board.agent(), board.build("tests/programs/churn.c")], timeout=800)
     assert run[2].peak_resident_kb <= run[1].peak_resident_kb + 16 < 2048
+
+
+@on("ppc-bare")
+def test_mem_is_found_every_time_while_processes_come_and_go(board):
+    starts = ["stint-agent record -e switches -o /dev/null -d 1ms -a"] * 50
+    run = board.run(["spawner &", *starts],
+                    [board.agent(), board.build("tests/programs/spawner.c")])
+    assert [start.stderr for start in run.outcomes[1:] if "from /dev/mem" not in start.stderr] == []

@@ -319,6 +319,8 @@ static bool set_up(struct ftrace *ftrace, bool has_switches, struct error *error
     if (has_switches && perf_is_better(recorder))
         return error_set(error, "left alone, since perf events give the same here");
     ftrace->tracefs = tracefs_open(error);
+    if (ftrace->tracefs < 0 && !has_switches && geteuid() == 0)
+        return error_prefix(error, "it needs " KERNEL_CALLS_OPTIONS);
     if (ftrace->tracefs < 0 ||
         (has_switches &&
          !tracepoints_find(&ftrace->tracepoints, recorder, ftrace->tracefs, true, error)) ||

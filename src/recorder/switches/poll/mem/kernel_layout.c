@@ -30,6 +30,9 @@
 #define CURRENT_MOST_WORDS 400
 #define RUN_QUEUE_ROUNDS 6
 #define PROCESSES_CHECKED 4
+/* The kernel does not stand still for a search: a process that ends under it breaks the list that
+ * is being followed. A storm of forks spoils one search in twenty. */
+#define SEARCHES_MOST 6
 
 /* The two threads whose fields are known: the caller's, and a helper that mostly sleeps. */
 struct specimens {
@@ -403,14 +406,17 @@ static bool find_all(struct specimens *specimens, struct error *error)
 
 bool kernel_layout_find(struct kernel_layout *layout, struct error *error)
 {
-    memset(layout, 0, sizeof *layout);
-    if (!kernel_memory_open(&layout->memory, error))
-        return false;
-    struct specimens *specimens = memory_new(1, sizeof *specimens);
-    specimens->layout = layout;
-    bool found = find_all(specimens, error);
-    free(specimens);
-    if (!found)
-        close(layout->memory.fd);
+    bool found = false;
+    for (int searches = 0; searches < SEARCHES_MOST && !found; searches++) {
+        memset(layout, 0, sizeof *layout);
+        if (!kernel_memory_open(&layout->memory, error))
+            return false;
+        struct specimens *specimens = memory_new(1, sizeof *specimens);
+        specimens->layout = layout;
+        found = find_all(specimens, error);
+        free(specimens);
+        if (!found)
+            close(layout->memory.fd);
+    }
     return found;
 }
