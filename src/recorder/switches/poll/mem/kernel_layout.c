@@ -98,6 +98,9 @@ static uint32_t follow_lists(const struct kernel_layout *layout, uint32_t from, 
     char found[TASK_NAME_BYTES];
     for (*list = 0; *list < layout->name; ++*list) {
         uint32_t task = from;
+        /* A kernel stack points back to its task too, and may still hold the name of a dead one. */
+        if (field_of(layout, field_of(layout, from, *list), 1) != from + 4 * *list)
+            continue;
         for (int steps = 0; steps < most_steps; steps++) {
             uint32_t previous = previous_task(layout, task, *list);
             if (previous == from || field_of(layout, previous, *list) != task + 4 * *list)
