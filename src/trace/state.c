@@ -325,7 +325,8 @@ static struct thread *apply_start(struct state *state, const struct event *event
     if (!is_real(thread) || state->catalog->has_all_threads || thread->start_ns == event->time_ns)
         return thread;
     const struct thread_now *now = state_of(state, thread);
-    if (thread->start_ns || now->exited || now->open.cpu != CPU_NONE)
+    /* A thread that tells of its own start has run already, but nobody has described it yet. */
+    if (thread->start_ns || now->exited || (now->open.cpu != CPU_NONE && now->described))
         thread = catalog_add_thread(state->catalog, event->tid, event->time_ns);
     state->recent[(uint32_t)event->tid % RECENT_THREADS] = NULL;
     thread->start_ns = event->time_ns;
