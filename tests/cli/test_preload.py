@@ -237,7 +237,8 @@ def test_a_thread_in_another_pid_namespace_is_one_track(mount):
     stint("record", "--", *NEW_PIDS, *mount, program(AWKWARD), "many-threads",
           env={**os.environ, "COUNT": "5"})
     report = stint_json("report")
-    briefs = [thread for thread in report["threads"] if thread["name"] == "brief" and thread["traced"]]
+    briefs = [thread for thread in report["threads"]
+              if thread["name"] == "brief" and thread["traced"]]
     assert len(briefs) == 5
     assert {event["tid"] for event in events("trace.stint", "LOCK_COUNT")
             if event["data"] == "plain_lock"} == {thread["tid"] for thread in briefs}

@@ -124,7 +124,8 @@ def test_a_thread_that_tells_of_its_own_start_is_one_thread():
     """On a polled board the preload library can bring the news before the poller does."""
     make_trace("trace.stint", SMALL[:-1] + [
         f"7200 0 8 SWITCH next_tid=9 prev_state={READY}", "7300 -1 9 THREAD_START pid=7",
-        "7300 -1 9 THREAD pid=7 :newborn", f"8000 0 9 SWITCH next_tid=8 prev_state={SLEEPING}", SMALL[-1]])
+        "7300 -1 9 THREAD pid=7 :newborn", f"8000 0 9 SWITCH next_tid=8 prev_state={SLEEPING}",
+        SMALL[-1]])
     report = stint_json("report")
     assert [row["run_ns"] for row in report["threads"] if row["tid"] == 9] == [800]
     assert report["missed_switches"] == 0

@@ -133,13 +133,14 @@ def test_real_programs_count_as_callgrind_does(name):
 
 @pytest.mark.wide
 @pytest.mark.parametrize("name, architecture", [
-    ("aarch64", "arm64"), ("arm-tables", "armel"), ("thumb-2-hard-float", "armhf"), ("mipsel", "mipsel")])
+    ("aarch64", "arm64"), ("arm-tables", "armel"), ("thumb-2-hard-float", "armhf"),
+    ("mipsel", "mipsel")])
 def test_real_programs_on_other_cpus(name, architecture):
     arch, (compiler, *flags), root = OTHER_CPUS[name]
-    usr = debian.cached(architecture, "libraries", lambda: ["libsqlite3-dev", "libbz2-dev", "zlib1g-dev"],
-                        r".*\.[ah]$") / "usr"
-    command = [program(*REAL["libraries"], *flags, f"-I{usr}/include", f"-L{usr}/lib/{Path(root).name}",
-                       compiler=compiler), "500"]
+    packages = ["libsqlite3-dev", "libbz2-dev", "zlib1g-dev"]
+    usr = debian.cached(architecture, "libraries", lambda: packages, r".*\.[ah]$") / "usr"
+    command = [program(*REAL["libraries"], *flags, f"-I{usr}/include",
+                       f"-L{usr}/lib/{Path(root).name}", compiler=compiler), "500"]
     with open("traced", "w") as traced:
         report = stint_json("report", libcs.record_emulated(
             arch, root, "calls", *command, options=["--buffer", "65536"], stdout=traced))
