@@ -15,6 +15,7 @@ import libcs
 from planted_locks import CASES, COUNTED, check_counted, function, functions
 from support import (BUILD, STINT, as_nobody, events, named, needs_root, program, refusal, stint,
                      stint_json)
+from why_stories import TRACED
 
 FOLDER = "tests/programs/locks"
 AWKWARD = f"{FOLDER}/awkward.c"
@@ -236,14 +237,16 @@ LINK_CLOSED = ["bash", "-c", 'exec "$@" 501<&-', "-"]
 def test_a_thread_in_another_pid_namespace_is_one_track(mount):
     stint("record", "--", *NEW_PIDS, *mount, program(AWKWARD), "many-threads",
           env={**os.environ, "COUNT": "5"})
-    report = stint_json("report")
-    briefs = [thread for thread in report["threads"]
-              if thread["name"] == "brief" and thread["traced"]]
+    briefs = {event["tid"] for event in events("trace.stint", "THREAD")
+              if event["data"] == "brief" and event["flags"] & TRACED}
     assert len(briefs) == 5
     assert {event["tid"] for event in events("trace.stint", "LOCK_COUNT")
-            if event["data"] == "plain_lock"} == {thread["tid"] for thread in briefs}
-    # A switch that the kernel leaves out can take the whole run of so brief a thread with it.
-    assert sum(not thread["run_ns"] for thread in briefs) <= report["missed_switches"]
+            if event["data"] == "plain_lock"} == briefs
+    report = stint_json("report")
+    tracks = [thread for thread in report["threads"] if thread["tid"] in briefs]
+    assert len(tracks) == len({thread["tid"] for thread in tracks})
+    # Each switch that the kernel leaves out spoils the runs on both sides of it.
+    assert sum(thread["run_ns"] > 0 for thread in tracks) >= 5 - 2 * report["missed_switches"]
 
 
 @needs_root

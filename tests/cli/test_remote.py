@@ -33,8 +33,9 @@ def pingpong(rounds):
 def check_pingpong(rounds):
     report = stint_json("report", "trace.stint")
     assert report["lost"] == 0
-    assert sum(thread["switches"] for thread in report["threads"]
-               if thread["name"].startswith(("ping", "pong"))) >= 2 * rounds
+    switches = sum(thread["switches"] for thread in report["threads"]
+                   if thread["name"].startswith(("ping", "pong")))
+    assert switches + report["missed_switches"] >= 2 * rounds
 
 
 def start_recording(folder, *link, script="exec sleep 200"):
