@@ -76,6 +76,7 @@ def test_states_priorities_starts_and_exits(source):
     assert any(wakeup["woken_tid"] == sleeper["tid"] for wakeup in events("trace.stint", "WAKEUP"))
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("source", [pytest.param("bpf", marks=needs_root), "perf"])
 def test_short_threads_keep_their_awkward_names_and_their_time(source):
     subprocess.run([STINT, "record", "--source", source, "-e", "switches", "--",
