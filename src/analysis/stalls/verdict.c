@@ -114,14 +114,14 @@ static uint64_t faulting_ns(const struct cause_tree *tree, const struct stall_li
         survey_faults(tree->survey, link->thread, link->begin_ns, link->end_ns);
     bool counted = tally.minor_faults + tally.major_faults > link->total_ns / FAULT_EVERY_NS &&
                    tally.system_ns >= link->total_ns / FAULTING_SYSTEM_SHARE;
-    if (in_faults && !counted)
-        return link->total_ns / sampled.count * in_faults;
-    if (!counted || in_faults || !tree->survey->exact)
-        return counted ? link->total_ns : 0;
+    if (!counted)
+        return in_faults ? link->total_ns / sampled.count * in_faults : 0;
+    if (in_faults || !tree->survey->exact)
+        return link->total_ns;
+    if (in_kernel)
+        return 0;
     /* Samples in user code show that there was other work too. */
-    return in_kernel           ? 0
-           : sampled.count > 1 ? MIN(link->total_ns, tally.system_ns)
-                               : link->total_ns;
+    return sampled.count > 1 ? MIN(link->total_ns, tally.system_ns) : link->total_ns;
 }
 
 static void split_off_faults(struct cause_tree *tree, unsigned leaf, uint64_t excused_ns)
